@@ -1,0 +1,1 @@
+//! Rankwise as libmpi.so.12, with MPICH's ABI.

@@ -1,0 +1,1 @@
+//! Rankwise's C layer, generic over the ABI.

@@ -1,0 +1,1 @@
+//! Declaring, parsing and listing Rankwise's settings.

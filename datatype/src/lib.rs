@@ -1,0 +1,1 @@
+//! Rankwise's layouts, packing and reduction kernels.

@@ -1,0 +1,1 @@
+//! Rankwise's device layer.

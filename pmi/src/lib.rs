@@ -1,0 +1,1 @@
+//! Rankwise's process management clients and server.
