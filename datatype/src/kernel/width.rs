@@ -1,0 +1,83 @@
+//! The loop over elements, compiled once for each instruction set.
+
+use super::scalar::Combine;
+use super::{Function, Op, select};
+use crate::Primitive;
+
+/// The loop as one instruction set runs it.
+pub(super) trait Width {
+    /// See [`Kernel::apply`](super::Kernel::apply). The processor must have the instruction set.
+    unsafe extern "C" fn apply<C: Combine<T>, T>(dst: *mut u8, left: *const u8, right: *const u8, bytes: usize);
+}
+
+/// An instruction set, and the kernels that use it.
+pub(super) struct InstructionSet {
+    pub(super) name: &'static str,
+    pub(super) select: fn(Op, Primitive) -> Option<Function>,
+}
+
+macro_rules! width {
+    ($width:ident $(, $features:literal)?) => {
+        enum $width {}
+
+        impl Width for $width {
+            $(#[target_feature(enable = $features)])?
+            unsafe extern "C" fn apply<C: Combine<T>, T>(dst: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
+                // SAFETY: the caller's promise.
+                unsafe { apply::<C, T>(dst.cast(), left.cast(), right.cast(), bytes / size_of::<T>()) }
+            }
+        }
+    };
+}
+
+width!(Baseline);
+#[cfg(target_arch = "x86_64")]
+width!(Avx2, "avx2");
+#[cfg(target_arch = "x86_64")]
+width!(Avx512, "avx512f,avx512bw,avx512dq,avx512vl");
+
+/// The instruction sets that this processor has, widest first.
+pub(super) fn available() -> impl Iterator<Item = InstructionSet> {
+    #[cfg(target_arch = "x86_64")]
+    let optional = {
+        use std::arch::is_x86_feature_detected as has;
+        let has_avx512 = has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
+        [
+            has_avx512.then_some(InstructionSet { name: "AVX-512", select: select::<Avx512> }),
+            has!("avx2").then_some(InstructionSet { name: "AVX2", select: select::<Avx2> }),
+        ]
+    };
+    #[cfg(not(target_arch = "x86_64"))]
+    let optional = [None];
+
+    let name = if cfg!(target_arch = "aarch64") { "NEON" } else { "baseline" };
+    optional.into_iter().flatten().chain([InstructionSet { name, select: select::<Baseline> }])
+}
+
+#[inline(always)]
+unsafe fn apply<C: Combine<T>, T>(dst: *mut T, left: *const T, right: *const T, count: usize) {
+    // The compiler's overlap test sends equal pointers to a scalar loop, unless it can see that they are one.
+    // SAFETY: the caller's promise; each arm passes the same addresses.
+    unsafe {
+        if count == 1 {
+            each::<C, T>(dst, left, right, 1);
+        } else if dst.cast_const() == left {
+            each::<C, T>(dst, dst, right, count);
+        } else if dst.cast_const() == right {
+            each::<C, T>(dst, left, dst, count);
+        } else {
+            each::<C, T>(dst, left, right, count);
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn each<C: Combine<T>, T>(dst: *mut T, left: *const T, right: *const T, count: usize) {
+    for index in 0..count {
+        // SAFETY: all three hold `count` elements, and both operands are read before the result is written.
+        unsafe {
+            let result = C::combine(left.add(index).read_unaligned(), right.add(index).read_unaligned());
+            dst.add(index).write_unaligned(result);
+        }
+    }
+}

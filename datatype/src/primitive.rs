@@ -1,0 +1,98 @@
+//! The element types that the predefined operations know.
+
+/// A basic type, or a value-and-index pair for [`MinLoc`](crate::Op::MinLoc) and [`MaxLoc`](crate::Op::MaxLoc).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Primitive {
+    /// `int8_t`.
+    I8,
+    /// `int16_t`.
+    I16,
+    /// `int32_t`.
+    I32,
+    /// `int64_t`.
+    I64,
+    /// `uint8_t`.
+    U8,
+    /// `uint16_t`.
+    U16,
+    /// `uint32_t`.
+    U32,
+    /// `uint64_t`.
+    U64,
+    /// `float`.
+    F32,
+    /// `double`.
+    F64,
+    /// `long double`.
+    LongDouble,
+    /// `float _Complex`.
+    ComplexF32,
+    /// `double _Complex`.
+    ComplexF64,
+    /// `long double _Complex`.
+    ComplexLongDouble,
+    /// `_Bool`, which takes the logical operations only.
+    Bool,
+    /// A raw byte, which takes the bitwise operations only.
+    Byte,
+    /// A byte of text, which takes no operation.
+    Char,
+    /// A `short` and an `int`.
+    ShortInt,
+    /// Two `int`s.
+    TwoInt,
+    /// A `long` and an `int`.
+    LongInt,
+    /// A `float` and an `int`.
+    FloatInt,
+    /// A `double` and an `int`.
+    DoubleInt,
+    /// A `long double` and an `int`.
+    LongDoubleInt,
+    /// Two `float`s, the second being the index.
+    TwoFloat,
+    /// Two `double`s, the second being the index.
+    TwoDouble,
+}
+
+impl Primitive {
+    /// The packed size in bytes. A pair has no padding when packed, so a [`DoubleInt`](Self::DoubleInt) takes 12.
+    #[inline]
+    pub const fn size(self) -> usize {
+        match self {
+            Self::I8 | Self::U8 | Self::Bool | Self::Byte | Self::Char => 1,
+            Self::I16 | Self::U16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::ShortInt => 6,
+            Self::I64 | Self::U64 | Self::F64 | Self::ComplexF32 | Self::TwoInt | Self::FloatInt | Self::TwoFloat => 8,
+            Self::LongInt | Self::DoubleInt => 12,
+            Self::LongDouble | Self::ComplexF64 | Self::TwoDouble => 16,
+            Self::LongDoubleInt => 20,
+            Self::ComplexLongDouble => 32,
+        }
+    }
+
+    /// The types of a pair's value and index, or `None` for a basic type.
+    pub const fn members(self) -> Option<(Self, Self)> {
+        Some(match self {
+            Self::ShortInt => (Self::I16, Self::I32),
+            Self::TwoInt => (Self::I32, Self::I32),
+            Self::LongInt => (Self::I64, Self::I32),
+            Self::FloatInt => (Self::F32, Self::I32),
+            Self::DoubleInt => (Self::F64, Self::I32),
+            Self::LongDoubleInt => (Self::LongDouble, Self::I32),
+            Self::TwoFloat => (Self::F32, Self::F32),
+            Self::TwoDouble => (Self::F64, Self::F64),
+            _ => return None,
+        })
+    }
+
+    /// The alignment that C gives the type.
+    pub(crate) fn alignment(self) -> usize {
+        match (self, self.members()) {
+            (_, Some((value, index))) => value.size().max(index.size()),
+            (Self::ComplexF32 | Self::ComplexF64 | Self::ComplexLongDouble, None) => self.size() / 2,
+            (_, None) => self.size(),
+        }
+    }
+}
