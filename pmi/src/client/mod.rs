@@ -1,0 +1,90 @@
+//! A rank's side of process management.
+
+mod alone;
+mod pmi1;
+
+use std::io::{self, Write};
+use std::os::fd::BorrowedFd;
+
+use crate::{Error, Launch, Result, detect, mapping};
+
+/// A rank's connection to its job.
+///
+/// Every call but [`barrier_test`](Self::barrier_test) may wait for the launcher, though only barriers and
+/// [`hosts`](Self::hosts) wait for other ranks. After [`Error::Closed`] the job is over and the process should exit.
+pub trait Client: Send {
+    /// This process's rank.
+    fn rank(&self) -> u32;
+
+    /// The number of ranks in the job.
+    fn size(&self) -> u32;
+
+    /// The host of every rank, numbered from 0 in order of first appearance.
+    ///
+    /// All ranks must call it, once and outside any barrier: if the launcher gives no map, they exchange host names.
+    fn hosts(&mut self) -> Result<Vec<u32>>;
+
+    /// Publishes a value of any length, which all ranks can read after the next barrier.
+    ///
+    /// Each rank has its own keys and may put each once. A key is 1 to 32 ASCII letters, digits, `-`, `_` and `.`.
+    fn put(&mut self, key: &str, value: &[u8]) -> Result<()>;
+
+    /// Reads what `rank` published before the last barrier. It also works while a later barrier is under way.
+    fn get(&mut self, rank: u32, key: &str) -> Result<Vec<u8>>;
+
+    /// Waits until all ranks have entered the barrier. After [`barrier_enter`](Self::barrier_enter), it waits for
+    /// that barrier rather than entering another.
+    fn barrier(&mut self) -> Result<()>;
+
+    /// Enters a barrier without waiting. Until that is over, entering again does nothing.
+    fn barrier_enter(&mut self) -> Result<()>;
+
+    /// Whether the barrier is over, or none was entered. Never waits, and fails if the launcher has gone.
+    fn barrier_test(&mut self) -> Result<bool>;
+
+    /// What to sleep on: it becomes readable when the barrier ends or the launcher goes.
+    ///
+    /// Call [`barrier_test`](Self::barrier_test) just before sleeping, since a `get` may have read the barrier's end.
+    fn descriptor(&self) -> Option<BorrowedFd<'_>>;
+
+    /// Tells the launcher that this rank may now exit without harm to the job.
+    fn finalize(&mut self) -> Result<()>;
+
+    /// Ends the whole job with `code` as its status.
+    ///
+    /// The message appears on standard error as given, with a newline. `rankwise run` shows only the first rank's.
+    fn abort(&mut self, code: i32, message: Option<&str>) -> !;
+}
+
+/// Joins the job that the environment describes, or makes one of a single rank if there is no launcher.
+pub fn connect() -> Result<Box<dyn Client>> {
+    match detect() {
+        Launch::Alone => Ok(Box::new(alone::Alone::default())),
+        Launch::Pmi1 { .. } => Ok(Box::new(pmi1::Pmi1::from_environment()?)),
+        Launch::Unsupported { launcher, remedy } => Err(Error::Unsupported { launcher, remedy }),
+    }
+}
+
+/// The exit status for an abort's code. A failure never wraps around to success.
+pub(crate) fn exit_status(code: i32) -> u8 {
+    (code as u8).max(u8::from(code != 0))
+}
+
+fn check_key(key: &str) -> Result<()> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    if (1..=32).contains(&key.len()) && key.bytes().all(allowed) { Ok(()) } else { Err(Error::BadKey(key.to_owned())) }
+}
+
+/// Works out [`Client::hosts`] without the launcher's help.
+fn exchange_host_names(client: &mut impl Client) -> Result<Vec<u32>> {
+    const KEY: &str = "pmi.host";
+    client.put(KEY, rustix::system::uname().nodename().to_bytes())?;
+    client.barrier()?;
+    let names: Result<Vec<_>> = (0..client.size()).map(|rank| client.get(rank, KEY)).collect();
+    names.map(mapping::number_hosts)
+}
+
+/// Prints in one write, so that ranks' lines do not mix. A process that is about to exit can do nothing about failure.
+fn print_last_words(message: &str) {
+    let _ = io::stderr().write_all(format!("{}\n", message.trim_end()).as_bytes());
+}
