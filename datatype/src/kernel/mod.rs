@@ -1,6 +1,8 @@
 //! The predefined reduction operations, on packed elements.
 
 mod scalar;
+#[cfg(test)]
+mod tests;
 mod width;
 
 use std::sync::LazyLock;
