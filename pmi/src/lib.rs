@@ -15,6 +15,8 @@ mod client;
 mod detect;
 mod error;
 mod mapping;
+#[cfg(feature = "server")]
+pub mod server;
 mod wire;
 
 pub use client::{Client, connect};

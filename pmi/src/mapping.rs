@@ -13,17 +13,17 @@ pub(crate) const KEY: &str = "PMI_process_mapping";
 pub(crate) fn parse(text: &str, size: usize) -> Option<Vec<u32>> {
     let mut parser = Parser { rest: text.strip_prefix("(vector,")?, size };
     let pattern = parser.items(true).filter(|pattern| parser.rest == ")" && !pattern.is_empty())?;
-    Some(number_hosts(pattern.into_iter().cycle().take(size)))
+    Some(number_distinct(pattern.into_iter().cycle().take(size)))
 }
 
-/// Numbers hosts from 0, in order of first appearance.
-pub(crate) fn number_hosts<T: Eq + Hash>(hosts: impl IntoIterator<Item = T>) -> Vec<u32> {
+/// Gives equal items equal numbers, from 0 in order of first appearance.
+pub(crate) fn number_distinct<T: Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<u32> {
     let mut numbers = HashMap::new();
-    let number = |host| {
+    let number = |item| {
         let next = numbers.len() as u32;
-        *numbers.entry(host).or_insert(next)
+        *numbers.entry(item).or_insert(next)
     };
-    hosts.into_iter().map(number).collect()
+    items.into_iter().map(number).collect()
 }
 
 /// Expands as it parses, and never beyond `size` ranks, whatever the counts say.
@@ -100,7 +100,7 @@ mod tests {
         #[test]
         fn runs_of_ranks_round_trip(runs in proptest::collection::vec((0..5u32, 1..4usize), 1..8)) {
             let text: String = runs.iter().map(|(host, ranks)| format!(",({host},1,{ranks})")).collect();
-            let hosts = number_hosts(runs.iter().flat_map(|&(host, ranks)| std::iter::repeat_n(host, ranks)));
+            let hosts = number_distinct(runs.iter().flat_map(|&(host, ranks)| std::iter::repeat_n(host, ranks)));
             prop_assert_eq!(parse(&format!("(vector{text})"), hosts.len()), Some(hosts));
         }
 
@@ -108,7 +108,7 @@ mod tests {
         fn whatever_parses_places_every_rank(body in r"([0-9],|\([0-9],[0-9],[0-9]\),|\[|[0-9]\]x[0-9],){0,5}[0-9]", size in 1..40usize) {
             if let Some(hosts) = parse(&format!("(vector,{body})"), size) {
                 prop_assert_eq!(hosts.len(), size);
-                prop_assert_eq!(number_hosts(hosts.clone()), hosts);
+                prop_assert_eq!(number_distinct(hosts.clone()), hosts);
             }
         }
     }

@@ -36,7 +36,7 @@ pub trait Client: Send {
     /// that barrier rather than entering another.
     fn barrier(&mut self) -> Result<()>;
 
-    /// Enters a barrier without waiting. Until that is over, entering again does nothing.
+    /// Enters a barrier without waiting. Entering again does nothing until a test or a wait has seen it end.
     fn barrier_enter(&mut self) -> Result<()>;
 
     /// Whether the barrier is over, or none was entered. Never waits, and fails if the launcher has gone.
@@ -81,7 +81,7 @@ fn exchange_host_names(client: &mut impl Client) -> Result<Vec<u32>> {
     client.put(KEY, rustix::system::uname().nodename().to_bytes())?;
     client.barrier()?;
     let names: Result<Vec<_>> = (0..client.size()).map(|rank| client.get(rank, KEY)).collect();
-    names.map(mapping::number_hosts)
+    names.map(mapping::number_distinct)
 }
 
 /// Prints in one write, so that ranks' lines do not mix. A process that is about to exit can do nothing about failure.

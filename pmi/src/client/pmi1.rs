@@ -15,6 +15,14 @@ use crate::detect::OUR_LAUNCHER;
 use crate::wire::{self, Decoder, Message};
 use crate::{Error, Result, mapping};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Barrier {
+    Outside,
+    Waiting,
+    /// Over, though the caller has not been told.
+    Released,
+}
+
 pub(super) struct Pmi1 {
     socket: OwnedFd,
     decoder: Decoder,
@@ -22,7 +30,7 @@ pub(super) struct Pmi1 {
     size: u32,
     /// The name of the job's key-value space.
     space: String,
-    in_barrier: bool,
+    barrier: Barrier,
     /// Whether the launcher takes an abort's message and prints it.
     launcher_prints: bool,
 }
@@ -38,8 +46,15 @@ impl Pmi1 {
 
     fn join(socket: OwnedFd, rank: u32, size: u32) -> Result<Self> {
         let decoder = Decoder::default();
-        let mut this =
-            Self { socket, decoder, rank, size, space: String::new(), in_barrier: false, launcher_prints: false };
+        let mut this = Self {
+            socket,
+            decoder,
+            rank,
+            size,
+            space: String::new(),
+            barrier: Barrier::Outside,
+            launcher_prints: false,
+        };
         let init = Message::new("init").with("pmi_version", 1).with("pmi_subversion", 1);
         this.launcher_prints = this.demand(&init, "response_to_init")?.field("launcher") == Some(OUR_LAUNCHER);
         let reply = this.demand(&Message::new("get_my_kvsname"), "my_kvsname")?;
@@ -70,8 +85,8 @@ impl Pmi1 {
         loop {
             match self.decoder.pop().map_err(unexpected)? {
                 Some(message) if message.command() != "barrier_out" => return Ok(Some(message)),
-                Some(message) if self.in_barrier && message.succeeded() => {
-                    self.in_barrier = false;
+                Some(message) if self.barrier == Barrier::Waiting && message.succeeded() => {
+                    self.barrier = Barrier::Released;
                     return Ok(None);
                 }
                 Some(message) => return Err(unexpected(message)),
@@ -88,11 +103,11 @@ impl Pmi1 {
     fn ask(&mut self, request: &Message, answer: &str) -> Result<Message> {
         self.send(request)?;
         loop {
-            let was_in_barrier = self.in_barrier;
+            let before = self.barrier;
             match self.try_receive()? {
                 Some(reply) if reply.command() == answer => return Ok(reply),
                 Some(reply) => return Err(unexpected(reply)),
-                None if was_in_barrier != self.in_barrier => {} // the reply may lie right behind the barrier's end
+                None if before != self.barrier => {} // the reply may lie right behind the barrier's end
                 None => self.wait(PollFlags::IN, None)?,
             }
         }
@@ -159,18 +174,21 @@ impl Client for Pmi1 {
     }
 
     fn barrier_enter(&mut self) -> Result<()> {
-        if !self.in_barrier {
+        if self.barrier == Barrier::Outside {
             self.send(&Message::new("barrier_in"))?;
-            self.in_barrier = true;
+            self.barrier = Barrier::Waiting;
         }
         Ok(())
     }
 
     fn barrier_test(&mut self) -> Result<bool> {
-        match self.try_receive()? {
-            Some(message) => Err(unexpected(message)),
-            None => Ok(!self.in_barrier),
+        if let Some(message) = self.try_receive()? {
+            return Err(unexpected(message));
         }
+        if self.barrier == Barrier::Released {
+            self.barrier = Barrier::Outside;
+        }
+        Ok(self.barrier == Barrier::Outside)
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
@@ -270,6 +288,7 @@ mod tests {
         client.barrier_enter().unwrap();
         assert!(!client.barrier_test().unwrap());
         assert_eq!(client.get(1, "answer").unwrap(), [42]);
+        client.barrier().unwrap();
         assert!(client.barrier_test().unwrap());
     }
 

@@ -1,0 +1,34 @@
+//! The `rankwise` command. Called as `mpiexec` or `mpirun`, it is `rankwise run`.
+
+mod run;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// An MPI library for RDMA fabrics.
+#[derive(Parser)]
+#[command(name = "rankwise", bin_name = "rankwise", version, propagate_version = true)]
+enum Command {
+    Run(run::Options),
+}
+
+fn main() -> ExitCode {
+    match Command::parse_from(arguments()) {
+        Command::Run(options) => run::main(options),
+    }
+}
+
+/// The command line, in the spelling that clap reads.
+fn arguments() -> Vec<OsString> {
+    let mut words = std::env::args_os().peekable();
+    let name = words.next().unwrap_or_default();
+    let is_launcher = Path::new(&name).file_stem().is_some_and(|stem| stem == "mpiexec" || stem == "mpirun");
+    if is_launcher || words.next_if(|word| word == "run").is_some() {
+        [name, "run".into()].into_iter().chain(run::respell(words)).collect()
+    } else {
+        [name].into_iter().chain(words).collect()
+    }
+}

@@ -1,0 +1,114 @@
+//! Running jobs under a time limit.
+
+use std::io::{BufRead, BufReader, Read};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
+
+pub(crate) const RANKWISE: &str = env!("CARGO_BIN_EXE_rankwise");
+const LIMIT: Duration = Duration::from_secs(60);
+
+/// `rankwise run` with options, which are parted by spaces.
+pub(crate) fn run(options: &str) -> Command {
+    let mut command = Command::new(RANKWISE);
+    command.arg("run").args(options.split_whitespace()).stdin(Stdio::null());
+    command
+}
+
+/// A job of shell scripts, in which `pmi REQUEST` talks to the launcher.
+pub(crate) fn script(options: &str, text: &str) -> Command {
+    let mut command = run(options);
+    let prelude = r#"pmi() { echo "cmd=$*" >&$PMI_FD; read -r reply <&$PMI_FD; }; init() { pmi init pmi_version=1; }"#;
+    command.args(["bash", "-c", &format!("{prelude}\n{text}")]);
+    command
+}
+
+/// Runs a command to its end.
+pub(crate) fn finish(command: &mut Command) -> Ended {
+    Running::start(command).finish()
+}
+
+/// A process that is killed when dropped or out of time.
+pub(crate) struct Running {
+    pub(crate) child: Child,
+    pub(crate) stdout: Option<BufReader<ChildStdout>>,
+    _watchdog: mpsc::Sender<()>,
+}
+
+impl Running {
+    pub(crate) fn start(command: &mut Command) -> Self {
+        let spawned = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let mut child = spawned.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}; run ci/setup"));
+        let process = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).unwrap();
+        let (_watchdog, dropped) = mpsc::channel();
+        thread::spawn(move || {
+            let _ = dropped.recv_timeout(LIMIT);
+            pidfd_send_signal(process, Signal::KILL)
+        });
+        Self { stdout: child.stdout.take().map(BufReader::new), child, _watchdog }
+    }
+
+    /// The next lines of standard output.
+    pub(crate) fn lines(&mut self, count: usize) -> Vec<String> {
+        let mut lines = self.stdout.as_mut().unwrap().lines();
+        (0..count).map(|_| lines.next().expect("the output ended early").unwrap()).collect()
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub(crate) fn finish(mut self) -> Ended {
+        let mut stderr = self.child.stderr.take().unwrap();
+        let stderr = thread::spawn(move || std::io::read_to_string(&mut stderr).unwrap());
+        let mut stdout = Vec::new();
+        if let Some(pipe) = &mut self.stdout {
+            pipe.read_to_end(&mut stdout).unwrap();
+        }
+        Ended { status: self.child.wait().unwrap().code(), stdout, stderr: stderr.join().unwrap() }
+    }
+}
+
+pub(crate) struct Ended {
+    pub(crate) status: Option<i32>,
+    pub(crate) stdout: Vec<u8>,
+    pub(crate) stderr: String,
+}
+
+impl Ended {
+    pub(crate) fn sorted_lines(&self) -> Vec<&str> {
+        let mut lines: Vec<_> = str::from_utf8(&self.stdout).unwrap().lines().collect();
+        lines.sort();
+        lines
+    }
+
+    #[track_caller]
+    pub(crate) fn succeeded(self) -> Self {
+        assert_eq!(self.status, Some(0), "{}", self.stderr);
+        self
+    }
+
+    /// Checks the status, and that one line with all these words explains it.
+    #[track_caller]
+    pub(crate) fn failed(self, status: i32, words: &[&str]) -> Self {
+        assert_eq!((self.status, self.stderr.lines().count()), (Some(status), 1), "{}", self.stderr);
+        assert!(words.iter().all(|word| self.stderr.contains(word)), "{}", self.stderr);
+        self
+    }
+}
+
+/// Waits until none of the processes whose ids are in `lines` still runs.
+#[track_caller]
+pub(crate) fn assert_gone(lines: &[String]) {
+    let start = Instant::now();
+    for pid in lines.iter().flat_map(|line| line.split(' ')) {
+        let stat = format!("/proc/{}/stat", pid.parse::<u32>().unwrap());
+        while std::fs::read_to_string(&stat).is_ok_and(|stat| !stat.contains(") Z ")) {
+            assert!(start.elapsed() < LIMIT, "process {pid} was left behind");
+            thread::sleep(Duration::from_millis(10));
+        }
+    }
+}

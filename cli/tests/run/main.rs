@@ -1,0 +1,7 @@
+//! `rankwise run` and the PMI client, with real processes.
+
+mod harness;
+mod lifetime;
+mod options;
+mod output;
+mod pmi;
