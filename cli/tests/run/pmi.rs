@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::{env, thread};
 
-use rankwise_pmi::{Client, Error, connect};
+use rankwise_pmi::{Client, Error, Launch, connect, detect};
 
 use crate::harness::{Ended, finish, run};
 
@@ -83,6 +83,10 @@ fn ranks_exchange_values() {
 fn an_abort_gives_its_code_and_message() {
     if let Some(mut job) = joined() {
         job.barrier().unwrap();
+        // Intel's launcher can itself crash when several ranks abort at once.
+        while job.rank() > 0 && matches!(detect(), Launch::Pmi1 { launcher } if launcher != "rankwise run") {
+            thread::park();
+        }
         job.abort(7, Some("a bad setting: x = 1"));
     }
     for launcher in [alone(""), run("-n 8")] {

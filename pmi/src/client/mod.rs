@@ -2,6 +2,7 @@
 
 mod alone;
 mod pmi1;
+mod receipt;
 
 use std::io::{self, Write};
 use std::os::fd::BorrowedFd;

@@ -10,6 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, FdFlags, fcntl_setfd, ioctl_fionread, retry_on_intr};
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
+use super::receipt::Receipt;
 use super::{Client, check_key, exchange_host_names, exit_status, print_last_words};
 use crate::detect::OUR_LAUNCHER;
 use crate::wire::{self, Decoder, Message};
@@ -31,6 +32,8 @@ pub(super) struct Pmi1 {
     /// The name of the job's key-value space.
     space: String,
     barrier: Barrier,
+    /// Set while the launcher may not have read our entry into the barrier.
+    receipt: Option<Receipt>,
     /// Whether the launcher takes an abort's message and prints it.
     launcher_prints: bool,
 }
@@ -53,6 +56,7 @@ impl Pmi1 {
             size,
             space: String::new(),
             barrier: Barrier::Outside,
+            receipt: None,
             launcher_prints: false,
         };
         let init = Message::new("init").with("pmi_version", 1).with("pmi_subversion", 1);
@@ -62,7 +66,8 @@ impl Pmi1 {
         Ok(this)
     }
 
-    fn send(&self, message: &Message) -> Result<()> {
+    fn send(&mut self, message: &Message) -> Result<()> {
+        self.receipt.take().map_or(Ok(()), Receipt::wait)?;
         let line = message.to_line();
         let mut rest = &line[..];
         while !rest.is_empty() {
@@ -86,7 +91,7 @@ impl Pmi1 {
             match self.decoder.pop().map_err(unexpected)? {
                 Some(message) if message.command() != "barrier_out" => return Ok(Some(message)),
                 Some(message) if self.barrier == Barrier::Waiting && message.succeeded() => {
-                    self.barrier = Barrier::Released;
+                    (self.barrier, self.receipt) = (Barrier::Released, None);
                     return Ok(None);
                 }
                 Some(message) => return Err(unexpected(message)),
@@ -175,8 +180,9 @@ impl Client for Pmi1 {
 
     fn barrier_enter(&mut self) -> Result<()> {
         if self.barrier == Barrier::Outside {
+            let receipt = Receipt::for_next_write(&self.socket)?;
             self.send(&Message::new("barrier_in"))?;
-            self.barrier = Barrier::Waiting;
+            (self.barrier, self.receipt) = (Barrier::Waiting, Some(receipt));
         }
         Ok(())
     }
