@@ -1,0 +1,58 @@
+# make            build the command and the C library
+# make demo       run checked collectives on 4 ranks over libfabric's tcp provider
+# make test       lint, then run every suite, the long ones as a seeded sample
+# make test-full  the same with the long suites whole
+# make lint       formatting and lints alone
+# make install    install under PREFIX, or DESTDIR/PREFIX; the result can be moved
+
+PREFIX ?= /usr/local
+CARGO_TARGET_DIR ?= target
+
+# Quotes hide a tilde from the shell, so it is expanded here.
+root = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(HOME)$(PREFIX:~%=%),$(PREFIX))
+target := $(shell readlink -m "$(CARGO_TARGET_DIR)")
+release := $(target)/release
+stage := $(target)/stage
+peers := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rankwise/peers
+
+# Where rustup puts cargo, for a shell that has not been restarted since.
+export PATH := $(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
+
+.PHONY: build demo test test-full lint install
+
+build:
+	cargo build --locked --release -p rankwise-cli -p rankwise-abi-mpich
+
+demo: export PATH := $(release):$(PATH)
+demo:
+	ci/setup demo
+	cargo build --locked --release -p rankwise-cli
+	FI_TCP_IFACE=lo FI_PROVIDER=tcp MPIR_CVAR_NOLOCAL=1 rankwise run -n 4 rankwise bench
+
+test:
+	ci/setup test
+	ci/lint
+	rm -rf "$(stage)"
+	$(MAKE) install PREFIX="$(stage)" DESTDIR=
+	RANKWISE_TEST_PREFIX="$(stage)" RANKWISE_TEST_PEERS="$(peers)" cargo test --locked --workspace --no-fail-fast
+	ci/check-bindings
+
+test-full: export RANKWISE_TEST_FULL = 1
+test-full: test
+
+lint:
+	ci/setup lint
+	ci/lint
+
+# Under sudo, cargo is usually out of reach: `make && sudo make install` installs what the user built.
+install:
+	@if [ -z "$$SUDO_USER" ] || command -v cargo >/dev/null; then $(MAKE) --no-print-directory build; fi
+	install -D -t "$(root)/bin" "$(release)/rankwise" abi/bin/mpicc
+	ln -sf rankwise "$(root)/bin/mpiexec"
+	ln -sf rankwise "$(root)/bin/mpirun"
+	ln -sf mpicc "$(root)/bin/mpicxx"
+	install -D "$(release)/libmpi.so" "$(root)/lib/libmpi.so.12"
+	ln -sf libmpi.so.12 "$(root)/lib/libmpi.so"
+	ln -sf libmpi.so.12 "$(root)/lib/libmpich.so.12"
+	install -D -m 644 -t "$(root)/include" abi/include/*.h
+	install -D -m 644 -t "$(root)/lib/pkgconfig" abi/pkgconfig/*.pc
