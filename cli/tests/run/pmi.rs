@@ -11,6 +11,8 @@ use rankwise_pmi::{Client, Error, Launch, connect, detect};
 use crate::harness::{Ended, finish, run};
 
 const AS_RANK: &str = "RANKWISE_TEST_AS_RANK";
+/// Over how many hosts the launcher deals the ranks.
+const HOSTS: &str = "RANKWISE_TEST_HOSTS";
 
 /// Runs the calling test under `launcher`.
 fn as_ranks(mut launcher: Command) -> Ended {
@@ -52,7 +54,11 @@ fn alone(variables: &str) -> Command {
 fn ranks_exchange_values() {
     let Some(mut job) = joined() else {
         let ours = [(alone(""), 1), (run("-n 3"), 3), (run("-n 256"), 256)];
-        for (launcher, size) in ours.into_iter().chain(hydras().map(|hydra| (hydra, 3))) {
+        let two_hosts = hydras().into_iter().take(2).map(|mut hydra| {
+            hydra.args(["-launcher", "fork", "-hosts", "127.0.0.1,127.0.0.2"]).env(HOSTS, "2");
+            hydra
+        });
+        for (launcher, size) in ours.into_iter().chain(two_hosts.chain(hydras()).map(|hydra| (hydra, 3))) {
             let ended = as_ranks(launcher).succeeded();
             assert_eq!(String::from_utf8_lossy(&ended.stdout).matches(&format!("one of {size};")).count(), size);
         }
@@ -61,7 +67,8 @@ fn ranks_exchange_values() {
     let value = |rank: u32| -> Vec<u8> { (0..3000 + rank).map(|i| (i * 7 + rank) as u8).collect() };
     let (rank, size) = (job.rank(), job.size());
     let next = (rank + 1) % size;
-    assert_eq!(job.hosts().unwrap(), vec![0; size as usize]);
+    let hosts = env::var(HOSTS).map_or(1, |hosts| hosts.parse().unwrap());
+    assert_eq!(job.hosts().unwrap(), Vec::from_iter((0..size).map(|rank| rank % hosts)));
     job.put("long", &value(rank)).unwrap();
     job.put("empty", b"").unwrap();
     job.barrier().unwrap();
