@@ -101,6 +101,11 @@ impl Form {
     /// Every form.
     pub const ALL: [Self; 3] = [Self::Blocking, Self::Nonblocking, Self::Persistent];
 
+    /// The form whose settings choose this form's algorithm.
+    pub(crate) const fn selecting(self) -> Self {
+        if matches!(self, Self::Blocking) { Self::Blocking } else { Self::Nonblocking }
+    }
+
     /// The name of `collective` in this form: `bcast`, `ibcast` or `bcast_init`.
     pub fn name_of(self, collective: Collective) -> String {
         match self {

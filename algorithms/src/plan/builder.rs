@@ -79,6 +79,14 @@ impl Builder {
         if dst.len == 0 { self.skip() } else { self.push(Action::Reduce { dst, left, right }) }
     }
 
+    /// Combines `local` with `other`, which is the operand on `side`, into `dst`.
+    pub fn reduce_with(&mut self, dst: Span, local: Span, other: Span, side: Side) -> Done {
+        match side {
+            Side::Left => self.reduce(dst, other, local),
+            Side::Right => self.reduce(dst, local, other),
+        }
+    }
+
     /// Copies `src` to `dst`, unless they are the same span.
     pub fn copy(&mut self, dst: Span, src: Span) -> Done {
         if dst.len == 0 || dst == src { self.skip() } else { self.push(Action::Copy { dst, src }) }

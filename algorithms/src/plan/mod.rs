@@ -57,6 +57,16 @@ impl Span {
         Self { buffer: self.buffer, offset: self.offset + offset, len }
     }
 
+    /// Its first `len` bytes, and the rest.
+    pub(crate) fn split_at(self, len: u64) -> [Self; 2] {
+        [self.slice(0, len), self.slice(len, self.len - len)]
+    }
+
+    /// Itself, unless it is the user's input.
+    pub(crate) fn writable(self) -> Option<Self> {
+        (self.buffer != Buffer::Send).then_some(self)
+    }
+
     /// Whether it shares a byte with `other`.
     pub fn overlaps(self, other: Self) -> bool {
         self.buffer == other.buffer && self.offset.max(other.offset) < self.end().min(other.end())
