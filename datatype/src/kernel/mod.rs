@@ -43,6 +43,14 @@ pub enum Op {
     MaxLoc,
 }
 
+impl Op {
+    /// Every operation. `op as usize` is its index.
+    pub const ALL: [Self; 12] = {
+        use Op::*;
+        [Max, Min, Sum, Prod, LogicalAnd, LogicalOr, LogicalXor, BitAnd, BitOr, BitXor, MinLoc, MaxLoc]
+    };
+}
+
 type Function = unsafe extern "C" fn(dst: *mut u8, left: *const u8, right: *const u8, bytes: usize);
 
 /// One operation on one primitive type, in the widest instructions that the processor has.

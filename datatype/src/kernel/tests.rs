@@ -7,7 +7,7 @@ use super::Op::*;
 use super::{Kernel, Op, width};
 use crate::Primitive::{self, *};
 
-const OPS: [Op; 12] = [Max, Min, Sum, Prod, LogicalAnd, LogicalOr, LogicalXor, BitAnd, BitOr, BitXor, MinLoc, MaxLoc];
+const OPS: [Op; 12] = Op::ALL;
 
 /// The kernels on `long double` have one width only, and are tested from C.
 const PRIMITIVES: [Primitive; 22] = [

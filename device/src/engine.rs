@@ -1,0 +1,345 @@
+//! Everything that the device's lock guards. Nothing here blocks.
+
+use std::sync::Arc;
+
+use rankwise_algorithms::{Collective, Controls, Level};
+
+use crate::executor::{Callback, Called, Executor, Schedule};
+use crate::overrides::{Overrides, Shared};
+use crate::protocol::{ANY_PEER, ANY_TAG, Envelope, Key, Owner, Protocol, Receive, Started};
+use crate::slab::Slab;
+use crate::tally::Tally;
+use crate::team::{Channel, Team};
+use crate::transport::{Rest, Routes};
+use crate::{Error, Launcher, Layer, Operation, Origin, Outcome, Region, Roster, Settings, Usage};
+
+/// What a message is known by. `T` is the tag: a number on a send, and perhaps a wildcard on a receive.
+#[derive(Clone, Copy, Debug)]
+pub struct Label<T> {
+    /// The communicator's context, below 2^61.
+    pub context: u64,
+    /// The tag.
+    pub tag: T,
+}
+
+/// An operation that has been started. Until its outcome is taken, the device may use its buffers.
+#[derive(Debug)]
+#[must_use]
+pub struct Request(Progress);
+
+#[derive(Debug)]
+enum Progress {
+    Done(Outcome),
+    Transfer(u32),
+    Run(u32),
+    Override(u32),
+    Taken,
+}
+
+impl Request {
+    /// One that has ended already.
+    #[inline]
+    pub fn done(outcome: Outcome) -> Self {
+        Self(Progress::Done(outcome))
+    }
+
+    /// The outcome, if the operation ended within the call that started it. This needs no lock.
+    #[inline]
+    pub fn into_outcome(self) -> Result<Outcome, Self> {
+        match self.0 {
+            Progress::Done(outcome) => Ok(outcome),
+            progress => Err(Self(progress)),
+        }
+    }
+
+    #[inline]
+    fn new(started: Started, pending: fn(u32) -> Progress) -> Self {
+        match started {
+            Started::Done(outcome) => Self::done(outcome),
+            Started::Pending(id) => Self(pending(id)),
+        }
+    }
+}
+
+/// A communicator's place in the engine.
+#[derive(Clone, Copy, Debug)]
+pub struct TeamId(u32);
+
+/// A collective with its plan and number, ready to start. A persistent one starts a clone each time.
+#[derive(Clone)]
+pub struct Prepared {
+    schedule: Schedule,
+    /// What the statistics list it as, if it is the program's.
+    listing: Option<(Collective, &'static str)>,
+}
+
+/// What the transports have carried.
+#[derive(Clone, Debug, Default)]
+pub struct Traffic {
+    /// The bytes that this process has put in shared memory.
+    pub shm_bytes: u64,
+    /// libfabric's provider, if the job has a network.
+    pub provider: Option<String>,
+    /// The bytes that this process has sent through libfabric, or had read from it.
+    pub ofi_bytes: u64,
+    /// How many of the program's buffers have been registered.
+    pub registrations: u64,
+}
+
+/// The layers on which overrides stand.
+pub(crate) struct Machinery {
+    pub(crate) routes: Routes,
+    pub(crate) protocol: Protocol,
+    pub(crate) executor: Executor,
+    pub(crate) tally: Tally,
+}
+
+impl Machinery {
+    /// Starts a run, and as many of its steps as can start.
+    #[inline]
+    pub(crate) fn run(
+        &mut self,
+        schedule: Schedule,
+        buffers: (Region, Region),
+        error: Option<Box<Error>>,
+    ) -> Result<u32, Error> {
+        let run = self.executor.start(&mut self.protocol, schedule, buffers, error)?;
+        self.executor.advance(&mut self.protocol, &mut self.routes);
+        Ok(run)
+    }
+
+    #[inline]
+    pub(crate) fn take_run(&mut self, run: u32) -> Option<Outcome> {
+        self.executor.take(&mut self.protocol, run)
+    }
+}
+
+struct Communicator {
+    team: Team,
+    overrides: Overrides,
+    /// Whether it is in the engine's list of those with overrides at work.
+    active: bool,
+    dissolved: bool,
+}
+
+/// Starts operations and advances them.
+pub struct Engine {
+    machinery: Machinery,
+    controls: Arc<Controls>,
+    communicators: Slab<Box<Communicator>>,
+    active: Vec<u32>,
+    shared: Shared,
+    /// The traffic of transports that have closed.
+    closed: Option<Traffic>,
+}
+
+#[inline]
+fn pattern(from: Option<u32>, label: Label<Option<u32>>) -> Key {
+    let tag = label.tag.map_or(ANY_TAG, u64::from);
+    Key { context: Channel::PointToPoint.of(label.context), tag, peer: from.unwrap_or(ANY_PEER) }
+}
+
+impl Engine {
+    pub(crate) fn new(launcher: &Launcher, settings: &Settings, controls: Arc<Controls>, routes: Routes) -> Self {
+        let protocol = Protocol::new(launcher.rank, launcher.size, settings.unexpected_bytes);
+        let machinery = Machinery { routes, protocol, executor: Executor::default(), tally: Tally::default() };
+        Self {
+            machinery,
+            controls,
+            communicators: Slab::default(),
+            active: Vec::new(),
+            shared: Shared::default(),
+            closed: None,
+        }
+    }
+
+    /// Starts a send to process `to`, from the communicator's rank `rank`.
+    #[inline(always)]
+    pub fn send(&mut self, to: u32, rank: u32, label: Label<u32>, data: &Region, synchronous: bool) -> Request {
+        let Machinery { protocol, routes, .. } = &mut self.machinery;
+        let (context, tag) = (Channel::PointToPoint.of(label.context), label.tag.into());
+        let envelope = Envelope { context, tag, rank, signature: None, spoilt: false };
+        Request::new(protocol.send(routes, to, envelope, data, synchronous, Owner::Caller), Progress::Transfer)
+    }
+
+    /// Starts a receive from process `from`, or from any.
+    #[inline(always)]
+    pub fn receive(&mut self, from: Option<u32>, label: Label<Option<u32>>, region: Region) -> Request {
+        let Machinery { protocol, routes, .. } = &mut self.machinery;
+        let receive =
+            Receive { pattern: pattern(from, label), region, signature: None, fold: None, owner: Owner::Caller };
+        Request::new(protocol.receive(routes, receive), Progress::Transfer)
+    }
+
+    /// Describes the message that such a receive would take now.
+    pub fn probe(&self, from: Option<u32>, label: Label<Option<u32>>) -> Option<Outcome> {
+        self.machinery.protocol.probe(&pattern(from, label))
+    }
+
+    /// Whether [`take`](Self::take) would give the outcome.
+    #[inline]
+    pub fn is_done(&self, request: &Request) -> bool {
+        match request.0 {
+            Progress::Done(_) => true,
+            Progress::Transfer(id) => self.machinery.protocol.is_done(id),
+            Progress::Run(id) => self.machinery.executor.is_done(id),
+            Progress::Override(ticket) => self.shared.is_done(ticket),
+            Progress::Taken => false,
+        }
+    }
+
+    /// The outcome of a request that has ended. It is given once.
+    #[inline(always)]
+    pub fn take(&mut self, request: &mut Request) -> Option<Outcome> {
+        let outcome = match &mut request.0 {
+            Progress::Done(outcome) => std::mem::take(outcome),
+            Progress::Transfer(id) => self.machinery.protocol.take(*id)?,
+            Progress::Run(id) => self.machinery.take_run(*id)?,
+            Progress::Override(ticket) => self.shared.take(*ticket)?,
+            Progress::Taken => return None,
+        };
+        // What it held has been moved out.
+        std::mem::forget(std::mem::replace(&mut request.0, Progress::Taken));
+        Some(outcome)
+    }
+
+    /// Ends a receive that has not matched. Any other request goes on.
+    pub fn cancel(&mut self, request: &Request) {
+        if let Progress::Transfer(id) = request.0 {
+            self.machinery.protocol.cancel(id);
+        }
+    }
+
+    /// Lets a send or a receive run to its end unobserved. A collective cannot, and comes back.
+    pub fn disown(&mut self, request: Request) -> Option<Request> {
+        match request.0 {
+            Progress::Transfer(id) => self.machinery.protocol.disown(id),
+            Progress::Done(_) | Progress::Taken => {}
+            Progress::Run(_) | Progress::Override(_) => return Some(request),
+        }
+        None
+    }
+
+    /// Makes a communicator known. The first must be the whole job's.
+    pub fn form_team(&mut self, context: u64, roster: Arc<Roster>) -> TeamId {
+        let team = Team::new(context, roster, Level::Whole, self.controls.clone());
+        let overrides = Overrides::new(&team, &mut self.machinery, &mut self.shared);
+        TeamId(self.communicators.insert(Box::new(Communicator { team, overrides, active: false, dissolved: false })))
+    }
+
+    /// Forgets a communicator, once its collectives have ended.
+    pub fn dissolve(&mut self, TeamId(id): TeamId) {
+        self.communicators[id].dissolved = true;
+        if !self.communicators[id].active {
+            self.communicators.remove(id).overrides.release(&mut self.machinery);
+        }
+    }
+
+    /// Offers a collective to the overrides. All ranks get the same answer; on `None`, go on to [`prepare`](Self::prepare).
+    #[inline]
+    pub fn try_override(&mut self, TeamId(id): TeamId, operation: &Operation) -> Option<Request> {
+        let Communicator { team, overrides, active, .. } = &mut *self.communicators[id];
+        let started = overrides.offer(team, operation, &mut self.machinery, &mut self.shared);
+        if !*active && !overrides.is_idle() {
+            *active = true;
+            self.active.push(id);
+        }
+        started.map(|started| Request::new(started, Progress::Override))
+    }
+
+    /// Gives a collective its number, and the generic layer's plan for it.
+    #[inline]
+    pub fn prepare(&mut self, TeamId(id): TeamId, operation: &Operation, origin: Origin) -> Result<Prepared, Error> {
+        let team = &mut self.communicators[id].team;
+        let name = team.admit(operation.key.form);
+        let (schedule, algorithm) = team.schedule(name, operation, origin)?;
+        Ok(Prepared { schedule, listing: (origin == Origin::Program).then_some((operation.key.collective, algorithm)) })
+    }
+
+    /// Starts a prepared collective on buffers of the shape that it was prepared for.
+    #[inline]
+    pub fn start(&mut self, prepared: Prepared, send: Region, recv: Region) -> Request {
+        if let Some((collective, algorithm)) = prepared.listing {
+            self.machinery.tally.count(collective, Layer::Generic, algorithm);
+        }
+        match self.machinery.run(prepared.schedule, (send, recv), None) {
+            Ok(run) => self.machinery.take_run(run).map_or(Request(Progress::Run(run)), Request::done),
+            Err(error) => Request::done(Outcome::failed(error)),
+        }
+    }
+
+    /// Advances all transports, plans and overrides. Returns whether anything happened.
+    #[inline]
+    pub(crate) fn progress(&mut self) -> bool {
+        let Machinery { routes, protocol, executor, .. } = &mut self.machinery;
+        let busy = protocol.progress(routes) | executor.advance(protocol, routes);
+        busy | (!self.active.is_empty() && self.advance_overrides())
+    }
+
+    #[inline(never)]
+    fn advance_overrides(&mut self) -> bool {
+        let mut busy = false;
+        for place in (0..self.active.len()).rev() {
+            let id = self.active[place];
+            let Communicator { team, overrides, active, dissolved } = &mut *self.communicators[id];
+            busy |= overrides.advance(team, &mut self.machinery, &mut self.shared);
+            if overrides.is_idle() {
+                *active = false;
+                self.active.swap_remove(place);
+                if *dissolved {
+                    self.dissolve(TeamId(id));
+                }
+            }
+        }
+        busy
+    }
+
+    #[inline]
+    pub(crate) fn next_callback(&mut self) -> Option<Callback> {
+        self.machinery.executor.callbacks.pop_front()
+    }
+
+    pub(crate) fn called(&mut self, called: Called) {
+        let Machinery { routes, protocol, executor, .. } = &mut self.machinery;
+        executor.called(protocol, called);
+        executor.advance(protocol, routes);
+    }
+
+    /// Makes a last pass in which every wait asks to be woken. Returns what to sleep on, or `None` if there is work.
+    pub(crate) fn prepare_to_sleep(&mut self) -> Option<[Rest; 2]> {
+        let quiet = self.machinery.routes.doze() && !self.progress();
+        let rests = quiet.then(|| self.machinery.routes.arm()).flatten();
+        if rests.is_none() {
+            self.wake();
+        }
+        rests
+    }
+
+    pub(crate) fn wake(&mut self) {
+        self.machinery.routes.wake();
+    }
+
+    pub(crate) fn is_drained(&self) -> bool {
+        self.active.is_empty() && self.machinery.protocol.is_drained() && self.machinery.routes.is_drained()
+    }
+
+    pub(crate) fn close(&mut self) {
+        self.closed = Some(self.traffic());
+        self.machinery.routes.ofi = None;
+    }
+
+    /// What the transports have carried so far.
+    pub fn traffic(&self) -> Traffic {
+        self.closed.clone().unwrap_or_else(|| {
+            let Routes { shm, ofi, .. } = &self.machinery.routes;
+            let (ofi_bytes, registrations) = ofi.as_ref().map(|ofi| ofi.totals()).unwrap_or_default();
+            let provider = ofi.as_ref().map(|ofi| ofi.provider().to_owned());
+            Traffic { shm_bytes: shm.as_ref().map_or(0, |shm| shm.sent_bytes()), provider, ofi_bytes, registrations }
+        })
+    }
+
+    /// The algorithms that have served the program's collectives so far.
+    pub fn usage(&self) -> Vec<Usage> {
+        self.machinery.tally.usage()
+    }
+}

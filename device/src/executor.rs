@@ -1,0 +1,275 @@
+//! Runs plans over the protocol. One executor serves blocking, nonblocking and persistent collectives.
+//!
+//! A step that fails does not stop its run. The other steps go on, and the run's messages are marked as spoilt, so that
+//! ranks which depend on this one neither wait for ever nor take bad data for good.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use rankwise_algorithms::{Action, Buffer, Plan, Side, Span};
+
+use crate::protocol::{Envelope, Key, Owner, Protocol, Receive, Started};
+use crate::reducer::Fold;
+use crate::slab::Slab;
+use crate::spare::Block;
+use crate::transport::Transport;
+use crate::{Error, Outcome, Reducer, Region, Signature, UserReduction};
+
+/// A plan, bound to its peers and to the tags of its messages.
+#[derive(Clone)]
+pub(crate) struct Schedule {
+    pub(crate) plan: Arc<Plan>,
+    /// The process of each of the plan's peers.
+    pub(crate) peers: Arc<[u32]>,
+    /// The caller's rank in the communicator.
+    pub(crate) rank: u32,
+    pub(crate) context: u64,
+    /// The collective's number in that context.
+    pub(crate) number: u32,
+    pub(crate) signature: Signature,
+    pub(crate) reducer: Option<Reducer>,
+}
+
+impl Schedule {
+    #[inline]
+    fn tag(&self, message: u32) -> u64 {
+        u64::from(self.number) << 32 | u64::from(message)
+    }
+}
+
+/// A step, and the memory for its incoming operand, which could land nowhere else.
+type Landing = (u32, Block);
+
+struct Run {
+    schedule: Schedule,
+    /// By [`Buffer`].
+    buffers: [Region; 3],
+    scratch: Block,
+    /// For each step, its predecessors that have not completed.
+    waiting: Vec<u32>,
+    landings: Vec<Landing>,
+    left: usize,
+    error: Option<Box<Error>>,
+}
+
+impl Run {
+    #[inline]
+    fn region(&self, span: Span) -> Region {
+        const { assert!(Buffer::Send as usize == 0 && Buffer::Recv as usize == 1 && Buffer::Scratch as usize == 2) };
+        self.buffers[span.buffer as usize].slice(span.offset as usize, span.len as usize)
+    }
+}
+
+/// A reduction by the user's code, to be run with no lock held.
+pub(crate) struct Callback {
+    step: (u32, u32),
+    function: Arc<dyn UserReduction>,
+    /// `dst`, `left` and `right`.
+    operands: [Region; 3],
+}
+
+/// A [`Callback`] that has run.
+pub(crate) struct Called((u32, u32), Option<Box<Error>>);
+
+impl Callback {
+    pub(crate) fn run(self) -> Called {
+        let bytes = self.operands[0].len();
+        let [dst, left, right] = self.operands.each_ref().map(|operand| operand.at(0, bytes));
+        // SAFETY: the operands are of one length, `dst` is one of the others or apart from both, and no step that touches
+        // them starts before this one completes.
+        let ran = catch_unwind(AssertUnwindSafe(|| unsafe { self.function.apply(dst, left, right, bytes) }));
+        Called(self.step, ran.err().map(|_| Box::new(Error::Callback)))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Executor {
+    runs: Slab<Run>,
+    ready: VecDeque<(u32, u32)>,
+    pub(crate) callbacks: VecDeque<Callback>,
+    /// The vectors of finished runs, so that the next allocates none.
+    spare_lists: Vec<(Vec<u32>, Vec<Landing>)>,
+}
+
+impl Executor {
+    /// Queues a run's first steps, which [`advance`](Self::advance) starts. With an `error`, it is spoilt from the start.
+    #[inline]
+    pub(crate) fn start(
+        &mut self,
+        protocol: &mut Protocol,
+        schedule: Schedule,
+        (send, recv): (Region, Region),
+        error: Option<Box<Error>>,
+    ) -> Result<u32, Error> {
+        let steps = schedule.plan.steps();
+        let mut scratch = protocol.spare.take(usize::try_from(schedule.plan.scratch_bytes()).unwrap_or(usize::MAX))?;
+        let (mut waiting, landings) = self.spare_lists.pop().unwrap_or_default();
+        waiting.clear();
+        waiting.extend(steps.iter().map(|step| step.waits_for));
+        // SAFETY: the run keeps the block until all its steps have completed.
+        let (buffers, left) = ([send, recv, unsafe { scratch.region() }], steps.len());
+        let id = self.runs.insert(Run { schedule, buffers, scratch, waiting, landings, left, error });
+        for &step in self.runs[id].schedule.plan.roots() {
+            self.ready.push_back((id, step));
+        }
+        Ok(id)
+    }
+
+    #[inline]
+    pub(crate) fn is_done(&self, run: u32) -> bool {
+        self.runs[run].left == 0
+    }
+
+    /// The outcome of a run whose steps have all completed. Its id is then free.
+    #[inline]
+    pub(crate) fn take(&mut self, protocol: &mut Protocol, run: u32) -> Option<Outcome> {
+        let Run { scratch, waiting, landings, error, .. } = self.is_done(run).then(|| self.runs.remove(run))?;
+        protocol.spare.give(scratch);
+        self.spare_lists.push((waiting, landings));
+        Some(Outcome::of(error))
+    }
+
+    /// Starts all steps that can start. Returns whether anything happened.
+    #[inline]
+    pub(crate) fn advance(&mut self, protocol: &mut Protocol, transport: &mut impl Transport) -> bool {
+        let busy = !self.ready.is_empty() || protocol.has_finished();
+        if busy {
+            self.work_off(protocol, transport);
+        }
+        busy
+    }
+
+    #[inline(never)]
+    fn work_off(&mut self, protocol: &mut Protocol, transport: &mut impl Transport) {
+        loop {
+            if let Some((run, step)) = self.ready.pop_front() {
+                self.begin(protocol, transport, run, step);
+            } else if let Some((run, step, outcome)) = protocol.next_finished() {
+                self.transferred(protocol, transport, run, step, outcome);
+            } else {
+                return;
+            }
+        }
+    }
+
+    pub(crate) fn called(&mut self, protocol: &mut Protocol, Called((run, step), error): Called) {
+        self.complete(protocol, run, step, error);
+    }
+
+    #[inline]
+    fn begin(&mut self, protocol: &mut Protocol, transport: &mut impl Transport, id: u32, step: u32) {
+        let run = &mut self.runs[id];
+        let Schedule { rank, context, signature, .. } = run.schedule;
+        let (owner, signature) = (Owner::Step { run: id, step }, Some(signature));
+        let (from, number, region, fold) = match run.schedule.plan.steps()[step as usize].action {
+            Action::Send { to, data, number } => {
+                let envelope =
+                    Envelope { context, tag: run.schedule.tag(number), rank, signature, spoilt: run.error.is_some() };
+                let peer = run.schedule.peers[to as usize];
+                if let Started::Done(outcome) =
+                    protocol.send(transport, peer, envelope, &run.region(data), false, owner)
+                {
+                    self.complete(protocol, id, step, outcome.error);
+                }
+                return;
+            }
+            Action::Recv { from, data, number } => (from, number, run.region(data), None),
+            Action::RecvReduce { from, number, dst, local, incoming } => {
+                if let Some(kernel) = fused_kernel(run, transport, from, dst) {
+                    (from, number, run.region(dst), Some(Fold { kernel, local: run.region(local), incoming }))
+                } else if dst != local {
+                    (from, number, run.region(dst), None)
+                } else {
+                    // Without memory the message is still taken, and truncated, so that its sender does not wait.
+                    let landing =
+                        protocol.spare.take(dst.len as usize).map_err(|error| run.error = Some(Box::new(error)));
+                    let (_, landing) = run.landings.push_mut((step, landing.unwrap_or_default()));
+                    // SAFETY: the run keeps the block until this step completes.
+                    (from, number, unsafe { landing.region() }, None)
+                }
+            }
+            Action::Reduce { dst, left, right } => {
+                let operands = [dst, left, right].map(|span| run.region(span));
+                return self.reduce(protocol, id, step, operands);
+            }
+            Action::Copy { dst, src } => {
+                run.region(dst).copy_from(&run.region(src));
+                return self.complete(protocol, id, step, None);
+            }
+            Action::Join => return self.complete(protocol, id, step, None),
+        };
+        let pattern = Key { context, tag: run.schedule.tag(number), peer: run.schedule.peers[from as usize] };
+        if let Started::Done(outcome) = protocol.receive(transport, Receive { pattern, region, signature, fold, owner })
+        {
+            self.transferred(protocol, transport, id, step, outcome);
+        }
+    }
+
+    /// A step's message has left or arrived. An operand that was not folded in on arrival is combined now.
+    #[inline]
+    fn transferred(
+        &mut self,
+        protocol: &mut Protocol,
+        transport: &impl Transport,
+        id: u32,
+        step: u32,
+        outcome: Outcome,
+    ) {
+        let run = &mut self.runs[id];
+        if let Action::RecvReduce { from, dst, local, incoming, .. } = run.schedule.plan.steps()[step as usize].action
+            && outcome.error.is_none()
+            && fused_kernel(run, transport, from, dst).is_none()
+        {
+            let (dst, local) = (run.region(dst), run.region(local));
+            let landing = run.landings.iter_mut().find(|(owner, _)| *owner == step);
+            // SAFETY: the run keeps the block until this step completes.
+            let operand = landing.map_or_else(|| dst.clone(), |(_, block)| unsafe { block.region() });
+            let operands = if incoming == Side::Left { [dst, operand, local] } else { [dst, local, operand] };
+            return self.reduce(protocol, id, step, operands);
+        }
+        self.complete(protocol, id, step, outcome.error);
+    }
+
+    fn reduce(&mut self, protocol: &mut Protocol, id: u32, step: u32, operands: [Region; 3]) {
+        let (run, bytes) = (&self.runs[id], operands[0].len());
+        match run.schedule.reducer.as_ref().expect("only a reduction's plan reduces") {
+            _ if run.error.is_some() || bytes == 0 => {}
+            Reducer::Builtin { kernel, .. } => {
+                let [dst, left, right] = operands.each_ref().map(|operand| operand.at(0, bytes));
+                // SAFETY: `at` checked the ranges, and a plan's `dst` is one of its operands or apart from both.
+                unsafe { kernel.apply(dst, left, right, bytes) }
+            }
+            Reducer::User(function) => {
+                return self.callbacks.push_back(Callback { step: (id, step), function: function.clone(), operands });
+            }
+        }
+        self.complete(protocol, id, step, None);
+    }
+
+    #[inline(always)]
+    fn complete(&mut self, protocol: &mut Protocol, id: u32, step: u32, error: Option<Box<Error>>) {
+        let run = &mut self.runs[id];
+        if error.is_some() && run.error.is_none() {
+            run.error = error;
+        }
+        if let Some(place) = run.landings.iter().position(|(owner, _)| *owner == step) {
+            protocol.spare.give(run.landings.swap_remove(place).1);
+        }
+        run.left -= 1;
+        for &next in run.schedule.plan.successors(step) {
+            run.waiting[next as usize] -= 1;
+            if run.waiting[next as usize] == 0 {
+                self.ready.push_back((id, next));
+            }
+        }
+    }
+}
+
+/// The kernel with which an operand from `from` is combined straight out of its frames, if it comes in frames.
+#[inline]
+fn fused_kernel(run: &Run, transport: &impl Transport, from: u32, dst: Span) -> Option<rankwise_datatype::Kernel> {
+    let Some(Reducer::Builtin { kernel, .. }) = run.schedule.reducer else { return None };
+    let path = transport.path(run.schedule.peers[from as usize]);
+    (!path.bulk || dst.len <= path.eager_bytes as u64).then_some(kernel)
+}

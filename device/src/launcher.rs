@@ -1,0 +1,45 @@
+//! The connection to whatever started the job.
+
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rankwise_pmi::Client;
+
+use crate::Error;
+
+/// A handle on the job's launcher. Clones share one connection.
+#[derive(Clone)]
+pub struct Launcher {
+    client: Arc<Mutex<Box<dyn Client>>>,
+    /// This process's rank in the job.
+    pub rank: u32,
+    /// The number of processes in the job.
+    pub size: u32,
+}
+
+impl Launcher {
+    /// Joins the job that the environment describes. A process can do so once.
+    pub fn connect() -> Result<Self, Error> {
+        let client = rankwise_pmi::connect()?;
+        Ok(Self { rank: client.rank(), size: client.size(), client: Arc::new(Mutex::new(client)) })
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Box<dyn Client>> {
+        self.client.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Becomes readable when a barrier ends or the launcher goes.
+    pub(crate) fn fd(&self) -> Option<RawFd> {
+        self.lock().descriptor().map(|fd| fd.as_raw_fd())
+    }
+
+    /// Ends the whole job with `status`. A `message` is shown with this process's rank and host.
+    pub fn abort(&self, status: i32, message: Option<&str>) -> ! {
+        let host = rustix::system::uname();
+        let message = message
+            .map(|text| format!("rankwise: rank {} on {}: {text}", self.rank, host.nodename().to_string_lossy()));
+        // SAFETY: null asks for all of C's streams, whose output would otherwise be lost.
+        unsafe { libc::fflush(std::ptr::null_mut()) };
+        self.lock().abort(status, message.as_deref())
+    }
+}

@@ -1,0 +1,169 @@
+//! How a communicator's ranks agree, in the background, on the resources of its overrides.
+//!
+//! Each rank sets aside what it needs and tells all others whether it could. A resource is granted only if all could, so
+//! all ranks fall back together. Joining the provider's group takes a second vote, on whether that worked.
+
+use rankwise_algorithms::{Collective, Form, Key};
+
+use super::Shared;
+use super::local::Local;
+use crate::engine::Machinery;
+use crate::team::{Channel, Team};
+use crate::transport::ofi::Offloader;
+use crate::{Operation, Origin, Region};
+
+/// In a vote: the rank cannot.
+const NO: u8 = u8::MAX;
+/// In place of a lane: the rank is alone on its node, and needs none.
+const ALONE: u8 = NO - 1;
+
+/// A rank's lane, and the highest id that any provider's group of its may have.
+type Vote = [u8; 2];
+
+/// What a communicator's overrides may use.
+#[derive(Default)]
+pub(super) struct Resources {
+    /// Whether every node with several ranks has a board.
+    pub(super) boards: bool,
+    pub(super) local: Option<Local>,
+    /// The provider's group.
+    pub(super) group: Option<u32>,
+}
+
+/// An allgather of votes.
+pub(super) struct Ballot {
+    /// `None` if it could not start.
+    run: Option<u32>,
+    votes: Vec<Vote>,
+}
+
+impl Ballot {
+    fn cast(vote: Vote, team: &mut Team, machinery: &mut Machinery) -> Self {
+        let mut votes = vec![vote; team.roster.processes.len()];
+        let key = Key {
+            form: Form::Nonblocking,
+            in_place: true,
+            ..Key::new(Collective::Allgather, size_of::<Vote>() as u64)
+        };
+        // SAFETY: the ballot keeps the votes, unread, until the run has ended.
+        let recv = unsafe { Region::bytes(votes.as_mut_ptr().cast(), size_of_val(&*votes)) };
+        let operation = Operation { key, send_counts: &[], recv_counts: &[], send: Region::EMPTY, recv, reducer: None };
+        let name = team.next(Channel::Agreement);
+        let run = team
+            .schedule(name, &operation, Origin::Library)
+            .and_then(|(schedule, _)| machinery.run(schedule, (operation.send, operation.recv), None));
+        Self { run: run.ok(), votes }
+    }
+
+    /// Whether it is over. A ballot that has failed counts as refusals.
+    fn is_over(&mut self, machinery: &mut Machinery) -> bool {
+        let outcome = self.run.map(|run| machinery.take_run(run));
+        if outcome.as_ref().is_none_or(|outcome| outcome.as_ref().is_some_and(|outcome| outcome.error.is_some())) {
+            self.votes.fill([NO; 2]);
+        }
+        !matches!(outcome, Some(None))
+    }
+
+    /// The greatest of all ranks' votes on one question, unless one refused.
+    fn highest(&self, question: usize) -> Option<u8> {
+        self.votes.iter().map(|vote| vote[question]).max().filter(|&vote| vote != NO)
+    }
+}
+
+pub(super) enum Agreement {
+    Unasked,
+    Voting(Ballot, Vote),
+    Joining(u32),
+    Confirming(Ballot, Option<u32>),
+    Settled,
+}
+
+impl Agreement {
+    /// Sets resources aside and starts the vote.
+    pub(super) fn ask(
+        boards: bool,
+        offloads: bool,
+        team: &mut Team,
+        machinery: &mut Machinery,
+        shared: &mut Shared,
+    ) -> Self {
+        let nodes = &team.roster.nodes;
+        let lane = match &mut machinery.routes.shm {
+            _ if !boards => NO,
+            Some(shm) if nodes.ranks_on(nodes.node_of(team.roster.rank)).len() > 1 => shm.take_lane().unwrap_or(NO),
+            _ => ALONE,
+        };
+        // Two joins at once could take the same id, and joins in turn could wait for each other in a cycle.
+        let joins = offloads && shared.highest_group + 1 < Offloader::GROUP_IDS && !shared.joining;
+        shared.joining |= joins;
+        let vote = [lane, if joins { shared.highest_group } else { NO }];
+        Self::Voting(Ballot::cast(vote, team, machinery), vote)
+    }
+
+    #[inline]
+    pub(super) fn is_under_way(&self) -> bool {
+        !matches!(self, Self::Unasked | Self::Settled)
+    }
+
+    /// Takes the next step if it can. Returns whether it did.
+    pub(super) fn advance(
+        &mut self,
+        resources: &mut Resources,
+        team: &mut Team,
+        machinery: &mut Machinery,
+        shared: &mut Shared,
+    ) -> bool {
+        let confirm = |group: Option<u32>, joined, team: &mut Team, machinery: &mut Machinery| {
+            Self::Confirming(Ballot::cast([if joined { 0 } else { NO }; 2], team, machinery), group)
+        };
+        *self = match self {
+            Self::Unasked | Self::Settled => return false,
+            Self::Voting(ballot, [lane, group]) => {
+                if !ballot.is_over(machinery) {
+                    return false;
+                }
+                resources.boards = ballot.highest(0).is_some();
+                match machinery.routes.shm.as_mut().filter(|_| *lane < ALONE) {
+                    Some(shm) if resources.boards => {
+                        resources.local = Some(Local::new(shm, &team.roster, |rank| ballot.votes[rank as usize][0]));
+                    }
+                    Some(shm) => shm.return_lane(*lane),
+                    None => {}
+                }
+                if let Some((highest, mut offloader)) = ballot.highest(1).zip(machinery.routes.offloader()) {
+                    // The provider takes the lowest id that is free on all members, and never gives one back.
+                    shared.highest_group = highest + 1;
+                    match offloader.join(&team.roster.processes) {
+                        Ok(group) => Self::Joining(group),
+                        Err(cause) => {
+                            tracing::info!(cause, "cannot join the provider's group");
+                            confirm(None, false, team, machinery)
+                        }
+                    }
+                } else {
+                    shared.joining &= *group == NO;
+                    Self::Settled
+                }
+            }
+            Self::Joining(group) => {
+                let Some(result) = machinery.routes.offloader().and_then(|mut offloader| offloader.result(*group))
+                else {
+                    return false;
+                };
+                confirm(Some(*group), result.is_ok(), team, machinery)
+            }
+            Self::Confirming(ballot, group) => {
+                if !ballot.is_over(machinery) {
+                    return false;
+                }
+                match (ballot.highest(0), group.zip(machinery.routes.offloader())) {
+                    (None, Some((group, mut offloader))) => offloader.leave(group),
+                    _ => resources.group = *group,
+                }
+                shared.joining = false;
+                Self::Settled
+            }
+        };
+        true
+    }
+}

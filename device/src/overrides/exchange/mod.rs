@@ -1,0 +1,310 @@
+//! Collectives among the members of a [`Board`], as rounds of posts and reads with no matching.
+//!
+//! A long vector is cut into pieces, one a round, so that one core fills a slot while others empty the last. Operands are
+//! combined in rank order straight out of the slots, so all ranks get the same bits.
+
+mod chain;
+mod flat;
+mod split;
+
+use std::ops::Range;
+use std::ptr;
+
+pub(super) use flat::Blocks;
+use rankwise_datatype::Kernel;
+
+use self::chain::Chain;
+use self::flat::{Flat, Merge};
+use self::split::Split;
+use crate::Region;
+use crate::transport::shm::{Board, Posts, Shm, Standing};
+
+/// The size of the private memory that an exchange may use.
+pub(super) const TEMPORARY_BYTES: usize = 2 * Board::POST_BYTES;
+/// The most members whose pieces all fit in one post.
+pub(super) const MOST_MEMBERS: usize = Board::POST_BYTES / 64;
+
+/// Up to this many bytes from all members together, each member combines all operands itself.
+const SHORT_REDUCTION: usize = 16 << 10;
+
+/// The caller's place on its board.
+#[derive(Clone, Copy)]
+pub(super) struct Seat {
+    pub(super) me: usize,
+    pub(super) members: usize,
+}
+
+/// The buffers of one exchange.
+pub(super) struct Data {
+    pub(super) input: Region,
+    pub(super) output: Region,
+    /// The length of one member's block; where they differ, of the longest.
+    pub(super) bytes: usize,
+    /// Whether the input lies in the output buffer.
+    pub(super) in_place: bool,
+}
+
+/// The operation of a reduction.
+#[derive(Clone)]
+pub(super) struct Combiner {
+    pub(super) kernel: Kernel,
+    pub(super) element_bytes: usize,
+    /// [`TEMPORARY_BYTES`] of private memory.
+    pub(super) temporary: Region,
+}
+
+impl Combiner {
+    /// Stores the combination of `operands`, in their order, in `into`, which may be one of the first two.
+    #[inline(always)]
+    fn fold(&self, into: &Region, mut operands: impl Iterator<Item = *const u8>) {
+        let (dst, len) = (into.at(0, into.len()), into.len());
+        let Some(first) = operands.next() else { return };
+        // SAFETY: every operand is `len` bytes of a slot or of the caller's input, and the patterns stash an input that
+        // overlaps `into` unless it is exactly `into` and comes first or second.
+        unsafe {
+            match operands.next() {
+                None => ptr::copy(first, dst, len),
+                Some(second) => self.kernel.apply(dst, first, second, len),
+            }
+            operands.for_each(|next| self.kernel.apply(dst, dst, next, len));
+        }
+    }
+
+    /// The address of the caller's own operand, moved out of the result's way if `stash` says so.
+    #[inline(always)]
+    fn own(&self, operand: &Region, stash: bool) -> *const u8 {
+        if stash {
+            self.temporary.copy_from(operand);
+        }
+        if stash { &self.temporary } else { operand }.at(0, operand.len())
+    }
+}
+
+/// The bytes of a block that one round carries, where a post holds a piece of `parts` blocks.
+#[inline(always)]
+fn piece_bytes(bytes: usize, parts: usize, element_bytes: usize) -> usize {
+    /// Shorter posts would spend more time on flags than pipelining saves.
+    const SHORTEST_POST: usize = 8 << 10;
+    if bytes.saturating_mul(parts) <= SHORTEST_POST {
+        return bytes;
+    }
+    let piece = (bytes / 4).clamp(SHORTEST_POST / parts, Board::POST_BYTES / parts).max(element_bytes);
+    let lines = 64 * element_bytes;
+    piece - piece % if piece >= lines { lines } else { element_bytes }
+}
+
+#[inline(always)]
+fn rounds_for(bytes: usize, piece: usize) -> u64 {
+    if bytes <= piece { 1 } else { bytes.div_ceil(piece) as u64 }
+}
+
+/// The offset and length of piece `index` of `bytes`, which past the end is empty.
+#[inline(always)]
+fn piece_of(bytes: usize, piece: usize, index: u64) -> (usize, usize) {
+    let offset = (index as usize * piece).min(bytes);
+    (offset, piece.min(bytes - offset))
+}
+
+/// The posts that a member has waited for in one round.
+struct Incoming<'a> {
+    posts: Posts<'a>,
+    sources: Range<usize>,
+    me: usize,
+}
+
+impl<'a> Incoming<'a> {
+    #[inline(always)]
+    fn of(&self, member: usize) -> &'a [u8] {
+        assert!(self.sources.contains(&member) && member != self.me, "a pattern reads only from its sources");
+        // SAFETY: the member is among those that were waited for.
+        unsafe { self.posts.of(member) }
+    }
+}
+
+/// When a member posts and reads. `rounds` and `width` are the same on all members.
+struct Rhythm {
+    rounds: u64,
+    /// The length of a post.
+    width: usize,
+    posts: bool,
+    /// Whose posts it reads in each round, itself apart.
+    sources: Range<usize>,
+    /// How many rounds its posts may run ahead of its reads. With 0, a post is made from the round's sources.
+    lead: u64,
+}
+
+enum Pattern {
+    Flat(Flat),
+    Split(Split),
+    Chain(Chain),
+}
+
+/// One member's part in a collective on its board.
+pub(super) struct Exchange {
+    pattern: Pattern,
+    rhythm: Rhythm,
+    me: usize,
+    posted: u64,
+    taken: u64,
+    /// The sources before this one have posted in round `taken`.
+    heard: usize,
+}
+
+impl Exchange {
+    #[inline(always)]
+    fn new(seat: Seat, (pattern, rhythm): (Pattern, Rhythm)) -> Self {
+        Self { heard: rhythm.sources.start, pattern, rhythm, me: seat.me, posted: 0, taken: 0 }
+    }
+
+    /// The root's input to the output of each member that `reads`.
+    #[inline(always)]
+    pub(super) fn bcast(seat: Seat, root: usize, reads: bool, data: Data) -> Self {
+        let sources = if reads && seat.me != root { root..root + 1 } else { 0..0 };
+        Self::new(seat, Flat::plan(seat, data, None, Merge::Place, seat.me == root, sources))
+    }
+
+    #[inline(always)]
+    pub(super) fn scatter(seat: Seat, root: usize, data: Data) -> Self {
+        Self::new(seat, Flat::plan(seat, data, Some(Blocks::Equal), Merge::Place, seat.me == root, root..root + 1))
+    }
+
+    /// To `root`, or to all. With no bytes and no root it is a barrier.
+    #[inline(always)]
+    pub(super) fn gather(seat: Seat, root: Option<usize>, data: Data) -> Self {
+        let (posts, sources) = toward(seat, root);
+        Self::new(seat, Flat::plan(seat, data, None, Merge::Spread, posts, sources))
+    }
+
+    #[inline(always)]
+    pub(super) fn alltoall(seat: Seat, data: Data) -> Self {
+        Self::new(seat, Flat::plan(seat, data, Some(Blocks::Equal), Merge::Spread, true, 0..seat.members))
+    }
+
+    /// To `root`, or to all.
+    #[inline(always)]
+    pub(super) fn reduce(seat: Seat, root: Option<usize>, data: Data, combiner: Combiner) -> Self {
+        if is_long(seat, &data) {
+            return Self::new(seat, Split::plan(seat, root, data, combiner));
+        }
+        let (posts, sources) = toward(seat, root);
+        Self::new(seat, Flat::plan(seat, data, None, Merge::Fold(combiner), posts, sources))
+    }
+
+    #[inline(always)]
+    pub(super) fn reduce_scatter(seat: Seat, blocks: Blocks, data: Data, combiner: Combiner) -> Self {
+        Self::new(seat, Flat::plan(seat, data, Some(blocks), Merge::Fold(combiner), true, 0..seat.members))
+    }
+
+    #[inline(always)]
+    pub(super) fn scan(seat: Seat, inclusive: bool, data: Data, combiner: Combiner) -> Self {
+        if is_long(seat, &data) {
+            return Self::new(seat, Chain::plan(seat, inclusive, data, combiner));
+        }
+        let (posts, sources) = (seat.me + 1 < seat.members, 0..seat.me + usize::from(inclusive));
+        Self::new(seat, Flat::plan(seat, data, None, Merge::Fold(combiner), posts, sources))
+    }
+
+    /// The name that the statistics give it.
+    #[inline(always)]
+    pub(super) fn name(&self) -> &'static str {
+        match self.pattern {
+            Pattern::Flat(_) => "shm_flat",
+            Pattern::Split(_) => "shm_split",
+            Pattern::Chain(_) => "shm_chain",
+        }
+    }
+
+    #[inline(always)]
+    fn has_heard_all(&mut self, board: &mut Board, shm: &Shm, standing: &mut Standing) -> bool {
+        while self.heard < self.rhythm.sources.end {
+            if self.heard != self.me && board.awaits(shm, self.taken, self.heard, standing) {
+                return false;
+            }
+            self.heard += 1;
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn incoming<'a>(&self, board: &'a Board) -> Incoming<'a> {
+        Incoming {
+            posts: board.posts(self.taken, self.rhythm.width),
+            sources: self.rhythm.sources.start..self.heard,
+            me: self.me,
+        }
+    }
+
+    #[inline(always)]
+    fn try_post(&mut self, board: &mut Board, shm: &mut Shm, standing: &mut Standing) -> bool {
+        let (Rhythm { rounds, width, posts, lead, .. }, round) = (&self.rhythm, self.posted);
+        let (width, relays) = (*width, *lead == 0);
+        if round == *rounds || round >= self.taken + lead.max(&1) {
+            return false;
+        }
+        if *posts {
+            if relays && !self.has_heard_all(board, shm, standing) || !board.is_clear(shm, round) {
+                return false;
+            }
+            board.post(round, width, standing, |slot| match &self.pattern {
+                Pattern::Flat(flat) => flat.post(round, slot),
+                Pattern::Split(split) => split.post(round, slot),
+                Pattern::Chain(chain) => chain.post(round, slot, &self.incoming(board)),
+            });
+            shm.count_sent(width);
+        }
+        self.posted += 1;
+        true
+    }
+
+    #[inline(always)]
+    fn try_take(&mut self, board: &mut Board, shm: &Shm, standing: &mut Standing) -> bool {
+        if self.taken == self.posted || !self.has_heard_all(board, shm, standing) {
+            return false;
+        }
+        let incoming = self.incoming(board);
+        match &self.pattern {
+            Pattern::Flat(flat) => flat.take(self.taken, &incoming),
+            Pattern::Split(split) => split.take(self.taken, &incoming),
+            Pattern::Chain(chain) => chain.take(self.taken, &incoming),
+        }
+        board.finish(self.taken);
+        (self.taken, self.heard) = (self.taken + 1, self.rhythm.sources.start);
+        true
+    }
+
+    /// Goes as far as the other members allow. Returns whether it moved, and whether it is over.
+    #[inline(always)]
+    pub(super) fn advance(&mut self, board: &mut Board, shm: &mut Shm, standing: &mut Standing) -> (bool, bool) {
+        let mut moved = false;
+        while board.broken().is_none() && self.taken < self.rhythm.rounds {
+            if !(self.try_post(board, shm, standing)
+                | (board.broken().is_none() && self.try_take(board, shm, standing)))
+            {
+                break;
+            }
+            moved = true;
+        }
+        let (done, broken) = (self.taken == self.rhythm.rounds, board.broken().is_some());
+        if done {
+            board.conclude(self.rhythm.rounds);
+        } else if let Some(error) = board.broken() {
+            standing.error = Some(Box::new(error.clone()));
+        }
+        if moved || broken {
+            board.announce(shm);
+        }
+        (moved, done || broken)
+    }
+}
+
+/// Whether the caller posts, and whom it reads, when all data flows to `root` or to all.
+#[inline(always)]
+fn toward(seat: Seat, root: Option<usize>) -> (bool, Range<usize>) {
+    (root != Some(seat.me), if root.is_none_or(|root| root == seat.me) { 0..seat.members } else { 0..0 })
+}
+
+/// Whether a reduction is worth dividing. Between two members there is nothing to divide.
+#[inline(always)]
+fn is_long(seat: Seat, data: &Data) -> bool {
+    seat.members > 2 && data.bytes.saturating_mul(seat.members) > SHORT_REDUCTION
+}

@@ -1,0 +1,280 @@
+//! Collectives that the device does itself: in shared memory, across a hierarchy of hosts, or in libfabric's provider.
+//!
+//! Whether a call is taken depends only on what is equal on all its ranks. A communicator gets its resources once it is in
+//! use: at one call its ranks start to agree on them, and from a later one they count on the result.
+
+mod agreement;
+mod exchange;
+mod hier;
+mod local;
+mod offload;
+mod shm;
+mod stage;
+
+use std::collections::VecDeque;
+
+use rankwise_algorithms::{Collective, Form};
+
+use self::agreement::{Agreement, Resources};
+use self::local::Local;
+use self::offload::Offload;
+use self::stage::{Queue, Stage};
+use crate::engine::Machinery;
+use crate::protocol::Started;
+use crate::slab::Slab;
+use crate::team::Team;
+use crate::transport::shm::Standing;
+use crate::{Error, Layer, Operation, Origin, Outcome, Reducer, Signature};
+
+/// Among the calls that an override could serve, the one at which the ranks start to agree. A communicator that is made
+/// for a call or two never takes anything.
+const ASKING_CALL: u64 = 2;
+/// The first that is served, by when the agreement has usually ended.
+const SERVING_CALL: u64 = 4;
+
+/// What the overrides of all communicators have in common.
+#[derive(Default)]
+pub(crate) struct Shared {
+    /// The outcomes of calls, as they end.
+    tickets: Slab<Option<Outcome>>,
+    /// Whether the job's own communicator has been made.
+    has_world: bool,
+    /// Whether a communicator has voted to join a provider's group, and has not finished with that.
+    joining: bool,
+    /// No provider's group of this process has had a higher id.
+    highest_group: u8,
+}
+
+impl Shared {
+    #[inline]
+    pub(crate) fn is_done(&self, ticket: u32) -> bool {
+        self.tickets[ticket].is_some()
+    }
+
+    #[inline]
+    pub(crate) fn take(&mut self, ticket: u32) -> Option<Outcome> {
+        self.is_done(ticket).then(|| self.tickets.remove(ticket))?
+    }
+}
+
+/// The overrides that may serve one collective on one communicator, in their order of preference.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Entry {
+    offload: bool,
+    shm: bool,
+    hier: bool,
+}
+
+/// A call that came after [`SERVING_CALL`] but before the agreement had ended here.
+struct Deferred {
+    /// All but its counts.
+    operation: Operation<'static>,
+    recv_counts: Vec<u64>,
+    name: (u64, u32),
+    ticket: u32,
+}
+
+/// One communicator's overrides.
+pub(crate) struct Overrides {
+    table: [Entry; Collective::ALL.len()],
+    calls: u64,
+    agreement: Agreement,
+    resources: Resources,
+    leaders: Option<Box<Team>>,
+    deferred: VecDeque<Deferred>,
+    queue: Queue,
+}
+
+impl Overrides {
+    pub(crate) fn new(team: &Team, machinery: &mut Machinery, shared: &mut Shared) -> Self {
+        let (roster, nodes) = (&team.roster, &team.roster.nodes);
+        let within = roster.remote_size().is_none() && nodes.size() > 1;
+        let fits = within && (0..nodes.node_count()).all(|node| nodes.ranks_on(node).len() <= exchange::MOST_MEMBERS);
+        let offloads = within && nodes.node_count() > 1 && machinery.routes.offloader().is_some();
+        let table = Collective::ALL.map(|collective| Entry {
+            offload: offloads && offload::serves(collective),
+            shm: fits && nodes.node_count() == 1 && shm::serves(collective),
+            hier: fits && nodes.is_hierarchical() && hier::serves(collective),
+        });
+        let (resources, deferred, queue) = Default::default();
+        let mut overrides =
+            Self { table, calls: 0, agreement: Agreement::Unasked, resources, leaders: None, deferred, queue };
+        // Every process's first lane is free for the job's own communicator, so that needs no vote.
+        if !std::mem::replace(&mut shared.has_world, true) && !offloads && overrides.needs_boards() {
+            let local = machinery
+                .routes
+                .shm
+                .as_mut()
+                .and_then(|shm| shm.take_lane().map(|lane| Local::new(shm, roster, |_| lane)));
+            overrides.resources = Resources { boards: true, local, group: None };
+            (overrides.calls, overrides.agreement) = (SERVING_CALL, Agreement::Settled);
+        }
+        overrides
+    }
+
+    fn needs_boards(&self) -> bool {
+        self.table.iter().any(|entry| entry.shm || entry.hier)
+    }
+
+    #[inline]
+    pub(crate) fn is_idle(&self) -> bool {
+        self.queue.is_empty() && !self.agreement.is_under_way()
+    }
+
+    /// Takes a call or declines it.
+    ///
+    /// A persistent call may start in any order, and a user's operation must run outside the device's lock and may not
+    /// commute, so both are left to plans.
+    #[inline(always)]
+    pub(crate) fn offer(
+        &mut self,
+        team: &mut Team,
+        operation: &Operation,
+        machinery: &mut Machinery,
+        shared: &mut Shared,
+    ) -> Option<Started> {
+        let (key, entry) = (&operation.key, self.table[operation.key.collective as usize]);
+        if entry == Entry::default()
+            || key.form == Form::Persistent
+            || matches!(operation.reducer, Some(Reducer::User(_)))
+        {
+            return None;
+        }
+        if self.calls < SERVING_CALL || self.agreement.is_under_way() {
+            return self.offer_early(team, operation, machinery, shared);
+        }
+        let standing = self.compose(team, operation, machinery)?;
+        team.admit(key.form);
+        let ticket = shared.tickets.insert(None);
+        self.queue.end_call(standing, ticket);
+        self.advance_queue(machinery, shared);
+        Some(shared.take(ticket).map_or(Started::Pending(ticket), Started::Done))
+    }
+
+    #[cold]
+    fn offer_early(
+        &mut self,
+        team: &mut Team,
+        operation: &Operation,
+        machinery: &mut Machinery,
+        shared: &mut Shared,
+    ) -> Option<Started> {
+        if self.calls == ASKING_CALL {
+            let offloads = self.table.iter().any(|entry| entry.offload);
+            self.agreement = Agreement::ask(self.needs_boards(), offloads, team, machinery, shared);
+        }
+        self.calls += 1;
+        (self.calls > SERVING_CALL).then(|| {
+            let Operation { key, send, recv, reducer, recv_counts, .. } = operation.clone();
+            let operation = Operation { key, send_counts: &[], recv_counts: &[], send, recv, reducer };
+            let (name, ticket) = (team.admit(key.form), shared.tickets.insert(None));
+            self.deferred.push_back(Deferred { operation, recv_counts: recv_counts.to_vec(), name, ticket });
+            Started::Pending(ticket)
+        })
+    }
+
+    /// Queues the stages of the first override that takes the call.
+    #[inline(always)]
+    fn compose(&mut self, team: &Team, operation: &Operation, machinery: &mut Machinery) -> Option<Standing> {
+        let (collective, entry) = (operation.key.collective, self.table[operation.key.collective as usize]);
+        let mut standing =
+            Standing { signature: Signature::new(&operation.key, operation.reducer.as_ref(), false), error: None };
+        let name = match &self.resources.local {
+            Some(local) if entry.shm => {
+                let exchange = shm::exchange(local, operation);
+                let name = exchange.name();
+                self.queue.stages.push_back(Stage::Exchange(exchange));
+                name
+            }
+            _ => self.compose_across_hosts(entry, team, operation, machinery, &mut standing)?,
+        };
+        machinery.tally.count(collective, Layer::Device, name);
+        Some(standing)
+    }
+
+    #[inline(never)]
+    fn compose_across_hosts(
+        &mut self,
+        entry: Entry,
+        team: &Team,
+        operation: &Operation,
+        machinery: &mut Machinery,
+        standing: &mut Standing,
+    ) -> Option<&'static str> {
+        let group = self.resources.group.filter(|_| entry.offload).zip(machinery.routes.offloader());
+        if let Some(offload) =
+            group.and_then(|(group, offloader)| Offload::new(&offloader, group, &team.roster, operation))
+        {
+            self.queue.stages.push_back(Stage::Offload(offload));
+            return Some(offload::NAME);
+        }
+        if !(entry.hier && self.resources.boards) {
+            return None;
+        }
+        if self.leaders.is_none() {
+            self.leaders = hier::leaders(team).map(Box::new);
+        }
+        let (local, leaders, stages) =
+            (self.resources.local.as_ref(), self.leaders.as_deref_mut(), &mut self.queue.stages);
+        let composed = hier::Composer { operation, roster: &team.roster, local, leaders, stages, standing }
+            .compose(&mut machinery.protocol.spare);
+        Some(composed.unwrap_or_else(|error| {
+            standing.error = Some(Box::new(error));
+            "hier"
+        }))
+    }
+
+    #[inline(always)]
+    fn advance_queue(&mut self, machinery: &mut Machinery, shared: &mut Shared) -> bool {
+        self.queue.advance(self.resources.local.as_mut().map(|local| &mut local.board), machinery, shared)
+    }
+
+    /// Returns whether anything happened.
+    #[inline(always)]
+    pub(crate) fn advance(&mut self, team: &mut Team, machinery: &mut Machinery, shared: &mut Shared) -> bool {
+        let agreed = self.agreement.is_under_way() && self.advance_agreement(team, machinery, shared);
+        agreed | self.advance_queue(machinery, shared)
+    }
+
+    #[cold]
+    fn advance_agreement(&mut self, team: &mut Team, machinery: &mut Machinery, shared: &mut Shared) -> bool {
+        let busy = self.agreement.advance(&mut self.resources, team, machinery, shared);
+        while let Some(Deferred { operation, recv_counts, name, ticket }) =
+            self.deferred.pop_front_if(|_| !self.agreement.is_under_way())
+        {
+            let operation = Operation { recv_counts: &recv_counts, ..operation };
+            let standing = self.compose(team, &operation, machinery).unwrap_or_else(|| {
+                let error = self.queue_generic(team, name, &operation, machinery).err().map(Box::new);
+                Standing { signature: Signature::new(&operation.key, operation.reducer.as_ref(), false), error }
+            });
+            self.queue.end_call(standing, ticket);
+        }
+        busy
+    }
+
+    /// Queues the plan that other ranks, whose agreement ended sooner, have started for a call that they declined.
+    fn queue_generic(
+        &mut self,
+        team: &mut Team,
+        name: (u64, u32),
+        operation: &Operation,
+        machinery: &mut Machinery,
+    ) -> Result<(), Error> {
+        let (schedule, algorithm) = team.schedule(name, operation, Origin::Program)?;
+        machinery.tally.count(operation.key.collective, Layer::Generic, algorithm);
+        self.queue
+            .stages
+            .extend([Stage::Launch(schedule, (operation.send.clone(), operation.recv.clone())), Stage::Await]);
+        Ok(())
+    }
+
+    /// Gives back the resources of a communicator that is [idle](Self::is_idle).
+    pub(crate) fn release(self, machinery: &mut Machinery) {
+        if let Some((local, shm)) = self.resources.local.zip(machinery.routes.shm.as_mut()) {
+            shm.leave(local.board);
+        }
+        if let Some((group, mut offloader)) = self.resources.group.zip(machinery.routes.offloader()) {
+            offloader.leave(group);
+        }
+    }
+}

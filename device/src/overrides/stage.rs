@@ -1,0 +1,136 @@
+//! The steps that overrides are made of, and the queue that runs them.
+//!
+//! A communicator's stages run strictly one after another, in the order of the calls, so its ranks go through a board's
+//! rounds and a provider's collectives alike. Network plans run beside them, between a `Launch` and its `Await`.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::Shared;
+use super::exchange::Exchange;
+use super::offload::Offload;
+use crate::engine::Machinery;
+use crate::executor::Schedule;
+use crate::spare::Block;
+use crate::transport::shm::{Board, Standing};
+use crate::{Error, Outcome, Region, Roster};
+
+pub(super) enum Stage {
+    Exchange(Exchange),
+    Launch(Schedule, (Region, Region)),
+    /// Waits for the oldest launched plan.
+    Await,
+    Copy {
+        to: Region,
+        from: Region,
+    },
+    /// Copies equal pieces that lie node by node in `from` to `offset` in their ranks' blocks of `to`.
+    Unshuffle {
+        to: Region,
+        from: Region,
+        offset: usize,
+        roster: Arc<Roster>,
+    },
+    Offload(Offload),
+    /// Frees the scratch space of the stages before it.
+    Release(Block),
+    /// Ends a call, and gives its outcome to this ticket.
+    End(u32),
+}
+
+fn unshuffle(to: &Region, from: &Region, offset: usize, roster: &Roster) {
+    let (nodes, size) = (&roster.nodes, roster.nodes.size() as usize);
+    let (block, piece) = (to.len() / size, from.len() / size);
+    for (place, &rank) in (0..nodes.node_count()).flat_map(|node| nodes.ranks_on(node)).enumerate() {
+        to.slice(rank as usize * block + offset, piece).copy_from(&from.slice(place * piece, piece));
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    pub(super) stages: VecDeque<Stage>,
+    /// One for each `End` among the stages.
+    calls: VecDeque<Standing>,
+    launched: VecDeque<u32>,
+}
+
+impl Queue {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.calls.is_empty()
+    }
+
+    /// Closes the stages of one call.
+    #[inline]
+    pub(super) fn end_call(&mut self, standing: Standing, ticket: u32) {
+        self.stages.push_back(Stage::End(ticket));
+        self.calls.push_back(standing);
+    }
+
+    /// Runs stages until one has to wait. Returns whether anything happened.
+    #[inline]
+    pub(super) fn advance(
+        &mut self,
+        mut board: Option<&mut Board>,
+        machinery: &mut Machinery,
+        shared: &mut Shared,
+    ) -> bool {
+        let mut busy = false;
+        while let (Some(stage), Some(standing)) = (self.stages.front_mut(), self.calls.front_mut()) {
+            let done = match stage {
+                Stage::Exchange(exchange) => {
+                    let shm = machinery.routes.shm.as_mut().zip(board.as_deref_mut());
+                    let (shm, board) = shm.expect("an exchange is queued only where there is a board");
+                    let (moved, done) = exchange.advance(board, shm, standing);
+                    busy |= moved;
+                    done
+                }
+                Stage::End(ticket) => {
+                    shared.tickets[*ticket] = Some(Outcome::of(standing.error.take()));
+                    self.calls.pop_front();
+                    true
+                }
+                other => run(other, standing, &mut self.launched, machinery),
+            };
+            if !done {
+                break;
+            }
+            self.stages.pop_front();
+            busy = true;
+        }
+        busy
+    }
+}
+
+/// Tries one of the stages that only jobs on several hosts have. Returns whether it is over.
+#[inline(never)]
+fn run(stage: &mut Stage, standing: &mut Standing, launched: &mut VecDeque<u32>, machinery: &mut Machinery) -> bool {
+    let mut result: Result<(), Box<Error>> = Ok(());
+    match stage {
+        Stage::Launch(schedule, buffers) => {
+            match machinery.run(schedule.clone(), buffers.clone(), standing.error.clone()) {
+                Ok(run) => launched.push_back(run),
+                Err(error) => result = Err(error.into()),
+            }
+        }
+        Stage::Await => {
+            if let Some(&run) = launched.front() {
+                let Some(outcome) = machinery.take_run(run) else { return false };
+                launched.pop_front();
+                result = outcome.error.map_or(Ok(()), Err);
+            }
+        }
+        Stage::Copy { to, from } => to.copy_from(from),
+        Stage::Unshuffle { to, from, offset, roster } => unshuffle(to, from, *offset, roster),
+        Stage::Offload(offload) => {
+            let Some(ended) = offload.advance(&mut machinery.routes) else { return false };
+            result = ended;
+        }
+        Stage::Release(block) => machinery.protocol.spare.give(std::mem::take(block)),
+        Stage::Exchange(_) | Stage::End(_) => unreachable!("the queue runs these itself"),
+    }
+    if let Err(error) = result {
+        standing.error.get_or_insert(error);
+    }
+    true
+}

@@ -1,0 +1,132 @@
+//! What the protocol keeps for each peer that it has dealt with.
+
+use std::collections::VecDeque;
+
+use super::flow::{Budget, Flow};
+use super::wire::{Body, Envelope};
+use crate::spare::Block;
+use crate::transport::{Cause, Path, Transport};
+
+/// An eager message of which only some frames have come.
+pub(super) enum Assembly {
+    /// It has matched this receive.
+    Into(u32),
+    /// It is matched once whole, which keeps order, since no other envelope from its sender can come between.
+    Apart { envelope: Envelope, block: Block, filled: usize },
+}
+
+pub(super) struct Link {
+    pub(super) path: Path,
+    pub(super) flow: Flow,
+    /// Sends whose envelopes, or eager data, have yet to leave, in the order of their calls.
+    pub(super) sends: VecDeque<u32>,
+    /// Accepted sends whose data leaves in frames.
+    pub(super) streams: VecDeque<u32>,
+    /// Answers to the peer's offers.
+    pub(super) answers: VecDeque<Body>,
+    /// Frames that overtook an earlier one, with their numbers.
+    pub(super) early: Vec<(u16, Block)>,
+    pub(super) assembly: Option<Assembly>,
+    /// Whether it is on the protocol's list of links with something to send.
+    pub(super) listed: bool,
+    pub(super) lost: Option<Cause>,
+}
+
+impl Link {
+    #[inline]
+    pub(super) fn has_output(&self) -> bool {
+        self.lost.is_none()
+            && (self.flow.is_overdue()
+                || !(self.sends.is_empty() && self.streams.is_empty() && self.answers.is_empty()))
+    }
+
+    /// Sends one frame, whose `len` bytes of payload `fill` writes. The caller has checked the credits.
+    #[inline(always)]
+    pub(super) fn emit(
+        &mut self,
+        transport: &mut impl Transport,
+        (from, to): (u32, u32),
+        body: &Body,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<bool, Cause> {
+        let prefix = self.flow.prefix(from);
+        let sent = transport.send(to, body.header_len() + len, |frame| fill(body.write(prefix, frame)))?;
+        if sent {
+            self.flow.sent(!matches!(body, Body::Credit));
+        }
+        Ok(sent)
+    }
+}
+
+/// One pointer for each process of the job, and a link for each that has been used.
+pub(super) struct Links {
+    links: Vec<Option<Box<Link>>>,
+    pub(super) budget: Budget,
+    /// Peers for which something waits to be sent.
+    pub(super) backlog: Vec<u32>,
+}
+
+impl Links {
+    pub(super) fn new(processes: u32, budget_bytes: usize) -> Self {
+        let links = (0..processes).map(|_| None).collect();
+        Self { links, budget: Budget::new(budget_bytes, processes), backlog: Vec::new() }
+    }
+
+    #[inline]
+    pub(super) fn has(&self, peer: u32) -> bool {
+        (peer as usize) < self.links.len()
+    }
+
+    #[inline(always)]
+    pub(super) fn open(&mut self, peer: u32, path: impl FnOnce() -> Path) -> &mut Link {
+        #[cold]
+        fn new(path: Path, budget: &Budget) -> Box<Link> {
+            Box::new(Link {
+                path,
+                flow: Flow::new(path.window, budget),
+                sends: VecDeque::new(),
+                streams: VecDeque::new(),
+                answers: VecDeque::new(),
+                early: Vec::new(),
+                assembly: None,
+                listed: false,
+                lost: None,
+            })
+        }
+        self.links[peer as usize].get_or_insert_with(|| new(path(), &self.budget))
+    }
+
+    #[inline]
+    pub(super) fn get(&self, peer: u32) -> Option<&Link> {
+        self.links.get(peer as usize)?.as_deref()
+    }
+
+    #[inline]
+    pub(super) fn of(&mut self, peer: u32) -> &mut Link {
+        self.links[peer as usize].as_mut().expect("a link is opened by the first frame in either direction")
+    }
+
+    pub(super) fn widen(&mut self, peer: u32) {
+        if let Some(link) = &mut self.links[peer as usize] {
+            link.flow.widen(&mut self.budget);
+        }
+    }
+
+    /// Puts `peer` in the backlog.
+    pub(super) fn list(&mut self, peer: u32) {
+        if !std::mem::replace(&mut self.of(peer).listed, true) {
+            self.backlog.push(peer);
+        }
+    }
+
+    /// Returns the allowance of an eager message that has been matched.
+    #[inline]
+    pub(super) fn release(&mut self, peer: u32, len: usize) {
+        let flow = &mut self.of(peer).flow;
+        flow.release(len);
+        if flow.is_overdue() {
+            self.list(peer);
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! Point-to-point messages over any [`Transport`]: matching, order, eager and rendezvous protocols, flow control.
+//!
+//! It has no I/O and no clock of its own, so the tests drive it through a simulated network. A transport's poll feeds it
+//! frames ([`inbound`]); what they call for is noted, and done by [`Protocol::flush`] once the poll has returned.
+
+mod flow;
+mod inbound;
+mod link;
+mod outbound;
+mod queues;
+mod receive;
+#[cfg(test)]
+mod simulation;
+mod wire;
+
+use std::collections::VecDeque;
+
+pub(crate) use queues::{ANY_PEER, ANY_TAG, Key};
+pub(crate) use receive::Receive;
+pub(crate) use wire::{Envelope, HEADER_BYTES};
+
+use self::link::Links;
+use self::queues::{Posted, Queues};
+use self::receive::Arrival;
+use self::wire::Offer;
+use crate::reducer::Fold;
+use crate::slab::Slab;
+use crate::spare::Spare;
+use crate::transport::{Cause, Transport};
+use crate::{Error, Outcome, Region};
+
+/// Who learns that a transfer has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    /// The caller, through [`Protocol::take`].
+    Caller,
+    /// A plan's step, through [`Protocol::next_finished`].
+    Step { run: u32, step: u32 },
+    /// Nobody: its request was freed.
+    Nobody,
+}
+
+/// A transfer that ended within its call, or the id of one that goes on.
+pub(crate) enum Started {
+    Done(Outcome),
+    Pending(u32),
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Stage {
+    /// A send whose envelope has not left.
+    Queued {
+        synchronous: bool,
+    },
+    /// A send that waits for the answer to its offer. The transport holds its memory if it is `exposed`.
+    Offered {
+        exposed: bool,
+    },
+    /// A send whose first `len` bytes leave in frames.
+    Streaming {
+        receive: u32,
+        moved: usize,
+        len: usize,
+    },
+    /// A receive at this place among the posted ones.
+    Posted(u32),
+    /// A receive that has matched an offer, and has yet to answer.
+    Matched(Offer),
+    /// A receive that awaits `len` bytes in frames.
+    Filling {
+        moved: usize,
+        len: usize,
+    },
+    /// In the transport's hands. A receive that fetches then tells the send with this id.
+    Moving {
+        notify: Option<u32>,
+    },
+    Done,
+}
+
+/// A send or a receive.
+struct Transfer {
+    stage: Stage,
+    owner: Owner,
+    peer: u32,
+    region: Region,
+    /// What a send carries. Of a receive's, only the signature counts: it is the one expected.
+    envelope: Envelope,
+    fold: Option<Fold>,
+    outcome: Outcome,
+}
+
+/// Work that a frame has called for, and that needs the transport.
+enum Chore {
+    Accept(u32),
+    Deliver {
+        send: u32,
+        len: usize,
+        key: u64,
+    },
+    /// Takes back an offer, and then streams its data or ends the send.
+    Withdraw {
+        send: u32,
+        next: Stage,
+    },
+    Abandon(u32, Cause),
+}
+
+/// One process's side of all its messages.
+pub(crate) struct Protocol {
+    me: u32,
+    links: Links,
+    transfers: Slab<Transfer>,
+    posted: Posted,
+    unexpected: Queues<Arrival, true>,
+    chores: VecDeque<Chore>,
+    finished: VecDeque<(u32, u32, Outcome)>,
+    /// Transfers that belong to nobody and have not ended.
+    orphans: usize,
+    pub(crate) spare: Spare,
+}
+
+impl Protocol {
+    /// `budget_bytes` bounds the unexpected data that this process keeps, and is the same on all of them.
+    pub(crate) fn new(me: u32, processes: u32, budget_bytes: usize) -> Self {
+        Self {
+            me,
+            links: Links::new(processes, budget_bytes),
+            transfers: Slab::default(),
+            posted: Posted::default(),
+            unexpected: Queues::default(),
+            chores: VecDeque::new(),
+            finished: VecDeque::new(),
+            orphans: 0,
+            spare: Spare::default(),
+        }
+    }
+
+    /// Polls once and sends what that allows. Returns whether anything happened.
+    #[inline]
+    pub(crate) fn progress(&mut self, transport: &mut impl Transport) -> bool {
+        transport.poll(self) | self.flush(transport)
+    }
+
+    #[inline]
+    pub(crate) fn is_done(&self, id: u32) -> bool {
+        matches!(self.transfers[id].stage, Stage::Done)
+    }
+
+    /// The outcome of a caller's transfer, if it has ended. Its id is then free.
+    #[inline]
+    pub(crate) fn take(&mut self, id: u32) -> Option<Outcome> {
+        self.is_done(id).then(|| self.transfers.remove(id).outcome)
+    }
+
+    #[inline]
+    pub(crate) fn has_finished(&self) -> bool {
+        !self.finished.is_empty()
+    }
+
+    /// The run, step and outcome of a plan's transfer that has ended.
+    #[inline]
+    pub(crate) fn next_finished(&mut self) -> Option<(u32, u32, Outcome)> {
+        self.finished.pop_front()
+    }
+
+    /// Lets a caller's transfer run to its end unobserved.
+    pub(crate) fn disown(&mut self, id: u32) {
+        if self.take(id).is_none() {
+            self.transfers[id].owner = Owner::Nobody;
+            self.orphans += 1;
+        }
+    }
+
+    /// Ends a receive that has not matched. Anything else goes on.
+    pub(crate) fn cancel(&mut self, id: u32) {
+        if let Stage::Posted(place) = self.transfers[id].stage {
+            self.posted.remove(place);
+            self.transfers[id].outcome.cancelled = true;
+            self.finish(id);
+        }
+    }
+
+    /// Whether something waits for room or credits, which may come with no frame to announce them.
+    #[inline]
+    pub(crate) fn has_backlog(&self) -> bool {
+        !(self.links.backlog.is_empty() && self.chores.is_empty())
+    }
+
+    /// Whether no peer is owed anything. A freed receive that nothing has matched does not count.
+    pub(crate) fn is_drained(&self) -> bool {
+        let under_way =
+            |transfer: &Transfer| transfer.owner == Owner::Nobody && !matches!(transfer.stage, Stage::Posted(_));
+        !self.has_backlog() && (self.orphans == 0 || !self.transfers.iter().any(|(_, transfer)| under_way(transfer)))
+    }
+
+    #[inline(always)]
+    fn finish(&mut self, id: u32) {
+        let transfer = &mut self.transfers[id];
+        match transfer.owner {
+            Owner::Caller => transfer.stage = Stage::Done,
+            Owner::Step { run, step } => self.finished.push_back((run, step, self.transfers.remove(id).outcome)),
+            Owner::Nobody => {
+                self.transfers.remove(id);
+                self.orphans -= 1;
+            }
+        }
+    }
+
+    fn fail(&mut self, id: u32, cause: Cause) {
+        let transfer = &mut self.transfers[id];
+        transfer.outcome.error = Some(Box::new(Error::Peer { peer: transfer.peer, cause }));
+        self.finish(id);
+    }
+
+    /// Ends everything that depends on `peer`. What the transport is moving ends when it says so.
+    #[cold]
+    fn abandon(&mut self, transport: &mut impl Transport, peer: u32, cause: Cause) {
+        tracing::debug!(peer, cause, "lost a peer");
+        let link = self.links.open(peer, || transport.path(peer));
+        link.lost.get_or_insert_with(|| cause.clone());
+        (link.sends, link.streams, link.answers, link.early) = Default::default();
+        link.assembly = None;
+
+        let involved = self.transfers.iter().filter(|(_, transfer)| transfer.peer == peer);
+        let involved: Vec<_> = involved.map(|(id, transfer)| (id, transfer.stage)).collect();
+        self.chores.retain(|chore| match chore {
+            Chore::Accept(id) | Chore::Deliver { send: id, .. } | Chore::Withdraw { send: id, .. } => {
+                self.transfers[*id].peer != peer
+            }
+            Chore::Abandon(other, _) => *other != peer,
+        });
+        for (id, stage) in involved {
+            match stage {
+                Stage::Done => continue,
+                Stage::Moving { .. } => {
+                    transport.withdraw(peer, id);
+                    continue;
+                }
+                Stage::Offered { exposed: true } => transport.withdraw(peer, id),
+                Stage::Posted(place) => drop(self.posted.remove(place)),
+                _ => {}
+            }
+            self.fail(id, cause.clone());
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Receives and probes, and what happens when one meets its message.
+
+use super::wire::{Envelope, Offer};
+use super::{Chore, Key, Owner, Protocol, Stage, Started, Transfer};
+use crate::reducer::Fold;
+use crate::spare::Block;
+use crate::transport::Transport;
+use crate::{Error, Outcome, Region, Signature};
+
+/// The arguments of a receive.
+pub(crate) struct Receive {
+    pub(crate) pattern: Key,
+    pub(crate) region: Region,
+    /// The signature that a collective's message must carry.
+    pub(crate) signature: Option<Signature>,
+    /// With a fold, the data always comes in frames.
+    pub(crate) fold: Option<Fold>,
+    pub(crate) owner: Owner,
+}
+
+/// A message that came before its receive.
+pub(super) struct Arrival {
+    pub(super) envelope: Envelope,
+    pub(super) content: Content,
+}
+
+pub(super) enum Content {
+    Here(Block),
+    Offered(Offer),
+}
+
+impl Content {
+    fn len(&self) -> usize {
+        match self {
+            Self::Here(block) => block.bytes().len(),
+            Self::Offered(offer) => offer.len,
+        }
+    }
+}
+
+impl Transfer {
+    /// Settles the outcome of a receive that has matched a message of `len` bytes.
+    #[inline(always)]
+    pub(super) fn meet(&mut self, peer: u32, envelope: &Envelope, len: usize) {
+        self.peer = peer;
+        let Outcome { rank, tag, bytes, .. } = &mut self.outcome;
+        (*rank, *tag, *bytes) = (envelope.rank, envelope.tag as u32, len);
+        if len > self.region.len() || envelope.spoilt || envelope.signature != self.envelope.signature {
+            self.object(envelope, len);
+        }
+    }
+
+    #[cold]
+    fn object(&mut self, envelope: &Envelope, len: usize) {
+        let room = self.region.len();
+        let signatures = self.envelope.signature.zip(envelope.signature);
+        let refusal = signatures.and_then(|(here, there)| here.admit(there, envelope.spoilt, envelope.rank).err());
+        // A failed collective's data is not stored, so that a fold never meets half an element.
+        self.outcome.bytes = if refusal.is_some() || self.fold.is_some() { 0 } else { len.min(room) };
+        self.outcome.error =
+            refusal.or_else(|| Some(Box::new(Error::Truncated { sender: envelope.rank, sent: len, room })));
+    }
+
+    /// Stores as much of the `piece` at `offset` as the receive takes.
+    #[inline(always)]
+    pub(super) fn store(&self, offset: usize, piece: &[u8]) {
+        let Some(room) = self.outcome.bytes.checked_sub(offset) else { return };
+        let piece = &piece[..piece.len().min(room)];
+        match &self.fold {
+            None => self.region.write(offset, piece),
+            Some(fold) => fold.apply(&self.region, offset, piece),
+        }
+    }
+}
+
+impl Protocol {
+    /// Starts a receive.
+    #[inline(always)]
+    pub(crate) fn receive(&mut self, transport: &mut impl Transport, receive: Receive) -> Started {
+        let Receive { pattern, region, signature, fold, owner } = receive;
+        let envelope = Envelope { signature, ..Envelope::default() };
+        let (stage, peer, outcome) = (Stage::Done, pattern.peer, Outcome::default());
+        let transfer = Transfer { stage, owner, peer, region, envelope, fold, outcome };
+        if let Some(place) = self.unexpected.first_covered(&pattern) {
+            return self.claim(transport, place, transfer);
+        }
+        if let Some(failure) = self.failure_of(peer) {
+            return Started::Done(failure);
+        }
+        let id = self.transfers.insert(transfer);
+        self.transfers[id].stage = Stage::Posted(self.posted.push(pattern, id));
+        Started::Pending(id)
+    }
+
+    #[inline]
+    fn failure_of(&self, peer: u32) -> Option<Outcome> {
+        let cause = self.links.get(peer)?.lost.clone()?;
+        Some(Outcome::failed(Error::Peer { peer, cause }))
+    }
+
+    fn claim(&mut self, transport: &mut impl Transport, place: u32, mut transfer: Transfer) -> Started {
+        let (Key { peer, .. }, Arrival { envelope, content }) = self.unexpected.remove(place);
+        transfer.meet(peer, &envelope, content.len());
+        let started = match content {
+            Content::Here(block) => {
+                transfer.store(0, block.bytes());
+                self.links.release(peer, block.bytes().len());
+                self.spare.give(block);
+                Started::Done(transfer.outcome)
+            }
+            Content::Offered(offer) => {
+                let id = self.transfers.insert(Transfer { stage: Stage::Matched(offer), ..transfer });
+                self.chores.push_back(Chore::Accept(id));
+                Started::Pending(id)
+            }
+        };
+        self.flush(transport);
+        started
+    }
+
+    /// Describes the message that a receive with `pattern` would take now.
+    pub(crate) fn probe(&self, pattern: &Key) -> Option<Outcome> {
+        let Some(place) = self.unexpected.first_covered(pattern) else { return self.failure_of(pattern.peer) };
+        let Arrival { envelope, content } = self.unexpected.get(place);
+        Some(Outcome { rank: envelope.rank, tag: envelope.tag as u32, bytes: content.len(), ..Outcome::default() })
+    }
+}

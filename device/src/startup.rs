@@ -1,0 +1,123 @@
+//! Bringing up the transports that a job needs. It takes one barrier on one host and two on several, and no work for each
+//! pair of ranks.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::settings::{Network, Settings, Switch};
+use crate::transport::Routes;
+use crate::transport::ofi::{Ofi, Survey};
+use crate::transport::shm::{Doorbell, Shm};
+use crate::{Error, Launcher, patience};
+
+const FACTS_KEY: &str = "facts";
+const TERMS_KEY: &str = "terms";
+
+pub(crate) struct Startup {
+    pub(crate) routes: Routes,
+    /// The node of each process: its host, or the part of its host that the settings make of it.
+    pub(crate) nodes: Vec<u32>,
+    /// Whether the host's ranks outnumber their cores.
+    pub(crate) crowded: bool,
+}
+
+/// `facts` are the names and values that must be the same on all ranks; a name that is left out has its default.
+pub(crate) fn start(
+    launcher: &Launcher,
+    settings: &Settings,
+    facts: &BTreeMap<String, String>,
+) -> Result<Startup, Error> {
+    let (me, hosts) = (launcher.rank as usize, launcher.lock().hosts()?);
+    let nodes = divide(&hosts, settings);
+    let here = hosts.iter().filter(|&&host| host == hosts[me]).count();
+    let locals: Vec<u32> = (0..launcher.size).filter(|&process| nodes[process as usize] == nodes[me]).collect();
+
+    // Whatever the settings, which may yet turn out to differ between ranks.
+    let doorbell = (here > 1).then(|| Doorbell::open(launcher)).transpose()?;
+    let survey = (locals.len() < nodes.len()).then(|| survey(settings, here == hosts.len())).transpose()?;
+    if me == 0 {
+        let lines: String = facts.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
+        launcher.lock().put(FACTS_KEY, lines.as_bytes())?;
+        if let Some(survey) = &survey {
+            launcher.lock().put(TERMS_KEY, survey.candidates[0].terms(settings).as_bytes())?;
+        }
+    }
+    launcher.lock().barrier()?;
+    let from_first = |key| Ok::<_, Error>(String::from_utf8_lossy(&launcher.lock().get(0, key)?).into_owned());
+    compare(facts, &from_first(FACTS_KEY)?, launcher.rank)?;
+
+    let crowded = here > patience::cores(launcher);
+    let single_copy = settings.single_copy == Switch::On || settings.single_copy == Switch::Auto && crowded;
+    let shm =
+        doorbell.filter(|_| locals.len() > 1).map(|doorbell| Shm::attach(doorbell, launcher, &locals, single_copy));
+    let shm = shm.transpose()?;
+    let ofi = survey.map(|survey| {
+        let ofi = Ofi::open(survey.meet(&from_first(TERMS_KEY)?, settings)?, settings, launcher)?;
+        launcher.lock().barrier()?;
+        Ok::<_, Error>(ofi)
+    });
+    tracing::info!(ranks = launcher.size, on_node = locals.len(), crowded, "started");
+    Ok(Startup { routes: Routes::new(launcher.rank, shm, ofi.transpose()?), nodes, crowded })
+}
+
+fn survey(settings: &Settings, one_host: bool) -> Result<Survey, Error> {
+    if settings.network == Network::Verbs {
+        return Err(Error::Setup(
+            "RANKWISE_NETWORK=verbs, but this build has no native verbs transport; unset it to reach InfiniBand through libfabric"
+                .to_owned(),
+        ));
+    }
+    Survey::take(settings, one_host)
+}
+
+/// Labels each process with its node.
+fn divide(hosts: &[u32], settings: &Settings) -> Vec<u32> {
+    if settings.no_local {
+        return (0..).take(hosts.len()).collect();
+    }
+    let mut members = vec![Vec::new(); hosts.iter().max().map_or(0, |&last| last as usize + 1)];
+    (0..).zip(hosts).for_each(|(process, &host)| members[host as usize].push(process));
+    let mut nodes = vec![0; hosts.len()];
+    for members in members {
+        let cliques = settings.cliques as usize;
+        let block = members.len().div_ceil(cliques);
+        for (place, &process) in members.iter().enumerate() {
+            // A node goes by its first process.
+            nodes[process as usize] =
+                members[if settings.cliques_by_block { place - place % block } else { place % cliques }];
+        }
+    }
+    nodes
+}
+
+fn compare(ours: &BTreeMap<String, String>, first: &str, rank: u32) -> Result<(), Error> {
+    let theirs: BTreeMap<_, _> = first.lines().filter_map(|line| line.split_once('=')).collect();
+    let names: BTreeSet<_> = ours.keys().map(String::as_str).chain(theirs.keys().copied()).collect();
+    let values = |name| (name, ours.get(name).map(String::as_str), theirs.get(name).copied());
+    let Some((name, here, there)) = names.into_iter().map(values).find(|(_, here, there)| here != there) else {
+        return Ok(());
+    };
+    let [here, there] = [here, there].map(|value| value.unwrap_or("at its default"));
+    Err(Error::Setup(format!(
+        "{name} is {here} on rank {rank}, but {there} on rank 0; it must be the same on all ranks"
+    )))
+}
+
+#[cfg(test)]
+mod tests {
+    use rankwise_cvars::{Env, Reader};
+
+    use super::*;
+
+    fn nodes(hosts: &[u32], variables: &[(&str, &str)]) -> Vec<u32> {
+        divide(hosts, &Settings::read(&mut Reader::new(&Env::from_pairs(variables.iter().copied()))).unwrap())
+    }
+
+    #[test]
+    fn cliques_divide_each_host() {
+        let (hosts, two) = ([0, 0, 1, 0, 0, 1, 0], ("MPIR_CVAR_NUM_CLIQUES", "2"));
+        assert_eq!(nodes(&hosts, &[]), [0, 0, 2, 0, 0, 2, 0]);
+        assert_eq!(nodes(&hosts, &[two]), [0, 1, 2, 0, 1, 5, 0]);
+        assert_eq!(nodes(&hosts, &[two, ("MPIR_CVAR_CLIQUES_BY_BLOCK", "1")]), [0, 0, 2, 0, 4, 5, 4]);
+        assert_eq!(nodes(&hosts, &[two, ("MPIR_CVAR_NOLOCAL", "1")]), [0, 1, 2, 3, 4, 5, 6]);
+    }
+}

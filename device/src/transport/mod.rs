@@ -1,0 +1,98 @@
+//! Thin carriers of frames and bulk data. Everything that MPI means by a message is the protocol's business.
+
+mod loopback;
+pub(crate) mod ofi;
+mod routes;
+pub(crate) mod shm;
+
+pub(crate) use routes::Routes;
+
+/// What the protocol must know of the way to a peer. Both ends see the same.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Path {
+    /// The most payload in one frame, besides [`HEADER_BYTES`](crate::protocol::HEADER_BYTES).
+    pub(crate) frame_bytes: usize,
+    /// The longest message that is sent without waiting for its receive.
+    pub(crate) eager_bytes: usize,
+    /// How many frames may be on their way at once.
+    pub(crate) window: u16,
+    /// Whether long messages usually bypass frames.
+    pub(crate) bulk: bool,
+}
+
+/// One run of a caller's bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Memory {
+    pub(crate) start: *mut u8,
+    pub(crate) len: usize,
+}
+
+/// How a peer names a sender's memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Window {
+    pub(crate) address: u64,
+    pub(crate) key: u64,
+}
+
+/// A transport's answer to a long message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Intake {
+    /// It has the data already.
+    Fetched,
+    /// It is reading the sender's memory.
+    Fetching,
+    /// It waits for the sender to [`deliver`](Transport::deliver) under this key.
+    Expecting(u64),
+    /// The data must come in frames.
+    Declined,
+}
+
+/// A transport's words for why a peer cannot be reached.
+pub(crate) type Cause = String;
+
+/// Where a transport reports what it finds when polled.
+pub(crate) trait Sink {
+    /// Lends a frame. Returns whether more are wanted now; the transport may bring more regardless.
+    fn frame(&mut self, path: &Path, bytes: &[u8]) -> bool;
+
+    /// The bulk transfer `token` is over, and the transport no longer touches its memory.
+    fn moved(&mut self, token: u32, result: Result<(), Cause>);
+
+    /// Frames for `peer` may have been lost.
+    fn lost(&mut self, peer: u32, cause: Cause);
+}
+
+/// Reliable delivery of frames, in any order, and of bulk data. No method blocks on a peer.
+///
+/// A long message goes: the sender [`offer`](Self::offer)s its memory; the receiver [`accept`](Self::accept)s; the
+/// sender [`deliver`](Self::deliver)s if the receiver expects that. Each side names it by a token of its own.
+pub(crate) trait Transport {
+    fn path(&self, peer: u32) -> Path;
+
+    /// Sends the `len` bytes that `fill` writes. Returns `false` if there is no room now; polling makes room.
+    fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<bool, Cause>;
+
+    /// Returns whether anything happened.
+    fn poll(&mut self, sink: &mut impl Sink) -> bool;
+
+    /// Readies `memory` to be moved in bulk, until the token is withdrawn or delivered. `None` means by frames only.
+    fn offer(&mut self, peer: u32, token: u32, memory: Memory) -> Option<Window>;
+
+    /// Starts to fill `memory` from the start of `window`. `Fetching` and `Expecting` end in [`Sink::moved`].
+    fn accept(&mut self, peer: u32, token: u32, memory: Memory, window: Window) -> Intake;
+
+    /// Sends the first `len` bytes offered under `token` to a peer that expects them. It ends in [`Sink::moved`].
+    fn deliver(&mut self, peer: u32, token: u32, len: usize, key: u64);
+
+    /// Takes back an offer at once, or hastens [`Sink::moved`] for a transfer whose peer is lost.
+    fn withdraw(&mut self, peer: u32, token: u32);
+}
+
+/// What a transport offers to sleep on.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Rest {
+    /// Becomes readable when there is work.
+    pub(crate) fd: Option<std::os::fd::RawFd>,
+    /// Whether work may also come without waking anybody, so that a sleep must be short.
+    pub(crate) brief: bool,
+}

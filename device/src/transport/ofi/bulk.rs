@@ -1,0 +1,209 @@
+//! Long messages, moved between the callers' buffers with no copy of ours.
+//!
+//! On a fabric the receiver reads the sender's memory. On sockets, where a read costs one more message, it posts a tagged
+//! receive that only this transfer can match, and the sender sends to that.
+
+use std::collections::{HashMap, VecDeque};
+
+use libfabric_sys as sys;
+
+use super::endpoint::{Context, Endpoint, Purpose, Registration};
+use super::fid::call;
+use crate::settings::BulkMethod;
+use crate::transport::{Cause, Intake, Memory, Sink, Window};
+
+#[derive(Clone, Copy)]
+enum Role {
+    Offered,
+    Delivering { tag: u64 },
+    Expecting,
+    Reading(Window),
+}
+
+struct Transfer {
+    context: Context,
+    peer: u32,
+    role: Role,
+    memory: Memory,
+    registration: Option<Registration>,
+    /// The bytes of all operations posted so far, which go one at a time.
+    posted: usize,
+}
+
+pub(super) struct Bulk {
+    method: BulkMethod,
+    largest: usize,
+    /// Boxed, since the provider holds each one's context.
+    transfers: HashMap<u32, Box<Transfer>, rustc_hash::FxBuildHasher>,
+    /// Transfers whose next operation has yet to be posted.
+    waiting: VecDeque<u32>,
+    /// Transfers that have failed with nothing in the provider's hands.
+    failed: Vec<(u32, Cause)>,
+    pub(super) sent_bytes: u64,
+    pub(super) registrations: u64,
+}
+
+// SAFETY: the memory named here is kept by its owner's promise, whichever thread progresses it.
+unsafe impl Send for Bulk {}
+
+impl Bulk {
+    pub(super) fn new(method: BulkMethod, largest: usize) -> Self {
+        let (transfers, waiting, failed) = Default::default();
+        Self { method, largest, transfers, waiting, failed, sent_bytes: 0, registrations: 0 }
+    }
+
+    pub(super) fn is_enabled(&self) -> bool {
+        self.method != BulkMethod::Copy
+    }
+
+    #[inline]
+    pub(super) fn has_backlog(&self) -> bool {
+        !(self.waiting.is_empty() && self.failed.is_empty())
+    }
+
+    /// Registers and records a transfer. Memory that cannot be registered goes through the pools instead.
+    fn begin(
+        &mut self,
+        endpoint: &mut Endpoint,
+        peer: u32,
+        token: u32,
+        memory: Memory,
+        role: Role,
+    ) -> Option<&mut Transfer> {
+        let access = match (self.method, role) {
+            (BulkMethod::Read, Role::Offered) => sys::FI_REMOTE_READ,
+            (BulkMethod::Read, _) => sys::FI_READ,
+            (BulkMethod::Send, Role::Offered) if memory.len <= self.largest => sys::FI_SEND,
+            (BulkMethod::Send, Role::Expecting) => sys::FI_RECV,
+            _ => return None,
+        };
+        let registered = endpoint.register(memory, access);
+        let registration =
+            registered.inspect_err(|cause| tracing::debug!(memory.len, cause, "cannot register")).ok()?;
+        self.registrations += u64::from(registration.is_some());
+        let context = Context::new(Purpose::Bulk { token });
+        let transfer = Box::new(Transfer { context, peer, role, memory, registration, posted: 0 });
+        Some(self.transfers.entry(token).insert_entry(transfer).into_mut())
+    }
+
+    pub(super) fn offer(&mut self, endpoint: &mut Endpoint, peer: u32, token: u32, memory: Memory) -> Option<Window> {
+        let transfer = self.begin(endpoint, peer, token, memory, Role::Offered)?;
+        let address = if endpoint.info.needs(sys::FI_MR_VIRT_ADDR) { memory.start.addr() as u64 } else { 0 };
+        Some(Window { address, key: transfer.registration.as_ref().map_or(0, Registration::key) })
+    }
+
+    pub(super) fn accept(
+        &mut self,
+        endpoint: &mut Endpoint,
+        peer: u32,
+        token: u32,
+        memory: Memory,
+        window: Window,
+    ) -> Intake {
+        if self.method == BulkMethod::Read {
+            if self.begin(endpoint, peer, token, memory, Role::Reading(window)).is_none() {
+                return Intake::Declined;
+            }
+            self.advance(endpoint, token);
+            return Intake::Fetching;
+        }
+        let Some(transfer) = self.begin(endpoint, peer, token, memory, Role::Expecting) else {
+            return Intake::Declined;
+        };
+        transfer.posted = memory.len;
+        let (descriptor, context) = (Registration::descriptor(transfer.registration.as_ref()), transfer.context.raw());
+        let (Memory { start, len }, tag) = (memory, u64::from(token));
+        // SAFETY: the protocol keeps the memory, and `transfers` the context, until the completion.
+        let code = unsafe {
+            call!(endpoint.raw(), tagged.recv(start.cast(), len, descriptor, sys::FI_ADDR_UNSPEC, tag, 0, context))
+        };
+        if code != 0 {
+            self.transfers.remove(&token);
+            return Intake::Declined;
+        }
+        Intake::Expecting(tag)
+    }
+
+    pub(super) fn deliver(&mut self, endpoint: &mut Endpoint, token: u32, len: usize, tag: u64) {
+        let transfer = self.transfers.get_mut(&token).expect("only an offer is delivered");
+        (transfer.role, transfer.memory.len) = (Role::Delivering { tag }, len);
+        self.sent_bytes += len as u64;
+        self.advance(endpoint, token);
+    }
+
+    pub(super) fn withdraw(&mut self, endpoint: &mut Endpoint, token: u32) {
+        let Some(transfer) = self.transfers.get_mut(&token) else { return };
+        if let Some(place) = self.waiting.iter().position(|&waiting| waiting == token) {
+            self.waiting.remove(place);
+            return self.give_up(token, "the transfer was abandoned".to_owned());
+        }
+        match transfer.role {
+            Role::Offered => {
+                self.sent_bytes += if self.method == BulkMethod::Read { transfer.memory.len as u64 } else { 0 };
+                self.transfers.remove(&token);
+            }
+            // SAFETY: the context is that of a posted receive. Its completion, cancelled or not, still comes.
+            Role::Expecting => drop(unsafe { call!(endpoint.raw(), ops.cancel(transfer.context.raw())) }),
+            // The provider fails these by itself.
+            Role::Delivering { .. } | Role::Reading(_) => {}
+        }
+    }
+
+    fn give_up(&mut self, token: u32, cause: Cause) {
+        self.transfers.remove(&token);
+        self.failed.push((token, cause));
+    }
+
+    /// Posts a transfer's next operation, or leaves it waiting for room.
+    fn advance(&mut self, endpoint: &mut Endpoint, token: u32) {
+        let transfer = self.transfers.get_mut(&token).expect("a transfer is kept until it ends");
+        let (start, offset) = (transfer.memory.start.wrapping_add(transfer.posted).cast(), transfer.posted as u64);
+        let len = (transfer.memory.len - transfer.posted).min(self.largest);
+        let (descriptor, context) = (Registration::descriptor(transfer.registration.as_ref()), transfer.context.raw());
+        let posted = endpoint.address(transfer.peer).and_then(|peer| {
+            // SAFETY: the protocol keeps the memory, and `transfers` the context, until the completion.
+            endpoint.posted(unsafe {
+                match transfer.role {
+                    Role::Delivering { tag } => {
+                        call!(endpoint.raw(), tagged.send(start, len, descriptor, peer, tag, context))
+                    }
+                    Role::Reading(Window { address, key }) => {
+                        call!(endpoint.raw(), rma.read(start, len, descriptor, peer, address + offset, key, context))
+                    }
+                    Role::Offered | Role::Expecting => unreachable!("these wait for their peer"),
+                }
+            })
+        });
+        match posted {
+            Ok(true) => transfer.posted += len,
+            Ok(false) => self.waiting.push_back(token),
+            Err(cause) => self.give_up(token, cause),
+        }
+    }
+
+    pub(super) fn retry(&mut self, endpoint: &mut Endpoint, sink: &mut impl Sink) -> bool {
+        let before = self.waiting.len();
+        for token in std::mem::take(&mut self.waiting) {
+            self.advance(endpoint, token);
+        }
+        let busy = self.waiting.len() < before || !self.failed.is_empty();
+        self.failed.drain(..).for_each(|(token, cause)| sink.moved(token, Err(cause)));
+        busy
+    }
+
+    /// One of the transfer's operations has completed.
+    pub(super) fn complete(
+        &mut self,
+        endpoint: &mut Endpoint,
+        token: u32,
+        result: Result<(), Cause>,
+        sink: &mut impl Sink,
+    ) {
+        let transfer = &self.transfers[&token];
+        if result.is_ok() && transfer.posted < transfer.memory.len {
+            return self.advance(endpoint, token);
+        }
+        self.transfers.remove(&token);
+        sink.moved(token, result);
+    }
+}

@@ -1,0 +1,293 @@
+//! The provider's own collectives (`FI_COLLECTIVE`): groups, and one operation at a time on each.
+//!
+//! rxm runs them in software and has faults that corrupt data, so everything is fenced in here. No transfer exceeds its
+//! eager size, operations work on padded buffers of ours, joins go one at a time, and group ids are never exhausted.
+
+use std::ptr;
+
+use libfabric_sys as sys;
+use rankwise_datatype::{Op, Primitive};
+
+use super::endpoint::{Context, Endpoint, Purpose, Registration};
+use super::fid::{Fid, Info, call};
+use crate::slab::Slab;
+use crate::transport::{Cause, Memory};
+
+/// The most that cxi's switches carry in one operation.
+const CXI_BYTES: usize = 32;
+
+/// An operation, on a group's input and output buffers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Offloaded {
+    Barrier,
+    /// In the output buffer.
+    Bcast {
+        root: u32,
+        bytes: usize,
+    },
+    Allreduce {
+        op: Op,
+        element: Primitive,
+        bytes: usize,
+    },
+    Allgather {
+        bytes: usize,
+    },
+    Scatter {
+        root: u32,
+        bytes: usize,
+    },
+}
+
+/// The fields are in the order in which they must close.
+struct Group {
+    joined: Option<Fid<sys::fid_mc>>,
+    set: Fid<sys::fid_av_set>,
+    registration: Option<Registration>,
+    /// The input buffer and then the output buffer, aligned for any element.
+    buffers: Box<[u128]>,
+    context: Box<Context>,
+    members: Vec<sys::fi_addr_t>,
+    /// `None` while the provider works on the join or an operation.
+    result: Option<Result<(), Cause>>,
+}
+
+pub(super) struct Collectives {
+    groups: Slab<Group>,
+    hardware: bool,
+    /// The most bytes that an operation's buffers may hold.
+    limit: usize,
+    /// The group whose join is under way.
+    joining: Option<u32>,
+    busy: usize,
+}
+
+impl Collectives {
+    pub(super) fn new(info: &Info, eager_bytes: usize) -> Self {
+        let hardware = info.provider() == "cxi";
+        Self {
+            groups: Slab::default(),
+            hardware,
+            limit: if hardware { CXI_BYTES } else { eager_bytes },
+            joining: None,
+            busy: 0,
+        }
+    }
+
+    /// rxm takes a collective's next step only when polled, and no descriptor says when that is due.
+    pub(super) fn is_busy(&self) -> bool {
+        self.busy > 0
+    }
+
+    pub(super) fn complete(&mut self, group: u32, result: Result<(), Cause>) {
+        self.groups[group].result = Some(result);
+        self.busy -= 1;
+    }
+
+    pub(super) fn leave_all(&mut self) {
+        self.groups = Slab::default();
+    }
+}
+
+fn datatype(element: Primitive) -> Option<sys::fi_datatype> {
+    Some(match element {
+        Primitive::I8 => sys::FI_INT8,
+        Primitive::I16 => sys::FI_INT16,
+        Primitive::I32 => sys::FI_INT32,
+        Primitive::I64 => sys::FI_INT64,
+        Primitive::U8 | Primitive::Byte => sys::FI_UINT8,
+        Primitive::U16 => sys::FI_UINT16,
+        Primitive::U32 => sys::FI_UINT32,
+        Primitive::U64 => sys::FI_UINT64,
+        Primitive::F32 => sys::FI_FLOAT,
+        Primitive::F64 => sys::FI_DOUBLE,
+        _ => return None,
+    })
+}
+
+fn operation(op: Op) -> Option<sys::fi_op> {
+    Some(match op {
+        Op::Max => sys::FI_MAX,
+        Op::Min => sys::FI_MIN,
+        Op::Sum => sys::FI_SUM,
+        Op::Prod => sys::FI_PROD,
+        Op::LogicalAnd => sys::FI_LAND,
+        Op::LogicalOr => sys::FI_LOR,
+        Op::LogicalXor => sys::FI_LXOR,
+        Op::BitAnd => sys::FI_BAND,
+        Op::BitOr => sys::FI_BOR,
+        Op::BitXor => sys::FI_BXOR,
+        Op::MinLoc | Op::MaxLoc => return None,
+    })
+}
+
+/// Access to the provider's collectives.
+pub(crate) struct Offloader<'a> {
+    pub(super) state: &'a mut Collectives,
+    pub(super) endpoint: &'a mut Endpoint,
+}
+
+impl Offloader<'_> {
+    /// rxm has this many group ids, and past them it mixes the data of different groups.
+    pub(crate) const GROUP_IDS: u8 = u8::MAX;
+
+    /// rxm scatters a broadcast in equal shares, and writes whole shares even past the end.
+    fn padded(&self, bytes: usize, members: usize) -> usize {
+        if self.state.hardware { bytes } else { bytes.next_multiple_of(members) }
+    }
+
+    /// Whether the provider has the operation, and it is safe. The answer is the same on all ranks.
+    pub(crate) fn supports(&self, call: Offloaded, members: usize) -> bool {
+        let raw = Some((sys::FI_NOOP, sys::FI_UINT8));
+        let (collective, types, bytes) = match call {
+            Offloaded::Barrier => (sys::FI_BARRIER, Some((sys::FI_NOOP, sys::FI_VOID)), 1),
+            Offloaded::Bcast { bytes, .. } => (sys::FI_BROADCAST, raw, self.padded(bytes, members)),
+            Offloaded::Allreduce { op, element, bytes } => {
+                (sys::FI_ALLREDUCE, operation(op).zip(datatype(element)), bytes)
+            }
+            Offloaded::Allgather { bytes } => (sys::FI_ALLGATHER, raw, bytes.saturating_mul(members)),
+            Offloaded::Scatter { bytes, .. } => (sys::FI_SCATTER, raw, bytes.saturating_mul(members)),
+        };
+        let Some((op, datatype)) = types.filter(|_| (1..=self.state.limit).contains(&bytes)) else { return false };
+        let mut attributes = sys::fi_collective_attr { op, datatype, ..Default::default() };
+        // SAFETY: the domain is open, and was opened with collectives.
+        let code =
+            unsafe { call!(self.endpoint.domain.raw(), ops.query_collective(collective, &raw mut attributes, 0)) };
+        code == 0 && members <= attributes.max_members
+    }
+
+    /// Starts to join these processes, all of which do the same, with no other join under way on any of them.
+    pub(crate) fn join(&mut self, processes: &[u32]) -> Result<u32, Cause> {
+        let endpoint = &mut *self.endpoint;
+        let members = processes.iter().map(|&process| endpoint.address(process)).collect::<Result<Vec<_>, _>>()?;
+        let none = sys::FI_ADDR_NOTAVAIL;
+        let mut attributes =
+            sys::fi_av_set_attr { count: members.len(), start_addr: none, end_addr: none, ..Default::default() };
+        // SAFETY: the vector is open, and these attributes ask for an empty set.
+        let set = unsafe {
+            Fid::open(|out| call!(endpoint.vector.raw(), ops.av_set(&raw mut attributes, out, ptr::null_mut())))
+        };
+        let set = set.map_err(|code| endpoint.describe(code.into()))?;
+        let check =
+            |endpoint: &Endpoint, code: i32| if code == 0 { Ok(()) } else { Err(endpoint.describe(code.into())) };
+        for &member in &members {
+            // SAFETY: the set is open, and the address is in its vector.
+            check(endpoint, unsafe { call!(set.raw(), ops.insert(member)) })?;
+        }
+        // cxi must be given no address to join through, and rxm crashes without one.
+        let mut through = sys::fi_collective_addr { set: set.raw(), coll_addr: none };
+        if !self.state.hardware {
+            // SAFETY: the set is open.
+            check(endpoint, unsafe { call!(set.raw(), ops.addr(&raw mut through.coll_addr)) })?;
+        }
+        let mut buffers = vec![0u128; 2 * self.state.limit.div_ceil(16)].into_boxed_slice();
+        let memory = Memory { start: buffers.as_mut_ptr().cast(), len: size_of_val(&*buffers) };
+        let registration = endpoint.register(memory, sys::FI_SEND | sys::FI_RECV)?;
+
+        let context = Box::new(Context::new(Purpose::Collective { group: 0 }));
+        let id = self.state.groups.insert(Group {
+            joined: None,
+            set,
+            registration,
+            buffers,
+            context,
+            members,
+            result: None,
+        });
+        let group = &mut self.state.groups[id];
+        group.context.purpose = Purpose::Collective { group: id };
+        let (through, context) = ((&raw const through).cast(), group.context.raw());
+        // SAFETY: the group keeps the set and the context until the join has completed.
+        match unsafe { Fid::open(|out| call!(endpoint.raw(), cm.join(through, sys::FI_COLLECTIVE, out, context))) } {
+            Ok(joined) => group.joined = Some(joined),
+            Err(code) => {
+                self.state.groups.remove(id);
+                return Err(endpoint.describe(code.into()));
+            }
+        }
+        self.state.joining = Some(id);
+        self.state.busy += 1;
+        Ok(id)
+    }
+
+    /// How the group's join or last operation ended, once it has.
+    pub(crate) fn result(&mut self, group: u32) -> Option<Result<(), Cause>> {
+        if self.state.joining == Some(group)
+            && let Some(result) = self.read_join()
+        {
+            self.state.joining = None;
+            self.state.complete(group, result);
+        }
+        self.state.groups[group].result.clone()
+    }
+
+    fn read_join(&mut self) -> Option<Result<(), Cause>> {
+        let events = self.endpoint.events.as_ref()?.raw();
+        let (mut event, mut entry) = (0, sys::fi_eq_err_entry::default());
+        // SAFETY: the queue is open, and an error entry is larger than any other that this endpoint produces.
+        let code = unsafe { call!(events, ops.read(&raw mut event, (&raw mut entry).cast(), size_of_val(&entry), 0)) };
+        if code == -(sys::FI_EAVAIL as isize) {
+            // SAFETY: as above.
+            unsafe { call!(events, ops.readerr(&raw mut entry, 0)) };
+            return Some(Err(self.endpoint.describe(entry.err.into())));
+        }
+        (code >= 0 && event == sys::FI_JOIN_COMPLETE).then_some(Ok(()))
+    }
+
+    /// The input and output buffers of a group on which nothing is under way.
+    pub(crate) fn buffers(&mut self, group: u32) -> (&mut [u8], &mut [u8]) {
+        let group = &mut self.state.groups[group];
+        assert!(group.result.is_some(), "the provider holds the buffers");
+        let bytes = bytemuck::cast_slice_mut(&mut group.buffers);
+        bytes.split_at_mut(bytes.len() / 2)
+    }
+
+    /// Starts an operation that the group [`supports`](Self::supports). Returns `false` if there is no room now.
+    pub(crate) fn post(&mut self, id: u32, call: Offloaded) -> Result<bool, Cause> {
+        let (input, output) = self.buffers(id);
+        let (input, output) = (input.as_ptr().cast(), output.as_mut_ptr().cast());
+        let (endpoint, members) = (self.endpoint.raw(), self.state.groups[id].members.len());
+        let padded = if let Offloaded::Bcast { bytes, .. } = call { self.padded(bytes, members) } else { 0 };
+        let (hardware, group) = (self.state.hardware, &mut self.state.groups[id]);
+        let (desc, context) = (Registration::descriptor(group.registration.as_ref()), group.context.raw());
+        // rxm takes a root's place in the set for its address.
+        let address_of = |root: u32| if hardware { group.members[root as usize] } else { root.into() };
+        let joined = group.joined.as_ref().expect("a group is kept only if its join started").raw();
+        // SAFETY: the group is joined, and keeps its buffers and context until the completion; `supports` bounds the sizes.
+        let code = unsafe {
+            let (to, raw) = ((*joined).fi_addr, sys::FI_UINT8);
+            match call {
+                Offloaded::Barrier => call!(endpoint, collective.barrier(to, context)),
+                Offloaded::Bcast { root, .. } => {
+                    call!(endpoint, collective.broadcast(output, padded, desc, to, address_of(root), raw, 0, context))
+                }
+                Offloaded::Allreduce { op, element, bytes } => {
+                    let (op, kind) = operation(op).zip(datatype(element)).expect("it is supported");
+                    let count = bytes / element.size();
+                    call!(endpoint, collective.allreduce(input, count, desc, output, desc, to, kind, op, 0, context))
+                }
+                Offloaded::Allgather { bytes } => {
+                    call!(endpoint, collective.allgather(input, bytes, desc, output, desc, to, raw, 0, context))
+                }
+                Offloaded::Scatter { root, bytes } => {
+                    call!(
+                        endpoint,
+                        collective.scatter(input, bytes, desc, output, desc, to, address_of(root), raw, 0, context)
+                    )
+                }
+            }
+        };
+        let posted = self.endpoint.posted(code)?;
+        if posted {
+            group.result = None;
+            self.state.busy += 1;
+        }
+        Ok(posted)
+    }
+
+    /// Closes a group on which nothing is under way.
+    pub(crate) fn leave(&mut self, group: u32) {
+        let Group { joined, set, .. } = self.state.groups.remove(group);
+        drop((joined, set));
+    }
+}

@@ -1,0 +1,292 @@
+//! One RDM endpoint with its domain, completion queue and address vector.
+
+use std::ffi::c_void;
+use std::os::fd::RawFd;
+use std::ptr;
+
+use libfabric_sys as sys;
+
+use super::fid::{Fid, Info, call, describe, text};
+use super::survey::Candidate;
+use crate::Error;
+use crate::launcher::Launcher;
+use crate::transport::{Cause, Memory};
+
+const ADDRESS_KEY: &str = "ofi";
+
+/// What an operation is for, which its completion leads back to.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Purpose {
+    Receive { buffer: usize },
+    Send { buffer: usize, peer: u32 },
+    Bulk { token: u32 },
+    Collective { group: u32 },
+}
+
+/// An operation's context. The provider may use the first field until the operation completes, so it must not move.
+#[repr(C)]
+pub(super) struct Context {
+    provider: sys::fi_context2,
+    pub(super) purpose: Purpose,
+}
+
+// SAFETY: the provider's words are only ever touched by the provider, under the device's lock.
+unsafe impl Send for Context {}
+
+impl Context {
+    pub(super) fn new(purpose: Purpose) -> Self {
+        Self { provider: sys::fi_context2::default(), purpose }
+    }
+
+    pub(super) fn raw(&mut self) -> *mut c_void {
+        ptr::from_mut(self).cast()
+    }
+}
+
+/// Registered memory.
+pub(super) struct Registration(Fid<sys::fid_mr>);
+
+impl Registration {
+    pub(super) fn key(&self) -> u64 {
+        // SAFETY: the region is open.
+        unsafe { (*self.0.raw()).key }
+    }
+
+    /// The descriptor for operations on memory that may need none.
+    pub(super) fn descriptor(registration: Option<&Self>) -> *mut c_void {
+        // SAFETY: the region is open.
+        registration.map_or(ptr::null_mut(), |registration| unsafe { (*registration.0.raw()).mem_desc })
+    }
+}
+
+/// The fields are in the order in which they must close.
+pub(super) struct Endpoint {
+    /// `None` once shut.
+    endpoint: Option<Fid<sys::fid_ep>>,
+    pub(super) events: Option<Fid<sys::fid_eq>>,
+    completions: Fid<sys::fid_cq>,
+    pub(super) vector: Fid<sys::fid_av>,
+    pub(super) domain: Fid<sys::fid_domain>,
+    fabric: Fid<sys::fid_fabric>,
+    pub(super) info: Info,
+    wait_fd: Option<RawFd>,
+    /// Each process's place in the vector, once it has been looked up.
+    addresses: Vec<sys::fi_addr_t>,
+    launcher: Launcher,
+    next_key: u64,
+}
+
+impl Endpoint {
+    /// Opens it and publishes its address, which peers can read after the launcher's next barrier.
+    pub(super) fn open(candidate: Candidate, launcher: Launcher, processes: u32) -> Result<Self, Error> {
+        let Candidate { info, known, .. } = candidate;
+        let failed = |step: &'static str| {
+            let info = &info;
+            move |code: i32| {
+                let (provider, interface, why) =
+                    (info.provider(), info.interface(), describe(info.library, code.into()));
+                let remedy = if step == "fi_domain" && info.has(sys::FI_COLLECTIVE) {
+                    "add off_coll to FI_PROVIDER, or set RANKWISE_OFFLOAD=off"
+                } else {
+                    "run with FI_LOG_LEVEL=warn for its reason, or choose another with FI_PROVIDER"
+                };
+                Error::Setup(format!(
+                    "libfabric's {provider} provider cannot open {interface}: {step}: {why}; {remedy}"
+                ))
+            }
+        };
+        let check = |step, code| if code == 0 { Ok(()) } else { Err(failed(step)(code)) };
+        let none = ptr::null_mut();
+
+        // SAFETY: each call is given open objects and attributes that outlive it, and stores a new object.
+        let (fabric, domain, vector, endpoint) = unsafe {
+            let fabric = Fid::open(|out| (info.library.fabric)(info.get().fabric_attr, out, none))
+                .map_err(failed("fi_fabric"))?;
+            let domain =
+                Fid::open(|out| call!(fabric.raw(), ops.domain(info.raw(), out, none))).map_err(failed("fi_domain"))?;
+            let mut attributes =
+                sys::fi_av_attr { type_: info.domain().av_type, count: processes as usize, ..Default::default() };
+            let vector = Fid::open(|out| call!(domain.raw(), ops.av_open(&raw mut attributes, out, none)));
+            let endpoint = Fid::open(|out| call!(domain.raw(), ops.endpoint(info.raw(), out, none)));
+            (fabric, domain, vector, endpoint)
+        };
+        let (vector, endpoint) = (vector.map_err(failed("fi_av_open"))?, endpoint.map_err(failed("fi_endpoint"))?);
+        let (completions, wait_fd) = open_queue(&domain, &info, known.sleeps).map_err(failed("fi_cq_open"))?;
+        let events = info.has(sys::FI_COLLECTIVE).then(|| {
+            let mut attributes = sys::fi_eq_attr { wait_obj: sys::FI_WAIT_NONE, ..Default::default() };
+            // SAFETY: as above.
+            unsafe { Fid::open(|out| call!(fabric.raw(), ops.eq_open(&raw mut attributes, out, none))) }
+        });
+        let events = events.transpose().map_err(failed("fi_eq_open"))?;
+
+        let bound = [
+            endpoint.bind(&vector, 0),
+            endpoint.bind(&completions, sys::FI_TRANSMIT | sys::FI_RECV),
+            events.as_ref().map_or(0, |events| endpoint.bind(events, 0)),
+        ];
+        let mut name = [0u8; 256];
+        let mut len = name.len();
+        let ready = bound.into_iter().try_for_each(|code| check("fi_ep_bind", code)).and_then(|()| {
+            check("fi_enable", endpoint.enable())?;
+            // SAFETY: `len` is the buffer's size.
+            check("fi_getname", unsafe { call!(endpoint.raw(), cm.getname(name.as_mut_ptr().cast(), &raw mut len)) })
+        });
+        let addresses = vec![sys::FI_ADDR_NOTAVAIL; processes as usize];
+        let endpoint = Some(endpoint);
+        let opened = Self {
+            endpoint,
+            events,
+            completions,
+            vector,
+            domain,
+            fabric,
+            info,
+            wait_fd,
+            addresses,
+            launcher,
+            next_key: 0,
+        };
+        ready?;
+        opened.launcher.lock().put(ADDRESS_KEY, &name[..len])?;
+        Ok(opened)
+    }
+
+    #[inline]
+    pub(super) fn raw(&self) -> *mut sys::fid_ep {
+        self.endpoint.as_ref().expect("the endpoint is shut only as it is dropped").raw()
+    }
+
+    /// Closes the endpoint alone, after which the provider touches no buffer and no context.
+    pub(super) fn shut(&mut self) {
+        self.endpoint = None;
+    }
+
+    pub(super) fn describe(&self, code: i64) -> Cause {
+        describe(self.info.library, code)
+    }
+
+    /// Whether an operation was posted, from its return code. Lack of room is no error.
+    #[inline]
+    pub(super) fn posted(&self, code: isize) -> Result<bool, Cause> {
+        match code {
+            0 => Ok(true),
+            _ if code == -sys::FI_EAGAIN as isize => Ok(false),
+            _ => Err(self.describe(code as i64)),
+        }
+    }
+
+    /// The provider's name for `peer`, which is fetched from the launcher at first use.
+    #[inline]
+    pub(super) fn address(&mut self, peer: u32) -> Result<sys::fi_addr_t, Cause> {
+        match self.addresses[peer as usize] {
+            sys::FI_ADDR_NOTAVAIL => self.look_up(peer),
+            address => Ok(address),
+        }
+    }
+
+    #[cold]
+    fn look_up(&mut self, peer: u32) -> Result<sys::fi_addr_t, Cause> {
+        let name = self.name_of(peer)?;
+        let address = &mut self.addresses[peer as usize];
+        // SAFETY: the name is one address of this provider's format, as start-up has agreed.
+        match unsafe { call!(self.vector.raw(), ops.insert(name.as_ptr().cast(), 1, address, 0, ptr::null_mut())) } {
+            1 => Ok(*address),
+            code => Err(format!("its address {} is refused: {}", self.spell(peer), self.describe(code.into()))),
+        }
+    }
+
+    fn name_of(&self, peer: u32) -> Result<Vec<u8>, Cause> {
+        self.launcher.lock().get(peer, ADDRESS_KEY).map_err(|error| error.to_string())
+    }
+
+    /// A process's address, for people.
+    pub(super) fn spell(&self, peer: u32) -> String {
+        let Ok(name) = self.name_of(peer) else { return "an unknown address".to_owned() };
+        let mut spelling = [0; 256];
+        let mut len = spelling.len() - 1;
+        // SAFETY: the name is a whole address, and the buffer stays terminated.
+        unsafe {
+            call!(self.vector.raw(), ops.straddr(name.as_ptr().cast(), spelling.as_mut_ptr(), &raw mut len));
+            text(spelling.as_ptr()).to_owned()
+        }
+    }
+
+    /// Registers `memory` if `access` is remote or the provider wants local buffers registered too.
+    pub(super) fn register(&mut self, memory: Memory, access: u64) -> Result<Option<Registration>, Cause> {
+        if access & sys::FI_REMOTE_READ == 0 && !self.info.needs(sys::FI_MR_LOCAL) {
+            return Ok(None);
+        }
+        let key_bits = 8 * self.info.domain().mr_key_size.clamp(1, 8);
+        self.next_key = self.next_key.wrapping_add(1) & u64::MAX >> (64 - key_bits);
+        let (Memory { start, len }, key) = (memory, self.next_key);
+        // SAFETY: the domain is open; registering reads and writes nothing.
+        let region = unsafe {
+            Fid::open(|out| {
+                call!(self.domain.raw(), mr.reg(start.cast(), len, access, 0, key, 0, out, ptr::null_mut()))
+            })
+        };
+        let region = region.map_err(|code| self.describe(code.into()))?;
+        if let Some(endpoint) = self.endpoint.as_ref().filter(|_| self.info.needs(sys::FI_MR_ENDPOINT)) {
+            let code = match region.bind(endpoint, 0) {
+                0 => region.enable(),
+                code => code,
+            };
+            if code != 0 {
+                return Err(self.describe(code.into()));
+            }
+        }
+        Ok(Some(Registration(region)))
+    }
+
+    /// Reads completions into `entries`. Returns their number, or else one failed operation's context and cause.
+    #[inline]
+    pub(super) fn read(&mut self, entries: &mut [sys::fi_cq_msg_entry]) -> Result<usize, (*mut c_void, Cause)> {
+        // SAFETY: the queue was opened for entries of this format.
+        let count = unsafe { call!(self.completions.raw(), ops.read(entries.as_mut_ptr().cast(), entries.len())) };
+        match usize::try_from(count) {
+            Ok(count) => Ok(count),
+            Err(_) if count == -sys::FI_EAGAIN as isize || count == -libc::EINTR as isize => Ok(0),
+            Err(_) => Err(self.read_failure(count)),
+        }
+    }
+
+    #[cold]
+    fn read_failure(&mut self, code: isize) -> (*mut c_void, Cause) {
+        let mut entry = sys::fi_cq_err_entry::default();
+        // SAFETY: the entry is of the size that API 1.17 gives it, and asks for no error data.
+        match unsafe { call!(self.completions.raw(), ops.readerr(&raw mut entry, 0)) } {
+            1 => (entry.op_context, self.describe(entry.err.into())),
+            _ => (ptr::null_mut(), self.describe(code as i64)),
+        }
+    }
+
+    /// The descriptor to sleep on: `None` if there is none, and an error if something is ready already.
+    pub(super) fn arm(&mut self) -> Result<Option<RawFd>, ()> {
+        let mut queue = self.completions.fid();
+        // SAFETY: the queue is open and has a wait descriptor.
+        if self.wait_fd.is_some() && unsafe { call!(self.fabric.raw(), ops.trywait(&raw mut queue, 1)) } != 0 {
+            return Err(());
+        }
+        Ok(self.wait_fd)
+    }
+}
+
+fn open_queue(
+    domain: &Fid<sys::fid_domain>,
+    info: &Info,
+    sleeps: bool,
+) -> Result<(Fid<sys::fid_cq>, Option<RawFd>), i32> {
+    let open = |wait_obj| {
+        let size = info.transmit().size.saturating_add(info.receive().size).min(8192);
+        let mut attributes = sys::fi_cq_attr { size, format: sys::FI_CQ_FORMAT_MSG, wait_obj, ..Default::default() };
+        // SAFETY: the domain is open, and the attributes outlive the call.
+        unsafe { Fid::open(|out| call!(domain.raw(), ops.cq_open(&raw mut attributes, out, ptr::null_mut()))) }
+    };
+    if sleeps && let Ok(queue) = open(sys::FI_WAIT_FD) {
+        let mut fd: RawFd = -1;
+        // SAFETY: for `FI_WAIT_FD`, this command stores one descriptor.
+        let code = unsafe { call!(queue.fid(), ops.control(sys::FI_GETWAIT as i32, (&raw mut fd).cast())) };
+        return Ok((queue, (code == 0).then_some(fd)));
+    }
+    Ok((open(sys::FI_WAIT_NONE)?, None))
+}

@@ -1,0 +1,187 @@
+//! Ownership of libfabric's objects, and calls through their tables.
+
+use std::ffi::{CStr, c_char};
+use std::ptr::{self, NonNull};
+
+use libfabric_sys::{self as sys, Library};
+
+/// Calls `(*object).table->function(object, ...)`, as libfabric's inline wrappers do. Use inside `unsafe`.
+macro_rules! call {
+    ($object:expr, $table:ident.$function:ident($($argument:expr),* $(,)?)) => {{
+        let object = $object;
+        ((*(*object).$table).$function.expect("providers fill their tables"))(object.cast(), $($argument),*)
+    }};
+}
+pub(super) use call;
+
+/// libfabric's words for an error code of either sign.
+pub(super) fn describe(library: &Library, code: i64) -> String {
+    // SAFETY: fi_strerror takes any code and returns a static string.
+    unsafe { text((library.strerror)(code.unsigned_abs() as i32)) }.to_owned()
+}
+
+/// # Safety
+/// `string` is null, or a C string that outlives `'a`.
+pub(super) unsafe fn text<'a>(string: *const c_char) -> &'a str {
+    // SAFETY: the caller's promise.
+    (!string.is_null()).then(|| unsafe { CStr::from_ptr(string) }.to_str().ok()).flatten().unwrap_or("")
+}
+
+/// An open object, closed when dropped. `T` is one of the `fid_*` structures, all of which begin with a `fid`.
+pub(super) struct Fid<T>(NonNull<T>);
+
+// SAFETY: the domain is opened for `FI_THREAD_DOMAIN`: any thread may use it, one at a time, as the device's lock sees to.
+unsafe impl<T> Send for Fid<T> {}
+
+impl<T> Fid<T> {
+    /// Takes the object that `open` stores, or returns its error code.
+    ///
+    /// # Safety
+    /// Where `open` returns 0, it has stored null or an open object that nothing else owns.
+    pub(super) unsafe fn open(open: impl FnOnce(*mut *mut T) -> i32) -> Result<Self, i32> {
+        let mut object = ptr::null_mut();
+        match open(&raw mut object) {
+            // rxm reports success, and stores no domain, when its collective helper is filtered out.
+            0 => NonNull::new(object).map(Self).ok_or(-sys::FI_ENODATA),
+            code => Err(code),
+        }
+    }
+
+    #[inline]
+    pub(super) fn raw(&self) -> *mut T {
+        self.0.as_ptr()
+    }
+
+    pub(super) fn fid(&self) -> *mut sys::fid {
+        self.raw().cast()
+    }
+
+    pub(super) fn bind<U>(&self, other: &Fid<U>, flags: u64) -> i32 {
+        // SAFETY: both objects are open.
+        unsafe { call!(self.fid(), ops.bind(other.fid(), flags)) }
+    }
+
+    pub(super) fn enable(&self) -> i32 {
+        // SAFETY: the object is open, and this command takes no argument.
+        unsafe { call!(self.fid(), ops.control(sys::FI_ENABLE as i32, ptr::null_mut())) }
+    }
+}
+
+impl<T> Drop for Fid<T> {
+    fn drop(&mut self) {
+        // SAFETY: the object is open, and this is its one owner.
+        let code = unsafe { call!(self.fid(), ops.close()) };
+        if code != 0 {
+            tracing::debug!(code, object = std::any::type_name::<T>(), "fi_close failed");
+        }
+    }
+}
+
+/// One `fi_info` with all its attributes, or a list of them.
+pub(super) struct Info {
+    raw: NonNull<sys::fi_info>,
+    pub(super) library: &'static Library,
+}
+
+// SAFETY: it is plain heap data with one owner.
+unsafe impl Send for Info {}
+
+macro_rules! attributes {
+    ($($name:ident: $field:ident $type:ident,)*) => {$(
+        pub(super) fn $name(&self) -> &sys::$type {
+            // SAFETY: fi_dupinfo and fi_getinfo allocate every attribute structure, and `self` owns them.
+            unsafe { &*self.get().$field }
+        }
+    )*};
+}
+
+impl Info {
+    /// A copy of one entry, or empty hints if it is null.
+    ///
+    /// # Safety
+    /// `entry` is null or a live `fi_info` of this library.
+    unsafe fn copy(library: &'static Library, entry: *const sys::fi_info) -> Self {
+        // SAFETY: the caller's promise.
+        Self { raw: NonNull::new(unsafe { (library.dupinfo)(entry) }).expect("memory for one fi_info"), library }
+    }
+
+    /// The reliable, connectionless endpoints with `capabilities` that ask for nothing that we cannot give.
+    pub(super) fn search(library: &'static Library, capabilities: u64) -> Vec<Self> {
+        // SAFETY: null asks for empty hints.
+        let hints = unsafe { Self::copy(library, ptr::null()) };
+        let mut found = ptr::null_mut();
+        // SAFETY: the hints and their attributes are ours alone, and the list that comes back is walked before it is freed.
+        unsafe {
+            let wanted = &mut *hints.raw();
+            wanted.caps = capabilities;
+            wanted.mode = sys::FI_CONTEXT | sys::FI_CONTEXT2 | sys::FI_ASYNC_IOV | sys::FI_RX_CQ_DATA;
+            (*wanted.ep_attr).type_ = sys::FI_EP_RDM;
+            let domain = &mut *wanted.domain_attr;
+            domain.threading = sys::FI_THREAD_DOMAIN;
+            domain.resource_mgmt = sys::FI_RM_ENABLED;
+            domain.data_progress = sys::FI_PROGRESS_MANUAL;
+            domain.mr_mode = sys::FI_MR_LOCAL
+                | sys::FI_MR_VIRT_ADDR
+                | sys::FI_MR_ALLOCATED
+                | sys::FI_MR_PROV_KEY
+                | sys::FI_MR_ENDPOINT;
+            if (library.getinfo)(sys::API_VERSION, ptr::null(), ptr::null(), 0, hints.raw(), &raw mut found) != 0 {
+                return Vec::new();
+            }
+            let list = NonNull::new(found).map(|raw| Self { raw, library });
+            let entries =
+                std::iter::successors(list.as_ref().map(|list| list.raw), |entry| NonNull::new(entry.as_ref().next));
+            entries.map(|entry| Self::copy(library, entry.as_ptr())).collect()
+        }
+    }
+
+    pub(super) fn raw(&self) -> *mut sys::fi_info {
+        self.raw.as_ptr()
+    }
+
+    pub(super) fn get(&self) -> &sys::fi_info {
+        // SAFETY: `self` owns it.
+        unsafe { self.raw.as_ref() }
+    }
+
+    attributes! {
+        transmit: tx_attr fi_tx_attr,
+        receive: rx_attr fi_rx_attr,
+        endpoint: ep_attr fi_ep_attr,
+        domain: domain_attr fi_domain_attr,
+        fabric: fabric_attr fi_fabric_attr,
+    }
+
+    /// Such as `tcp` or `verbs;ofi_rxm`.
+    pub(super) fn provider(&self) -> &str {
+        // SAFETY: `self` owns the string.
+        unsafe { text(self.fabric().prov_name) }
+    }
+
+    /// The adapter or network interface.
+    pub(super) fn interface(&self) -> &str {
+        // SAFETY: `self` owns the string.
+        unsafe { text(self.domain().name) }
+    }
+
+    /// The provider's name for the network, which for IP is the subnet.
+    pub(super) fn network(&self) -> &str {
+        // SAFETY: `self` owns the string.
+        unsafe { text(self.fabric().name) }
+    }
+
+    pub(super) fn has(&self, capabilities: u64) -> bool {
+        self.get().caps & capabilities == capabilities
+    }
+
+    pub(super) fn needs(&self, mr_mode: i32) -> bool {
+        self.domain().mr_mode & mr_mode != 0
+    }
+}
+
+impl Drop for Info {
+    fn drop(&mut self) {
+        // SAFETY: it came from this library, and this is its one owner.
+        unsafe { (self.library.freeinfo)(self.raw()) }
+    }
+}

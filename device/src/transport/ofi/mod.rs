@@ -1,0 +1,320 @@
+//! The transport over one libfabric RDM endpoint.
+//!
+//! Frames are untagged messages into a pool of receives that are always posted and always large enough, so the provider
+//! neither matches nor truncates anything of the program's. It connects to a peer at first use.
+
+mod bulk;
+mod collective;
+mod endpoint;
+mod fid;
+mod pool;
+mod preference;
+mod survey;
+
+use std::ffi::c_void;
+use std::slice;
+use std::time::{Duration, Instant};
+
+pub(crate) use collective::{Offloaded, Offloader};
+use libfabric_sys as sys;
+pub use survey::{Candidate, Survey};
+
+use self::bulk::Bulk;
+use self::collective::Collectives;
+use self::endpoint::{Context, Endpoint, Purpose};
+use self::fid::call;
+use self::pool::Pool;
+use super::{Cause, Intake, Memory, Path, Rest, Sink, Transport, Window};
+use crate::Error;
+use crate::launcher::Launcher;
+use crate::protocol::HEADER_BYTES;
+use crate::reducer::GRAIN;
+use crate::settings::{BulkMethod, Settings};
+
+/// The size of each of the two pools.
+const POOL_BYTES: usize = 1 << 20;
+/// The longest frame that is injected. The provider would only copy a longer one again.
+const INJECT_BYTES: usize = 256;
+/// How long a peer may refuse its first frame before that is worth a warning.
+const CONNECT_PATIENCE: Duration = Duration::from_secs(20);
+
+/// How far the connection to a peer has come.
+#[derive(Clone, Copy)]
+enum Contact {
+    None,
+    /// Refused since this many seconds after the transport opened.
+    Trying(u32),
+    /// Made, or warned about.
+    Settled,
+}
+
+/// The fields are in the order in which they must close, once the endpoint is shut.
+pub(crate) struct Ofi {
+    collectives: Option<Collectives>,
+    bulk: Bulk,
+    inbound: Pool,
+    outbound: Pool,
+    endpoint: Endpoint,
+    path: Path,
+    inject_bytes: usize,
+    me: u32,
+    contacts: Vec<Contact>,
+    opened: Instant,
+    /// A failure that cannot be put down to one peer.
+    broken: Option<Cause>,
+    /// Whether the provider has refused a frame since the last sleep. Nothing announces that it has room again.
+    refused: bool,
+    sent_bytes: u64,
+}
+
+impl Drop for Ofi {
+    fn drop(&mut self) {
+        self.collectives.iter_mut().for_each(Collectives::leave_all);
+        self.endpoint.shut();
+    }
+}
+
+impl Ofi {
+    /// Opens `candidate` and publishes its address.
+    pub(crate) fn open(candidate: Candidate, settings: &Settings, launcher: &Launcher) -> Result<Self, Error> {
+        let (frame_bytes, largest) = (candidate.frame_bytes(settings), candidate.largest_message(settings));
+        if frame_bytes < GRAIN {
+            let (provider, least) = (candidate.provider(), GRAIN + HEADER_BYTES);
+            return Err(Error::Setup(format!(
+                "{provider} must carry eager messages of {least} bytes; raise its buffer size"
+            )));
+        }
+        let (reads, sends) = (candidate.info.has(sys::FI_RMA), candidate.info.has(sys::FI_TAGGED));
+        let method = match settings.bulk {
+            BulkMethod::Auto | BulkMethod::Send if sends && candidate.known.sockets => BulkMethod::Send,
+            BulkMethod::Auto | BulkMethod::Read if reads => BulkMethod::Read,
+            BulkMethod::Auto | BulkMethod::Send if sends => BulkMethod::Send,
+            _ => BulkMethod::Copy,
+        };
+        let eager_bytes = settings.eager_bytes.unwrap_or(if candidate.known.sockets { 64 << 10 } else { 16 << 10 });
+        let bulk = Bulk::new(method, largest);
+        let path = Path {
+            frame_bytes: frame_bytes.min(eager_bytes.max(GRAIN)),
+            eager_bytes,
+            window: 256,
+            bulk: bulk.is_enabled(),
+        };
+        tracing::info!(
+            provider = candidate.provider(),
+            interface = candidate.interface(),
+            ?path,
+            ?method,
+            "opening libfabric"
+        );
+
+        let (me, processes) = (launcher.rank, launcher.size);
+        let mut endpoint = Endpoint::open(candidate, launcher.clone(), processes)?;
+        let buffer_bytes = path.frame_bytes + HEADER_BYTES;
+        let count = |queue: usize| (POOL_BYTES / buffer_bytes).clamp(8, 256).min(queue.div_ceil(2).max(1));
+        let (receives, sends) = (count(endpoint.info.receive().size), count(endpoint.info.transmit().size));
+        let mut ofi = Self {
+            collectives: endpoint
+                .events
+                .is_some()
+                .then(|| Collectives::new(&endpoint.info, frame_bytes + HEADER_BYTES)),
+            bulk,
+            inbound: Pool::new(&mut endpoint, receives, buffer_bytes)?,
+            outbound: Pool::new(&mut endpoint, sends, buffer_bytes)?,
+            inject_bytes: endpoint.info.transmit().inject_size.min(INJECT_BYTES),
+            endpoint,
+            path,
+            me,
+            contacts: vec![Contact::None; processes as usize],
+            opened: Instant::now(),
+            broken: None,
+            refused: false,
+            sent_bytes: 0,
+        };
+        ofi.repost();
+        ofi.broken.take().map_or(Ok(ofi), |cause| Err(Error::Setup(cause)))
+    }
+
+    /// The provider's collectives, if it was opened with them.
+    pub(crate) fn offloader(&mut self) -> Option<Offloader<'_>> {
+        Some(Offloader { state: self.collectives.as_mut()?, endpoint: &mut self.endpoint })
+    }
+
+    pub(crate) fn provider(&self) -> &str {
+        self.endpoint.info.provider()
+    }
+
+    /// The bytes of frames and bulk sends, and the number of callers' buffers registered.
+    pub(crate) fn totals(&self) -> (u64, u64) {
+        (self.sent_bytes + self.bulk.sent_bytes, self.bulk.registrations)
+    }
+
+    /// Whether the provider has finished with all frames.
+    pub(crate) fn is_drained(&self) -> bool {
+        self.outbound.is_all_idle()
+    }
+
+    /// Prepares for sleep. `None` means that there is work.
+    pub(crate) fn arm(&mut self) -> Option<Rest> {
+        let fd = self.endpoint.arm().ok()?;
+        let collecting = self.collectives.as_ref().is_some_and(Collectives::is_busy);
+        let stalled = std::mem::take(&mut self.refused) || self.bulk.has_backlog() || !self.inbound.idle.is_empty();
+        Some(Rest { fd, brief: fd.is_none() || stalled || collecting })
+    }
+
+    #[inline]
+    fn repost(&mut self) {
+        while let Some(&buffer) = self.inbound.idle.last() {
+            let (start, len) = (self.inbound.start(buffer).cast(), self.path.frame_bytes + HEADER_BYTES);
+            let (descriptor, context) =
+                (self.inbound.descriptor(), self.inbound.context(buffer, Purpose::Receive { buffer }));
+            // SAFETY: the pool keeps the buffer and its context until the endpoint is shut.
+            let code =
+                unsafe { call!(self.endpoint.raw(), msg.recv(start, len, descriptor, sys::FI_ADDR_UNSPEC, context)) };
+            match self.endpoint.posted(code) {
+                Ok(true) => drop(self.inbound.idle.pop()),
+                Ok(false) => break,
+                Err(cause) => return self.broken = Some(format!("libfabric takes no more receives: {cause}")),
+            }
+        }
+    }
+
+    /// A first send is refused until the connection stands, and a peer that cannot be reached looks just like one that is
+    /// computing. So this only warns.
+    #[cold]
+    fn note_contact(&mut self, peer: u32, sent: bool) {
+        let now = self.opened.elapsed().as_secs() as u32;
+        self.contacts[peer as usize] = match self.contacts[peer as usize] {
+            _ if sent => Contact::Settled,
+            Contact::Trying(since) if u64::from(now - since) > CONNECT_PATIENCE.as_secs() => {
+                let (me, here, there) = (self.me, self.endpoint.spell(self.me), self.endpoint.spell(peer));
+                eprintln!(
+                    "rankwise: rank {me} at {here} has had no connection to rank {peer} at {there} for {} s. Unless that rank is \
+                     busy outside MPI, check the route, or name an interface with FI_TCP_IFACE or FI_VERBS_IFACE",
+                    now - since
+                );
+                Contact::Settled
+            }
+            Contact::None => Contact::Trying(now),
+            contact => contact,
+        };
+    }
+
+    #[inline]
+    fn complete(&mut self, context: *mut c_void, result: Result<usize, Cause>, sink: &mut impl Sink) {
+        // SAFETY: every operation that is posted with a context is given one of ours, which outlives it.
+        let Some(purpose) = (unsafe { context.cast::<Context>().as_ref() }).map(|context| context.purpose) else {
+            // An injected frame has no context, so its loss names no peer.
+            self.broken = result.err().map(|cause| format!("libfabric lost a message: {cause}"));
+            return;
+        };
+        match purpose {
+            Purpose::Receive { buffer } => {
+                match result {
+                    Ok(len) => {
+                        // SAFETY: the provider has written `len` bytes of this buffer, and let go of it.
+                        sink.frame(&self.path, unsafe { slice::from_raw_parts(self.inbound.start(buffer), len) });
+                    }
+                    // Its sender died part-way, which the launcher knows more about.
+                    Err(cause) => tracing::warn!(cause, "a frame broke off"),
+                }
+                self.inbound.idle.push(buffer);
+            }
+            Purpose::Send { buffer, peer } => {
+                self.outbound.idle.push(buffer);
+                if let Err(cause) = result {
+                    sink.lost(peer, self.blame(peer, &cause));
+                }
+            }
+            Purpose::Bulk { token } => self.bulk.complete(&mut self.endpoint, token, result.map(drop), sink),
+            Purpose::Collective { group } => {
+                self.collectives.as_mut().expect("only it posts collectives").complete(group, result.map(drop));
+            }
+        }
+    }
+
+    #[cold]
+    fn blame(&self, peer: u32, cause: &str) -> Cause {
+        format!("{cause}, from {} to {}", self.endpoint.spell(self.me), self.endpoint.spell(peer))
+    }
+
+    /// Frames may have been lost to any peer that this process has sent to.
+    #[cold]
+    fn report_breakage(&mut self, sink: &mut impl Sink) {
+        let cause = self.broken.take().unwrap_or_default();
+        let contacted = (0..).zip(&self.contacts).filter(|(_, contact)| !matches!(contact, Contact::None));
+        contacted.for_each(|(peer, _)| sink.lost(peer, cause.clone()));
+    }
+}
+
+impl Transport for Ofi {
+    #[inline]
+    fn path(&self, _: u32) -> Path {
+        self.path
+    }
+
+    #[inline]
+    fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<bool, Cause> {
+        let address = self.endpoint.address(peer)?;
+        let Some(&buffer) = self.outbound.idle.last() else { return Ok(false) };
+        assert!(len <= self.path.frame_bytes + HEADER_BYTES, "the protocol cuts frames to size");
+        let start = self.outbound.start(buffer);
+        // SAFETY: the buffer is idle, and holds a whole frame.
+        fill(unsafe { slice::from_raw_parts_mut(start, len) });
+        let inject = len <= self.inject_bytes;
+        let code = if inject {
+            // SAFETY: the provider copies the frame before it returns.
+            unsafe { call!(self.endpoint.raw(), msg.inject(start.cast(), len, address)) }
+        } else {
+            let (descriptor, context) =
+                (self.outbound.descriptor(), self.outbound.context(buffer, Purpose::Send { buffer, peer }));
+            // SAFETY: the buffer and its context stay out of use until the completion.
+            unsafe { call!(self.endpoint.raw(), msg.send(start.cast(), len, descriptor, address, context)) }
+        };
+        let sent = self.endpoint.posted(code).map_err(|cause| self.blame(peer, &cause))?;
+        if !matches!(self.contacts[peer as usize], Contact::Settled) {
+            self.note_contact(peer, sent);
+        }
+        self.refused |= !sent;
+        if sent {
+            self.sent_bytes += len as u64;
+            self.outbound.idle.pop_if(|_| !inject);
+        }
+        Ok(sent)
+    }
+
+    #[inline]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        // Receives go back at the next poll, which keeps that work out of a message's latency.
+        self.repost();
+        let mut entries = [sys::fi_cq_msg_entry::default(); 8];
+        let mut busy = true;
+        match self.endpoint.read(&mut entries) {
+            Ok(0) => busy = false,
+            Ok(count) => entries[..count].iter().for_each(|entry| self.complete(entry.op_context, Ok(entry.len), sink)),
+            Err((context, cause)) => self.complete(context, Err(cause), sink),
+        }
+        if self.bulk.has_backlog() {
+            busy |= self.bulk.retry(&mut self.endpoint, sink);
+        }
+        if self.broken.is_some() {
+            self.report_breakage(sink);
+        }
+        busy
+    }
+
+    fn offer(&mut self, peer: u32, token: u32, memory: Memory) -> Option<Window> {
+        self.bulk.offer(&mut self.endpoint, peer, token, memory)
+    }
+
+    fn accept(&mut self, peer: u32, token: u32, memory: Memory, window: Window) -> Intake {
+        self.bulk.accept(&mut self.endpoint, peer, token, memory, window)
+    }
+
+    fn deliver(&mut self, _: u32, token: u32, len: usize, key: u64) {
+        self.bulk.deliver(&mut self.endpoint, token, len, key);
+    }
+
+    fn withdraw(&mut self, _: u32, token: u32) {
+        self.bulk.withdraw(&mut self.endpoint, token);
+    }
+}

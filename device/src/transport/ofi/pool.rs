@@ -1,0 +1,58 @@
+//! Buffers for frames, registered once.
+
+use std::ffi::c_void;
+
+use libfabric_sys as sys;
+use memmap2::{MmapMut, MmapRaw};
+
+use super::endpoint::{Context, Endpoint, Purpose, Registration};
+use crate::Error;
+use crate::transport::Memory;
+
+/// The fields are in the order in which they must go.
+pub(super) struct Pool {
+    registration: Option<Registration>,
+    memory: MmapRaw,
+    stride: usize,
+    contexts: Box<[Context]>,
+    /// Buffers that the provider does not hold. The last one is the warmest.
+    pub(super) idle: Vec<usize>,
+}
+
+impl Pool {
+    pub(super) fn new(endpoint: &mut Endpoint, count: usize, bytes: usize) -> Result<Self, Error> {
+        // An odd number of lines spreads the headers over the cache's sets.
+        let stride = (bytes.div_ceil(64) | 1) * 64;
+        let len = count * stride;
+        let memory = MmapRaw::from(MmapMut::map_anon(len).map_err(|_| Error::NoMemory(len))?);
+        let registered = endpoint.register(Memory { start: memory.as_mut_ptr(), len }, sys::FI_SEND | sys::FI_RECV);
+        let registration = registered.map_err(|cause| {
+            let kib = len >> 10;
+            Error::Setup(format!(
+                "cannot register {kib} KiB of buffers: {cause}; raise the locked-memory limit with `ulimit -l`"
+            ))
+        })?;
+        let contexts = (0..count).map(|buffer| Context::new(Purpose::Receive { buffer })).collect();
+        Ok(Self { registration, memory, stride, contexts, idle: (0..count).rev().collect() })
+    }
+
+    pub(super) fn is_all_idle(&self) -> bool {
+        self.idle.len() == self.contexts.len()
+    }
+
+    #[inline]
+    pub(super) fn start(&self, buffer: usize) -> *mut u8 {
+        self.memory.as_mut_ptr().wrapping_add(buffer * self.stride)
+    }
+
+    #[inline]
+    pub(super) fn descriptor(&self) -> *mut c_void {
+        Registration::descriptor(self.registration.as_ref())
+    }
+
+    #[inline]
+    pub(super) fn context(&mut self, buffer: usize, purpose: Purpose) -> *mut c_void {
+        self.contexts[buffer].purpose = purpose;
+        self.contexts[buffer].raw()
+    }
+}

@@ -1,0 +1,148 @@
+//! Finding what libfabric offers here, and choosing from it.
+
+use std::cmp::Reverse;
+use std::path::Path;
+
+use libfabric_sys as sys;
+
+use super::fid::Info;
+use super::preference::{self, Interface, Provider};
+use crate::Error;
+use crate::protocol::HEADER_BYTES;
+use crate::settings::{Settings, Switch};
+
+/// A provider on an interface.
+pub struct Candidate {
+    pub(super) info: Info,
+    pub(super) known: Provider,
+    place: usize,
+    kind: Interface,
+    speed: u64,
+}
+
+impl Candidate {
+    /// The provider, such as `verbs;ofi_rxm`.
+    pub fn provider(&self) -> &str {
+        self.info.provider()
+    }
+
+    /// The adapter or network interface.
+    pub fn interface(&self) -> &str {
+        self.info.interface()
+    }
+
+    /// The network's name, which for IP is the subnet.
+    pub fn network(&self) -> &str {
+        self.info.network()
+    }
+
+    /// What kind of interface it is, as a phrase.
+    pub fn kind(&self) -> &'static str {
+        self.kind.describe()
+    }
+
+    /// The most payload in a frame. Frames fit the provider's eager size, so it never starts a rendezvous for one.
+    pub(super) fn frame_bytes(&self, settings: &Settings) -> usize {
+        let rxm = settings.rxm_buffer_bytes.filter(|_| self.provider().ends_with("ofi_rxm"));
+        let most = rxm.unwrap_or(self.known.eager_bytes).min(self.largest_message(settings));
+        most.saturating_sub(HEADER_BYTES)
+    }
+
+    pub(super) fn largest_message(&self, settings: &Settings) -> usize {
+        self.info.endpoint().max_msg_size.min(settings.largest_message)
+    }
+
+    /// What two ranks must have in common to talk, and then the network, which they had better share too.
+    pub(crate) fn terms(&self, settings: &Settings) -> String {
+        let (format, frame) = (self.info.get().addr_format, self.frame_bytes(settings));
+        let collectives = if self.info.has(sys::FI_COLLECTIVE) { ", collectives" } else { "" };
+        format!(
+            "{} (address format {format}, frames of {frame} bytes{collectives}) on {}",
+            self.provider(),
+            self.network()
+        )
+    }
+}
+
+/// The libfabric that was loaded, and what it offers, best first.
+pub struct Survey {
+    /// The library's file and version.
+    pub library: String,
+    /// Never empty.
+    pub candidates: Vec<Candidate>,
+}
+
+fn search(library: &'static sys::Library, capabilities: u64, one_host: bool) -> Vec<Candidate> {
+    let inspect = |info: Info| {
+        let (place, known) = preference::look_up(info.provider());
+        let (kind, speed) = Interface::inspect(Path::new("/sys"), info.interface(), one_host);
+        Candidate { info, known, place, kind, speed }
+    };
+    let mut found: Vec<_> = Info::search(library, capabilities).into_iter().map(inspect).collect();
+    found.sort_by_key(|c| (c.place, c.kind, Reverse(c.speed), c.info.get().addr_format == sys::FI_SOCKADDR_IN6));
+    found
+}
+
+impl Survey {
+    /// Loads libfabric and asks it. `one_host` says that loopback would reach all ranks.
+    pub fn take(settings: &Settings, one_host: bool) -> Result<Self, Error> {
+        let loaded = settings.libfabric.as_ref().map_or_else(sys::load, sys::load_from);
+        let library = loaded.map_err(|error| Error::Setup(error.to_string()))?;
+        let version = (library.version)();
+        let name = format!("{} ({}.{})", library.path.display(), version >> 16, version & 0xffff);
+
+        let all = sys::FI_MSG | sys::FI_TAGGED | sys::FI_RMA;
+        let mut searches = [all, sys::FI_MSG].into_iter().map(|capabilities| search(library, capabilities, one_host));
+        let Some(mut candidates) = searches.find(|found| !found.is_empty()) else {
+            return Err(Error::Setup(nothing_found(&name, settings)));
+        };
+        let offloads = match settings.offload {
+            Switch::Auto => candidates[0].provider() == "cxi",
+            Switch::On => true,
+            Switch::Off => false,
+        };
+        if offloads {
+            let mut able = search(library, all | sys::FI_COLLECTIVE, one_host);
+            able.retain(|candidate| candidate.known.sockets == candidates[0].known.sockets);
+            if !able.is_empty() {
+                candidates = able;
+            }
+        }
+        Ok(Self { library: name, candidates })
+    }
+
+    /// The rule that put the first candidate first.
+    pub fn rule() -> String {
+        format!(
+            "providers rank {}; interfaces rank RDMA, physical (fastest first), virtual, bridge, tunnel; IPv4 before IPv6",
+            preference::order()
+        )
+    }
+
+    /// The best candidate that can talk to a rank on `terms`, on the same network if there is one.
+    pub(crate) fn meet(mut self, terms: &str, settings: &Settings) -> Result<Candidate, Error> {
+        let essentials = |terms: &str| terms.split(" on ").next().map(str::to_owned);
+        let own: Vec<_> = self.candidates.iter().map(|candidate| candidate.terms(settings)).collect();
+        let same = own.iter().position(|own| own == terms);
+        match same.or_else(|| own.iter().position(|own| essentials(own) == essentials(terms))) {
+            Some(place) => Ok(self.candidates.swap_remove(place)),
+            None => Err(Error::Setup(format!(
+                "rank 0 uses {terms}, which this host lacks (its best is {}); set FI_PROVIDER to one that all hosts have",
+                own[0]
+            ))),
+        }
+    }
+}
+
+fn nothing_found(library: &str, settings: &Settings) -> String {
+    let filters: Vec<_> = settings.fabric_filters.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    if filters.is_empty() {
+        return format!("{library} finds no usable provider; check that a network interface is up, and see `fi_info`");
+    }
+    format!(
+        "{library} finds no usable provider with {}; unset or correct that (`rankwise info` without it lists the \
+         providers and interfaces here; Rankwise prefers {})",
+        filters.join(" and "),
+        preference::order()
+    )
+}

@@ -1,0 +1,92 @@
+//! All of a process's transports as one, with each peer on the nearest.
+
+use super::loopback::Loopback;
+use super::ofi::{Offloader, Ofi};
+use super::shm::Shm;
+use super::{Cause, Intake, Memory, Path, Rest, Sink, Transport, Window};
+
+pub(crate) struct Routes {
+    me: u32,
+    loopback: Loopback,
+    /// Present if other processes share the host.
+    pub(crate) shm: Option<Shm>,
+    /// Present if some do not.
+    pub(crate) ofi: Option<Ofi>,
+}
+
+/// Calls a method of the transport that reaches `$peer`.
+macro_rules! route {
+    ($routes:expr, $peer:ident, $method:ident($($argument:expr),*)) => {
+        match $routes {
+            Routes { me, loopback, .. } if *me == $peer => loopback.$method($peer, $($argument),*),
+            Routes { shm: Some(shm), .. } if shm.local($peer).is_some() => shm.$method($peer, $($argument),*),
+            Routes { ofi: Some(ofi), .. } => ofi.$method($peer, $($argument),*),
+            Routes { .. } => unreachable!("a job on several hosts has a network until it finalizes"),
+        }
+    };
+}
+
+impl Routes {
+    pub(crate) fn new(me: u32, shm: Option<Shm>, ofi: Option<Ofi>) -> Self {
+        Self { me, loopback: Loopback::default(), shm, ofi }
+    }
+
+    /// The provider's collectives, if it has them.
+    pub(crate) fn offloader(&mut self) -> Option<Offloader<'_>> {
+        self.ofi.as_mut()?.offloader()
+    }
+
+    pub(crate) fn is_drained(&self) -> bool {
+        self.shm.as_ref().is_none_or(Shm::is_drained) && self.ofi.as_ref().is_none_or(Ofi::is_drained)
+    }
+
+    /// Begins the last pass of progress before a sleep. Returns `false` if there is work.
+    pub(crate) fn doze(&mut self) -> bool {
+        self.shm.as_mut().is_none_or(Shm::doze)
+    }
+
+    /// Ends that pass, which found nothing. Returns what to sleep on, or `None` if there is work after all.
+    pub(crate) fn arm(&mut self) -> Option<[Rest; 2]> {
+        let near = self.shm.as_mut().map(Shm::arm).unwrap_or_default();
+        let far = self.ofi.as_mut().map_or(Some(Rest::default()), Ofi::arm)?;
+        self.loopback.is_idle().then_some([near, far])
+    }
+
+    /// Ends a sleep, or the attempt at one.
+    pub(crate) fn wake(&mut self) {
+        self.shm.iter_mut().for_each(Shm::wake);
+    }
+}
+
+impl Transport for Routes {
+    fn path(&self, peer: u32) -> Path {
+        route!(self, peer, path())
+    }
+
+    #[inline(always)]
+    fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<bool, Cause> {
+        route!(self, peer, send(len, fill))
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let own = !self.loopback.is_idle() && self.loopback.poll(sink);
+        own | self.shm.as_mut().is_some_and(|shm| shm.poll(sink)) | self.ofi.as_mut().is_some_and(|ofi| ofi.poll(sink))
+    }
+
+    fn offer(&mut self, peer: u32, token: u32, memory: Memory) -> Option<Window> {
+        route!(self, peer, offer(token, memory))
+    }
+
+    fn accept(&mut self, peer: u32, token: u32, memory: Memory, window: Window) -> Intake {
+        route!(self, peer, accept(token, memory, window))
+    }
+
+    fn deliver(&mut self, peer: u32, token: u32, len: usize, key: u64) {
+        route!(self, peer, deliver(token, len, key));
+    }
+
+    fn withdraw(&mut self, peer: u32, token: u32) {
+        route!(self, peer, withdraw(token));
+    }
+}

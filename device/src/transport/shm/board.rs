@@ -1,0 +1,207 @@
+//! The lanes of one communicator's members on this host, and the pool that they come from.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{LANES, Lane, SLOT_BYTES, Shm};
+use crate::{Error, Signature};
+
+/// What every post begins with.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Note {
+    signature: Signature,
+    /// The collective has failed on the poster, so the data is worthless.
+    spoilt: u64,
+}
+
+/// Where data begins if it fits in the flag's cache line, and where if not: at the next line.
+const SHORT_START: usize = size_of::<Note>();
+pub(super) const LONG_START: usize = 64 - 8;
+
+#[inline(always)]
+fn data_range(width: usize) -> Range<usize> {
+    let start = if width <= LONG_START - SHORT_START { SHORT_START } else { LONG_START };
+    start..start + width
+}
+
+/// The state of one of this process's own lanes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Tenancy {
+    Free,
+    Taken,
+    /// This process has let go, and the lane is free once this many have.
+    Vacated(u32),
+}
+
+struct Member {
+    lane: &'static Lane,
+    /// Its number on the host.
+    local: usize,
+    /// Its rank in the communicator.
+    rank: u32,
+}
+
+/// What a collective call tells its peers, and has learnt from them.
+pub(crate) struct Standing {
+    pub(crate) signature: Signature,
+    /// Once set, this rank's posts and messages are marked as spoilt.
+    pub(crate) error: Option<Box<Error>>,
+}
+
+/// One member's view of the lanes. Rounds are counted from the start of the exchange under way.
+pub(crate) struct Board {
+    members: Box<[Member]>,
+    me: usize,
+    own_lane: u8,
+    /// The number of the first round of the exchange under way.
+    base: u64,
+    /// All members have cleared the rounds before this one.
+    horizon: u64,
+    /// Why the members no longer count rounds alike.
+    broken: Option<Box<Error>>,
+}
+
+/// The posts of one round.
+#[derive(Clone, Copy)]
+pub(crate) struct Posts<'a> {
+    board: &'a Board,
+    round: u64,
+    width: usize,
+}
+
+impl<'a> Posts<'a> {
+    /// # Safety
+    /// [`Board::awaits`] has passed `member` in this round, or it is the caller and has posted.
+    #[inline(always)]
+    pub(crate) unsafe fn of(&self, member: usize) -> &'a [u8] {
+        // SAFETY: the round is posted, and finishing it needs the board, which is borrowed meanwhile.
+        unsafe { self.board.members[member].lane.read(self.round, data_range(self.width)) }
+    }
+}
+
+impl Shm {
+    /// Takes a lane from this process's pool, if one is free. The first that is ever taken is lane 0.
+    pub(crate) fn take_lane(&mut self) -> Option<u8> {
+        let lanes = self.tenancies.iter().zip(&self.areas[self.me].lanes);
+        let index = lanes.into_iter().position(|(tenancy, lane)| match *tenancy {
+            Tenancy::Free => true,
+            Tenancy::Taken => false,
+            Tenancy::Vacated(members) => lane.reclaim(members),
+        })?;
+        self.tenancies[index] = Tenancy::Taken;
+        Some(index as u8)
+    }
+
+    /// Returns a lane that no board has used.
+    pub(crate) fn return_lane(&mut self, lane: u8) {
+        self.tenancies[usize::from(lane)] = Tenancy::Free;
+    }
+
+    /// The board of these `(rank, process, lane)`s, of which this process is one.
+    pub(crate) fn board(&self, members: impl Iterator<Item = (u32, u32, u8)>) -> Board {
+        let mut own = None;
+        let members = members.enumerate().map(|(place, (rank, process, lane))| {
+            let local = self.local(process).expect("a board's members share the host");
+            own = own.or((local == self.me).then_some((place, lane)));
+            Member { lane: &self.areas[local].lanes[usize::from(lane) % LANES], local, rank }
+        });
+        let members = members.collect();
+        let (me, own_lane) = own.expect("this process is a member");
+        Board { members, me, own_lane, base: 0, horizon: 0, broken: None }
+    }
+
+    /// Lets go of a board. Each lane returns to its pool once all members have.
+    pub(crate) fn leave(&mut self, board: Board) {
+        board.members.iter().for_each(|member| member.lane.leave());
+        self.tenancies[usize::from(board.own_lane)] = Tenancy::Vacated(board.members.len() as u32);
+    }
+}
+
+impl Board {
+    /// The most data in one post.
+    pub(crate) const POST_BYTES: usize = SLOT_BYTES;
+
+    #[inline]
+    pub(crate) fn broken(&self) -> Option<&Error> {
+        self.broken.as_deref()
+    }
+
+    /// Whether all members have finished with the slot of `round`.
+    #[inline(always)]
+    pub(crate) fn is_clear(&mut self, shm: &Shm, round: u64) -> bool {
+        let round = self.base + round;
+        if round >= self.horizon {
+            let mut horizons = self.members.iter().map(|member| member.lane.clears(round, shm.drowsy));
+            self.horizon =
+                horizons.try_fold(u64::MAX, |least, horizon| Some(least.min(horizon?))).unwrap_or(self.horizon);
+        }
+        round < self.horizon
+    }
+
+    /// Posts the `width` bytes that `fill` writes. The round must be [clear](Self::is_clear), and is posted once.
+    #[inline(always)]
+    pub(crate) fn post(&self, round: u64, width: usize, standing: &Standing, fill: impl FnOnce(&mut [u8])) {
+        assert!(self.base + round < self.horizon, "a post waits for its slot");
+        let (note, data) =
+            (Note { signature: standing.signature, spoilt: standing.error.is_some().into() }, data_range(width));
+        // SAFETY: the lane is this process's, and all members have cleared the round.
+        unsafe {
+            self.members[self.me].lane.post(self.base + round, data.end, |slot| {
+                // Readers poll the first line, so it is written last.
+                fill(&mut slot[data]);
+                slot[..SHORT_START].copy_from_slice(bytemuck::bytes_of(&note));
+            });
+        }
+    }
+
+    /// Whether `member` has yet to post in `round`. A post of another collective breaks the board for good.
+    #[inline(always)]
+    pub(crate) fn awaits(&mut self, shm: &Shm, round: u64, member: usize, standing: &mut Standing) -> bool {
+        let Member { lane, rank, .. } = self.members[member];
+        let verdict = match lane.has_posted(self.base + round, shm.drowsy) {
+            None => return true,
+            Some(false) => Err(Box::new(Error::Upstream(rank))),
+            Some(true) => {
+                // SAFETY: the round is posted, and this member has not finished it.
+                let note: Note = bytemuck::pod_read_unaligned(unsafe { lane.read(self.base + round, 0..SHORT_START) });
+                match standing.signature.admit(note.signature, note.spoilt != 0, rank) {
+                    Err(spoilt) if note.signature == standing.signature => {
+                        standing.error.get_or_insert(spoilt);
+                        Ok(())
+                    }
+                    verdict => verdict,
+                }
+            }
+        };
+        let Err(error) = verdict else { return false };
+        self.members[self.me].lane.give_up();
+        self.broken = Some(error);
+        true
+    }
+
+    #[inline(always)]
+    pub(crate) fn posts(&self, round: u64, width: usize) -> Posts<'_> {
+        Posts { board: self, round: self.base + round, width }
+    }
+
+    #[inline(always)]
+    pub(crate) fn finish(&mut self, round: u64) {
+        self.members[self.me].lane.finish_before(self.base + round + 1);
+    }
+
+    /// Ends an exchange of this many rounds.
+    #[inline(always)]
+    pub(crate) fn conclude(&mut self, rounds: u64) {
+        self.base += rounds;
+    }
+
+    /// Wakes the members that sleep until this one posts or finishes. Call after doing either.
+    #[inline(always)]
+    pub(crate) fn announce(&self, shm: &mut Shm) {
+        if self.members[self.me].lane.bell.is_watched() {
+            self.members.iter().for_each(|member| shm.rouse(member.local));
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! A process's queue of frames, which all processes of the host write to. One queue a process keeps memory linear.
+//!
+//! A frame takes one cache line of `cells`, which holds its flag and, if it is short, its bytes. A longer one's bytes lie
+//! in `heap`. One compare-and-swap reserves both, and tells the writer whether the reader is asleep.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::bell::{Apart, Bell};
+use super::sync::{AtomicU32, AtomicU64, Bytes};
+
+const LINE: usize = 64;
+const INLINE: usize = LINE - 8;
+/// In `tail`. Heap positions are multiples of a line, so their lowest bit is free.
+const ASLEEP: u64 = 1;
+
+#[repr(C, align(64))]
+pub(super) struct Cell {
+    /// One more than the number of the last frame that was finished here.
+    pub(super) stamp: AtomicU32,
+    pub(super) len: AtomicU32,
+    pub(super) inline: Bytes<INLINE>,
+}
+
+/// Counts of cells and heap bytes since the beginning. Both wrap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Position {
+    cell: u32,
+    byte: u32,
+}
+
+impl Position {
+    #[inline(always)]
+    fn unpack(word: u64) -> Self {
+        Self { cell: (word >> 32) as u32, byte: (word & !ASLEEP) as u32 }
+    }
+
+    #[inline(always)]
+    fn pack(self) -> u64 {
+        u64::from(self.cell) << 32 | u64::from(self.byte)
+    }
+}
+
+/// What became of a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Pushed {
+    Full,
+    Queued,
+    /// It is queued, and the caller must wake the reader.
+    Wake,
+}
+
+/// All zeros is an empty inbox. `CELLS` and `HEAP` are powers of two, and a frame is at most half of `HEAP`.
+#[repr(C)]
+pub(super) struct Inbox<const CELLS: usize, const HEAP: usize> {
+    pub(super) tail: Apart<AtomicU64>,
+    pub(super) head: Apart<AtomicU64>,
+    /// Watched by writers that have found no room.
+    pub(super) room: Bell,
+    pub(super) cells: [Cell; CELLS],
+    pub(super) heap: Bytes<HEAP>,
+}
+
+impl<const CELLS: usize, const HEAP: usize> Inbox<CELLS, HEAP> {
+    /// Where in the heap the frame at `at` lies, if it does, and the position after it. No frame wraps.
+    #[inline(always)]
+    fn place(at: Position, len: usize) -> (Option<Range<usize>>, Position) {
+        let cell = at.cell.wrapping_add(1);
+        if len <= INLINE {
+            return (None, Position { cell, ..at });
+        }
+        let offset = at.byte as usize % HEAP;
+        let (start, skipped) = if offset + len > HEAP { (0, HEAP - offset) } else { (offset, 0) };
+        (
+            Some(start..start + len),
+            Position { cell, byte: at.byte.wrapping_add((skipped + len.next_multiple_of(LINE)) as u32) },
+        )
+    }
+
+    #[inline(always)]
+    fn fits(head: Position, end: Position) -> bool {
+        end.cell.wrapping_sub(head.cell) as usize <= CELLS && end.byte.wrapping_sub(head.byte) as usize <= HEAP
+    }
+
+    /// Adds the frame that `fill` writes. `known` is what this writer last saw of the reader's position, and is read again
+    /// only when the inbox looks full.
+    #[inline(always)]
+    pub(super) fn push(&self, known: &mut Known, drowsy: bool, len: usize, fill: impl FnOnce(&mut [u8])) -> Pushed {
+        let mut tail = self.tail.0.load(Relaxed);
+        let (at, range, end) = loop {
+            let at = Position::unpack(tail);
+            let (range, end) = Self::place(at, len);
+            // Once others have written, the counts may have wrapped since the head was read.
+            if !(at == known.tail && Self::fits(known.head, end)) {
+                let mut moved = false;
+                let has_room = self.room.test(drowsy, || {
+                    known.head = Position::unpack(self.head.0.load(Acquire));
+                    // The reader may have passed a tail that is out of date.
+                    moved = Position::unpack(self.tail.0.load(Relaxed)) != at;
+                    moved || Self::fits(known.head, end)
+                });
+                if !has_room {
+                    return Pushed::Full;
+                }
+                if moved {
+                    tail = self.tail.0.load(Relaxed);
+                    continue;
+                }
+            }
+            match self.tail.0.compare_exchange(tail, end.pack(), Relaxed, Relaxed) {
+                Ok(_) => break (at, range, end),
+                Err(now) => tail = now,
+            }
+        };
+        known.tail = end;
+        let cell = &self.cells[at.cell as usize % CELLS];
+        // SAFETY: the swap gave this writer the cell and the range, and the head shows that the reader has left them.
+        fill(unsafe { range.map_or_else(|| cell.inline.write(0..len), |range| self.heap.write(range)) });
+        cell.len.store(len as u32, Relaxed);
+        cell.stamp.store(end.cell, Release);
+        if tail & ASLEEP == 0 { Pushed::Queued } else { Pushed::Wake }
+    }
+
+    /// Lends the frame at `head`, if it is finished, and moves on. Follow with `room.is_watched()`.
+    ///
+    /// # Safety
+    /// There is one reader, and `head` is its position.
+    #[inline(always)]
+    pub(super) unsafe fn pop<R>(&self, head: &mut Position, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
+        let cell = &self.cells[head.cell as usize % CELLS];
+        if cell.stamp.load(Acquire) != head.cell.wrapping_add(1) {
+            return None;
+        }
+        let len = cell.len.load(Relaxed) as usize;
+        let (range, next) = Self::place(*head, len);
+        // SAFETY: the stamp shows that the writer is done, and no other comes until the head has passed.
+        let result = read(unsafe { range.map_or_else(|| cell.inline.read(0..len), |range| self.heap.read(range)) });
+        *head = next;
+        self.head.0.store(next.pack(), Release);
+        Some(result)
+    }
+
+    /// Marks the reader at `head` as asleep. Fails if a frame has been begun, since its writer would not wake it.
+    pub(super) fn fall_asleep(&self, head: Position) -> bool {
+        let marked = self.tail.0.compare_exchange(head.pack(), head.pack() | ASLEEP, Relaxed, Relaxed);
+        marked.is_ok() || marked == Err(head.pack() | ASLEEP)
+    }
+
+    /// Clears the mark. Returns whether it was set, in which case another process that calls this must wake the reader.
+    pub(super) fn rouse(&self) -> bool {
+        self.tail.0.fetch_and(!ASLEEP, Relaxed) & ASLEEP != 0
+    }
+}
+
+/// A writer's private memory of one inbox.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Known {
+    head: Position,
+    /// Where this writer's last frame ended.
+    tail: Position,
+}

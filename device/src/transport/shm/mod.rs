@@ -1,0 +1,223 @@
+//! The transport between the processes of one host, and the lanes that collective overrides use beside it.
+
+mod bell;
+mod board;
+mod inbox;
+mod lane;
+mod segment;
+mod sync;
+
+use std::sync::atomic::Ordering::Relaxed;
+
+pub(crate) use board::{Board, Posts, Standing};
+pub(crate) use segment::Doorbell;
+
+use self::board::Tenancy;
+use self::inbox::{Known, Position, Pushed};
+use self::segment::{Area, Token};
+use super::{Cause, Intake, Memory, Path, Rest, Sink, Transport, Window};
+use crate::Error;
+use crate::launcher::Launcher;
+use crate::reducer::GRAIN;
+
+const INBOX_CELLS: usize = 1024;
+const INBOX_HEAP: usize = 512 << 10;
+/// How many communicators of a process can have shared-memory collectives at once.
+const LANES: usize = 32;
+const SLOTS: usize = 16;
+const SLOT_BYTES: usize = 32 << 10;
+
+type Lane = lane::Lane<SLOTS, { board::LONG_START + SLOT_BYTES }>;
+
+/// Frames are short enough that a message's two copies overlap, on two cores.
+const PATH: Path = Path { frame_bytes: 8 * GRAIN, eager_bytes: 64 << 10, window: 1024, bulk: false };
+/// The most frames taken in one poll, so that a flood starves nothing else.
+const BATCH: usize = 64;
+
+const ELSEWHERE: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Default)]
+struct Peer {
+    inbox: Known,
+    /// Whether its memory can be read, once that has been tried.
+    readable: Option<bool>,
+}
+
+pub(crate) struct Shm {
+    areas: &'static [Area],
+    me: usize,
+    /// Each process's number on this host, or `ELSEWHERE`.
+    numbers: Vec<u32>,
+    peers: Vec<Peer>,
+    head: Position,
+    tenancies: [Tenancy; LANES],
+    doorbell: Doorbell,
+    /// Sleepers whose doorbells could not be rung yet.
+    unrung: Vec<usize>,
+    /// Set for the last pass before a sleep, in which every wait asks to be woken.
+    drowsy: bool,
+    /// Whether long messages are read straight from their senders, where the kernel allows that.
+    single_copy: bool,
+    sent_bytes: u64,
+}
+
+impl Shm {
+    /// Joins the processes `locals`, all of which opened their doorbells before the launcher's last barrier.
+    pub(crate) fn attach(
+        doorbell: Doorbell,
+        launcher: &Launcher,
+        locals: &[u32],
+        single_copy: bool,
+    ) -> Result<Self, Error> {
+        let mut numbers = vec![ELSEWHERE; launcher.size as usize];
+        (0..).zip(locals).for_each(|(number, &process)| numbers[process as usize] = number);
+        let me = numbers[launcher.rank as usize] as usize;
+        Ok(Self {
+            areas: doorbell.share(launcher, locals, me)?,
+            me,
+            numbers,
+            peers: vec![Peer::default(); locals.len()],
+            head: Position::default(),
+            tenancies: [Tenancy::Free; LANES],
+            doorbell,
+            unrung: Vec::new(),
+            drowsy: false,
+            single_copy,
+            sent_bytes: 0,
+        })
+    }
+
+    /// The number of `process` on this host, if it is here.
+    #[inline]
+    pub(crate) fn local(&self, process: u32) -> Option<usize> {
+        Some(self.numbers[process as usize]).filter(|&number| number != ELSEWHERE).map(|number| number as usize)
+    }
+
+    /// The bytes of frames and posts.
+    pub(crate) fn sent_bytes(&self) -> u64 {
+        self.sent_bytes
+    }
+
+    #[inline]
+    pub(crate) fn count_sent(&mut self, bytes: usize) {
+        self.sent_bytes += bytes as u64;
+    }
+
+    pub(crate) fn is_drained(&self) -> bool {
+        self.unrung.is_empty()
+    }
+
+    /// Begins the last pass before a sleep. Returns `false` if a frame is on its way.
+    pub(crate) fn doze(&mut self) -> bool {
+        self.doorbell.silence();
+        self.drowsy = self.areas[self.me].inbox.fall_asleep(self.head);
+        self.drowsy
+    }
+
+    /// Ends that pass.
+    pub(crate) fn arm(&mut self) -> Rest {
+        self.drowsy = false;
+        Rest { fd: Some(self.doorbell.fd()), brief: !self.is_drained() }
+    }
+
+    /// Spares peers the cost of waking a process that is awake.
+    pub(crate) fn wake(&mut self) {
+        self.drowsy = false;
+        self.areas[self.me].inbox.rouse();
+    }
+
+    #[cold]
+    fn ring(&mut self, local: usize) {
+        if !self.doorbell.ring(&self.areas[local]) {
+            self.unrung.push(local);
+        }
+    }
+
+    fn rouse(&mut self, local: usize) {
+        if local != self.me && self.areas[local].inbox.rouse() {
+            self.ring(local);
+        }
+    }
+
+    /// Copies from the address space of process `local`. Fails where the kernel forbids that.
+    fn read_from(&self, local: usize, address: u64, memory: Memory) -> bool {
+        let (pid, mut done) = (self.areas[local].pid.load(Relaxed), 0);
+        while done < memory.len {
+            let iov_len = memory.len - done;
+            let here = libc::iovec { iov_base: memory.start.wrapping_add(done).cast(), iov_len };
+            let there = libc::iovec { iov_base: std::ptr::without_provenance_mut(address as usize + done), iov_len };
+            // SAFETY: the kernel writes only within `memory`, which its owner keeps writable.
+            match unsafe { libc::process_vm_readv(pid as i32, &raw const here, 1, &raw const there, 1, 0) } {
+                ..=0 => return false,
+                count => done += count as usize,
+            }
+        }
+        true
+    }
+
+    /// A process id means another process in another namespace, so the first read is of something that we know.
+    fn is_readable(&mut self, local: usize) -> bool {
+        let readable = self.peers[local].readable.unwrap_or_else(|| {
+            let (area, mut token) = (&self.areas[local], Token::default());
+            let memory = Memory { start: token.as_mut_ptr().cast(), len: size_of::<Token>() };
+            self.read_from(local, area.token_address.load(Relaxed), memory) && token == area.token()
+        });
+        *self.peers[local].readable.insert(readable)
+    }
+}
+
+impl Transport for Shm {
+    #[inline]
+    fn path(&self, _: u32) -> Path {
+        PATH
+    }
+
+    #[inline(always)]
+    fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<bool, Cause> {
+        let local = self.numbers[peer as usize] as usize;
+        match self.areas[local].inbox.push(&mut self.peers[local].inbox, self.drowsy, len, fill) {
+            Pushed::Full => return Ok(false),
+            Pushed::Queued => {}
+            Pushed::Wake => self.ring(local),
+        }
+        self.count_sent(len);
+        Ok(true)
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let (inbox, before) = (&self.areas[self.me].inbox, self.head);
+        for _ in 0..BATCH {
+            // SAFETY: this process is its inbox's one reader.
+            if unsafe { inbox.pop(&mut self.head, |frame| sink.frame(&PATH, frame)) } != Some(true) {
+                break;
+            }
+        }
+        let busy = self.head != before;
+        if busy && inbox.room.is_watched() {
+            (0..self.areas.len()).for_each(|local| self.rouse(local));
+        }
+        if !self.is_drained() {
+            std::mem::take(&mut self.unrung).into_iter().for_each(|local| self.ring(local));
+        }
+        busy
+    }
+
+    fn offer(&mut self, _: u32, _: u32, memory: Memory) -> Option<Window> {
+        Some(Window { address: memory.start.expose_provenance() as u64, key: 0 })
+    }
+
+    fn accept(&mut self, peer: u32, _: u32, memory: Memory, window: Window) -> Intake {
+        let local = self.numbers[peer as usize] as usize;
+        if self.single_copy && self.is_readable(local) && self.read_from(local, window.address, memory) {
+            return Intake::Fetched;
+        }
+        Intake::Declined
+    }
+
+    fn deliver(&mut self, _: u32, _: u32, _: usize, _: u64) {
+        unreachable!("a receiver on this host fetches or declines, and never expects");
+    }
+
+    fn withdraw(&mut self, _: u32, _: u32) {}
+}

@@ -1,0 +1,38 @@
+//! The primitives that shared structures are made of. The model checker substitutes its own for this module.
+
+use std::cell::UnsafeCell;
+use std::ops::Range;
+use std::slice;
+pub(super) use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+
+/// Bytes that processes take turns at, as some atomic variable arranges.
+#[repr(transparent)]
+pub(super) struct Bytes<const N: usize>(UnsafeCell<[u8; N]>);
+
+// SAFETY: the accessors are unsafe, and demand that their callers take turns.
+unsafe impl<const N: usize> Sync for Bytes<N> {}
+
+impl<const N: usize> Bytes<N> {
+    #[inline(always)]
+    fn start(&self, range: &Range<usize>) -> *mut u8 {
+        assert!(range.start <= range.end && range.end <= N, "a range lies outside its shared buffer");
+        self.0.get().cast::<u8>().wrapping_add(range.start)
+    }
+
+    /// # Safety
+    /// Every write to the range happened before, and none happens while the slice is in use.
+    #[inline(always)]
+    pub(super) unsafe fn read(&self, range: Range<usize>) -> &[u8] {
+        // SAFETY: the range is in bounds, and the caller's turn.
+        unsafe { slice::from_raw_parts(self.start(&range), range.len()) }
+    }
+
+    /// # Safety
+    /// Every other use of the range happened before, and none happens while the slice is in use.
+    #[inline(always)]
+    #[allow(clippy::mut_from_ref)]
+    pub(super) unsafe fn write(&self, range: Range<usize>) -> &mut [u8] {
+        // SAFETY: the range is in bounds, and the caller's turn.
+        unsafe { slice::from_raw_parts_mut(self.start(&range), range.len()) }
+    }
+}
