@@ -1,0 +1,28 @@
+//! The core that the safe API and the C layer share: MPI's objects and calls on raw buffers.
+//!
+//! It is for this workspace's crates, and may change in any release. Ranks, roots and wildcards are enums here, and every
+//! call checks what it is given, except for what its safety section leaves to the caller.
+
+mod buffer;
+mod collective;
+mod comm;
+mod config;
+mod group;
+mod log;
+mod op;
+mod point_to_point;
+mod request;
+mod runtime;
+mod stats;
+
+pub use buffer::{Block, Blocks, Buffer};
+pub use collective::{Argument, Arguments, Significance};
+pub use comm::{Cartesian, Comm, DistributedGraph, Graph, Topology};
+pub use config::Config;
+pub use group::{Group, Likeness};
+pub use op::{Op, UserFunction, reduce_local};
+pub use point_to_point::{Mode, Source, TAG_UB};
+pub use rankwise_algorithms::{Collective, Root};
+pub use rankwise_device::Threads;
+pub use request::{Persistent, Poll, Request, Status};
+pub use runtime::{Runtime, abort, init, runtime};
