@@ -20,6 +20,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod analysis;
 mod call;
 mod collective;
 mod collectives;
