@@ -1,0 +1,147 @@
+//! Runs the `rank` program as a job, under a time limit.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+const TIME_LIMIT: Duration = Duration::from_secs(300);
+
+pub(crate) fn full() -> bool {
+    std::env::var_os("RANKWISE_TEST_FULL").is_some_and(|value| value == "1")
+}
+
+/// `whole` in a full run, and otherwise `sample`.
+pub(crate) fn either<T>(whole: T, sample: T) -> T {
+    if full() { whole } else { sample }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Libfabric {
+    /// The system's, 1.17 on Debian 12.
+    System,
+    /// conda-forge's 2.x, which loads far sooner.
+    Recent,
+}
+
+pub(crate) const LIBFABRICS: [Libfabric; 2] = [Libfabric::System, Libfabric::Recent];
+
+pub(crate) struct Job(Command);
+
+/// A job of `ranks` that runs the scenario in `arguments`, with none of the caller's own settings.
+pub(crate) fn job(ranks: u32, arguments: &str) -> Job {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_rank"));
+    command.args(["-n", &ranks.to_string()]).args(arguments.split_whitespace()).env_clear();
+    command.envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH"));
+    command.envs([("FI_TCP_IFACE", "lo"), ("FI_NET_IFACE", "lo"), ("FI_PROVIDER", "tcp")]);
+    Job(command).libfabric(Libfabric::Recent)
+}
+
+impl Job {
+    /// Sets variables, given as `NAME=VALUE` with spaces between them.
+    pub(crate) fn with(self, variables: &str) -> Self {
+        let pairs = variables.split_whitespace().map(|pair| pair.split_once('=').unwrap());
+        pairs.fold(self, |job, (name, value)| job.set(name, value))
+    }
+
+    pub(crate) fn set(mut self, name: &str, value: impl AsRef<std::ffi::OsStr>) -> Self {
+        self.0.env(name, value);
+        self
+    }
+
+    /// Sends all traffic through libfabric.
+    pub(crate) fn networked(self) -> Self {
+        self.with("MPIR_CVAR_NOLOCAL=1")
+    }
+
+    pub(crate) fn libfabric(self, which: Libfabric) -> Self {
+        let Libfabric::Recent = which else { return self.set("RANKWISE_OFI_LIBRARY", "libfabric.so.1") };
+        let peers = std::env::var_os("RANKWISE_TEST_PEERS").expect("RANKWISE_TEST_PEERS is not set; run `make test`");
+        self.set("RANKWISE_OFI_LIBRARY", PathBuf::from(peers).join("mpich/lib/libfabric.so.1"))
+    }
+
+    pub(crate) fn finish(mut self) -> Ended {
+        let folder = tempfile::tempdir().unwrap();
+        let [out, err, stats] = ["out", "err", "stats"].map(|name| folder.path().join(name));
+        if self.0.get_envs().all(|(name, _)| name != "RANKWISE_STATS") {
+            self.0.env("RANKWISE_STATS", &stats);
+        }
+        self.0.stdin(Stdio::null()).stdout(File::create(&out).unwrap()).stderr(File::create(&err).unwrap());
+        let (mut launcher, started) = (self.0.spawn().unwrap(), Instant::now());
+        while launcher.try_wait().unwrap().is_none() && started.elapsed() < TIME_LIMIT {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        // The ranks do not outlive their launcher.
+        launcher.kill().unwrap();
+        let status = launcher.wait().unwrap().code();
+        let files = (0..).map_while(|rank| fs::read(stats.join(format!("rank-{rank}.json"))).ok());
+        let stats = files.map(|file| serde_json::from_slice(&file).unwrap()).collect();
+        let [stdout, stderr] = [out, err].map(|file| fs::read_to_string(file).unwrap());
+        let command = format!("{:?}", self.0);
+        assert!(status.is_some(), "{command} did not end in time\n{stderr}");
+        Ended { command, succeeded: status == Some(0), stdout, stderr, stats }
+    }
+
+    #[track_caller]
+    pub(crate) fn succeed(self) -> Ended {
+        let ended = self.finish();
+        assert!(ended.succeeded, "{}\n{}", ended.command, ended.stderr);
+        ended
+    }
+
+    /// Checks that the job fails with one message, which has all of `phrases`.
+    #[track_caller]
+    pub(crate) fn fail_saying(self, phrases: &[&str]) {
+        let Ended { command, succeeded, stderr, .. } = self.finish();
+        assert!(!succeeded && stderr.lines().count() == 1, "{command}\n{stderr}");
+        assert!(phrases.iter().all(|phrase| stderr.contains(phrase)), "{phrases:?} are not all in: {stderr}");
+    }
+}
+
+pub(crate) struct Ended {
+    pub(crate) command: String,
+    succeeded: bool,
+    stdout: String,
+    pub(crate) stderr: String,
+    /// By rank.
+    pub(crate) stats: Vec<Value>,
+}
+
+/// Calls by collective, layer and algorithm.
+pub(crate) type Calls = BTreeMap<[String; 3], u64>;
+
+impl Ended {
+    /// What the ranks printed, without their labels.
+    pub(crate) fn lines(&self) -> Vec<&str> {
+        self.stdout.lines().map(|line| line.split_once("] ").unwrap().1).collect()
+    }
+
+    pub(crate) fn sent_bytes(&self, transport: &str) -> u64 {
+        self.stats.iter().map(|rank| rank["transports"][transport]["sent_bytes"].as_u64().unwrap()).sum()
+    }
+
+    pub(crate) fn calls(&self, rank: usize) -> Calls {
+        let entries = self.stats[rank]["collectives"].as_array().unwrap().iter();
+        let names = |entry: &Value| ["name", "layer", "algorithm"].map(|key| entry[key].as_str().unwrap().to_owned());
+        entries.map(|entry| (names(entry), entry["calls"].as_u64().unwrap())).collect()
+    }
+
+    /// The calls of `collective` that an override whose name begins with `family` served. All ranks must agree.
+    pub(crate) fn overridden(&self, collective: &str, family: &str) -> u64 {
+        let count = |rank| {
+            let matching = |[name, layer, algorithm]: &[String; 3]| {
+                name == collective && layer == "device" && algorithm.starts_with(family)
+            };
+            self.calls(rank).iter().filter(|(names, _)| matching(names)).map(|(_, calls)| calls).sum()
+        };
+        assert!(
+            (1..self.stats.len()).all(|rank| count(rank) == count(0)),
+            "ranks took different paths: {}",
+            self.command
+        );
+        count(0)
+    }
+}

@@ -1,0 +1,8 @@
+//! Tests on real processes, over shared memory and libfabric on loopback. `RANKWISE_TEST_FULL=1` runs the whole matrices.
+
+mod algorithms;
+mod collectives;
+mod harness;
+mod messages;
+mod overrides;
+mod startup;

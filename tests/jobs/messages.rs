@@ -1,0 +1,106 @@
+//! Point-to-point messages on every transport.
+
+use crate::harness::{LIBFABRICS, Libfabric, either, full, job};
+
+#[test]
+fn messages_cross_shared_memory() {
+    for (ranks, single_copy) in [(1, "auto"), (2, "off"), (2, "on"), (5, "auto")] {
+        let ended = job(ranks, "messages").set("RANKWISE_SHM_SINGLE_COPY", single_copy).succeed();
+        assert_eq!((ended.sent_bytes("shm") > 0, ended.sent_bytes("ofi")), (ranks > 1, 0));
+    }
+}
+
+#[test]
+fn long_messages_take_frames_where_reading_another_process_is_forbidden() {
+    let sent = |arguments: &str| job(2, arguments).with("RANKWISE_SHM_SINGLE_COPY=on").succeed();
+    let (allowed, forbidden) = (sent("parting"), sent(&format!("--forbid {} parting", libc::SYS_process_vm_readv)));
+    assert!(forbidden.sent_bytes("shm") > 320_000 && forbidden.stderr.is_empty());
+    // Whether this machine allows it is not ours to say, but it is all or nothing.
+    assert!(allowed.sent_bytes("shm") < 1000 || allowed.sent_bytes("shm") == forbidden.sent_bytes("shm"));
+}
+
+#[test]
+fn messages_cross_tcp_by_every_bulk_method() {
+    for libfabric in LIBFABRICS {
+        for (ranks, bulk) in [(3, "send"), (2, "read"), (2, "copy")] {
+            let ended =
+                job(ranks, "messages").networked().libfabric(libfabric).set("RANKWISE_OFI_BULK", bulk).succeed();
+            assert!(ended.sent_bytes("ofi") > 0 && ended.sent_bytes("shm") == 0);
+            assert_eq!(ended.stats[0]["registrations"]["misses"] != 0, bulk == "read");
+        }
+    }
+}
+
+#[test]
+fn messages_fit_a_provider_with_small_limits() {
+    for bulk in ["send", "read"] {
+        job(2, "messages")
+            .networked()
+            .with("RANKWISE_OFI_MAX_MESSAGE=4k RANKWISE_UNEXPECTED_LIMIT=0")
+            .set("RANKWISE_OFI_BULK", bulk)
+            .succeed();
+    }
+}
+
+/// libfabric's shm provider names remote memory by virtual address, as verbs does, where tcp takes offsets.
+#[test]
+fn messages_cross_other_providers() {
+    for (libfabric, provider) in
+        [(Libfabric::Recent, "shm"), (Libfabric::Recent, "tcp;ofi_rxm"), (Libfabric::System, "net")]
+    {
+        let ended = job(2, "messages").networked().libfabric(libfabric).set("FI_PROVIDER", provider).succeed();
+        assert_eq!(ended.stats[0]["transports"]["ofi"]["provider"], provider);
+    }
+}
+
+#[test]
+fn any_source_spans_shared_memory_and_the_network() {
+    let ended = job(4, "messages").with("MPIR_CVAR_NUM_CLIQUES=2").succeed();
+    assert!(ended.sent_bytes("ofi") > 0 && ended.sent_bytes("shm") > 0);
+}
+
+#[test]
+fn threads_share_the_device() {
+    for layout in ["", "MPIR_CVAR_NOLOCAL=1", "MPIR_CVAR_NUM_CLIQUES=2"] {
+        job(3, "threads").with(layout).succeed();
+    }
+}
+
+#[test]
+fn finalize_delivers_to_a_receiver_that_comes_late() {
+    job(3, "parting").succeed();
+    for libfabric in LIBFABRICS {
+        job(3, "parting").networked().libfabric(libfabric).succeed();
+    }
+}
+
+#[test]
+fn a_root_that_runs_ahead_takes_bounded_memory() {
+    for layout in ["", "MPIR_CVAR_DEVICE_COLLECTIVES=none", "MPIR_CVAR_NOLOCAL=1"] {
+        job(2, "run-ahead").with(layout).succeed();
+    }
+}
+
+#[test]
+fn sleepers_are_woken() {
+    for layout in ["", "MPIR_CVAR_DEVICE_COLLECTIVES=none", "MPIR_CVAR_NOLOCAL=1", "MPIR_CVAR_NUM_CLIQUES=2"] {
+        job(3, "late").with(layout).succeed();
+    }
+    job(2, "late").networked().libfabric(Libfabric::System).succeed();
+}
+
+#[test]
+fn steady_blocking_calls_allocate_nothing() {
+    for layout in ["", "MPIR_CVAR_DEVICE_COLLECTIVES=none", "MPIR_CVAR_NOLOCAL=1", "MPIR_CVAR_NUM_CLIQUES=2"] {
+        job(either(4, 3), "steady").with(layout).succeed();
+    }
+}
+
+#[test]
+fn a_message_may_pass_two_gibibytes() {
+    job(2, "huge").networked().succeed();
+    if full() {
+        job(2, "huge").with("RANKWISE_SHM_SINGLE_COPY=on").succeed();
+        job(2, "huge").with("RANKWISE_SHM_SINGLE_COPY=off").succeed();
+    }
+}

@@ -1,0 +1,96 @@
+//! The program that the tests in `jobs/` run on every rank. Each scenario checks itself, and panics if something is wrong.
+//!
+//! With `-n` it launches that many copies of itself; without, it is one of them.
+
+mod collectives;
+mod data;
+mod messages;
+mod resources;
+mod surprises;
+
+use std::num::NonZeroU32;
+use std::process::ExitCode;
+
+use clap::Parser;
+use rankwise::raw::{self, Threads};
+use rankwise_pmi::server::{Binding, Job, launch};
+
+#[derive(Parser)]
+struct Options {
+    /// Launch this many ranks.
+    #[arg(short)]
+    n: Option<NonZeroU32>,
+    /// Make this system call fail, as a container's filter would.
+    #[arg(long)]
+    forbid: Option<libc::c_long>,
+    /// Set `NAME=VALUE` on the last rank alone.
+    #[arg(long)]
+    on_last: Option<String>,
+    #[command(subcommand)]
+    scenario: Scenario,
+}
+
+#[derive(clap::Subcommand)]
+enum Scenario {
+    Collectives(collectives::Options),
+    #[command(flatten)]
+    Messages(messages::Scenario),
+    #[command(flatten)]
+    Resources(resources::Scenario),
+    #[command(flatten)]
+    Surprises(surprises::Scenario),
+}
+
+fn forbid(call: libc::c_long) {
+    let instruction = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut filter = [
+        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, call as u32),
+        instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+        instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    // SAFETY: the program outlives the call that copies it.
+    unsafe {
+        assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+        assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program), 0);
+    }
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    if let Some(ranks) = options.n {
+        let (program, arguments) = (std::env::current_exe().unwrap().into(), std::env::args_os().skip(3).collect());
+        let job = Job {
+            program,
+            arguments,
+            ranks,
+            environment: Vec::new(),
+            folder: None,
+            binding: Binding::Auto,
+            label: true,
+        };
+        return launch(&job).into();
+    }
+    options.forbid.into_iter().for_each(forbid);
+    let number = |name| std::env::var(name).unwrap().parse::<u32>().unwrap();
+    if let Some((name, value)) = options.on_last.as_ref().and_then(|pair| pair.split_once('='))
+        && number("PMI_RANK") + 1 == number("PMI_SIZE")
+    {
+        // SAFETY: there is no other thread yet.
+        unsafe { std::env::set_var(name, value) };
+    }
+    // A failed check must not unwind into destructors that wait for other ranks.
+    std::panic::set_hook(Box::new(|panic| raw::abort(101, Some(&panic.to_string()))));
+    // SAFETY: any number of threads may use a runtime that is made for many.
+    let runtime = unsafe { raw::init(Threads::Many) }.unwrap();
+    let world = runtime.world();
+    match options.scenario {
+        Scenario::Collectives(options) => options.run(world),
+        Scenario::Messages(scenario) => scenario.run(world),
+        Scenario::Resources(scenario) => scenario.run(world),
+        Scenario::Surprises(scenario) => scenario.run(world),
+    }
+    runtime.finalize().unwrap();
+    ExitCode::SUCCESS
+}
