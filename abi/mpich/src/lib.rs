@@ -1,1 +1,74 @@
-//! Rankwise as libmpi.so.12, with MPICH's ABI.
+//! Rankwise as `libmpi.so.12`, with MPICH's ABI.
+
+mod data;
+mod status;
+
+use std::ffi::c_int;
+
+use rankwise_abi::{Abi, Kind, PREDEFINED_SLOTS};
+
+#[allow(non_snake_case, unused_variables, unused_unsafe, clippy::undocumented_unsafe_blocks, reason = "generated")]
+mod generated {
+    use rankwise_abi::glue::*;
+
+    use super::Mpich as A;
+
+    include!(concat!(env!("OUT_DIR"), "/generated.rs"));
+}
+
+/// A handle is 32 bits: two for how it is stored, four for its kind, and 26 that tell it from others of its kind.
+#[derive(Clone, Copy)]
+enum Mpich {}
+
+const STORAGE_SHIFT: u32 = 30;
+const KIND_SHIFT: u32 = 26;
+
+/// How the value-and-index datatypes are stored. They are numbered from 0, like the other predefined datatypes.
+const PAIR: usize = 2;
+/// How every created object is stored.
+const CREATED: usize = 3;
+
+impl Abi for Mpich {
+    type Handle = c_int;
+    type Status = status::Status;
+
+    const ABI_VERSION: (c_int, c_int) = (-1, -1);
+    const SLOTS: usize = 1 << KIND_SHIFT;
+
+    #[inline]
+    fn bits(handle: c_int) -> usize {
+        handle.cast_unsigned() as usize
+    }
+
+    #[inline]
+    fn handle(bits: usize) -> c_int {
+        bits as c_int
+    }
+
+    #[inline]
+    fn encode(kind: Kind, slot: usize) -> usize {
+        let kind = match kind {
+            Kind::Comm => 1,
+            Kind::Group => 2,
+            Kind::Datatype => 3,
+            Kind::Errhandler => 5,
+            Kind::Op => 6,
+            Kind::Request => 11,
+        };
+        CREATED << STORAGE_SHIFT | kind << KIND_SHIFT | slot
+    }
+
+    #[inline]
+    fn slot(bits: usize) -> usize {
+        const HALF: usize = PREDEFINED_SLOTS / 2;
+        match bits >> STORAGE_SHIFT {
+            ..PAIR => bits % HALF,
+            PAIR => HALF + bits % HALF,
+            _ => bits % Self::SLOTS,
+        }
+    }
+
+    fn unweighted() -> *const c_int {
+        data::MPI_UNWEIGHTED.0.as_ptr()
+    }
+}

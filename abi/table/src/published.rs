@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use crate::Column;
 use crate::constants::{self, Constant};
-use crate::functions::{self, Function};
+use crate::functions::{self, Function, Parameter};
 
 const WIDTH: usize = 120;
 const LIST_HEADER: &str = "| Area | Functions, without `MPI_` |\n|---|---|\n";
@@ -85,8 +85,16 @@ fn definition(Constant { name, c_type, value }: &Constant) -> String {
     }
 }
 
+fn declaration(parameter: &Parameter) -> &str {
+    match &*parameter.declaration {
+        // GCC warns that `MPI_STATUSES_IGNORE` is too small for an array, but not for a pointer.
+        "MPI_Status statuses[]" => "MPI_Status *statuses",
+        other => other,
+    }
+}
+
 fn prototype(prefix: &str, function: &Function) -> String {
-    let mut parameters: Vec<&str> = function.parameters.iter().map(|parameter| &*parameter.declaration).collect();
+    let mut parameters: Vec<&str> = function.parameters.iter().map(declaration).collect();
     parameters.extend(function.is_variadic.then_some("..."));
     let (first, rest) = parameters.split_first().unwrap_or((&"void", &[]));
     let mut text = format!("{} {prefix}_{}({first}", function.returns, function.name);

@@ -101,7 +101,7 @@ fn rust_type(Parameter { base, passing, is_const, .. }: &Parameter) -> String {
     let scalar = scalar_type(base);
     match passing {
         Passing::Value => scalar,
-        _ if base == "MPI_User_function" => "Option<UserFunction<A>>".into(),
+        _ if base == "MPI_User_function" => "Option<UserFunction>".into(),
         _ if *is_const => format!("*const {scalar}"),
         _ => format!("*mut {scalar}"),
     }

@@ -1,0 +1,71 @@
+//! What an ABI tells the C layer about itself.
+
+use std::ffi::c_int;
+
+include!(concat!(env!("OUT_DIR"), "/constants.rs"));
+
+/// How many slots of each handle table are kept for predefined objects.
+pub const PREDEFINED_SLOTS: usize = 256;
+
+/// The kinds of object that a program can create.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// `MPI_Comm`.
+    Comm,
+    /// `MPI_Group`.
+    Group,
+    /// `MPI_Datatype`.
+    Datatype,
+    /// `MPI_Errhandler`.
+    Errhandler,
+    /// `MPI_Op`.
+    Op,
+    /// `MPI_Request`.
+    Request,
+}
+
+/// A binary interface for C programs. A library has exactly one.
+///
+/// Handles are passed around as their bits, widened to a `usize` without a sign.
+pub trait Abi: Constants + Copy + Send + Sync + 'static {
+    /// A handle of any kind, as C passes it.
+    type Handle: Copy + Send + Sync;
+    /// `MPI_Status`.
+    type Status: Status;
+
+    /// What `MPI_Abi_get_version` reports.
+    const ABI_VERSION: (c_int, c_int);
+    /// How many objects of one kind the handles can tell apart.
+    const SLOTS: usize;
+
+    /// A handle's bits.
+    fn bits(handle: Self::Handle) -> usize;
+
+    /// The handle that has these bits.
+    fn handle(bits: usize) -> Self::Handle;
+
+    /// The handle for the created object in `slot`, which lies in [`PREDEFINED_SLOTS`]`..`[`SLOTS`](Self::SLOTS).
+    fn encode(kind: Kind, slot: usize) -> usize;
+
+    /// The inverse of [`encode`](Self::encode). Each predefined handle of a kind must get its own slot below
+    /// [`PREDEFINED_SLOTS`]. Other bits may give anything, since a slot knows which handle it answers to.
+    fn slot(bits: usize) -> usize;
+
+    /// `MPI_UNWEIGHTED`.
+    fn unweighted() -> *const c_int;
+}
+
+/// The layout of `MPI_Status`. Any bits are a valid value.
+pub trait Status: Copy + 'static {
+    /// Sets everything but the error.
+    fn set(&mut self, source: c_int, tag: c_int, bytes: usize, is_cancelled: bool);
+
+    /// Sets `MPI_ERROR`.
+    fn set_error(&mut self, code: c_int);
+
+    /// The length of the message.
+    fn bytes(&self) -> usize;
+
+    /// Whether the operation was cancelled.
+    fn is_cancelled(&self) -> bool;
+}

@@ -1,0 +1,119 @@
+//! Cartesian topologies.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::iter::{repeat, zip};
+
+use rankwise::raw::{Cartesian, Topology};
+
+use crate::Abi;
+use crate::class::Class;
+use crate::error::{Result, ensure, error};
+use crate::handle::Handle;
+use crate::objects::Comm;
+use crate::pointer::{Array, ArrayOut, unsigned};
+
+fn grid<'call, A: Abi>(comm: Handle<A, Comm>) -> Result<&'call Cartesian> {
+    match comm.get()?.topology() {
+        Some(Topology::Cartesian(grid)) => Ok(grid),
+        _ => Err(error!(Topology, "the communicator is not a Cartesian grid; make one with MPI_Cart_create")),
+    }
+}
+
+pub fn dims_create<A: Abi>(ranks: c_int, ndims: c_int, dims: ArrayOut<c_int>) -> Result {
+    ensure!(ranks > 0, Dims, "nnodes is {ranks}; it must be positive");
+    let dims = dims.first(unsigned(ndims, "ndims", Class::Dims)?)?;
+    let mut rest = ranks;
+    for given in dims.iter().map(Cell::get).filter(|&given| given != 0) {
+        ensure!(given > 0 && rest % given == 0, Dims, "the dimensions that are given do not divide {ranks} ranks");
+        rest /= given;
+    }
+    let free: Vec<_> = dims.iter().filter(|dim| dim.get() == 0).collect();
+    let factors = balanced(rest as u32, free.len() as u32, u32::MAX);
+    let factors = factors.ok_or_else(|| error!(Dims, "the dimensions that are given do not make {ranks} ranks"))?;
+    zip(free, factors.into_iter().rev().chain(repeat(1))).for_each(|(dim, factor)| dim.set(factor.cast_signed()));
+    Ok(())
+}
+
+/// At most `count` factors of `product`, ascending and none above `limit`. The greatest is as small as it can be, then
+/// the next, and so on.
+fn balanced(product: u32, count: u32, limit: u32) -> Option<Vec<u32>> {
+    if product == 1 {
+        return Some(Vec::new());
+    }
+    let small: Vec<u32> = (1..=product.isqrt()).filter(|&divisor| product.is_multiple_of(divisor)).collect();
+    let divisors = small.iter().copied().chain(small.iter().rev().map(|divisor| product / divisor));
+    let greatest_prime = small[1..].iter().fold(product, |mut rest, &divisor| {
+        while rest > divisor && rest.is_multiple_of(divisor) {
+            rest /= divisor;
+        }
+        rest
+    });
+    let can_lead = |factor: &u32| (greatest_prime..=limit).contains(factor) && factor.saturating_pow(count) >= product;
+    divisors
+        .filter(can_lead)
+        .find_map(|factor| Some([balanced(product / factor, count - 1, factor)?, vec![factor]].concat()))
+}
+
+pub fn cart_create<A: Abi>(
+    comm: Handle<A, Comm>,
+    ndims: c_int,
+    dims: Array<c_int>,
+    periods: Array<c_int>,
+    new: &Cell<Handle<A, Comm>>,
+) -> Result {
+    let ndims = unsigned(ndims, "ndims", Class::Dims)?;
+    let dimensions = zip(dims.unsigned(ndims, Class::Dims)?, periods.first(ndims)?);
+    let dimensions = dimensions.map(|(&len, &period)| (len, period != 0)).collect();
+    comm.derive(new, |comm| comm.cart_create(Cartesian { dimensions }))
+}
+
+pub fn cart_sub<A: Abi>(comm: Handle<A, Comm>, remain_dims: Array<c_int>, new: &Cell<Handle<A, Comm>>) -> Result {
+    let kept: Vec<bool> = remain_dims.first(grid(comm)?.dimensions.len())?.iter().map(|&kept| kept != 0).collect();
+    comm.derive(new, |comm| comm.cart_sub(&kept))
+}
+
+pub fn cartdim_get<A: Abi>(comm: Handle<A, Comm>, ndims: &Cell<c_int>) -> Result {
+    ndims.set(grid(comm)?.dimensions.len() as c_int);
+    Ok(())
+}
+
+pub fn cart_get<A: Abi>(
+    comm: Handle<A, Comm>,
+    maxdims: c_int,
+    dims: ArrayOut<c_int>,
+    periods: ArrayOut<c_int>,
+    coords: ArrayOut<c_int>,
+) -> Result {
+    cart_coords(comm, comm.get()?.rank().cast_signed(), maxdims, coords)?;
+    let dimensions = &grid(comm)?.dimensions;
+    dims.fill(dimensions.len(), dimensions.iter().map(|&(len, _)| len.cast_signed()))?;
+    periods.fill(dimensions.len(), dimensions.iter().map(|&(_, wraps)| wraps.into()))
+}
+
+pub fn cart_rank<A: Abi>(comm: Handle<A, Comm>, coords: Array<c_int>, rank: &Cell<c_int>) -> Result {
+    let grid = grid(comm)?;
+    let coords = coords.first(grid.dimensions.len())?;
+    let found = grid.rank_at(coords.iter().map(|&at| at.into()));
+    rank.set(found.ok_or_else(|| error!(Arg, "{coords:?} lies off the grid, where it is not periodic"))?.cast_signed());
+    Ok(())
+}
+
+pub fn cart_coords<A: Abi>(comm: Handle<A, Comm>, rank: c_int, maxdims: c_int, coords: ArrayOut<c_int>) -> Result {
+    let place = grid(comm)?.coordinates(unsigned(rank, "rank", Class::Rank)? as u32)?;
+    let ndims = place.len();
+    ensure!(maxdims >= ndims as c_int, Arg, "maxdims is {maxdims}, but the grid has {ndims} dimensions");
+    coords.fill(ndims, place.into_iter().map(u32::cast_signed))
+}
+
+pub fn cart_shift<A: Abi>(
+    comm: Handle<A, Comm>,
+    direction: c_int,
+    steps: c_int,
+    source: &Cell<c_int>,
+    dest: &Cell<c_int>,
+) -> Result {
+    let ranks = grid(comm)?.shift(comm.get()?.rank(), unsigned(direction, "direction", Class::Arg)?, steps.into())?;
+    zip([source, dest], ranks).for_each(|(out, rank)| out.set(rank.map_or(A::PROC_NULL, u32::cast_signed)));
+    Ok(())
+}

@@ -1,0 +1,21 @@
+//! The MPI functions, a module for each section of the table.
+//!
+//! Each is the standard's function of the same name, so its documentation says only what the standard does not.
+
+#![allow(clippy::too_many_arguments, reason = "the standard sets the parameters")]
+
+pub mod cartesian;
+pub mod collectives;
+pub mod communicators;
+pub mod datatypes;
+pub mod environment;
+pub mod errors;
+pub mod graphs;
+pub mod groups;
+pub mod neighbourhood;
+pub mod operations;
+pub mod point_to_point;
+pub mod reductions;
+pub mod requests;
+pub mod statuses;
+pub mod type_constructors;

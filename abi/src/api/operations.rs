@@ -1,0 +1,42 @@
+//! The program's own operations, and reductions within one process.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+
+use rankwise::raw;
+
+use crate::Abi;
+use crate::error::{Result, ensure, error};
+use crate::handle::Handle;
+use crate::objects::{Datatype, Op, UserFunction};
+use crate::pointer::Address;
+
+pub fn op_create<A: Abi>(function: Option<UserFunction>, commute: c_int, op: &Cell<Handle<A, Op>>) -> Result {
+    crate::lifecycle::running()?;
+    let function = function.ok_or_else(|| error!(Arg, "user_fn is a null pointer"))?;
+    op.set(Handle::new(Op::User { function, commutative: commute != 0 })?);
+    Ok(())
+}
+
+pub fn op_commutative<A: Abi>(op: Handle<A, Op>, commute: &Cell<c_int>) -> Result {
+    commute.set(matches!(op.get()?, Op::Builtin(_) | Op::User { commutative: true, .. }).into());
+    Ok(())
+}
+
+pub fn op_free<A: Abi>(op: &Cell<Handle<A, Op>>) -> Result {
+    // SAFETY: this call holds no reference to it, and operations in progress have their own copies.
+    unsafe { Handle::take(op) }.map(drop)
+}
+
+pub fn reduce_local<A: Abi>(
+    inbuf: Address,
+    inoutbuf: Address,
+    count: c_int,
+    datatype: Handle<A, Datatype>,
+    op: Handle<A, Op>,
+) -> Result {
+    let (input, output) = (inbuf.buffer(count, datatype)?, inoutbuf.buffer(count, datatype)?);
+    ensure!(input.base != output.base || input.bytes()? == 0, Buffer, "inbuf and inoutbuf are the same buffer");
+    // SAFETY: the program vouches for its buffers.
+    Ok(unsafe { raw::reduce_local(input, inoutbuf.pointer, &*op.get()?.on(datatype)?) }?)
+}

@@ -1,0 +1,144 @@
+//! Handles, and the objects that they lead to.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+
+use crate::abi::{Abi, Kind, PREDEFINED_SLOTS};
+use crate::class::Class;
+use crate::error::{Error, Result, ensure, error};
+use crate::lifecycle;
+use crate::table::Table;
+
+/// Something that a handle can lead to.
+pub trait Object: Sized + 'static {
+    /// Its kind.
+    const KIND: Kind;
+
+    /// Where the objects of this kind are kept.
+    fn table() -> &'static Table<Self>;
+}
+
+/// Makes a type the [`Object`] of the [`Kind`] that has its name.
+macro_rules! object {
+    ($name:ident) => {
+        impl $crate::handle::Object for $name {
+            const KIND: $crate::Kind = $crate::Kind::$name;
+
+            #[inline]
+            fn table() -> &'static $crate::table::Table<Self> {
+                static TABLE: $crate::table::Table<$name> = $crate::table::Table::new();
+                &TABLE
+            }
+        }
+    };
+}
+pub(crate) use object;
+
+/// A handle as the program passed it, which may be valid or not.
+///
+/// MPI forbids a program to free an object while another of its threads is passing it to a call.
+#[repr(transparent)]
+pub struct Handle<A: Abi, T>(A::Handle, PhantomData<fn() -> T>);
+
+impl<A: Abi, T> Clone for Handle<A, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<A: Abi, T> Copy for Handle<A, T> {}
+
+impl Kind {
+    /// What the kind is called, its null handle, and the class of error that a bad handle is.
+    #[inline]
+    fn facts<A: Abi>(self) -> (&'static str, usize, Class) {
+        match self {
+            Self::Comm => ("communicator", A::COMM_NULL, Class::Comm),
+            Self::Group => ("group", A::GROUP_NULL, Class::Group),
+            Self::Datatype => ("datatype", A::DATATYPE_NULL, Class::Type),
+            Self::Errhandler => ("error handler", A::ERRHANDLER_NULL, Class::Errhandler),
+            Self::Op => ("operation", A::OP_NULL, Class::Op),
+            Self::Request => ("request", A::REQUEST_NULL, Class::Request),
+        }
+    }
+}
+
+impl<A: Abi, T: Object> Handle<A, T> {
+    #[inline]
+    pub(crate) fn from_bits(bits: usize) -> Self {
+        Self(A::handle(bits), PhantomData)
+    }
+
+    #[inline]
+    pub(crate) fn bits(self) -> usize {
+        A::bits(self.0)
+    }
+
+    #[inline]
+    pub(crate) fn null() -> Self {
+        Self::from_bits(T::KIND.facts::<A>().1)
+    }
+
+    #[inline]
+    pub(crate) fn is_null(self) -> bool {
+        self.bits() == Self::null().bits()
+    }
+
+    /// Gives a new object a handle.
+    #[inline]
+    pub(crate) fn new(object: T) -> Result<Self> {
+        match T::table().insert(object, |slot| (slot < A::SLOTS).then(|| A::encode(T::KIND, slot))) {
+            Some(bits) => Ok(Self::from_bits(bits)),
+            None => Err(error!(NoMem, "every {} handle is in use; free some", T::KIND.facts::<A>().0)),
+        }
+    }
+
+    /// Gives predefined handles their objects.
+    ///
+    /// # Safety
+    /// No other thread is using the library.
+    pub(crate) unsafe fn define(predefined: impl IntoIterator<Item = (usize, T)>) {
+        for (bits, object) in predefined {
+            // SAFETY: the caller's promise.
+            unsafe { T::table().define(A::slot(bits), bits, object) }
+        }
+    }
+
+    /// The object, if the handle is valid. The reference must not outlive the call that was given the handle.
+    #[inline]
+    pub(crate) fn find<'call>(self) -> Option<&'call T> {
+        T::table().get(A::slot(self.bits()), self.bits())
+    }
+
+    /// As [`find`](Self::find), with an error for a handle that is not valid.
+    #[inline]
+    pub(crate) fn get<'call>(self) -> Result<&'call T> {
+        self.find().ok_or_else(|| self.invalid())
+    }
+
+    /// Takes a created object out of its table, and makes the program's handle null.
+    ///
+    /// # Safety
+    /// The caller does not use a reference to the object afterwards.
+    #[inline]
+    pub(crate) unsafe fn take(handle: &Cell<Self>) -> Result<T> {
+        let (this, (noun, _, class)) = (handle.get(), T::KIND.facts::<A>());
+        let slot = A::slot(this.bits());
+        ensure!(slot >= PREDEFINED_SLOTS || this.find().is_none(), (class), "a predefined {noun} cannot be freed");
+        // SAFETY: the caller's promise covers this thread, and MPI's rule the others.
+        let object = unsafe { T::table().remove(slot, this.bits()) }.ok_or_else(|| this.invalid())?;
+        handle.set(Self::null());
+        Ok(object)
+    }
+
+    /// Tables are empty before `MPI_Init` and after `MPI_Finalize`, so this is also where such calls are noticed.
+    #[cold]
+    fn invalid(self) -> Error {
+        let (noun, _, class) = T::KIND.facts::<A>();
+        match lifecycle::running() {
+            Err(error) => error,
+            Ok(_) if self.is_null() => error!((class), "the {noun} is a null handle"),
+            Ok(_) => error!((class), "{:#x} is no {noun} that is in use; was it freed, or never created?", self.bits()),
+        }
+    }
+}

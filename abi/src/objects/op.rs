@@ -1,0 +1,74 @@
+//! Reduction operations.
+
+use std::borrow::Cow;
+use std::ffi::c_int;
+use std::sync::Arc;
+
+use rankwise::raw;
+use rankwise_datatype::Op as Builtin;
+
+use super::Datatype;
+use crate::Abi;
+use crate::error::{Result, error};
+use crate::handle::{Handle, object};
+
+/// `MPI_User_function`. The last argument points to a datatype's handle.
+pub type UserFunction = unsafe extern "C" fn(input: *const u8, inout: *mut u8, len: *mut c_int, datatype: *mut ());
+
+/// What an `MPI_Op` leads to.
+pub enum Op {
+    /// One of MPI's own.
+    Builtin(raw::Op),
+    /// `MPI_REPLACE` or `MPI_NO_OP`.
+    OneSided,
+    /// The program's.
+    User {
+        /// Its code.
+        function: UserFunction,
+        /// Whether operands may be taken out of rank order.
+        commutative: bool,
+    },
+}
+
+object!(Op);
+
+impl Op {
+    pub(crate) fn predefined<A: Abi>() -> impl Iterator<Item = (usize, Self)> {
+        let builtin = [
+            (A::MAX, Builtin::Max),
+            (A::MIN, Builtin::Min),
+            (A::SUM, Builtin::Sum),
+            (A::PROD, Builtin::Prod),
+            (A::LAND, Builtin::LogicalAnd),
+            (A::LOR, Builtin::LogicalOr),
+            (A::LXOR, Builtin::LogicalXor),
+            (A::BAND, Builtin::BitAnd),
+            (A::BOR, Builtin::BitOr),
+            (A::BXOR, Builtin::BitXor),
+            (A::MINLOC, Builtin::MinLoc),
+            (A::MAXLOC, Builtin::MaxLoc),
+        ];
+        let builtin = builtin.map(|(handle, op)| (handle, Self::Builtin(raw::Op::Builtin(op))));
+        builtin.into_iter().chain([(A::REPLACE, Self::OneSided), (A::NO_OP, Self::OneSided)])
+    }
+
+    /// The operation for one call, in which the program's function is told that call's `datatype`.
+    #[inline(always)]
+    pub(crate) fn on<A: Abi>(&self, datatype: Handle<A, Datatype>) -> Result<Cow<'_, raw::Op>> {
+        match *self {
+            Self::Builtin(ref op) => Ok(Cow::Borrowed(op)),
+            Self::OneSided => Err(error!(Op, "MPI_REPLACE and MPI_NO_OP are for one-sided calls, not for reductions")),
+            Self::User { function, commutative } => {
+                Ok(Cow::Owned(raw::Op::User { function: bind(function, datatype), commutative }))
+            }
+        }
+    }
+}
+
+fn bind<A: Abi>(function: UserFunction, datatype: Handle<A, Datatype>) -> raw::UserFunction {
+    Arc::new(move |input, inout, count| {
+        let (mut len, mut datatype) = (count as c_int, datatype);
+        // SAFETY: the core passes `count` elements of that datatype, which the program said its function takes.
+        unsafe { function(input, inout, &raw mut len, (&raw mut datatype).cast()) }
+    })
+}

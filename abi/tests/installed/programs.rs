@@ -1,0 +1,82 @@
+//! Runs the C programs, which check their own results.
+
+use crate::support::{OVER_TCP, Program, assert_passes, command, is_full, peer};
+
+/// Ranks on two hosts, as far as the library can tell. With 3 ranks, one is alone.
+const TWO_HOSTS: &[(&str, &str)] = &[("MPIR_CVAR_NUM_CLIQUES", "2"), ("FI_PROVIDER", "tcp")];
+
+/// Runs a program with default settings and over tcp, on a sample of sizes or on all up to 8.
+fn passes(name: &str, sample: &[usize]) {
+    let program = Program::build(name);
+    for ranks in (1..=8).filter(|ranks| is_full() || sample.contains(ranks)) {
+        assert_passes(&mut program.job(ranks, &[]), ranks);
+        assert_passes(&mut program.job(ranks, OVER_TCP), ranks);
+    }
+}
+
+macro_rules! programs {
+    ($($name:ident: $sample:expr,)+) => {$(
+        #[test]
+        fn $name() {
+            passes(stringify!($name), &$sample);
+        }
+    )+};
+}
+
+programs! {
+    collectives: [1, 2, 5],
+    communicators: [1, 2, 5],
+    corner_cases: [2, 4, 7],
+    datatypes: [2],
+    environment: [1, 2],
+    errors: [1, 2],
+    operations: [3],
+    point_to_point: [1, 2, 3],
+    profiler: [2],
+    reductions: [1, 2, 3, 6],
+    requests: [1, 3],
+    threads: [1, 3],
+    topologies: [1, 2, 6],
+}
+
+#[test]
+fn hosts_with_unequal_numbers_of_ranks() {
+    for name in ["collectives", "reductions"] {
+        assert_passes(&mut Program::build(name).job(3, TWO_HOSTS), 3);
+    }
+}
+
+#[test]
+fn messages_past_2_gib() {
+    let program = Program::build("large");
+    assert_passes(&mut program.job(2, &[]), 2);
+    let ranks = if is_full() { 3 } else { 2 };
+    assert_passes(&mut program.job(ranks, OVER_TCP), ranks);
+}
+
+#[test]
+fn a_program_starts_alone_and_under_hydra() {
+    let program = Program::build("environment");
+    assert_passes(&mut command(&program.path), 1);
+    assert_passes(command(peer("mpich/bin/mpiexec.hydra")).args(["-n", "3"]).arg(&program.path), 3);
+}
+
+#[test]
+fn fatal_errors_end_the_job_and_name_their_cause() {
+    let program = Program::build("fatal");
+    let cases = [
+        ("abort", "MPI_Abort"),
+        ("errors-are-fatal", "MPI_Send: count is -1"),
+        ("errors-abort", "MPI_Send: count is -1"),
+        ("truncate", "MPI_Recv: rank 1 sent 8 bytes"),
+        ("before-init", "MPI_Barrier: MPI_Init has not been called"),
+        ("after-finalize", "MPI_Barrier: MPI_Finalize has already been called"),
+    ];
+    for ((case, message), settings) in cases.into_iter().flat_map(|case| [(case, &[][..]), (case, OVER_TCP)]) {
+        let output = program.job(3, settings).arg(case).output().unwrap();
+        let (code, stderr) = (output.status.code(), String::from_utf8_lossy(&output.stderr));
+        assert!(stderr.contains(message), "{case}: {stderr}");
+        // From 124 on, the job ran out of time or was killed.
+        assert!(if case == "abort" { code == Some(42) } else { matches!(code, Some(1..124)) }, "{case}: {code:?}");
+    }
+}

@@ -1,0 +1,66 @@
+//! The compiler wrappers and the pkg-config files, from a copy of the tree in another place.
+
+use std::fs;
+
+use tempfile::TempDir;
+
+use crate::support::{assert_passes, command, installed, source, stdout};
+
+fn moved_tree(prefix: &str) -> TempDir {
+    let tree = TempDir::with_prefix(prefix).unwrap();
+    stdout(command("cp").arg("-a").args(["bin", "include", "lib"].map(installed)).arg(tree.path()));
+    tree
+}
+
+#[test]
+fn mpicc_works_from_any_place() {
+    let tree = moved_tree("it's moved ");
+    let at = |path| tree.path().join(path);
+    let build = |wrapper| {
+        let mut build = command(at(wrapper));
+        build.arg(source("profiler")).arg("-o").arg(at("program"));
+        build
+    };
+    stdout(&mut build("bin/mpicc"));
+    assert_passes(command(at("bin/mpiexec")).args(["-n", "2"]).arg(at("program")), 2);
+
+    let links_to = |folder: &std::path::Path, library_path| {
+        let libraries = stdout(command("ldd").arg(at("program")).env("LD_LIBRARY_PATH", library_path));
+        assert!(libraries.contains(folder.join("libmpi.so.12").to_str().unwrap()), "{libraries}");
+    };
+    links_to(&at("lib"), "/nowhere".into());
+    links_to(&installed("lib"), installed("lib"));
+
+    // `-show` runs nothing, and prints a command that a shell can run.
+    fs::remove_file(at("program")).unwrap();
+    let shown = stdout(build("bin/mpicc").arg("-show"));
+    assert!(!at("program").exists());
+    stdout(command("sh").args(["-c", &shown]));
+    assert_passes(&mut command(at("program")), 1);
+    assert!(!stdout(build("bin/mpicc").args(["-show", "-c"])).contains("-lmpi"));
+    assert!(stdout(build("bin/mpicc").arg("-show").env("MPICH_CC", "ccache gcc")).starts_with("ccache gcc "));
+}
+
+#[test]
+fn mpicxx_builds_cxx() {
+    let folder = TempDir::new().unwrap();
+    let (source, program) = (folder.path().join("hello.cpp"), folder.path().join("hello"));
+    let text = "#include <mpi.h>\n#include <iostream>\nint main() { MPI_Init(0, 0); std::cout << MPI_Finalize(); }\n";
+    fs::write(&source, text).unwrap();
+    stdout(command(installed("bin/mpicxx")).args(["-Wall", "-Wpedantic", "-Werror", "-o"]).args([&program, &source]));
+    assert_eq!(stdout(&mut command(program)), "0");
+}
+
+#[test]
+fn pkg_config_works_from_any_place() {
+    let tree = moved_tree("moved");
+    let query = |words: &[&str]| {
+        stdout(command("pkg-config").args(words).env("PKG_CONFIG_PATH", tree.path().join("lib/pkgconfig")))
+    };
+    assert_eq!(query(&["--modversion", "rankwise"]).trim(), env!("CARGO_PKG_VERSION"));
+
+    let (flags, program) = (query(&["--cflags", "--libs", "mpi"]), tree.path().join("program"));
+    assert!(flags.contains(tree.path().to_str().unwrap()), "{flags}");
+    stdout(command("cc").arg(source("environment")).arg("-o").arg(&program).args(flags.split_whitespace()));
+    assert_passes(&mut command(program), 1);
+}
