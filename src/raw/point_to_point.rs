@@ -194,6 +194,26 @@ impl Comm {
         self.device().wait(self.look(source, tag)?).result()
     }
 
+    /// A probe and the receive of what it finds, as one step that no other thread can come between. `room` is given the
+    /// message's size, under the device's lock, and says where to put it.
+    ///
+    /// # Safety
+    /// The buffer contract, for that many bytes at that address.
+    pub unsafe fn recv_measured(
+        &self,
+        mut room: impl FnMut(usize) -> Result<*mut u8>,
+        source: Source,
+        tag: Option<u32>,
+    ) -> Result<Status> {
+        let (label, Some(from)) = (self.label(tag)?, self.sender(source)?) else { return self.probe(source, tag) };
+        let request = self.device().wait(|engine| {
+            let bytes = engine.probe(from, label)?.bytes;
+            // SAFETY: the caller's promise.
+            Some(room(bytes).map(|base| engine.receive(from, label, unsafe { Region::bytes(base, bytes) })))
+        })?;
+        Ok(Request::new(self.device(), request, Kind::Receive, None).wait())
+    }
+
     /// Describes the message that such a receive would take, if one has come.
     pub fn iprobe(&self, source: Source, tag: Option<u32>) -> Result<Option<Status>> {
         self.device().test(self.look(source, tag)?).map(Status::result).transpose()

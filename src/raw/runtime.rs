@@ -136,6 +136,11 @@ impl Runtime {
         self.process.device.test(|engine| ready(&Poll(engine)))
     }
 
+    /// What the transports have carried so far.
+    pub fn traffic(&self) -> rankwise_device::Traffic {
+        self.process.device.with(|engine| engine.traffic())
+    }
+
     /// Whether [`finalize`](Self::finalize) has been called. No communication may start after that.
     #[inline]
     pub fn is_finalized(&self) -> bool {
