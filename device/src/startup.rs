@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::settings::{Network, Settings, Switch};
+use crate::settings::{Settings, Switch};
 use crate::transport::Routes;
 use crate::transport::ofi::{Ofi, Survey};
 use crate::transport::shm::{Doorbell, Shm};
@@ -33,7 +33,7 @@ pub(crate) fn start(
 
     // Whatever the settings, which may yet turn out to differ between ranks.
     let doorbell = (here > 1).then(|| Doorbell::open(launcher)).transpose()?;
-    let survey = (locals.len() < nodes.len()).then(|| survey(settings, here == hosts.len())).transpose()?;
+    let survey = (locals.len() < nodes.len()).then(|| Survey::take(settings, here == hosts.len())).transpose()?;
     if me == 0 {
         let lines: String = facts.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
         launcher.lock().put(FACTS_KEY, lines.as_bytes())?;
@@ -57,16 +57,6 @@ pub(crate) fn start(
     });
     tracing::info!(ranks = launcher.size, on_node = locals.len(), crowded, "started");
     Ok(Startup { routes: Routes::new(launcher.rank, shm, ofi.transpose()?), nodes, crowded })
-}
-
-fn survey(settings: &Settings, one_host: bool) -> Result<Survey, Error> {
-    if settings.network == Network::Verbs {
-        return Err(Error::Setup(
-            "RANKWISE_NETWORK=verbs, but this build has no native verbs transport; unset it to reach InfiniBand through libfabric"
-                .to_owned(),
-        ));
-    }
-    Survey::take(settings, one_host)
 }
 
 /// Labels each process with its node.

@@ -153,6 +153,11 @@ impl<T, const ORDERED: bool> Queues<T, ORDERED> {
         self.nodes[place].age
     }
 
+    #[cfg(test)]
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&Key, &T)> {
+        self.nodes.iter().map(|(_, node)| (&node.key, &node.value))
+    }
+
     pub(super) fn get(&self, place: u32) -> &T {
         &self.nodes[place].value
     }

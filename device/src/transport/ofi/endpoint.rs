@@ -86,7 +86,7 @@ impl Endpoint {
                 let (provider, interface, why) =
                     (info.provider(), info.interface(), describe(info.library, code.into()));
                 let remedy = if step == "fi_domain" && info.has(sys::FI_COLLECTIVE) {
-                    "add off_coll to FI_PROVIDER, or set RANKWISE_OFFLOAD=off"
+                    "its collectives need the off_coll provider; allow that in FI_PROVIDER, or set RANKWISE_OFFLOAD=off"
                 } else {
                     "run with FI_LOG_LEVEL=warn for its reason, or choose another with FI_PROVIDER"
                 };

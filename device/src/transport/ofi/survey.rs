@@ -9,7 +9,7 @@ use super::fid::Info;
 use super::preference::{self, Interface, Provider};
 use crate::Error;
 use crate::protocol::HEADER_BYTES;
-use crate::settings::{Settings, Switch};
+use crate::settings::{Network, Settings, Switch};
 
 /// A provider on an interface.
 pub struct Candidate {
@@ -83,14 +83,44 @@ fn search(library: &'static sys::Library, capabilities: u64, one_host: bool) -> 
     found
 }
 
+/// From 1.18 on, rxm's collectives live in a helper provider, which a list in `FI_PROVIDER` hides unless it names it.
+/// libfabric reads that list once, at its first search, so the helper is added for that long.
+struct Helper(Option<String>);
+
+impl Helper {
+    fn admit() -> Self {
+        let list = std::env::var("FI_PROVIDER").ok().filter(|list| !list.is_empty() && !list.starts_with('^'));
+        list.iter().for_each(|list| Self::list(&format!("{list},off_coll")));
+        Self(list)
+    }
+
+    fn list(providers: &str) {
+        // SAFETY: the variable exists, so glibc swaps one pointer and frees nothing that another thread may be reading.
+        unsafe { std::env::set_var("FI_PROVIDER", providers) };
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|list| Self::list(list));
+    }
+}
+
 impl Survey {
     /// Loads libfabric and asks it. `one_host` says that loopback would reach all ranks.
     pub fn take(settings: &Settings, one_host: bool) -> Result<Self, Error> {
+        if settings.network == Network::Verbs {
+            return Err(Error::Setup(
+                "RANKWISE_NETWORK=verbs, but this build has no native verbs transport; unset it to reach InfiniBand through libfabric"
+                    .to_owned(),
+            ));
+        }
         let loaded = settings.libfabric.as_ref().map_or_else(sys::load, sys::load_from);
         let library = loaded.map_err(|error| Error::Setup(error.to_string()))?;
         let version = (library.version)();
         let name = format!("{} ({}.{})", library.path.display(), version >> 16, version & 0xffff);
 
+        let _helper = (settings.offload == Switch::On).then(Helper::admit);
         let all = sys::FI_MSG | sys::FI_TAGGED | sys::FI_RMA;
         let mut searches = [all, sys::FI_MSG].into_iter().map(|capabilities| search(library, capabilities, one_host));
         let Some(mut candidates) = searches.find(|found| !found.is_empty()) else {

@@ -1,1 +1,0 @@
-//! A seeded network that drives the protocol.
