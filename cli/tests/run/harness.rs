@@ -112,3 +112,7 @@ pub(crate) fn assert_gone(lines: &[String]) {
         }
     }
 }
+
+/// Sends all of a job's traffic through libfabric's tcp provider, on loopback.
+pub(crate) const OVER_TCP: [(&str, &str); 3] =
+    [("FI_TCP_IFACE", "lo"), ("FI_PROVIDER", "tcp"), ("MPIR_CVAR_NOLOCAL", "1")];

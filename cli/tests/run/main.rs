@@ -1,6 +1,9 @@
-//! `rankwise run` and the PMI client, with real processes.
+//! The `rankwise` command, the PMI client and the safe API, with real processes.
 
+mod api;
+mod bench;
 mod harness;
+mod info;
 mod lifetime;
 mod options;
 mod output;

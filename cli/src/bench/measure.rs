@@ -1,0 +1,94 @@
+//! Timing a workload in batches.
+
+use std::time::{Duration, Instant};
+
+use rankwise::op::{self, Max, Sum};
+use rankwise::{Communicator, Result};
+
+use super::options::{Operation, Options};
+use super::workload::{Sample, Workload};
+
+/// Odd, so that the median is one of them.
+const BATCHES: usize = 7;
+
+/// One operation at one size.
+pub(super) struct Measurement {
+    pub(super) operation: Operation,
+    pub(super) bytes: usize,
+    pub(super) calls_a_batch: usize,
+    /// Each batch's time for one operation, in rising order.
+    pub(super) seconds: [f64; BATCHES],
+}
+
+impl Measurement {
+    pub(super) fn median(&self) -> f64 {
+        self.seconds[BATCHES / 2]
+    }
+}
+
+/// All ranks call this, and get the same answer.
+pub(super) fn measure<T: Sample>(
+    comm: &mut Communicator,
+    operation: Operation,
+    bytes: usize,
+    options: &Options,
+) -> Result<Measurement>
+where
+    Sum: op::Operation<T>,
+{
+    let mut work = Workload::<T>::new(operation, bytes, comm.rank(), comm.size())?;
+    // A first call from each root makes the connections and the plans, and has its result checked.
+    let turn = if work.operation.is_rooted() { comm.size() } else { 1 };
+    for _ in 0..turn {
+        batch(comm, &mut work, 1, false)?;
+    }
+
+    // Batches hold whole turns of the roots. They grow until one is long enough to scale from.
+    let target = options.time.as_secs_f64() / BATCHES as f64;
+    let mut turns = 1;
+    let calls = loop {
+        let Batch { whole, .. } = batch(comm, &mut work, turns * turn, options.rewrite)?;
+        if whole >= target / 4.0 {
+            break ((turns as f64 * target / whole) as usize).max(1) * turn;
+        }
+        turns *= 4;
+    };
+
+    let mut seconds = [0.0; BATCHES];
+    for time in &mut seconds {
+        *time = batch(comm, &mut work, calls, options.rewrite)?.in_calls / (calls * work.operations_a_call()) as f64;
+    }
+    seconds.sort_by(f64::total_cmp);
+    Ok(Measurement { operation, bytes: work.bytes(), calls_a_batch: calls, seconds })
+}
+
+/// The slowest rank's seconds.
+struct Batch {
+    in_calls: f64,
+    /// With the rewriting between the calls.
+    whole: f64,
+}
+
+fn batch<T: Sample>(comm: &mut Communicator, work: &mut Workload<T>, calls: usize, rewrite: bool) -> Result<Batch>
+where
+    Sum: op::Operation<T>,
+{
+    work.rewrite();
+    work.clear_output();
+    comm.barrier()?;
+    let (start, mut rewriting) = (Instant::now(), Duration::ZERO);
+    for call in 0..calls {
+        if rewrite && call > 0 {
+            let start = Instant::now();
+            work.rewrite();
+            rewriting += start.elapsed();
+        }
+        work.call(comm)?;
+    }
+    let whole = start.elapsed();
+    let mut times = [whole - rewriting, whole].map(|time| time.as_secs_f64());
+    // No rank checks, and so competes for a core, while another is still on the clock.
+    comm.allreduce_in_place(&mut times, Max)?;
+    work.check()?;
+    Ok(Batch { in_calls: times[0], whole: times[1] })
+}

@@ -1,0 +1,76 @@
+//! `rankwise bench`: checked timings, through the safe API.
+
+mod measure;
+mod options;
+mod report;
+mod workload;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use rankwise::{Class, Communicator, Error, Result, raw};
+
+use self::measure::measure;
+use self::options::Operation;
+pub(crate) use self::options::Options;
+use self::report::Job;
+
+/// The status for a bad command line.
+const USAGE: u8 = 2;
+
+pub(crate) fn main(options: &Options) -> ExitCode {
+    in_job(|world| match options.operations(world.size()) {
+        Ok(operations) => run(world, &operations, options).map(|()| 0),
+        Err(problem) => {
+            eprintln!("rankwise: {problem}");
+            Ok(USAGE)
+        }
+    })
+}
+
+/// Shows a bad command line's error, or the help, once for the whole job.
+pub(crate) fn refuse(error: &clap::Error) -> ExitCode {
+    in_job(|world| {
+        if world.rank() > 0 {
+            return Ok(0);
+        }
+        // There is nowhere to say that this failed.
+        let _ = error.print();
+        Ok(if error.use_stderr() { USAGE } else { 0 })
+    })
+}
+
+/// Runs `body`, which gives this rank's exit status. An error ends the job, since other ranks may be waiting.
+fn in_job(body: impl FnOnce(&mut Communicator) -> Result<u8>) -> ExitCode {
+    let fail = |error: Error| -> ! { raw::abort(1, Some(&error.to_string())) };
+    let mut universe = rankwise::init().unwrap_or_else(|error| fail(error));
+    body(&mut universe.world()).unwrap_or_else(|error| fail(error)).into()
+}
+
+fn run(world: &mut Communicator, operations: &[Operation], options: &Options) -> Result<()> {
+    let job = Job::describe(world)?;
+    let speaks = world.rank() == 0;
+    let say = |text: String| {
+        let written = if speaks { writeln!(io::stdout(), "{text}") } else { Ok(()) };
+        written.map_err(|error| Error::new(Class::Other, format_args!("cannot write the results: {error}")))
+    };
+    if !options.json {
+        say(job.header(options))?;
+    }
+    let mut measurements = Vec::new();
+    for &operation in operations {
+        for &bytes in if operation == Operation::Barrier { &[0] } else { &options.sizes[..] } {
+            let measure = if operation.is_reduction() { measure::<f64> } else { measure::<u8> };
+            let measurement = measure(world, operation, bytes, options).map_err(|error| {
+                Error::new(error.class(), format_args!("{} of {bytes} bytes: {error}", operation.name()))
+            })?;
+            if !options.json {
+                say(report::row(&measurement))?;
+            }
+            measurements.push(measurement);
+        }
+    }
+    // The last results are right only once every rank has found them so.
+    world.barrier()?;
+    say(if options.json { job.json(options, &measurements) } else { "\nAll results were correct.".to_owned() })
+}

@@ -1,0 +1,92 @@
+//! `rankwise info`: what a job started here would find and use.
+
+mod settings;
+
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use rankwise::raw::Config;
+use rankwise_cvars::Env;
+use rankwise_device::{Candidate, Survey};
+
+/// Show the build, the launcher, the networks found, which would be used, and the settings.
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// List each collective's own MPIR_CVAR_ controls too, and say what every setting means
+    #[arg(long)]
+    all: bool,
+    /// Print the tables of docs/settings.md
+    #[arg(long, hide = true, exclusive = true)]
+    manual: bool,
+}
+
+pub(crate) fn main(options: &Options) -> ExitCode {
+    let problem = match Config::read(&if options.manual { Env::default() } else { Env::from_process() }) {
+        Err(error) => error.to_string(),
+        Ok(config) => {
+            let out = &mut io::stdout().lock();
+            let written =
+                if options.manual { settings::manual(out, &config.entries) } else { list(out, &config, options) };
+            match written {
+                Err(error) if error.kind() != ErrorKind::BrokenPipe => format!("cannot write the listing: {error}"),
+                _ => return ExitCode::SUCCESS,
+            }
+        }
+    };
+    eprintln!("rankwise: {problem}");
+    ExitCode::FAILURE
+}
+
+fn list(out: &mut impl Write, config: &Config, options: &Options) -> io::Result<()> {
+    writeln!(out, "{}", rankwise::VERSION)?;
+    writeln!(out, "Launcher: {}", rankwise_pmi::detect())?;
+    writeln!(out, "Reduction kernels: {}", rankwise_datatype::instruction_set())?;
+    writeln!(out, "\nNetwork")?;
+    network(out, &config.device)?;
+    writeln!(out, "\nSettings (* marks those that the environment sets)")?;
+    settings::list(out, &config.entries, options.all)?;
+    if !config.warnings.is_empty() {
+        writeln!(out, "\nWarnings")?;
+    }
+    config.warnings.iter().try_for_each(|warning| writeln!(out, "  {warning}"))
+}
+
+fn network(out: &mut impl Write, settings: &rankwise_device::Settings) -> io::Result<()> {
+    let choice = |survey: &Survey| {
+        let best = &survey.candidates[0];
+        format!("{} on {} ({})", best.provider(), best.interface(), best.kind())
+    };
+    let several = Survey::take(settings, false);
+    match &several {
+        Ok(survey) => {
+            writeln!(out, "  libfabric: {}", survey.library)?;
+            writeln!(out, "  Found, best first:")?;
+            candidates(out, &survey.candidates)?;
+            writeln!(out, "  Order: {}", Survey::rule())?;
+            writeln!(out, "  A job on several hosts: {}", choice(survey))?;
+        }
+        Err(error) => writeln!(out, "  A job on several hosts cannot start: {error}")?,
+    }
+    if !settings.splits_hosts() {
+        return writeln!(out, "  A job on one host: shared memory, without libfabric");
+    }
+    let why = "since the settings divide each host";
+    match Survey::take(settings, true) {
+        Ok(survey) => writeln!(out, "  A job on one host: {}, {why}", choice(&survey)),
+        Err(_) => writeln!(out, "  A job on one host cannot start either, {why}"),
+    }
+}
+
+/// A provider may offer one interface several times, with different attributes; each is shown once.
+fn candidates(out: &mut impl Write, candidates: &[Candidate]) -> io::Result<()> {
+    let mut rows = Vec::new();
+    for row in candidates.iter().map(|found| [found.provider(), found.interface(), found.network(), found.kind()]) {
+        if !rows.contains(&row) {
+            rows.push(row);
+        }
+    }
+    let [a, b, c] = [0, 1, 2].map(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    rows.iter().try_for_each(|[provider, interface, network, kind]| {
+        writeln!(out, "    {provider:a$}  {interface:b$}  {network:c$}  {kind}")
+    })
+}

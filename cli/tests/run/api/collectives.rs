@@ -1,0 +1,140 @@
+//! Collectives. `rankwise bench` checks the plain blocking forms with equal counts; these are the rest.
+
+use rankwise::op::{Custom, MaxLoc, Sum};
+use rankwise::{Class, Element};
+
+use super::{on_all_sizes, refused};
+
+#[test]
+fn counts_may_differ_and_be_zero() {
+    on_all_sizes(|world| {
+        let (rank, size) = (world.rank(), world.size());
+        let (root, counts) = (size - 1, &[2, 0, 3, 1][..size]);
+        let block = |rank: usize| Vec::from_iter((0..counts[rank]).map(|index| 10 * rank + index));
+        let (mine, all) = (block(rank), Vec::from_iter((0..size).flat_map(block)));
+        let (on_root, root_counts) = if rank == root { (all.clone(), counts) } else { (vec![], &[][..]) };
+        let blank = |like: &[usize]| vec![99; like.len()];
+        let own_only = Vec::from_iter(all.iter().map(|&value| if value / 10 == rank { value } else { 99 }));
+
+        let (mut gathered, mut share, mut data) = (blank(&on_root), blank(&mine), own_only.clone());
+        world.gatherv(&mine, &mut gathered, root_counts, root)?;
+        world.scatterv(&on_root, root_counts, &mut share, root)?;
+        world.allgatherv_in_place(&mut data, counts)?;
+        assert_eq!([&gathered, &share, &data], [&on_root, &mine, &all]);
+
+        let (each, arrivals) = (vec![mine.len(); size], mine.repeat(size));
+        let sums = Vec::from_iter(mine.iter().map(|value| value * size));
+        let flights = [
+            (world.igatherv(mine.clone(), blank(&on_root), root_counts, root)?, &on_root),
+            (world.iscatterv(on_root.clone(), root_counts, blank(&mine), root)?, &mine),
+            (world.iallgatherv(mine.clone(), blank(&all), counts)?, &all),
+            (world.ialltoallv(all.clone(), counts, blank(&arrivals), &each)?, &arrivals),
+            (world.ireduce_scatter(all.clone(), blank(&mine), counts, Sum)?, &sums),
+        ];
+        assert_eq!(world.iallgatherv_in_place(own_only, counts)?.wait()?, all);
+        flights
+            .into_iter()
+            .rev()
+            .try_for_each(|(flight, expected)| flight.wait().map(|(_, output)| assert_eq!(&output, expected)))
+    });
+}
+
+#[test]
+fn nonblocking_and_in_place_forms_are_right() {
+    on_all_sizes(|world| {
+        let (rank, size) = (world.rank(), world.size());
+        let (root, ranks, zeros) = (size / 2, Vec::from_iter(0..size), vec![0; size]);
+        let upto = |end: usize| vec![end * (end + 1) / 2];
+        let (mine, sum, below) = (vec![rank + 1], upto(size), upto(rank.max(1)));
+        let reduced = if rank == root { sum.clone() } else { mine.clone() };
+        let row = Vec::from_iter((0..size).map(|to| 10 * rank + to));
+        let column = Vec::from_iter((0..size).map(|from| 10 * from + rank));
+
+        let mut data = [vec![rank; size], row.clone(), mine.clone(), mine.clone(), mine.clone(), mine.clone()];
+        let flights = [
+            world.iallgather_in_place(data[0].clone())?,
+            world.ialltoall_in_place(row.clone())?,
+            world.ireduce_in_place(mine.clone(), Sum, root)?,
+            world.iallreduce_in_place(mine.clone(), Sum)?,
+            world.iscan_in_place(mine.clone(), Sum)?,
+            world.iexscan_in_place(mine.clone(), Sum)?,
+        ];
+        world.allgather_in_place(&mut data[0])?;
+        world.alltoall_in_place(&mut data[1])?;
+        world.reduce_in_place(&mut data[2], Sum, root)?;
+        world.allreduce_in_place(&mut data[3], Sum)?;
+        world.scan_in_place(&mut data[4], Sum)?;
+        world.exscan_in_place(&mut data[5], Sum)?;
+        assert_eq!(data, [&ranks, &column, &reduced, &sum, &upto(rank + 1), &below].map(Vec::clone));
+        assert_eq!(flights.map(|flight| flight.wait().unwrap()), data);
+
+        let flights = [
+            (world.igather(vec![rank], zeros.clone(), root)?, if rank == root { &ranks } else { &zeros }),
+            (world.iscatter(ranks.clone(), vec![9], root)?, &vec![rank]),
+            (world.iallgather(vec![rank], zeros.clone())?, &ranks),
+            (world.ialltoall(row, zeros.clone())?, &column),
+            (world.ireduce(mine.clone(), mine.clone(), Sum, root)?, &reduced),
+            (world.iallreduce(mine.clone(), vec![0], Sum)?, &sum),
+            (world.ireduce_scatter_block(ranks.clone(), vec![9], Sum)?, &vec![rank * size]),
+            (world.iscan(mine.clone(), vec![0], Sum)?, &upto(rank + 1)),
+            (world.iexscan(mine.clone(), vec![1], Sum)?, &below),
+        ];
+        assert_eq!(world.ibcast(mine, root)?.wait()?, [root + 1]);
+        flights.into_iter().for_each(|(flight, expected)| assert_eq!(&flight.wait().unwrap().1, expected));
+        world.ibarrier()?.wait()
+    });
+}
+
+/// Digits in a row. Joining two is associative but not commutative.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(C, align(32))]
+struct Digits([u64; 4]);
+
+// SAFETY: 32 bytes of integers.
+unsafe impl Element for Digits {}
+
+#[test]
+fn operations_take_their_operands_in_order() {
+    on_all_sizes(|world| {
+        let (rank, size) = (world.rank(), world.size());
+        let join = |Digits(a), Digits(b)| Digits([a[0] * b[1] + b[0], a[1] * b[1], a[2], b[3]]);
+        let digit = |rank: usize, index: usize| Digits([(rank + index) as u64 % 10, 10, rank as u64, rank as u64]);
+        let joined = |ranks: usize, index| (0..ranks).map(|rank| digit(rank, index)).reduce(join).unwrap();
+        let op = Custom::noncommutative(join);
+        for len in [1, 10_000] {
+            let mine = Vec::from_iter((0..len).map(|index| digit(rank, index)));
+            let mut all = mine.clone();
+            world.allreduce(&mine, &mut all, &op)?;
+            assert!(all.into_iter().eq((0..len).map(|index| joined(size, index))));
+            // The operation is dropped while the scan is in flight.
+            let scan = world.iscan_in_place(mine, &Custom::noncommutative(join))?;
+            assert!(scan.wait()?.into_iter().eq((0..len).map(|index| joined(rank + 1, index))));
+        }
+        let (mut product, mut peak) = ([rank as u128 + 1], [[(rank % 2) as f64, rank as f64]]);
+        world.allreduce_in_place(&mut product, &Custom::commutative(u128::wrapping_mul))?;
+        world.allreduce_in_place(&mut peak, MaxLoc)?;
+        assert_eq!((product, peak), ([(1..=size as u128).product()], [[f64::from(size > 1); 2]]));
+        Ok(())
+    });
+}
+
+#[test]
+fn wrong_lengths_are_refused_before_anything_is_sent() {
+    on_all_sizes(|world| {
+        let (size, ones) = (world.size(), vec![1; world.size()]);
+        refused(world.allreduce(&[1, 2], &mut [0], Sum), Class::Count, "receive buffer has 1 elements, but needs 2");
+        refused(world.iallgather(vec![1], vec![0; size + 1]), Class::Count, "needs 1 for each of");
+        refused(world.allgatherv(&[1], &mut [0; 9], &[1; 9]), Class::Count, "has 9 counts");
+        refused(world.allgatherv(&[1], &mut [0; 9], &vec![usize::MAX; size]), Class::Count, "add up to");
+        refused(world.allgatherv(&[1; 0], &mut vec![0; size], &ones), Class::Count, "its own");
+        refused(world.reduce_scatter(&ones, &mut [], &ones, Sum), Class::Count, "has 0 elements, but needs 1");
+        refused(world.bcast(&mut [0], size), Class::Root, "out of range");
+        if size > 1 {
+            refused(world.alltoall_in_place(&mut vec![0; size + 1]), Class::Count, "equal blocks");
+        }
+        let mut sum = [0];
+        world.allreduce(&[1], &mut sum, Sum)?;
+        assert_eq!(sum, [size]);
+        Ok(())
+    });
+}
