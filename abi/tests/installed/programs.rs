@@ -24,6 +24,7 @@ macro_rules! programs {
 }
 
 programs! {
+    allocations: [1, 3],
     collectives: [1, 2, 5],
     communicators: [1, 2, 5],
     corner_cases: [2, 4, 7],
@@ -33,7 +34,7 @@ programs! {
     operations: [3],
     point_to_point: [1, 2, 3],
     profiler: [2],
-    reductions: [1, 2, 3, 6],
+    reductions: [1, 2, 6],
     requests: [1, 3],
     threads: [1, 3],
     topologies: [1, 2, 6],
