@@ -1,5 +1,8 @@
 //! The `rankwise` command. Called as `mpiexec` or `mpirun`, it is `rankwise run`.
 
+mod bench;
+mod explain;
+mod info;
 mod run;
 
 use std::ffi::OsString;
@@ -13,11 +16,23 @@ use clap::Parser;
 #[command(name = "rankwise", bin_name = "rankwise", version, propagate_version = true)]
 enum Command {
     Run(run::Options),
+    Info(info::Options),
+    Bench(bench::Options),
+    Explain(explain::Options),
 }
 
 fn main() -> ExitCode {
-    match Command::parse_from(arguments()) {
+    let arguments = arguments();
+    let command = match Command::try_parse_from(&arguments) {
+        Ok(command) => command,
+        Err(error) if arguments.get(1).is_some_and(|word| word == "bench") => return bench::refuse(&error),
+        Err(error) => error.exit(),
+    };
+    match command {
         Command::Run(options) => run::main(options),
+        Command::Info(options) => info::main(&options),
+        Command::Bench(options) => bench::main(&options),
+        Command::Explain(options) => explain::main(options),
     }
 }
 

@@ -4,12 +4,12 @@
 //! time, all in the order in which steps become ready.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 
 use super::wiring::{Place, Wiring};
 use super::{Fault, Job};
 use crate::Collective::*;
-use crate::{Action, Plan};
+use crate::{Action, Buffer, Plan};
 
 /// The way between two ranks. Times are in nanoseconds.
 #[derive(Clone, Copy, Debug)]
@@ -72,14 +72,18 @@ enum Event {
     Deliver,
     Start,
     /// A long message may leave.
-    Transfer,
+    Cleared,
+    /// A message has left, so the next may.
+    Sent,
 }
 
-/// When a rank's three resources are next free.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Rank {
-    sending: f64,
+    /// The message that is leaving, and those that wait to.
+    outbox: VecDeque<Place>,
+    /// When it can next receive.
     receiving: f64,
+    /// When it can next copy or reduce.
     computing: f64,
     sent_bytes: u64,
     received_bytes: u64,
@@ -137,7 +141,15 @@ impl Simulation<'_> {
             now = f64::from_bits(time);
             match event {
                 Event::Start => self.start(now, place),
-                Event::Transfer => self.transfer(now, place),
+                Event::Cleared => self.enqueue(now, place),
+                Event::Sent => {
+                    let outbox = &mut self.ranks[place.process as usize].outbox;
+                    outbox.pop_front();
+                    if let Some(&next) = outbox.front() {
+                        self.transfer(now, next);
+                    }
+                    self.schedule(now, Event::Complete, place);
+                }
                 Event::Deliver => self.compute(now, place),
                 Event::Complete => {
                     for next in self.wiring.successors(place) {
@@ -173,35 +185,50 @@ impl Simulation<'_> {
             if self.started[self.wiring.index(partner)] {
                 self.schedule(
                     now + 2.0 * (link.send + link.latency),
-                    Event::Transfer,
+                    Event::Cleared,
                     if sends { place } else { partner },
                 );
             }
         } else if sends {
-            self.transfer(now, place);
+            self.enqueue(now, place);
         } else if let Some(arrival) = self.arrivals[self.wiring.index(place)] {
             self.schedule(now.max(arrival), Event::Deliver, place);
+        }
+    }
+
+    fn enqueue(&mut self, now: f64, send: Place) {
+        let outbox = &mut self.ranks[send.process as usize].outbox;
+        outbox.push_back(send);
+        if outbox.len() == 1 {
+            self.transfer(now, send);
         }
     }
 
     fn transfer(&mut self, now: f64, send: Place) {
         let recv = self.wiring.partner(send).expect("a send has its receive");
         let (link, bytes, from, to) = (self.link(send, recv), self.bytes(send), send.process, recv.process);
-        let start = now.max(self.ranks[from as usize].sending).max(self.ranks[to as usize].receiving);
+        let start = now.max(self.ranks[to as usize].receiving);
         let moved = start + bytes as f64 * link.per_byte;
         let sender = &mut self.ranks[from as usize];
-        (sender.sending, sender.sent_bytes) = (moved + link.send, sender.sent_bytes.saturating_add(bytes));
+        sender.sent_bytes = sender.sent_bytes.saturating_add(bytes);
         let receiver = &mut self.ranks[to as usize];
         (receiver.receiving, receiver.received_bytes) =
             (moved + link.receive, receiver.received_bytes.saturating_add(bytes));
 
         let arrival = moved + link.send + link.latency;
         self.arrivals[self.wiring.index(recv)] = Some(arrival);
-        self.schedule(moved + link.send, Event::Complete, send);
+        self.schedule(moved + link.send, Event::Sent, send);
         if self.started[self.wiring.index(recv)] {
             self.schedule(arrival, Event::Deliver, recv);
         }
-        let reduced = matches!(self.wiring.action(recv), Action::RecvReduce { .. });
+        let action = self.wiring.action(recv);
+        let combines_it = |next| match (action, self.wiring.action(next)) {
+            (Action::Recv { data, .. }, Action::Reduce { left, right, .. }) => {
+                data.buffer == Buffer::Scratch && (data.overlaps(left) || data.overlaps(right))
+            }
+            _ => false,
+        };
+        let reduced = matches!(action, Action::RecvReduce { .. }) || self.wiring.successors(recv).any(combines_it);
         self.messages.push(Message { from, to, bytes, reduced, start });
     }
 

@@ -1,7 +1,7 @@
 //! Passing blocks round a ring, in which each member talks only to the next. Block `i` belongs to member `i`.
 
 use super::{Blocks, Team};
-use crate::{Builder, Side, Span};
+use crate::{Builder, Done, Side, Span};
 
 /// Gives every member all of `blocks`, in messages of at most `chunk_bytes` (0 for no limit). The caller's block starts
 /// in `own`, and member `i` has `holds(i)` blocks from its own onwards already.
@@ -14,11 +14,13 @@ pub(crate) fn allgather(
 ) {
     let (next, previous) = (team.ahead(1), team.behind(1));
     let lacks = |member: u32, block: u32| !(member..member + holds(member)).contains(&block);
+    let mut sent = Done::default();
     for hop in 0..team.size - 1 {
         let (leaving, arriving) = (team.behind(hop), team.behind(hop + 1));
         if lacks(next, leaving) {
             for chunk in Blocks::chunks(if hop == 0 { own } else { blocks.get(leaving) }, chunk_bytes, 1, 1).iter() {
-                plan.send(team.peer(next), chunk);
+                // A block that was here from the start keeps its turn, or it would hold up those that have farther to go.
+                sent = plan.after((hop > 0 && !lacks(team.me, leaving)).then_some(sent)).send(team.peer(next), chunk);
             }
         }
         if lacks(team.me, arriving) {

@@ -29,7 +29,8 @@ impl Configured {
         self.check(call).map(|()| self.build(call))
     }
 
-    pub(super) fn check(&self, call: &Call) -> Result<(), Restriction> {
+    /// The first restriction that `call` does not meet, if any. All ranks get the same answer.
+    pub fn check(&self, call: &Call) -> Result<(), Restriction> {
         self.algorithm.obstacle(call, &self.params, self.reproducible).map_or(Ok(()), Err)
     }
 

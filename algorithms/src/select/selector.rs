@@ -184,7 +184,6 @@ impl Selector {
 }
 
 /// Where a [`Choice`] leads.
-#[expect(clippy::large_enum_variant, reason = "it is returned once a plan, and never stored")]
 enum Outcome {
     Chosen(Selection),
     Unable(Algorithm, Restriction),

@@ -138,6 +138,11 @@ impl Parser {
 
     fn leaf(&mut self, member: &Member, name: &str) -> Result<Leaf, String> {
         let (collective, form, choices) = self.algorithm(name).map_err(|problem| member.remark(&problem))?;
+        // MPICH's own file gives the scans their algorithms between groups too, where they never run.
+        let is_unreachable = |(condition, _): &(Condition, _)| matches!(*condition, Condition::Scope(scope) if choices[scope as usize].is_none());
+        if collective.runs_between_groups() && self.path.iter().any(is_unreachable) {
+            self.warnings.push(member.remark("ignored, since the algorithm is for the other comm_type"));
+        }
         let path = self.path.iter().map(|(_, key)| key.clone()).collect();
         let mut leaf = Leaf { collective, form, choices, params: Vec::new(), line: member.line, path };
         self.parameters(member.value, &mut leaf)?;
@@ -157,12 +162,6 @@ impl Parser {
         };
         if let Some((outer, outer_form)) = self.collective().filter(|&outer| outer != (collective, form)) {
             return Err(format!("this is an algorithm of {stem}, under \"collective={}\"", outer_form.name_of(outer)));
-        }
-        let enclosing = |scope| {
-            !self.path.iter().any(|(condition, _)| matches!(condition, Condition::Scope(other) if *other != scope))
-        };
-        if !scopes.iter().copied().any(enclosing) {
-            return Err("this algorithm is for the other comm_type".into());
         }
         let choices = Scope::ALL
             .map(|scope| ChoiceKind { collective, form, scope }.parse(value).filter(|_| scopes.contains(&scope)));

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use rankwise_algorithms::analysis::{Job, Proof, prove};
 use rankwise_algorithms::{
-    Algorithm, Collective, Configured, Form, Key, NodeMap, Plan, Restriction, Root, Scope, Selector,
+    Algorithm, Collective, Configured, Controls, Form, Key, NodeMap, Param, Plan, Restriction, Root, Scope, Selector,
 };
 
 /// Keeps one case in `one_in`, or all of them in a full run.
@@ -50,8 +50,8 @@ fn configurations(algorithm: Algorithm) -> Vec<Configured> {
     all
 }
 
-/// Proves every algorithm on each of `sizes`, keeping one case in `one_in(ranks)`, and gives those that ran.
-fn prove_algorithms(sizes: &[u32], every_root: bool, one_in: fn(u32) -> u32) -> Vec<Algorithm> {
+/// Proves every algorithm on each of `sizes`, keeping one case in `one_in(ranks)`.
+fn prove_algorithms(sizes: &[u32], every_root: bool, one_in: fn(u32) -> u32) {
     let (mut sample, mut ran) = (Sample::new(), Vec::new());
     for algorithm in Algorithm::all() {
         let configurations = configurations(algorithm);
@@ -66,7 +66,7 @@ fn prove_algorithms(sizes: &[u32], every_root: bool, one_in: fn(u32) -> u32) -> 
                 // It has the fewest restrictions.
                 job.key.form = Form::Nonblocking;
                 for configured in configurations.iter().filter(|_| sample.keeps(one_in(ranks))) {
-                    if job.with_call(0, |call| configured.plan(call)).is_ok() {
+                    if job.with_call(0, |call| configured.check(call)).is_ok() {
                         let plans: Vec<_> =
                             job.map(|call| configured.plan(call).expect("a restriction splits no ranks")).collect();
                         proved(&job, &plans, configured);
@@ -77,25 +77,44 @@ fn prove_algorithms(sizes: &[u32], every_root: bool, one_in: fn(u32) -> u32) -> 
             }
         }
     }
-    ran
-}
-
-#[test]
-fn every_algorithm_is_right_on_1_to_33_ranks_at_every_root() {
-    let ran = prove_algorithms(&Vec::from_iter(1..=33), true, |ranks| if ranks <= 9 { 1 } else { ranks / 2 });
     let can_run =
         |algorithm: &Algorithm| !algorithm.restrictions(Form::Blocking).any(|need| need == Restriction::VendorLibrary);
     assert_eq!(ran, Algorithm::all().filter(can_run).collect::<Vec<_>>());
 }
 
 #[test]
+fn every_algorithm_is_right_on_1_to_33_ranks_at_every_root() {
+    prove_algorithms(&Vec::from_iter(1..=33), true, |ranks| if ranks <= 9 { 1 } else { ranks / 2 });
+}
+
+#[test]
 fn every_algorithm_is_right_on_64_100_and_257_ranks() {
-    let ran = prove_algorithms(&[64, 100, 257], false, |ranks| ranks / 32);
-    assert_eq!(ran.iter().map(|algorithm| algorithm.collective()).collect::<BTreeSet<_>>(), Collective::ALL.into());
+    prove_algorithms(&[64, 100, 257], false, |ranks| if ranks == 64 { 1 } else { ranks / 12 });
+}
+
+#[test]
+fn the_largest_radix_and_window_are_right_too() {
+    for algorithm in Algorithm::all() {
+        let is_count = |(param, _): &(Param, _)| {
+            matches!(param.tuning_key(), Some("k" | "scatterv_k" | "allgatherv_k" | "bblock" | "batch_size"))
+        };
+        let counts: Vec<_> =
+            algorithm.parameters(Form::Nonblocking).filter(is_count).map(|(_, name)| (name, "2147483647")).collect();
+        for pairs in shapes::settings(algorithm, Form::Nonblocking).iter().take(if counts.is_empty() { 0 } else { 3 }) {
+            let controls = common::try_controls(&[&pairs[..], &counts].concat(), b"").unwrap();
+            let configured = controls.configure(algorithm, Form::Nonblocking);
+            for mut job in shapes::jobs(algorithm.collective(), algorithm.scope(), false, 7, false) {
+                job.key.form = Form::Nonblocking;
+                if let Ok(plans) = job.map(|call| configured.plan(call)).collect::<Result<Vec<_>, _>>() {
+                    proved(&job, &plans, &configured);
+                }
+            }
+        }
+    }
 }
 
 /// The plans that each process's own selector makes, which must all come from one algorithm.
-fn selected(job: &Job, controls: &Arc<rankwise_algorithms::Controls>) -> Proof {
+fn selected(job: &Job, controls: &Arc<Controls>) -> Proof {
     let planned: Vec<_> =
         job.map(|call| (call.key.root, Selector::new(controls.clone()).plan(call).unwrap())).collect();
     let takes_part = |root| root != Root::None || !job.key.collective.is_rooted();
@@ -103,6 +122,19 @@ fn selected(job: &Job, controls: &Arc<rankwise_algorithms::Controls>) -> Proof {
         planned.iter().filter(|(root, _)| takes_part(*root)).map(|(_, planned)| planned.algorithm).collect();
     assert_eq!(names.len(), 1, "{names:?} in {job:?}");
     proved(job, &planned.into_iter().map(|(_, planned)| planned.plan).collect::<Vec<_>>(), &format!("{names:?}"))
+}
+
+/// Spreads a job's longest size over the ranges that selection tells apart, in round numbers that keep cells large.
+fn lengthen(job: &mut Job) {
+    let (key, ranks) = (job.key, u64::from(job.nodes.size()));
+    let long = [8 << 10, 128 << 10, 1 << 20][job.nodes.node_count() as usize % 3];
+    if key.element_bytes > 1 << 10 {
+        (job.key.bytes, job.key.element_bytes) = (key.bytes / key.element_bytes * long, long);
+    } else if key.collective == Collective::Bcast && key.bytes > ranks {
+        job.key.bytes = ranks * long;
+    } else if key.bytes > 1 << 10 {
+        job.key.bytes = long;
+    }
 }
 
 #[test]
@@ -124,13 +156,7 @@ fn auto_and_sched_auto_serve_every_call_alike_on_all_ranks() {
                 shapes::jobs(collective, scope, true, ranks, false).into_iter().filter(|_| sample.keeps(ranks / 2))
             {
                 job.key.builtin_op = job.key.commutative && job.key.in_place == ranks.is_multiple_of(2);
-                if job.key.element_bytes > 1 << 10
-                    || !collective.is_reduction() && collective != Collective::Bcast && job.key.bytes > 1 << 10
-                {
-                    let scale = [1, 8, 64][job.nodes.node_count() as usize % 3];
-                    job.key.bytes *= scale;
-                    job.key.element_bytes *= if collective.is_reduction() { scale } else { 1 };
-                }
+                lengthen(&mut job);
                 for (form, controls) in [(Form::Blocking, 0), (Form::Persistent, 0), (Form::Blocking, 1)]
                     .map(|(form, which)| (form, &controls[which]))
                 {
