@@ -11,7 +11,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use rankwise_algorithms::Controls;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
-use crate::patience::Patience;
+use crate::patience::{Contention, Patience};
 use crate::startup::{self, Startup};
 use crate::transport::Rest;
 use crate::{Engine, Error, Launcher, Outcome, Request, Settings};
@@ -47,7 +47,7 @@ pub struct Device {
     stirred: Condvar,
     /// Wakes the thread that sleeps on the transports.
     nudge: OwnedFd,
-    crowded: bool,
+    contention: Contention,
     launcher: Launcher,
     nodes: Vec<u32>,
 }
@@ -142,7 +142,7 @@ impl Device {
             alone: alone_flag(threads),
             stirred: Condvar::new(),
             nudge,
-            crowded,
+            contention: Contention::new(crowded),
             launcher,
             nodes,
         })
@@ -204,7 +204,7 @@ impl Device {
             let (mut guard, busy) = self.pass(guard);
             (ready(guard.engine()), busy)
         });
-        if self.crowded && !busy && result.is_none() {
+        if self.contention.is_crowded() && !busy && result.is_none() {
             std::thread::yield_now();
         }
         result
@@ -241,7 +241,7 @@ impl Device {
 
     #[inline(always)]
     fn wait_holding<'a, R>(&'a self, mut guard: Guard<'a>, mut ready: impl FnMut(&mut Engine) -> Option<R>) -> R {
-        let mut patience = Patience::new(self.crowded);
+        let mut patience = Patience::new(&self.contention);
         loop {
             let busy;
             (guard, busy) = self.pass(guard);

@@ -1,36 +1,75 @@
 //! How a waiting thread spends its time: it spins, then yields, then sleeps.
 
 use std::os::fd::BorrowedFd;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::Launcher;
 
-/// Idle passes between looks at the clock.
+/// Passes of spinning between looks at the clock.
 const STRIDE: u32 = 32;
 const SPIN: Duration = Duration::from_micros(200);
 /// Waking a sleeper costs tens of microseconds, which is under 1% of a wait this long.
 const YIELD: Duration = Duration::from_millis(5);
+/// A yield that takes this long gave a whole time slice to something that does not yield in turn.
+const SLICE: Duration = Duration::from_micros(1500);
+
+/// What a process knows of the competition for its core.
+///
+/// Among ranks that all wait briefly, yielding is several times quicker than sleeping. Beside a process that only computes
+/// it loses a time slice each time, whereas a sleeper that is woken runs at once. So slow yields earn a spell without any.
+pub(crate) struct Contention {
+    /// Whether the host's ranks outnumber their cores.
+    crowded: bool,
+    /// Raised by slow yields, and worn down by quick ones. It is a hint, so threads may race for it.
+    suspicion: AtomicU32,
+    /// How many more waits go to sleep without yielding.
+    spell: AtomicU32,
+}
+
+impl Contention {
+    pub(crate) fn new(crowded: bool) -> Self {
+        Self { crowded, suspicion: AtomicU32::new(0), spell: AtomicU32::new(0) }
+    }
+
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.crowded
+    }
+
+    fn note_yield(&self, took: Duration) {
+        const SLOW: u32 = 32;
+        const SPELL: u32 = 500;
+        let suspicion = self.suspicion.load(Relaxed);
+        let suspicion = if took < SLICE { suspicion.saturating_sub(1) } else { (suspicion + SLOW).min(4 * SLOW) };
+        self.suspicion.store(suspicion, Relaxed);
+        if suspicion == 4 * SLOW {
+            self.spell.store(SPELL, Relaxed);
+        }
+    }
+}
 
 /// The state of one wait.
-pub(crate) struct Patience {
-    crowded: bool,
+pub(crate) struct Patience<'a> {
+    contention: &'a Contention,
     passes: u32,
+    /// When the clock was first read.
     since: Option<Instant>,
     waited: Duration,
 }
 
-impl Patience {
+impl<'a> Patience<'a> {
     #[inline]
-    pub(crate) fn new(crowded: bool) -> Self {
-        Self { crowded, passes: 0, since: None, waited: Duration::ZERO }
+    pub(crate) fn new(contention: &'a Contention) -> Self {
+        Self { contention, passes: 0, since: None, waited: Duration::ZERO }
     }
 
     /// Something has happened, so more may follow soon.
     #[inline]
     pub(crate) fn renew(&mut self) {
-        *self = Self::new(self.crowded);
+        *self = Self::new(self.contention);
     }
 
     /// Whether it is time to sleep.
@@ -42,15 +81,26 @@ impl Patience {
     /// Passes the time after a pass in which nothing happened.
     #[inline]
     pub(crate) fn idle(&mut self) {
+        if self.contention.crowded || self.waited >= SPIN {
+            return self.give_way();
+        }
         self.passes += 1;
         if self.passes.is_multiple_of(STRIDE) {
             self.waited = self.since.get_or_insert_with(Instant::now).elapsed();
         }
-        if self.crowded || self.waited >= SPIN {
-            std::thread::yield_now();
-        } else {
-            std::hint::spin_loop();
+        std::hint::spin_loop();
+    }
+
+    #[inline(never)]
+    fn give_way(&mut self) {
+        if let Some(spell) = self.contention.spell.load(Relaxed).checked_sub(1) {
+            self.contention.spell.store(spell, Relaxed);
+            return self.waited = YIELD;
         }
+        let since = *self.since.get_or_insert_with(Instant::now);
+        std::thread::yield_now();
+        let before = std::mem::replace(&mut self.waited, since.elapsed());
+        self.contention.note_yield(self.waited - before);
     }
 }
 

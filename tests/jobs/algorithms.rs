@@ -31,7 +31,14 @@ fn force_all(scope: Scope, form: Form) {
         for algorithm in forced {
             let names: Vec<_> = ran.iter().filter(|[name, ..]| name == algorithm.collective().name()).collect();
             let only_it = names.iter().all(|[_, layer, name]| layer == "generic" && name == algorithm.name());
-            assert!(!names.is_empty() && only_it, "{}={} ran as {names:?}", algorithm.variable(form), algorithm.name());
+            // It stands for MPICH's GPU libraries, and refuses every call.
+            let runs = algorithm.name() != "ccl";
+            assert!(
+                names.is_empty() != runs && only_it,
+                "{}={} ran as {names:?}",
+                algorithm.variable(form),
+                algorithm.name()
+            );
         }
     }
 }

@@ -171,7 +171,8 @@ fn blanks(blocks: &List) -> List {
 impl Case {
     /// The words that process `from` gives for `to`: a process, an edge, or 0 if it gives the same for all.
     fn block(&self, from: u32, to: u32, varies_with: u32) -> Vec<u64> {
-        let count = if self.collective.has_counts() { self.count * (varies_with as usize % 3) / 2 } else { self.count };
+        let varies = self.collective.has_counts() && !self.salt.is_multiple_of(5);
+        let count = if varies { self.count * (varies_with as usize % 3) / 2 } else { self.count };
         words([self.salt, from.into(), to.into()], count)
     }
 

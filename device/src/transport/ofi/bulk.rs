@@ -4,6 +4,7 @@
 //! receive that only this transfer can match, and the sender sends to that.
 
 use std::collections::{HashMap, VecDeque};
+use std::ffi::c_void;
 
 use libfabric_sys as sys;
 
@@ -21,7 +22,7 @@ enum Role {
 }
 
 struct Transfer {
-    context: Context,
+    context: *mut c_void,
     peer: u32,
     role: Role,
     memory: Memory,
@@ -33,8 +34,9 @@ struct Transfer {
 pub(super) struct Bulk {
     method: BulkMethod,
     largest: usize,
-    /// Boxed, since the provider holds each one's context.
-    transfers: HashMap<u32, Box<Transfer>, rustc_hash::FxBuildHasher>,
+    transfers: HashMap<u32, Transfer, rustc_hash::FxBuildHasher>,
+    /// The context of each token that has been used. They stay in place, and are kept for the token's next transfer.
+    contexts: HashMap<u32, Box<Context>, rustc_hash::FxBuildHasher>,
     /// Transfers whose next operation has yet to be posted.
     waiting: VecDeque<u32>,
     /// Transfers that have failed with nothing in the provider's hands.
@@ -48,8 +50,8 @@ unsafe impl Send for Bulk {}
 
 impl Bulk {
     pub(super) fn new(method: BulkMethod, largest: usize) -> Self {
-        let (transfers, waiting, failed) = Default::default();
-        Self { method, largest, transfers, waiting, failed, sent_bytes: 0, registrations: 0 }
+        let (transfers, contexts, waiting, failed) = Default::default();
+        Self { method, largest, transfers, contexts, waiting, failed, sent_bytes: 0, registrations: 0 }
     }
 
     pub(super) fn is_enabled(&self) -> bool {
@@ -81,8 +83,9 @@ impl Bulk {
         let registration =
             registered.inspect_err(|cause| tracing::debug!(memory.len, cause, "cannot register")).ok()?;
         self.registrations += u64::from(registration.is_some());
-        let context = Context::new(Purpose::Bulk { token });
-        let transfer = Box::new(Transfer { context, peer, role, memory, registration, posted: 0 });
+        let context =
+            self.contexts.entry(token).or_insert_with(|| Box::new(Context::new(Purpose::Bulk { token }))).raw();
+        let transfer = Transfer { context, peer, role, memory, registration, posted: 0 };
         Some(self.transfers.entry(token).insert_entry(transfer).into_mut())
     }
 
@@ -111,9 +114,9 @@ impl Bulk {
             return Intake::Declined;
         };
         transfer.posted = memory.len;
-        let (descriptor, context) = (Registration::descriptor(transfer.registration.as_ref()), transfer.context.raw());
+        let (descriptor, context) = (Registration::descriptor(transfer.registration.as_ref()), transfer.context);
         let (Memory { start, len }, tag) = (memory, u64::from(token));
-        // SAFETY: the protocol keeps the memory, and `transfers` the context, until the completion.
+        // SAFETY: the protocol keeps the memory, and `contexts` the context, until the completion.
         let code = unsafe {
             call!(endpoint.raw(), tagged.recv(start.cast(), len, descriptor, sys::FI_ADDR_UNSPEC, tag, 0, context))
         };
@@ -143,7 +146,7 @@ impl Bulk {
                 self.transfers.remove(&token);
             }
             // SAFETY: the context is that of a posted receive. Its completion, cancelled or not, still comes.
-            Role::Expecting => drop(unsafe { call!(endpoint.raw(), ops.cancel(transfer.context.raw())) }),
+            Role::Expecting => drop(unsafe { call!(endpoint.raw(), ops.cancel(transfer.context)) }),
             // The provider fails these by itself.
             Role::Delivering { .. } | Role::Reading(_) => {}
         }
@@ -159,9 +162,9 @@ impl Bulk {
         let transfer = self.transfers.get_mut(&token).expect("a transfer is kept until it ends");
         let (start, offset) = (transfer.memory.start.wrapping_add(transfer.posted).cast(), transfer.posted as u64);
         let len = (transfer.memory.len - transfer.posted).min(self.largest);
-        let (descriptor, context) = (Registration::descriptor(transfer.registration.as_ref()), transfer.context.raw());
+        let (descriptor, context) = (Registration::descriptor(transfer.registration.as_ref()), transfer.context);
         let posted = endpoint.address(transfer.peer).and_then(|peer| {
-            // SAFETY: the protocol keeps the memory, and `transfers` the context, until the completion.
+            // SAFETY: the protocol keeps the memory, and `contexts` the context, until the completion.
             endpoint.posted(unsafe {
                 match transfer.role {
                     Role::Delivering { tag } => {

@@ -160,22 +160,23 @@ impl Offloader<'_> {
     pub(crate) fn join(&mut self, processes: &[u32]) -> Result<u32, Cause> {
         let endpoint = &mut *self.endpoint;
         let members = processes.iter().map(|&process| endpoint.address(process)).collect::<Result<Vec<_>, _>>()?;
-        let none = sys::FI_ADDR_NOTAVAIL;
+        // libfabric 1.17 cannot make an empty set, so it starts with the first member.
+        let (start_addr, end_addr) = (members[0], members[0]);
         let mut attributes =
-            sys::fi_av_set_attr { count: members.len(), start_addr: none, end_addr: none, ..Default::default() };
-        // SAFETY: the vector is open, and these attributes ask for an empty set.
+            sys::fi_av_set_attr { count: members.len(), start_addr, end_addr, stride: 1, ..Default::default() };
+        // SAFETY: the vector is open, and the attributes outlive the call.
         let set = unsafe {
             Fid::open(|out| call!(endpoint.vector.raw(), ops.av_set(&raw mut attributes, out, ptr::null_mut())))
         };
         let set = set.map_err(|code| endpoint.describe(code.into()))?;
         let check =
             |endpoint: &Endpoint, code: i32| if code == 0 { Ok(()) } else { Err(endpoint.describe(code.into())) };
-        for &member in &members {
+        for &member in &members[1..] {
             // SAFETY: the set is open, and the address is in its vector.
             check(endpoint, unsafe { call!(set.raw(), ops.insert(member)) })?;
         }
         // cxi must be given no address to join through, and rxm crashes without one.
-        let mut through = sys::fi_collective_addr { set: set.raw(), coll_addr: none };
+        let mut through = sys::fi_collective_addr { set: set.raw(), coll_addr: sys::FI_ADDR_NOTAVAIL };
         if !self.state.hardware {
             // SAFETY: the set is open.
             check(endpoint, unsafe { call!(set.raw(), ops.addr(&raw mut through.coll_addr)) })?;

@@ -4,7 +4,7 @@
 //! last process however that ends. The host's first process makes it and passes it to the others through their doorbells:
 //! datagram sockets with random abstract names, which later wake them from sleep.
 
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::Relaxed;
@@ -41,7 +41,9 @@ impl Area {
 }
 
 fn address([high, low]: Token) -> SocketAddrUnix {
-    SocketAddrUnix::new_abstract_name(format!("rankwise-{high:016x}{low:016x}").as_bytes()).expect("the name is short")
+    let mut name = [0; 41];
+    write!(&mut name[..], "rankwise-{high:016x}{low:016x}").expect("the name fits exactly");
+    SocketAddrUnix::new_abstract_name(&name).expect("the name is short")
 }
 
 fn failure(action: &str) -> impl Fn(rustix::io::Errno) -> Error {
