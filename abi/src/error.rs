@@ -39,11 +39,18 @@ macro_rules! error {
     (($class:expr), $($message:tt)+) => { $crate::error::Error::new($class, format_args!($($message)+)) };
 }
 
+/// Makes an error out of line. Inline, the caller would store the message's arguments even when there is no error.
+#[cold]
+#[inline(never)]
+pub(crate) fn aside(make: impl FnOnce() -> Error) -> Error {
+    make()
+}
+
 /// Returns an [`error!`] unless a condition holds.
 macro_rules! ensure {
     ($condition:expr, $($error:tt)+) => {
         if !$condition {
-            return Err($crate::error::error!($($error)+));
+            return Err($crate::error::aside(move || $crate::error::error!($($error)+)));
         }
     };
 }

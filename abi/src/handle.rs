@@ -85,7 +85,7 @@ impl<A: Abi, T: Object> Handle<A, T> {
     }
 
     /// Gives a new object a handle.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(object: T) -> Result<Self> {
         match T::table().insert(object, |slot| (slot < A::SLOTS).then(|| A::encode(T::KIND, slot))) {
             Some(bits) => Ok(Self::from_bits(bits)),
@@ -120,7 +120,7 @@ impl<A: Abi, T: Object> Handle<A, T> {
     ///
     /// # Safety
     /// The caller does not use a reference to the object afterwards.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn take(handle: &Cell<Self>) -> Result<T> {
         let (this, (noun, _, class)) = (handle.get(), T::KIND.facts::<A>());
         let slot = A::slot(this.bits());

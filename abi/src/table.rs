@@ -86,7 +86,7 @@ impl<T> Table<T> {
     }
 
     /// Adds an object under the handle that `encode` makes of its index, unless `encode` has run out of handles.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert(&self, object: T, encode: impl FnOnce(usize) -> Option<usize>) -> Option<usize> {
         let index = self.with_vacant(Vec::pop).unwrap_or_else(|| self.grow());
         let handle = encode(PREDEFINED_SLOTS + index)?;
@@ -99,14 +99,14 @@ impl<T> Table<T> {
     ///
     /// # Safety
     /// No reference to the object is used again, and no other thread is removing it.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn remove(&self, index: usize, handle: usize) -> Option<T> {
         let slot = self.occupied(index, handle)?;
         slot.handle.store(VACANT, Ordering::Relaxed);
         // SAFETY: the slot had an object, and no longer claims to.
         let object = unsafe { (*slot.object.get()).assume_init_read() };
         if let Some(index) = index.checked_sub(PREDEFINED_SLOTS) {
-            self.with_vacant(|vacant| vacant.push(index));
+            self.with_vacant(move |vacant| vacant.push(index));
         }
         Some(object)
     }
@@ -131,8 +131,14 @@ impl<T> Table<T> {
 
     #[inline]
     fn with_vacant<R>(&self, change: impl FnOnce(&mut Vec<usize>) -> R) -> R {
-        let _guard = is_shared().then(|| self.lock.lock());
         // SAFETY: this thread holds the lock, or is the only one in the library.
-        change(unsafe { &mut *self.vacant.get() })
+        let change = move || change(unsafe { &mut *self.vacant.get() });
+        if is_shared() { self.locked(change) } else { change() }
+    }
+
+    #[inline(never)]
+    fn locked<R>(&self, work: impl FnOnce() -> R) -> R {
+        let _guard = self.lock.lock();
+        work()
     }
 }

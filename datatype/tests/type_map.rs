@@ -172,7 +172,8 @@ proptest! {
     fn queries_match(Model { layout, map } in model()) {
         let bytes = map.bytes();
         prop_assert_eq!(layout.size(), bytes.len());
-        prop_assert_eq!((layout.lower_bound(), layout.extent()), (map.bounds.map_or(0, |bounds| bounds.0), map.extent()));
+        prop_assert_eq!(layout.lower_bound(), map.bounds.map_or(0, |bounds| bounds.0));
+        prop_assert_eq!(layout.extent(), map.extent());
         let lowest = bytes.iter().min().map_or(0, |&at| at);
         let end = bytes.iter().max().map_or(0, |&at| at + 1);
         prop_assert_eq!((layout.true_lower_bound(), layout.true_extent()), (lowest, end - lowest));
@@ -200,7 +201,8 @@ proptest! {
         let source: Vec<u8> = (0..span).map(|at| (at % 251) as u8).collect();
         let (mut target, mut expected) = (vec![255_u8; span], vec![255_u8; span]);
 
-        let mut cuts: Vec<usize> = cuts.iter().chain(&[0.0, 1.0]).map(|cut| (cut * bytes.len() as f64) as usize).collect();
+        let mut cuts: Vec<usize> =
+            cuts.iter().chain(&[0.0, 1.0]).map(|cut| (cut * bytes.len() as f64) as usize).collect();
         cuts.sort_unstable();
         for cut in cuts.windows(2) {
             let range = &bytes[cut[0]..cut[1]];

@@ -60,9 +60,8 @@ fn export(module: &str, function: &Function) -> String {
 
     let mut code = format!("#[inline(never)]\nunsafe extern \"C\" fn {name}{signature} {{ {body} }}\n");
     for prefix in ["MPI", "PMPI"] {
-        code += &format!(
-            "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn {prefix}_{name}{signature} {{ unsafe {{ {name}({names}) }} }}\n"
-        );
+        code += "#[unsafe(no_mangle)]\n";
+        code += &format!("unsafe extern \"C\" fn {prefix}_{name}{signature} {{ unsafe {{ {name}({names}) }} }}\n");
     }
     code
 }

@@ -118,7 +118,8 @@ static void allgather(int count, int is_v) {
     if (is_v && in_place)
         COLLECTIVE(Allgatherv, allgatherv, IN_PLACE, in.data, in.counts, in.displs, spaced, comm);
     else if (is_v)
-        COLLECTIVE(Allgatherv, allgatherv, out.data, out.counts[0], MPI_INT, in.data, in.counts, in.displs, spaced, comm);
+        COLLECTIVE(Allgatherv, allgatherv, out.data, out.counts[0], MPI_INT, in.data, in.counts, in.displs,
+                   spaced, comm);
     else if (in_place)
         COLLECTIVE(Allgather, allgather, IN_PLACE, in.data, count, spaced, comm);
     else

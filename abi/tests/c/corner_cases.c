@@ -18,8 +18,8 @@ static void reduce_in_place_at_the_last_rank(void) {
                 int *data = blank(count), is_root = world_rank == last;
                 for (int i = 0; i < count; i++)
                     data[i] = i + world_rank;
-                COLLECTIVE(Reduce, reduce, is_root ? MPI_IN_PLACE : data, is_root ? data : NULL, count, MPI_INT, MPI_SUM,
-                           last, WORLD);
+                COLLECTIVE(Reduce, reduce, is_root ? MPI_IN_PLACE : data, is_root ? data : NULL, count, MPI_INT,
+                           MPI_SUM, last, WORLD);
                 for (int i = 0; i < count; i++)
                     CHECK(data[i] == (is_root ? i * world_size + last * world_size / 2 : i + world_rank));
                 free(data);
@@ -44,7 +44,8 @@ static void the_same_data_under_different_types(int ints) {
 }
 
 static void every_rank_gets_the_same_bits(int count) {
-    double operands[] = {1e16, 1, -1e16, 1}, *in = malloc(3 * count * sizeof *in), *sum = in + count, *first = sum + count;
+    double operands[] = {1e16, 1, -1e16, 1};
+    double *in = malloc(3 * count * sizeof *in), *sum = in + count, *first = sum + count;
     for (int i = 0; i < count; i++)
         in[i] = operands[(world_rank + i) % 4];
     for (int run = 0; run < 5; run++) {

@@ -85,7 +85,8 @@ static void constructors(void) {
 }
 
 static void structures(void) {
-    struct record { double weight; short codes[2]; char flag; } out[2] = {{1.5, {2, 3}, 4}, {5.5, {6, 7}, 8}}, in[2] = {0};
+    struct record { double weight; short codes[2]; char flag; };
+    struct record out[2] = {{1.5, {2, 3}, 4}, {5.5, {6, 7}, 8}}, in[2] = {0};
     MPI_Datatype type, members[] = {MPI_DOUBLE, MPI_SHORT, MPI_CHAR};
     MPI_Aint base, addresses[3], offsets[3], lower, extent;
     MPI_Get_address(out, &base);

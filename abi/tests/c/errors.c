@@ -51,8 +51,9 @@ static void point_to_point(void) {
     FAILS(MPI_ERR_ARG, MPI_Recv(a, 1, MPI_INT, 0, 0, comm, NULL));
 
     /* A call that fails leaves no half of itself behind. */
-    FAILS(MPI_ERR_RANK, MPI_Sendrecv(a, 1, MPI_INT, world_size, 0, b, 1, MPI_INT, world_rank, 0, comm, MPI_STATUS_IGNORE));
-    FAILS(MPI_ERR_RANK, MPI_Sendrecv(a, 1, MPI_INT, world_rank, 0, b, 1, MPI_INT, world_size, 0, comm, MPI_STATUS_IGNORE));
+    MPI_Status status;
+    FAILS(MPI_ERR_RANK, MPI_Sendrecv(a, 1, MPI_INT, world_size, 0, b, 1, MPI_INT, world_rank, 0, comm, &status));
+    FAILS(MPI_ERR_RANK, MPI_Sendrecv(a, 1, MPI_INT, world_rank, 0, b, 1, MPI_INT, world_size, 0, comm, &status));
     a[0] = 5;
     MPI_Sendrecv(a, 1, MPI_INT, world_rank, 0, b + 1, 1, MPI_INT, world_rank, 0, comm, MPI_STATUS_IGNORE);
     CHECK(b[0] == 0 && b[1] == 5);

@@ -35,7 +35,8 @@ static void modes(int count, int stride) {
         MPI_Request receive, send = MPI_REQUEST_NULL;
         MPI_Status status;
         MPI_Datatype spaced = committed_resized(MPI_INT, 0, stride * sizeof(int));
-        MPI_Irecv(in, count + 1, spaced, tag % 2 ? MPI_ANY_SOURCE : previous, tag % 3 ? tag : MPI_ANY_TAG, WORLD, &receive);
+        MPI_Irecv(in, count + 1, spaced, tag % 2 ? MPI_ANY_SOURCE : previous, tag % 3 ? tag : MPI_ANY_TAG,
+                  WORLD, &receive);
         MPI_Type_free(&spaced);
         MPI_Barrier(WORLD);
         if (tag < 3)

@@ -36,7 +36,8 @@ static void neighbourhood(MPI_Comm comm, int edges, const int sources[], const i
         for (int edge = 0; edge < edges; edge++)
             for (int i = 0; i < N; i++)
                 CHECK(in[(is_backward ? backward : forward)[edge] + i] ==
-                      (sources[edge] == MPI_PROC_NULL ? UNTOUCHED : datum(sources[edge], is_gather ? 0 : sent_as[edge], i)));
+                      (sources[edge] == MPI_PROC_NULL ? UNTOUCHED
+                                                      : datum(sources[edge], is_gather ? 0 : sent_as[edge], i)));
         free(in);
     }
 }
@@ -46,6 +47,12 @@ static void balanced_grids(void) {
     MPI_Dims_create(24, 3, a), MPI_Dims_create(36, 3, b), MPI_Dims_create(7, 2, c);
     MPI_Dims_create(16, 3, d), MPI_Dims_create(72, 2, e);
     SAME(a, 4, 3, 2), SAME(b, 4, 3, 3), SAME(c, 7, 1), SAME(d, 4, 2, 2), SAME(e, 9, 8);
+    for (int ranks = 1; ranks < 2000; ranks++) {
+        int dims[4] = {0};
+        MPI_Dims_create(ranks, 4, dims);
+        CHECK(dims[0] * dims[1] * dims[2] * dims[3] == ranks);
+        CHECK(dims[0] >= dims[1] && dims[1] >= dims[2] && dims[2] >= dims[3]);
+    }
 }
 
 /* Rows wrap around; columns do not. */
@@ -115,8 +122,8 @@ static void distributed(int is_adjacent, int is_weighted) {
                                        MPI_INFO_NULL, 0, &graph);
     else
         MPI_Dist_graph_create(WORLD, world_rank ? 0 : world_size, ranks, degrees, nexts,
-                              !is_weighted ? MPI_UNWEIGHTED : world_rank ? MPI_WEIGHTS_EMPTY : weights, MPI_INFO_NULL, 0,
-                              &graph);
+                              !is_weighted ? MPI_UNWEIGHTED : world_rank ? MPI_WEIGHTS_EMPTY : weights,
+                              MPI_INFO_NULL, 0, &graph);
     CHECK(QUERY(MPI_Topo_test, graph) == MPI_DIST_GRAPH);
     MPI_Dist_graph_neighbors_count(graph, &got[0], &got[1], &got[2]);
     SAME(got, 1, 1, is_weighted);
@@ -129,12 +136,28 @@ static void distributed(int is_adjacent, int is_weighted) {
     MPI_Comm_free(&graph);
 }
 
+/* Rank 0 only sends and the others only receive, so each has a buffer that it may leave null. */
+static void star(void) {
+    int others[MAX_RANKS], got = UNTOUCHED, is_hub = world_rank == 0;
+    for (int i = 0; i < world_size - 1; i++)
+        others[i] = i + 1;
+    MPI_Comm graph;
+    MPI_Dist_graph_create_adjacent(WORLD, !is_hub, (int[]){0}, MPI_UNWEIGHTED, is_hub ? world_size - 1 : 0, others,
+                                   MPI_UNWEIGHTED, MPI_INFO_NULL, 0, &graph);
+    MPI_Neighbor_alltoall(is_hub ? others : NULL, 1, MPI_INT, is_hub ? NULL : &got, 1, MPI_INT, graph);
+    CHECK(is_hub || got == world_rank);
+    MPI_Neighbor_allgather(is_hub ? &world_size : NULL, 1, MPI_INT, is_hub ? NULL : &got, 1, MPI_INT, graph);
+    CHECK(is_hub || got == world_size);
+    MPI_Comm_free(&graph);
+}
+
 int main(void) {
     start();
     CHECK(QUERY(MPI_Topo_test, WORLD) == MPI_UNDEFINED);
     balanced_grids();
     cartesian();
     ring();
+    star();
     for (int i = 0; i < 4; i++)
         distributed(i / 2, i % 2);
     return finish();

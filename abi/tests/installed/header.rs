@@ -30,7 +30,8 @@ const PRELUDE: &str = r#"
 #include <type_traits>
 #include <typeinfo>
 template <class T> size_t size() { if constexpr (std::is_function_v<T>) return 0; else return sizeof(T); }
-template <class T> auto shown(T value) { if constexpr (std::is_same_v<T, const char *>) return value; else return (long)value; }
+template <class T> long shown(T value) { return (long)value; }
+const char *shown(const char *text) { return text; }
 #define TYPE(T) std::cout << #T " " << typeid(T).name() << " " << size<T>() << "\n";
 #define DECLARED(x) std::cout << #x " " << typeid(decltype(+x)).name() << "\n";
 #define CONSTANT(x) std::cout << #x " " << typeid(+(x)).name() << " " << shown(x) << "\n";

@@ -110,7 +110,10 @@ fn select<W: Width>(op: Op, primitive: Primitive) -> Option<Function> {
     }
     macro_rules! integer {
         ($ordered:ty, $bits:ty) => {
-            among!(Max | Min => $ordered, Sum | Prod | LogicalAnd | LogicalOr | LogicalXor | BitAnd | BitOr | BitXor => $bits)
+            among!(
+                Max | Min => $ordered,
+                Sum | Prod | LogicalAnd | LogicalOr | LogicalXor | BitAnd | BitOr | BitXor => $bits
+            )
         };
     }
 

@@ -108,7 +108,8 @@ impl<V: Copy + PartialOrd, I: Copy + PartialOrd> Pair<V, I> {
     }
 }
 
-rules!(Pair<i16, i32>, Pair<i32, i32>, Pair<i64, i32>, Pair<f32, i32>, Pair<f64, i32>, Pair<f32, f32>, Pair<f64, f64> => {
+rules!(Pair<i16, i32>, Pair<i32, i32>, Pair<i64, i32>, Pair<f32, i32>, Pair<f64, i32>,
+    Pair<f32, f32>, Pair<f64, f64> => {
     MinLoc: |a, b| Pair::best(a, b, Ordering::Less),
     MaxLoc: |a, b| Pair::best(a, b, Ordering::Greater),
 });

@@ -22,7 +22,12 @@ macro_rules! width {
 
         impl Width for $width {
             $(#[target_feature(enable = $features)])?
-            unsafe extern "C" fn apply<C: Combine<T>, T>(dst: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
+            unsafe extern "C" fn apply<C: Combine<T>, T>(
+                dst: *mut u8,
+                left: *const u8,
+                right: *const u8,
+                bytes: usize,
+            ) {
                 // SAFETY: the caller's promise.
                 unsafe { apply::<C, T>(dst.cast(), left.cast(), right.cast(), bytes / size_of::<T>()) }
             }

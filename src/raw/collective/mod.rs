@@ -81,11 +81,15 @@ impl Comm {
     /// As for [`collective`](Self::collective).
     #[inline(always)]
     pub(super) unsafe fn collective_for(&self, origin: Origin, arguments: &Arguments) -> Result<()> {
-        with_counts(arguments, |counts| {
-            // SAFETY: the caller's promise.
-            let mut operation = unsafe { self.resolve(arguments, Form::Blocking, counts) }?;
-            self.complete(&mut operation, origin)
-        })
+        with_counts(
+            arguments,
+            #[inline(always)]
+            |counts| {
+                // SAFETY: the caller's promise.
+                let mut operation = unsafe { self.resolve(arguments, Form::Blocking, counts) }?;
+                self.complete(&mut operation, origin)
+            },
+        )
     }
 
     #[inline(never)]
