@@ -63,6 +63,10 @@ fn prove_algorithms(sizes: &[u32], every_root: bool, one_in: fn(u32) -> u32) {
                 ranks,
                 every_root,
             ) {
+                // No reduce sends in pieces, so long elements would repeat the same plans.
+                if job.key.collective == Collective::Reduce && job.key.element_bytes > 1 << 10 {
+                    continue;
+                }
                 // It has the fewest restrictions.
                 job.key.form = Form::Nonblocking;
                 for configured in configurations.iter().filter(|_| sample.keeps(one_in(ranks))) {
@@ -126,7 +130,7 @@ fn selected(job: &Job, controls: &Arc<Controls>) -> Proof {
 
 /// Spreads a job's longest size over the ranges that selection tells apart, in round numbers that keep cells large.
 fn lengthen(job: &mut Job) {
-    let (key, ranks) = (job.key, u64::from(job.nodes.size()));
+    let (key, ranks) = (job.key, u64::from(job.remote.as_ref().unwrap_or(&job.nodes).size()));
     let long = [8 << 10, 128 << 10, 1 << 20][job.nodes.node_count() as usize % 3];
     if key.element_bytes > 1 << 10 {
         (job.key.bytes, job.key.element_bytes) = (key.bytes / key.element_bytes * long, long);

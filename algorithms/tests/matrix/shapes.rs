@@ -110,12 +110,17 @@ pub(crate) fn jobs(
             jobs.push(Job { remote: remote.clone(), ..Job::new(key, nodes.clone()) });
         }
     }
+    let uneven: fn(u32, u32) -> u64 = |from, to| u64::from(3 * from + 2 * to + 1) % 4;
+    // Only reduce_scatter has an algorithm that needs equal counts.
+    if collective != ReduceScatter {
+        jobs.iter_mut().for_each(|job| job.weight = uneven);
+    }
     let mut vary = |applies: bool, change: &dyn Fn(&mut Job) -> bool| {
         let changed = jobs.iter().filter(|_| applies).cloned().filter_map(|mut job| change(&mut job).then_some(job));
         jobs.extend(changed.collect::<Vec<_>>());
     };
-    vary(collective.has_counts(), &|job| {
-        job.weight = |from, to| u64::from(3 * from + 2 * to + 1) % 4;
+    vary(collective == ReduceScatter, &|job| {
+        job.weight = uneven;
         true
     });
     vary(collective.is_reduction(), &|job| std::mem::take(&mut job.key.commutative));
