@@ -178,7 +178,10 @@ impl Device {
     /// Lends the engine. `action` must run none of the user's code.
     #[inline(always)]
     pub fn with<R>(&self, action: impl FnOnce(&mut Engine) -> R) -> R {
-        self.guarded(|mut guard| action(guard.engine()))
+        self.guarded(
+            #[inline(always)]
+            |mut guard| action(guard.engine()),
+        )
     }
 
     /// One pass of progress, with the user's reductions run outside the lock. Returns whether anything happened.
@@ -222,10 +225,19 @@ impl Device {
     /// Starts an operation and waits for it.
     #[inline(always)]
     pub fn complete(&self, start: impl FnOnce(&mut Engine) -> Request) -> Outcome {
-        self.guarded(|mut guard| match start(guard.engine()).into_outcome() {
-            Ok(outcome) => outcome,
-            Err(request) => self.wait_for(guard, request),
-        })
+        self.guarded(
+            #[inline(always)]
+            |mut guard| {
+                let patience = if guard.held.is_none() { self.contention.linger() } else { 0 };
+                guard.engine().linger(patience);
+                let request = start(guard.engine());
+                guard.engine().linger(0);
+                match request.into_outcome() {
+                    Ok(outcome) => outcome,
+                    Err(request) => self.wait_for(guard, request),
+                }
+            },
+        )
     }
 
     /// Waits for an operation that was started earlier.

@@ -44,7 +44,7 @@ impl Request {
     }
 
     /// The outcome, if the operation ended within the call that started it. This needs no lock.
-    #[inline]
+    #[inline(always)]
     pub fn into_outcome(self) -> Result<Outcome, Self> {
         match self.0 {
             Progress::Done(outcome) => Ok(outcome),
@@ -92,6 +92,8 @@ pub(crate) struct Machinery {
     pub(crate) protocol: Protocol,
     pub(crate) executor: Executor,
     pub(crate) tally: Tally,
+    /// How many times the call that is starting may look for its data, before it is queued.
+    pub(crate) patience: u32,
 }
 
 impl Machinery {
@@ -142,7 +144,8 @@ fn pattern(from: Option<u32>, label: Label<Option<u32>>) -> Key {
 impl Engine {
     pub(crate) fn new(launcher: &Launcher, settings: &Settings, controls: Arc<Controls>, routes: Routes) -> Self {
         let protocol = Protocol::new(launcher.rank, launcher.size, settings.unexpected_bytes);
-        let machinery = Machinery { routes, protocol, executor: Executor::default(), tally: Tally::default() };
+        let machinery =
+            Machinery { routes, protocol, executor: Executor::default(), tally: Tally::default(), patience: 0 };
         Self {
             machinery,
             controls,
@@ -165,9 +168,11 @@ impl Engine {
     /// Starts a receive from process `from`, or from any.
     #[inline(always)]
     pub fn receive(&mut self, from: Option<u32>, label: Label<Option<u32>>, region: Region) -> Request {
-        let Machinery { protocol, routes, .. } = &mut self.machinery;
-        let receive =
-            Receive { pattern: pattern(from, label), region, signature: None, fold: None, owner: Owner::Caller };
+        let (Machinery { protocol, routes, patience, .. }, pattern) = (&mut self.machinery, pattern(from, label));
+        if let Some(outcome) = protocol.ambush(routes, &pattern, &region, *patience) {
+            return Request::done(outcome);
+        }
+        let receive = Receive { pattern, region, signature: None, fold: None, owner: Owner::Caller };
         Request::new(protocol.receive(routes, receive), Progress::Transfer)
     }
 
@@ -236,7 +241,7 @@ impl Engine {
     }
 
     /// Offers a collective to the overrides. All ranks get the same answer; on `None`, go on to [`prepare`](Self::prepare).
-    #[inline]
+    #[inline(always)]
     pub fn try_override(&mut self, TeamId(id): TeamId, operation: &Operation) -> Option<Request> {
         let Communicator { team, overrides, active, .. } = &mut *self.communicators[id];
         let started = overrides.offer(team, operation, &mut self.machinery, &mut self.shared);
@@ -248,7 +253,7 @@ impl Engine {
     }
 
     /// Gives a collective its number, and the generic layer's plan for it.
-    #[inline]
+    #[inline(never)]
     pub fn prepare(&mut self, TeamId(id): TeamId, operation: &Operation, origin: Origin) -> Result<Prepared, Error> {
         let team = &mut self.communicators[id].team;
         let name = team.admit(operation.key.form);
@@ -257,7 +262,7 @@ impl Engine {
     }
 
     /// Starts a prepared collective on buffers of the shape that it was prepared for.
-    #[inline]
+    #[inline(never)]
     pub fn start(&mut self, prepared: Prepared, send: Region, recv: Region) -> Request {
         if let Some((collective, algorithm)) = prepared.listing {
             self.machinery.tally.count(collective, Layer::Generic, algorithm);
@@ -266,6 +271,12 @@ impl Engine {
             Ok(run) => self.machinery.take_run(run).map_or(Request(Progress::Run(run)), Request::done),
             Err(error) => Request::done(Outcome::failed(error)),
         }
+    }
+
+    /// Lets a blocking call look for its data `patience` times as it starts, unless that would hold up other collectives.
+    #[inline(always)]
+    pub(crate) fn linger(&mut self, patience: u32) {
+        self.machinery.patience = if self.active.is_empty() { patience } else { 0 };
     }
 
     /// Advances all transports, plans and overrides. Returns whether anything happened.

@@ -4,6 +4,7 @@
 //! progress. Inside it, one I/O-free protocol matches messages over thin transports (shared memory and libfabric), an
 //! executor runs the generic layer's plans over that protocol, and overrides take the collectives that they do better.
 
+mod copy;
 mod device;
 mod engine;
 mod error;

@@ -39,6 +39,12 @@ impl Contention {
         self.crowded
     }
 
+    /// How many times a blocking call may look for its own data alone, before it waits in the usual way.
+    #[inline(always)]
+    pub(crate) fn linger(&self) -> u32 {
+        if self.crowded { 1 } else { 200 }
+    }
+
     fn note_yield(&self, took: Duration) {
         const SLOW: u32 = 32;
         const SPELL: u32 = 500;

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use rankwise_datatype::Layout;
 
+use crate::copy::{Stores, copy};
+
 /// Memory that an operation reads or writes, addressed by packed byte.
 ///
 /// It carries no lifetime: whoever makes one promises that the memory outlives the operations that it is given to.
@@ -30,7 +32,7 @@ impl Region {
     /// # Safety
     /// Until every operation that is given the region has ended, the bytes must stay allocated and must not be written
     /// by anything else. If an operation receives into them, they must be writable and must not be read either.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn bytes(base: *const u8, len: usize) -> Self {
         Self { base: if len == 0 { ptr::dangling_mut() } else { base.cast_mut() }, len, strided: None }
     }
@@ -39,7 +41,7 @@ impl Region {
     ///
     /// # Safety
     /// As for [`bytes`](Self::bytes), for every byte that the layout names.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn typed(base: *const u8, layout: &Arc<Layout>, len: usize) -> Self {
         match layout.dense() {
             // SAFETY: these are the bytes that the layout names.
@@ -59,44 +61,59 @@ impl Region {
     }
 
     /// The number of packed bytes.
-    #[inline]
+    #[inline(always)]
     pub fn len(&self) -> usize {
         self.len
     }
 
     /// Whether it has no bytes.
-    #[inline]
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
     /// Whether its bytes lie in one run.
-    #[inline]
+    #[inline(always)]
     pub fn is_contiguous(&self) -> bool {
         self.strided.is_none()
     }
 
     /// The first byte, if they all lie in one run.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn contiguous(&self) -> Option<*mut u8> {
         self.strided.is_none().then_some(self.base)
     }
 
-    /// The address of `len` bytes at `offset` in a region that is known to be one run.
-    #[inline]
-    pub(crate) fn at(&self, offset: usize, len: usize) -> *mut u8 {
+    /// The address of `len` bytes at `offset`, if the region is one run.
+    #[inline(always)]
+    pub(crate) fn run_at(&self, offset: usize, len: usize) -> Option<*mut u8> {
         self.check(offset, len);
-        assert!(self.strided.is_none(), "reductions work on packed operands");
-        self.base.wrapping_add(offset)
+        self.contiguous().map(|base| base.wrapping_add(offset))
     }
 
-    #[inline]
+    /// As [`run_at`](Self::run_at), where that is known.
+    #[inline(always)]
+    pub(crate) fn at(&self, offset: usize, len: usize) -> *mut u8 {
+        self.run_at(offset, len).expect("reductions work on packed operands")
+    }
+
+    /// Whether both are runs that start at one byte.
+    #[inline(always)]
+    pub fn starts_with(&self, other: &Self) -> bool {
+        self.base == other.base
+            && self.is_contiguous()
+            && other.is_contiguous()
+            && !self.is_empty()
+            && !other.is_empty()
+    }
+
+    #[inline(always)]
     fn check(&self, offset: usize, len: usize) {
         assert!(offset <= self.len && len <= self.len - offset, "a span lies outside its buffer");
     }
 
     /// The `len` packed bytes at `offset`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn slice(&self, offset: usize, len: usize) -> Self {
         self.check(offset, len);
         match &self.strided {
@@ -106,36 +123,42 @@ impl Region {
     }
 
     /// Fills `out` with the packed bytes at `offset`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(&self, offset: usize, out: &mut [u8]) {
+        self.share(offset, out, Stores::Cached);
+    }
+
+    /// As [`read`](Self::read), for an `out` that another core may read next.
+    #[inline(always)]
+    pub(crate) fn share(&self, offset: usize, out: &mut [u8], stores: Stores) {
         self.check(offset, out.len());
         match &self.strided {
             // SAFETY: the range is inside the region, which its maker keeps readable; `out` is borrowed exclusively.
-            None => unsafe { ptr::copy_nonoverlapping(self.base.add(offset), out.as_mut_ptr(), out.len()) },
+            None => unsafe { stores.copy(self.base.add(offset), out.as_mut_ptr(), out.len()) },
             // SAFETY: as above.
             Some((layout, skip)) => unsafe { layout.pack(self.base, skip + offset, out) },
         }
     }
 
     /// Stores `packed` at `offset`. Only for a region that was given as an operation's output.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write(&self, offset: usize, packed: &[u8]) {
         self.check(offset, packed.len());
         match &self.strided {
             // SAFETY: the range is inside the region, which its maker keeps writable and to itself.
-            None => unsafe { ptr::copy_nonoverlapping(packed.as_ptr(), self.base.add(offset), packed.len()) },
+            None => unsafe { copy(packed.as_ptr(), self.base.add(offset), packed.len()) },
             // SAFETY: as above.
             Some((layout, skip)) => unsafe { layout.unpack(self.base, skip + offset, packed) },
         }
     }
 
     /// Receives all of `source` at the start of this region.
-    #[inline]
+    #[inline(always)]
     pub fn copy_from(&self, source: &Self) {
         self.check(0, source.len);
         match (self.contiguous(), source.contiguous()) {
             // SAFETY: both runs hold `source.len` bytes. `copy` allows for a caller that aliases its buffers.
-            (Some(to), Some(from)) => unsafe { ptr::copy(from, to, source.len) },
+            (Some(to), Some(from)) => unsafe { copy(from, to, source.len) },
             _ => self.repack(source),
         }
     }

@@ -1,10 +1,12 @@
 //! What all ranks of a collective must agree on. It travels with the collective's data.
 
+use std::hash::BuildHasher;
+
 use bytemuck::{Pod, Zeroable};
-use rankwise_algorithms::{Collective, Key, Root};
+use rankwise_algorithms::{Collective, Root};
 use rankwise_datatype::Op;
 
-use crate::{Error, Reducer};
+use crate::{Error, Operation, Reducer};
 
 /// A collective with its root, operation and size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -21,12 +23,16 @@ const USER_OP: u16 = u16::MAX - 1;
 
 impl Signature {
     /// Between two groups, ranks spell the root differently and may differ in size, so those are left out. So are the
-    /// sizes of calls with a count for each rank.
-    #[inline]
-    pub(crate) fn new(key: &Key, reducer: Option<&Reducer>, between_groups: bool) -> Self {
-        let sized = !between_groups && !key.collective.has_counts() && !key.collective.is_neighborhood();
+    /// sizes of calls with a count for each rank, except in reduce_scatter, where all ranks give the same list.
+    #[inline(always)]
+    pub(crate) fn new(Operation { key, recv_counts, reducer, .. }: &Operation, between_groups: bool) -> Self {
         Self {
-            bytes: if sized { key.bytes } else { 0 },
+            bytes: match key.collective {
+                _ if between_groups => 0,
+                Collective::ReduceScatter => rustc_hash::FxBuildHasher.hash_one(recv_counts),
+                collective if collective.has_counts() || collective.is_neighborhood() => 0,
+                _ => key.bytes,
+            },
             root: match key.root {
                 Root::Rank(root) if !between_groups => root,
                 _ => 0,
@@ -41,12 +47,18 @@ impl Signature {
     }
 
     /// Checks data that `rank` sent under the signature `there`, perhaps marked as spoilt by a failure.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(self, there: Self, spoilt: bool, rank: u32) -> Result<(), Box<Error>> {
-        if self == there && !spoilt {
-            return Ok(());
+        if bytemuck::cast::<_, u128>(self) == bytemuck::cast(there) && !spoilt {
+            Ok(())
+        } else {
+            Err(self.refuse(there, rank))
         }
-        Err(Box::new(if self == there { Error::Upstream(rank) } else { Error::Mismatch { here: self, there, rank } }))
+    }
+
+    #[cold]
+    fn refuse(self, there: Self, rank: u32) -> Box<Error> {
+        Box::new(if self == there { Error::Upstream(rank) } else { Error::Mismatch { here: self, there, rank } })
     }
 
     /// The first difference, as the beginning of a sentence.
@@ -58,8 +70,10 @@ impl Signature {
 
     fn facts(self) -> [String; 4] {
         let Self { bytes, root, collective, op } = self;
+        let listed = collective == Collective::ReduceScatter as u16;
+        let size = if listed { format!("counts whose digest is {bytes:016x}") } else { format!("{bytes} bytes") };
         let collective = Collective::ALL.get(usize::from(collective)).map_or("an unknown collective", |c| c.name());
         let op = Op::ALL.get(usize::from(op)).map_or("a user operation".to_owned(), |op| format!("operation {op:?}"));
-        [format!("collective {collective}"), format!("root {root}"), op, format!("{bytes} bytes")]
+        [format!("collective {collective}"), format!("root {root}"), op, size]
     }
 }

@@ -33,7 +33,8 @@ pub(crate) fn start(
 
     // Whatever the settings, which may yet turn out to differ between ranks.
     let doorbell = (here > 1).then(|| Doorbell::open(launcher)).transpose()?;
-    let survey = (locals.len() < nodes.len()).then(|| Survey::take(settings, here == hosts.len())).transpose()?;
+    let survey =
+        (locals.len() < nodes.len()).then(|| Survey::take(settings, launcher.size, here == hosts.len())).transpose()?;
     if me == 0 {
         let lines: String = facts.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
         launcher.lock().put(FACTS_KEY, lines.as_bytes())?;

@@ -28,7 +28,7 @@ pub struct Usage {
 pub(crate) struct Tally([Vec<Usage>; Collective::ALL.len()]);
 
 impl Tally {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn count(&mut self, collective: Collective, layer: Layer, algorithm: &'static str) {
         let seen = &mut self.0[collective as usize];
         match seen.iter_mut().find(|usage| std::ptr::eq(usage.algorithm, algorithm)) {

@@ -130,7 +130,7 @@ impl Team {
         let roster = &*self.roster;
         let (plan, name) =
             self.planner.plan(&Call { key, group: roster.group(self.level), send_counts, recv_counts }, origin)?;
-        let signature = Signature::new(&key, reducer.as_ref(), roster.remote_size().is_some());
+        let signature = Signature::new(operation, roster.remote_size().is_some());
         let (peers, rank, reducer) = (roster.processes.clone(), roster.rank, reducer.clone());
         Ok((Schedule { plan, peers, rank, context, number, signature, reducer }, name))
     }

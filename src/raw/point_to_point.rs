@@ -62,12 +62,26 @@ impl Message {
     #[inline(always)]
     pub(super) fn request(self, device: &'static Device) -> Request {
         let kind = self.kind();
-        Request::new(device, device.with(|engine| self.start(engine)), kind, None)
+        Request::new(
+            device,
+            device.with(
+                #[inline(always)]
+                |engine| self.start(engine),
+            ),
+            kind,
+            None,
+        )
     }
 
     #[inline(always)]
     pub(super) fn complete(self, device: &Device) -> Status {
-        Status::of(self.kind(), device.complete(|engine| self.start(engine)))
+        Status::of(
+            self.kind(),
+            device.complete(
+                #[inline(always)]
+                |engine| self.start(engine),
+            ),
+        )
     }
 }
 

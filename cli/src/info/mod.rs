@@ -56,7 +56,7 @@ fn network(out: &mut impl Write, settings: &rankwise_device::Settings) -> io::Re
         let best = &survey.candidates[0];
         format!("{} on {} ({})", best.provider(), best.interface(), best.kind())
     };
-    let several = Survey::take(settings, false);
+    let several = Survey::take(settings, 1, false);
     match &several {
         Ok(survey) => {
             writeln!(out, "  libfabric: {}", survey.library)?;
@@ -71,7 +71,7 @@ fn network(out: &mut impl Write, settings: &rankwise_device::Settings) -> io::Re
         return writeln!(out, "  A job on one host: shared memory, without libfabric");
     }
     let why = "since the settings divide each host";
-    match Survey::take(settings, true) {
+    match Survey::take(settings, 1, true) {
         Ok(survey) => writeln!(out, "  A job on one host: {}, {why}", choice(&survey)),
         Err(_) => writeln!(out, "  A job on one host cannot start either, {why}"),
     }

@@ -72,9 +72,13 @@ impl Ballot {
 
 pub(super) enum Agreement {
     Unasked,
-    Voting(Ballot, Vote),
-    Joining(u32),
-    Confirming(Ballot, Option<u32>),
+    /// With the caller's lane, and the group that it has prepared.
+    Voting(Ballot, u8, Option<u32>),
+    Joining {
+        group: u32,
+        started: bool,
+    },
+    Confirming(Ballot, u32),
     Settled,
 }
 
@@ -95,9 +99,15 @@ impl Agreement {
         };
         // Two joins at once could take the same id, and joins in turn could wait for each other in a cycle.
         let joins = offloads && shared.highest_group + 1 < Offloader::GROUP_IDS && !shared.joining;
-        shared.joining |= joins;
-        let vote = [lane, if joins { shared.highest_group } else { NO }];
-        Self::Voting(Ballot::cast(vote, team, machinery), vote)
+        let prepared = machinery
+            .routes
+            .offloader()
+            .filter(|_| joins)
+            .map(|mut offloader| offloader.prepare(&team.roster.processes));
+        let group =
+            prepared.and_then(|prepared| prepared.inspect_err(|cause| tracing::info!(cause, "cannot offload")).ok());
+        shared.joining |= group.is_some();
+        Self::Voting(Ballot::cast([lane, group.map_or(NO, |_| shared.highest_group)], team, machinery), lane, group)
     }
 
     #[inline]
@@ -113,12 +123,9 @@ impl Agreement {
         machinery: &mut Machinery,
         shared: &mut Shared,
     ) -> bool {
-        let confirm = |group: Option<u32>, joined, team: &mut Team, machinery: &mut Machinery| {
-            Self::Confirming(Ballot::cast([if joined { 0 } else { NO }; 2], team, machinery), group)
-        };
         *self = match self {
             Self::Unasked | Self::Settled => return false,
-            Self::Voting(ballot, [lane, group]) => {
+            Self::Voting(ballot, lane, group) => {
                 if !ballot.is_over(machinery) {
                     return false;
                 }
@@ -130,40 +137,50 @@ impl Agreement {
                     Some(shm) => shm.return_lane(*lane),
                     None => {}
                 }
-                if let Some((highest, mut offloader)) = ballot.highest(1).zip(machinery.routes.offloader()) {
-                    // The provider takes the lowest id that is free on all members, and never gives one back.
-                    shared.highest_group = highest + 1;
-                    match offloader.join(&team.roster.processes) {
-                        Ok(group) => Self::Joining(group),
-                        Err(cause) => {
-                            tracing::info!(cause, "cannot join the provider's group");
-                            confirm(None, false, team, machinery)
-                        }
+                match (*group, ballot.highest(1)) {
+                    (Some(group), Some(highest)) => {
+                        // The provider takes the lowest id that is free on all members, and never gives one back.
+                        shared.highest_group = highest + 1;
+                        Self::Joining { group, started: false }
                     }
-                } else {
-                    shared.joining &= *group == NO;
-                    Self::Settled
+                    (Some(group), None) => Self::settle(group, false, resources, machinery, shared),
+                    (None, _) => Self::Settled,
                 }
             }
-            Self::Joining(group) => {
-                let Some(result) = machinery.routes.offloader().and_then(|mut offloader| offloader.result(*group))
-                else {
+            Self::Joining { group, started } => {
+                let mut offloader = machinery.routes.offloader().expect("it has prepared the group");
+                let attempt = if *started { Ok(true) } else { offloader.join(*group) };
+                *started = attempt == Ok(true);
+                let Some(result) = attempt.map_or_else(|cause| Some(Err(cause)), |_| offloader.result(*group)) else {
                     return false;
                 };
-                confirm(Some(*group), result.is_ok(), team, machinery)
+                let vote = result
+                    .inspect_err(|cause| tracing::info!(cause, "cannot join the provider's group"))
+                    .map_or(NO, |()| 0);
+                Self::Confirming(Ballot::cast([vote; 2], team, machinery), *group)
             }
             Self::Confirming(ballot, group) => {
                 if !ballot.is_over(machinery) {
                     return false;
                 }
-                match (ballot.highest(0), group.zip(machinery.routes.offloader())) {
-                    (None, Some((group, mut offloader))) => offloader.leave(group),
-                    _ => resources.group = *group,
-                }
-                shared.joining = false;
-                Self::Settled
+                Self::settle(*group, ballot.highest(0).is_some(), resources, machinery, shared)
             }
         };
         true
+    }
+
+    fn settle(
+        group: u32,
+        granted: bool,
+        resources: &mut Resources,
+        machinery: &mut Machinery,
+        shared: &mut Shared,
+    ) -> Self {
+        resources.group = granted.then_some(group);
+        if let Some(mut offloader) = machinery.routes.offloader().filter(|_| !granted) {
+            offloader.leave(group);
+        }
+        shared.joining = false;
+        Self::Settled
     }
 }

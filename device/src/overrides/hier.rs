@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use rankwise_algorithms::{Collective, Key, Level, NodeMap, Root};
 
-use super::exchange::{Data, Exchange};
+use super::exchange::{Data, Exchange, Merge, Shape};
 use super::local::Local;
 use super::stage::Stage;
 use crate::spare::Spare;
@@ -177,17 +177,20 @@ impl Composer<'_> {
     }
 
     fn bcast(&mut self, root: usize, reads: bool, buffer: Region) {
-        let data = Data { bytes: buffer.len(), input: buffer.clone(), output: buffer, in_place: false };
-        self.stages.extend(self.local.map(|local| Stage::Exchange(Exchange::bcast(local.seat, root, reads, data))));
+        let data = Data { bytes: buffer.len(), input: buffer.clone(), output: buffer, starts: None, in_place: false };
+        let exchange = |&Local { seat, .. }: &Local| Exchange::flat(seat, Shape::bcast(seat, root, reads), data, None);
+        self.stages.extend(self.local.map(exchange).map(Stage::Exchange));
     }
 
     fn gather(&mut self, input: Region, output: Region) {
-        let data = Data { bytes: input.len(), input, output, in_place: false };
-        self.toward_leader(data, |local, data| Exchange::gather(local.seat, Some(0), data));
+        let data = Data { bytes: input.len(), input, output, starts: None, in_place: false };
+        self.toward_leader(data, |&Local { seat, .. }, data| {
+            Exchange::flat(seat, Shape::toward(seat, Some(0), Merge::Spread), data, None)
+        });
     }
 
     fn reduce(&mut self, input: Region, output: Region, in_place: bool) {
-        let (data, operation) = (Data { bytes: input.len(), input, output, in_place }, self.operation);
+        let (data, operation) = (Data { bytes: input.len(), input, output, starts: None, in_place }, self.operation);
         self.toward_leader(data, |local, data| Exchange::reduce(local.seat, Some(0), data, local.combiner(operation)));
     }
 

@@ -16,6 +16,7 @@ use std::collections::VecDeque;
 use rankwise_algorithms::{Collective, Form};
 
 use self::agreement::{Agreement, Resources};
+use self::exchange::{Attempt, Exchange};
 use self::local::Local;
 use self::offload::Offload;
 use self::stage::{Queue, Stage};
@@ -24,7 +25,7 @@ use crate::protocol::Started;
 use crate::slab::Slab;
 use crate::team::Team;
 use crate::transport::shm::Standing;
-use crate::{Error, Layer, Operation, Origin, Outcome, Reducer, Signature};
+use crate::{Error, Layer, Operation, Origin, Outcome, Reducer};
 
 /// Among the calls that an override could serve, the one at which the ranks start to agree. A communicator that is made
 /// for a call or two never takes anything.
@@ -143,8 +144,33 @@ impl Overrides {
         if self.calls < SERVING_CALL || self.agreement.is_under_way() {
             return self.offer_early(team, operation, machinery, shared);
         }
-        let standing = self.compose(team, operation, machinery)?;
+        let (mut standing, mut attempt) = (Standing::of(operation), Attempt::Untouched);
+        if let (Some(local), Some(shm)) = (&mut self.resources.local, &mut machinery.routes.shm)
+            && entry.shm
+            && self.queue.is_empty()
+        {
+            attempt = shm::attempt(local, shm, operation, &mut standing, machinery.patience);
+        }
+        let started = if attempt == Attempt::Done {
+            machinery.tally.count(key.collective, Layer::Device, Exchange::FLAT);
+            Started::Done(Outcome::of(standing.error))
+        } else {
+            self.enqueue(team, operation, (standing, attempt), machinery, shared)?
+        };
         team.admit(key.form);
+        Some(started)
+    }
+
+    #[inline(never)]
+    fn enqueue(
+        &mut self,
+        team: &Team,
+        operation: &Operation,
+        (mut standing, attempt): (Standing, Attempt),
+        machinery: &mut Machinery,
+        shared: &mut Shared,
+    ) -> Option<Started> {
+        self.compose(team, operation, attempt, &mut standing, machinery)?;
         let ticket = shared.tickets.insert(None);
         self.queue.end_call(standing, ticket);
         self.advance_queue(machinery, shared);
@@ -173,23 +199,27 @@ impl Overrides {
         })
     }
 
-    /// Queues the stages of the first override that takes the call.
-    #[inline(always)]
-    fn compose(&mut self, team: &Team, operation: &Operation, machinery: &mut Machinery) -> Option<Standing> {
+    /// Queues the stages of the first override that takes the call, if one does.
+    fn compose(
+        &mut self,
+        team: &Team,
+        operation: &Operation,
+        attempt: Attempt,
+        standing: &mut Standing,
+        machinery: &mut Machinery,
+    ) -> Option<()> {
         let (collective, entry) = (operation.key.collective, self.table[operation.key.collective as usize]);
-        let mut standing =
-            Standing { signature: Signature::new(&operation.key, operation.reducer.as_ref(), false), error: None };
         let name = match &self.resources.local {
             Some(local) if entry.shm => {
-                let exchange = shm::exchange(local, operation);
+                let exchange = shm::exchange(local, operation).after(attempt);
                 let name = exchange.name();
                 self.queue.stages.push_back(Stage::Exchange(exchange));
                 name
             }
-            _ => self.compose_across_hosts(entry, team, operation, machinery, &mut standing)?,
+            _ => self.compose_across_hosts(entry, team, operation, machinery, standing)?,
         };
         machinery.tally.count(collective, Layer::Device, name);
-        Some(standing)
+        Some(())
     }
 
     #[inline(never)]
@@ -243,10 +273,10 @@ impl Overrides {
             self.deferred.pop_front_if(|_| !self.agreement.is_under_way())
         {
             let operation = Operation { recv_counts: &recv_counts, ..operation };
-            let standing = self.compose(team, &operation, machinery).unwrap_or_else(|| {
-                let error = self.queue_generic(team, name, &operation, machinery).err().map(Box::new);
-                Standing { signature: Signature::new(&operation.key, operation.reducer.as_ref(), false), error }
-            });
+            let mut standing = Standing::of(&operation);
+            if self.compose(team, &operation, Attempt::Untouched, &mut standing, machinery).is_none() {
+                standing.error = self.queue_generic(team, name, &operation, machinery).err().map(Box::new);
+            }
             self.queue.end_call(standing, ticket);
         }
         busy

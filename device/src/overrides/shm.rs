@@ -1,43 +1,88 @@
 //! The overrides for a communicator on one host: each is one exchange.
 
-use rankwise_algorithms::{Collective, Root};
+use rankwise_algorithms::{Collective, Key, Root};
 
-use super::exchange::{Blocks, Data, Exchange};
+use super::exchange::{Attempt, Data, Exchange, Merge, Seat, Shape, Short};
 use super::local::Local;
-use crate::{Operation, Region};
+use crate::transport::shm::{Shm, Standing};
+use crate::{Operation, Reducer, Region};
 
 pub(super) fn serves(collective: Collective) -> bool {
     use Collective::*;
     collective.is_reduction() || matches!(collective, Barrier | Bcast | Scatter | Gather | Allgather | Alltoall)
 }
 
-/// The exchange for a collective that this module [`serves`], whose operation, if any, is built in.
 #[inline(always)]
-pub(super) fn exchange(local: &Local, operation: &Operation) -> Exchange {
-    let (Operation { key, send, recv, .. }, seat) = (operation, local.seat);
-    let (bytes, in_place) = (key.bytes as usize, key.in_place);
-    let root = if let Root::Rank(root) = key.root { Some(root as usize) } else { None };
-    let data = |input: Region| Data { input, output: recv.clone(), bytes, in_place };
-    let whole = || data(if in_place { recv } else { send }.clone());
-    let combiner = || local.combiner(operation);
+fn root(key: &Key) -> Option<usize> {
+    if let Root::Rank(root) = key.root { Some(root as usize) } else { None }
+}
+
+/// The caller's part in a collective that this module [`serves`].
+#[inline(always)]
+fn shape(seat: Seat, key: &Key) -> Shape {
+    use Collective::*;
     match key.collective {
-        Collective::Bcast => Exchange::bcast(seat, root.unwrap_or(0), true, data(recv.clone())),
-        Collective::Scatter => Exchange::scatter(seat, root.unwrap_or(0), data(send.clone())),
-        Collective::Barrier | Collective::Gather | Collective::Allgather => {
-            Exchange::gather(seat, root, data(if in_place { recv.slice(seat.me * bytes, bytes) } else { send.clone() }))
-        }
-        Collective::Alltoall => Exchange::alltoall(seat, whole()),
-        Collective::Reduce | Collective::Allreduce => Exchange::reduce(seat, root, whole(), combiner()),
-        Collective::ReduceScatterBlock => Exchange::reduce_scatter(seat, Blocks::Equal, whole(), combiner()),
-        Collective::ReduceScatter => {
-            let counts = operation.recv_counts.iter().map(|&count| count as usize);
-            let ends = counts.clone().scan(0, |end, count| Some(std::mem::replace(end, *end + count) + count));
-            let blocks = Blocks::At([0].into_iter().chain(ends).collect());
-            Exchange::reduce_scatter(seat, blocks, Data { bytes: counts.max().unwrap_or(0), ..whole() }, combiner())
-        }
-        Collective::Scan | Collective::Exscan => {
-            Exchange::scan(seat, key.collective == Collective::Scan, whole(), combiner())
-        }
+        Bcast => Shape::bcast(seat, root(key).unwrap_or(0), true),
+        Scatter => Shape::scatter(seat, root(key).unwrap_or(0)),
+        Barrier | Gather | Allgather => Shape::toward(seat, root(key), Merge::Spread),
+        Reduce | Allreduce => Shape::toward(seat, root(key), Merge::Fold),
+        Alltoall => Shape::all_to_all(seat, Merge::Spread),
+        ReduceScatter | ReduceScatterBlock => Shape::all_to_all(seat, Merge::Fold),
+        Scan | Exscan => Shape::scan(seat, key.collective == Scan),
         other => unreachable!("no shared-memory override serves {other}"),
     }
+}
+
+/// The buffer that holds the caller's input, and where in it that begins.
+#[inline(always)]
+fn input<'a>(seat: Seat, Operation { key, send, recv, .. }: &'a Operation) -> (&'a Region, usize) {
+    match key.collective {
+        Collective::Bcast => (recv, 0),
+        Collective::Scatter => (send, 0),
+        Collective::Gather | Collective::Allgather if key.in_place => (recv, seat.me * key.bytes as usize),
+        _ => (if key.in_place { recv } else { send }, 0),
+    }
+}
+
+/// Runs a short call at once, as far as the other members allow within `patience` looks. Nothing may be queued before it.
+#[inline(always)]
+pub(super) fn attempt(
+    local: &mut Local,
+    shm: &mut Shm,
+    operation: &Operation,
+    standing: &mut Standing,
+    patience: u32,
+) -> Attempt {
+    let (Operation { key, recv, reducer, .. }, seat) = (operation, local.seat);
+    let kernel = if let Some(Reducer::Builtin { kernel, .. }) = reducer { Some(*kernel) } else { None };
+    match Short::new(seat, shape(seat, key), input(seat, operation), recv, key.bytes as usize, key.in_place) {
+        Some(short) if !key.collective.has_counts() => {
+            short.attempt(kernel, (&mut local.board, shm), standing, patience)
+        }
+        _ => Attempt::Untouched,
+    }
+}
+
+/// The exchange for a call whose operation, if it has one, is built in.
+pub(super) fn exchange(local: &Local, operation: &Operation) -> Exchange {
+    let (key, seat) = (&operation.key, local.seat);
+    let (input, skip) = input(seat, operation);
+    let (input, output) = (input.slice(skip, input.len() - skip), operation.recv.clone());
+    let mut data = Data { input, output, bytes: key.bytes as usize, starts: None, in_place: key.in_place };
+    match key.collective {
+        Collective::Reduce | Collective::Allreduce => {
+            return Exchange::reduce(seat, root(key), data, local.combiner(operation));
+        }
+        Collective::Scan | Collective::Exscan => {
+            return Exchange::scan(seat, key.collective == Collective::Scan, data, local.combiner(operation));
+        }
+        Collective::ReduceScatter => {
+            let counts = operation.recv_counts.iter().map(|&count| count as usize);
+            let starts =
+                counts.clone().chain([0]).scan(0, |start, count| Some(std::mem::replace(start, *start + count)));
+            (data.bytes, data.starts) = (counts.max().unwrap_or(0), Some(starts.collect()));
+        }
+        _ => {}
+    }
+    Exchange::flat(seat, shape(seat, key), data, key.collective.is_reduction().then(|| local.combiner(operation)))
 }

@@ -18,7 +18,7 @@ fn key_of(peer: u32, envelope: &Envelope) -> Key {
 }
 
 impl Sink for Protocol {
-    #[inline]
+    #[inline(never)]
     fn frame(&mut self, path: &Path, bytes: &[u8]) -> bool {
         let Some(frame) = Frame::open(bytes).filter(|frame| self.links.has(frame.prefix.from)) else {
             tracing::warn!(len = bytes.len(), "dropped a frame that names no process of this job");

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::flow::{Budget, Flow};
 use super::wire::{Body, Envelope};
+use crate::copy::Stores;
 use crate::spare::Block;
 use crate::transport::{Cause, Path, Transport};
 
@@ -48,10 +49,15 @@ impl Link {
         (from, to): (u32, u32),
         body: &Body,
         len: usize,
-        fill: impl FnOnce(&mut [u8]),
+        fill: impl FnOnce(&mut [u8], Stores),
     ) -> Result<bool, Cause> {
         let prefix = self.flow.prefix(from);
-        let sent = transport.send(to, body.header_len() + len, |frame| fill(body.write(prefix, frame)))?;
+        let sent = transport.send(
+            to,
+            body.header_len() + len,
+            #[inline(always)]
+            |frame, stores| fill(body.write(prefix, frame), stores),
+        )?;
         if sent {
             self.flow.sent(!matches!(body, Body::Credit));
         }
@@ -102,9 +108,14 @@ impl Links {
         self.links.get(peer as usize)?.as_deref()
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(super) fn get_mut(&mut self, peer: u32) -> Option<&mut Link> {
+        self.links.get_mut(peer as usize)?.as_deref_mut()
+    }
+
+    #[inline(always)]
     pub(super) fn of(&mut self, peer: u32) -> &mut Link {
-        self.links[peer as usize].as_mut().expect("a link is opened by the first frame in either direction")
+        self.get_mut(peer).expect("a link is opened by the first frame in either direction")
     }
 
     pub(super) fn widen(&mut self, peer: u32) {
@@ -114,6 +125,7 @@ impl Links {
     }
 
     /// Puts `peer` in the backlog.
+    #[inline(never)]
     pub(super) fn list(&mut self, peer: u32) {
         if !std::mem::replace(&mut self.of(peer).listed, true) {
             self.backlog.push(peer);
@@ -121,7 +133,7 @@ impl Links {
     }
 
     /// Returns the allowance of an eager message that has been matched.
-    #[inline]
+    #[inline(always)]
     pub(super) fn release(&mut self, peer: u32, len: usize) {
         let flow = &mut self.of(peer).flow;
         flow.release(len);

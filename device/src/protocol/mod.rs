@@ -3,6 +3,7 @@
 //! It has no I/O and no clock of its own, so the tests drive it through a simulated network. A transport's poll feeds it
 //! frames ([`inbound`]); what they call for is noted, and done by [`Protocol::flush`] once the poll has returned.
 
+mod ambush;
 mod flow;
 mod inbound;
 mod link;
@@ -26,7 +27,7 @@ use self::wire::Offer;
 use crate::reducer::Fold;
 use crate::slab::Slab;
 use crate::spare::Spare;
-use crate::transport::{Cause, Transport};
+use crate::transport::{Cause, Transport, Window};
 use crate::{Error, Outcome, Region};
 
 /// Who learns that a transfer has ended.
@@ -52,6 +53,8 @@ enum Stage {
     Queued {
         synchronous: bool,
     },
+    /// A send whose memory the transport holds, but whose offer has not left.
+    Exposed(Window),
     /// A send that waits for the answer to its offer. The transport holds its memory if it is `exposed`.
     Offered {
         exposed: bool,
@@ -237,7 +240,7 @@ impl Protocol {
                     transport.withdraw(peer, id);
                     continue;
                 }
-                Stage::Offered { exposed: true } => transport.withdraw(peer, id),
+                Stage::Exposed(_) | Stage::Offered { exposed: true } => transport.withdraw(peer, id),
                 Stage::Posted(place) => drop(self.posted.remove(place)),
                 _ => {}
             }

@@ -3,12 +3,13 @@
 use super::wire::{Body, CONTINUES, Envelope, Offer};
 use super::{Chore, Owner, Protocol, Stage, Started, Transfer};
 use crate::reducer::GRAIN;
-use crate::transport::{Cause, Intake, Memory, Path, Transport};
+use crate::transport::{Cause, Intake, Memory, Path, Transport, Window};
 use crate::{Error, Outcome, Region};
 
-/// The length of the next piece of a message that leaves in several frames. Pieces hold whole elements.
-fn piece(path: &Path, left: usize) -> usize {
-    if left <= path.frame_bytes { left } else { path.frame_bytes - path.frame_bytes % GRAIN }
+/// The length of the next frame of a message of `len` bytes, of which `moved` have left. Pieces hold whole elements.
+fn piece(path: &Path, len: usize, moved: usize) -> usize {
+    let most = (len / 4).clamp(path.piece_bytes, path.frame_bytes);
+    if len - moved <= most { len - moved } else { most - most % GRAIN }
 }
 
 impl Protocol {
@@ -24,9 +25,16 @@ impl Protocol {
         owner: Owner,
     ) -> Started {
         let (link, len) = (self.links.open(peer, || transport.path(peer)), region.len());
-        let short = len <= link.path.frame_bytes && !synchronous;
+        let short = len <= link.path.piece_bytes.min(link.path.eager_bytes) && !synchronous;
         if short && link.sends.is_empty() && link.flow.may_send_data() && link.flow.allows(len) && link.lost.is_none() {
-            match link.emit(transport, (self.me, peer), &Body::Eager(envelope), len, |out| region.read(0, out)) {
+            match link.emit(
+                transport,
+                (self.me, peer),
+                &Body::Eager(envelope),
+                len,
+                #[inline(always)]
+                |out, stores| region.share(0, out, stores),
+            ) {
                 Ok(true) => {
                     link.flow.spend(len);
                     return Started::Done(Outcome::default());
@@ -177,13 +185,13 @@ impl Protocol {
         if let Some(&answer) = link.answers.front()
             && link.flow.may_answer()
         {
-            let sent = link.emit(transport, ends, &answer, 0, |_| {})?;
+            let sent = link.emit(transport, ends, &answer, 0, |_, _| {})?;
             link.answers.pop_front_if(|_| sent);
             return Ok(sent);
         }
         match link.sends.front().or(link.streams.front()) {
             Some(&send) if link.flow.may_send_data() => self.emit_for(transport, send),
-            _ if link.flow.is_overdue() => link.emit(transport, ends, &Body::Credit, 0, |_| {}),
+            _ if link.flow.is_overdue() => link.emit(transport, ends, &Body::Credit, 0, |_, _| {}),
             _ => Ok(false),
         }
     }
@@ -195,14 +203,21 @@ impl Protocol {
         let (len, envelope) = (transfer.region.len(), transfer.envelope);
         let (body, receive, moved, len) = match transfer.stage {
             Stage::Streaming { receive, moved, len } => (Body::Data { receive }, receive, moved, len),
+            Stage::Exposed(window) => return self.emit_offer(transport, send, Some(window), false),
             Stage::Queued { synchronous } if synchronous || len > link.path.eager_bytes || !link.flow.allows(len) => {
-                return self.emit_offer(transport, send, synchronous);
+                let long = len > link.path.eager_bytes;
+                let memory = transfer.region.contiguous().filter(|_| long).map(|start| Memory { start, len });
+                let window = memory.and_then(|memory| transport.offer(transfer.peer, send, memory));
+                transfer.stage = window.map_or(transfer.stage, Stage::Exposed);
+                return self.emit_offer(transport, send, window, !long && !synchronous);
             }
-            _ if len <= link.path.frame_bytes => (Body::Eager(envelope), CONTINUES, 0, len),
+            _ if len <= link.path.piece_bytes => (Body::Eager(envelope), CONTINUES, 0, len),
             _ => (Body::Head(envelope, len), CONTINUES, 0, len),
         };
-        let piece = piece(&link.path, len - moved);
-        if !link.emit(transport, (self.me, transfer.peer), &body, piece, |out| transfer.region.read(moved, out))? {
+        let piece = piece(&link.path, len, moved);
+        if !link.emit(transport, (self.me, transfer.peer), &body, piece, |out, stores| {
+            transfer.region.share(moved, out, stores)
+        })? {
             return Ok(false);
         }
         if !matches!(body, Body::Data { .. }) {
@@ -216,21 +231,21 @@ impl Protocol {
         Ok(true)
     }
 
-    fn emit_offer(&mut self, transport: &mut impl Transport, send: u32, synchronous: bool) -> Result<bool, Cause> {
+    fn emit_offer(
+        &mut self,
+        transport: &mut impl Transport,
+        send: u32,
+        window: Option<Window>,
+        starved: bool,
+    ) -> Result<bool, Cause> {
         let transfer = &mut self.transfers[send];
-        let (peer, len) = (transfer.peer, transfer.region.len());
-        let link = self.links.of(peer);
-        let long = len > link.path.eager_bytes;
-        let memory = transfer.region.contiguous().filter(|_| long).map(|start| Memory { start, len });
-        let window = memory.and_then(|memory| transport.offer(peer, send, memory));
-        let offer = Offer { len, send, window, starved: !long && !synchronous };
-        let sent = link.emit(transport, (self.me, peer), &Body::Offer(transfer.envelope, offer), 0, |_| {});
-        if sent == Ok(true) {
+        let (link, offer) = (self.links.of(transfer.peer), Offer { len: transfer.region.len(), send, window, starved });
+        let sent =
+            link.emit(transport, (self.me, transfer.peer), &Body::Offer(transfer.envelope, offer), 0, |_, _| {})?;
+        if sent {
             transfer.stage = Stage::Offered { exposed: window.is_some() };
             link.sends.pop_front();
-        } else if window.is_some() {
-            transport.withdraw(peer, send);
         }
-        sent
+        Ok(sent)
     }
 }

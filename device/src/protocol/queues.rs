@@ -24,6 +24,7 @@ impl Key {
         self.peer == ANY_PEER || self.tag == ANY_TAG
     }
 
+    #[inline(always)]
     pub(super) fn covers(&self, message: &Self) -> bool {
         self.context == message.context
             && (self.peer == ANY_PEER || self.peer == message.peer)

@@ -4,9 +4,11 @@ use std::collections::VecDeque;
 use std::ptr;
 
 use super::{Cause, Intake, Memory, Path, Sink, Transport, Window};
+use crate::copy::Stores;
 use crate::spare::{Block, Spare};
 
-const PATH: Path = Path { frame_bytes: 64 << 10, eager_bytes: 64 << 10, window: 1024, bulk: true };
+const PATH: Path =
+    Path { frame_bytes: 64 << 10, piece_bytes: 64 << 10, eager_bytes: 64 << 10, window: 1024, bulk: true };
 
 #[derive(Default)]
 pub(super) struct Loopback {
@@ -27,9 +29,9 @@ impl Transport for Loopback {
     }
 
     #[inline(never)]
-    fn send(&mut self, _: u32, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<bool, Cause> {
+    fn send(&mut self, _: u32, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
         let mut frame = self.spare.take(len).map_err(|error| error.to_string())?;
-        fill(frame.bytes_mut());
+        fill(frame.bytes_mut(), Stores::Cached);
         self.frames.push_back(frame);
         Ok(true)
     }

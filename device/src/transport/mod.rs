@@ -12,6 +12,8 @@ pub(crate) use routes::Routes;
 pub(crate) struct Path {
     /// The most payload in one frame, besides [`HEADER_BYTES`](crate::protocol::HEADER_BYTES).
     pub(crate) frame_bytes: usize,
+    /// A longer message goes in several frames, of at least this much, so that the receiver can start on it early.
+    pub(crate) piece_bytes: usize,
     /// The longest message that is sent without waiting for its receive.
     pub(crate) eager_bytes: usize,
     /// How many frames may be on their way at once.
@@ -49,6 +51,7 @@ pub(crate) enum Intake {
 
 /// A transport's words for why a peer cannot be reached.
 pub(crate) type Cause = String;
+use crate::copy::Stores;
 
 /// Where a transport reports what it finds when polled.
 pub(crate) trait Sink {
@@ -70,7 +73,7 @@ pub(crate) trait Transport {
     fn path(&self, peer: u32) -> Path;
 
     /// Sends the `len` bytes that `fill` writes. Returns `false` if there is no room now; polling makes room.
-    fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<bool, Cause>;
+    fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause>;
 
     /// Returns whether anything happened.
     fn poll(&mut self, sink: &mut impl Sink) -> bool;

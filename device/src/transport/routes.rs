@@ -4,6 +4,7 @@ use super::loopback::Loopback;
 use super::ofi::{Offloader, Ofi};
 use super::shm::Shm;
 use super::{Cause, Intake, Memory, Path, Rest, Sink, Transport, Window};
+use crate::copy::Stores;
 
 pub(crate) struct Routes {
     me: u32,
@@ -64,7 +65,7 @@ impl Transport for Routes {
     }
 
     #[inline(always)]
-    fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<bool, Cause> {
+    fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
         route!(self, peer, send(len, fill))
     }
 

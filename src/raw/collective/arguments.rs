@@ -173,15 +173,8 @@ impl Comm {
                 _ => (send.resolve(sends, send_counts)?, recv.resolve(receives, recv_counts)?),
             }
         };
-        let aliased = send.base() == recv.base()
-            && !send.base().is_null()
-            && !input.region.is_empty()
-            && !output.region.is_empty();
-        ensure!(
-            !aliased || collective.has_counts() || !input.region.is_contiguous(),
-            Buffer,
-            "the send and receive buffers are the same; pass MPI_IN_PLACE for that"
-        );
+        let aliased = input.region.starts_with(&output.region);
+        ensure!(!aliased, Buffer, "the send and receive buffers are the same; pass MPI_IN_PLACE for that");
 
         let mut key = Key {
             form,

@@ -92,10 +92,17 @@ impl Comm {
         )
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn complete(&self, operation: &mut Operation, origin: Origin) -> Result<()> {
         let epilogue = Epilogue::stage_operation(operation, self.rank());
-        if let Some(error) = self.device().complete(|engine| self.dispatch(engine, operation, origin)).error {
+        if let Some(error) = self
+            .device()
+            .complete(
+                #[inline(always)]
+                |engine| self.dispatch(engine, operation, origin),
+            )
+            .error
+        {
             return Err(Error::from_device(&error));
         }
         epilogue.inspect(|epilogue| epilogue.run());

@@ -2,99 +2,66 @@
 //!
 //! Cost: one flag's latency, and two copies of which the first is shared by all readers.
 
-use std::ops::Range;
-
+use super::shape::{Merge, Shape};
 use super::{Combiner, Data, Incoming, Pattern, Rhythm, Seat, piece_bytes, piece_of, rounds_for};
-
-/// An input with a block for each member.
-pub(in super::super) enum Blocks {
-    Equal,
-    /// Where each begins, and then the end.
-    At(Box<[usize]>),
-}
-
-/// What a reader does with the blocks of its sources.
-pub(super) enum Merge {
-    /// The one block is the output.
-    Place,
-    /// They go side by side.
-    Spread,
-    Fold(Combiner),
-}
+use crate::copy::Stores;
 
 pub(super) struct Flat {
     seat: Seat,
+    shape: Shape,
     data: Data,
+    combiner: Option<Combiner>,
     piece: usize,
-    blocks: Option<Blocks>,
-    merge: Merge,
 }
 
 impl Flat {
-    #[inline(always)]
-    pub(super) fn plan(
-        seat: Seat,
-        data: Data,
-        blocks: Option<Blocks>,
-        merge: Merge,
-        posts: bool,
-        sources: Range<usize>,
-    ) -> (Pattern, Rhythm) {
-        let parts = if blocks.is_some() { seat.members } else { 1 };
-        let piece =
-            piece_bytes(data.bytes, parts, if let Merge::Fold(combiner) = &merge { combiner.element_bytes } else { 1 });
+    pub(super) fn plan(seat: Seat, shape: Shape, data: Data, combiner: Option<Combiner>) -> (Pattern, Rhythm) {
+        let parts = shape.parts(seat);
+        let piece = piece_bytes(data.bytes, parts, combiner.as_ref().map_or(1, |combiner| combiner.element_bytes));
         let rounds = rounds_for(data.bytes, piece);
-        (
-            Pattern::Flat(Self { seat, data, piece, blocks, merge }),
-            Rhythm { rounds, width: piece * parts, posts, sources, lead: rounds },
-        )
+        let rhythm =
+            Rhythm { rounds, width: piece * parts, posts: shape.posts, sources: shape.sources.clone(), lead: rounds };
+        (Pattern::Flat(Self { seat, shape, data, combiner, piece }), rhythm)
     }
 
     /// Where the piece that `member` gets in `round` lies in an input, where in its block, and its length.
-    #[inline(always)]
     fn locate(&self, member: usize, round: u64) -> (usize, usize, usize) {
-        let (start, bytes) = match &self.blocks {
-            None => (0, self.data.bytes),
-            Some(Blocks::Equal) => (member * self.data.bytes, self.data.bytes),
-            Some(Blocks::At(starts)) => (starts[member], starts[member + 1] - starts[member]),
+        let (start, bytes) = match &self.data.starts {
+            Some(starts) => (starts[member], starts[member + 1] - starts[member]),
+            None => (if self.shape.dealt { member * self.data.bytes } else { 0 }, self.data.bytes),
         };
         let (offset, len) = piece_of(bytes, self.piece, round);
         (start + offset, offset, len)
     }
 
-    #[inline(always)]
-    pub(super) fn post(&self, round: u64, slot: &mut [u8]) {
+    pub(super) fn post(&self, round: u64, slot: &mut [u8], stores: Stores) {
         let mut fill = |member, at: usize| {
             let (from, _, len) = self.locate(member, round);
-            self.data.input.read(from, &mut slot[at..at + len]);
+            self.data.input.share(from, &mut slot[at..at + len], stores);
         };
-        match self.blocks {
-            None => fill(self.seat.me, 0),
-            Some(_) => (0..self.seat.members).filter(|&to| to != self.seat.me).for_each(|to| fill(to, to * self.piece)),
+        if self.shape.dealt {
+            (0..self.seat.members).filter(|&to| to != self.seat.me).for_each(|to| fill(to, to * self.piece));
+        } else {
+            fill(self.seat.me, 0);
         }
     }
 
-    #[inline(always)]
     pub(super) fn take(&self, round: u64, incoming: &Incoming) {
-        let (Data { input, output, bytes, in_place }, me) = (&self.data, self.seat.me);
-        let (from, offset, len) = self.locate(me, round);
-        if len == 0 || incoming.sources.is_empty() {
+        let (Data { input, output, bytes, in_place, .. }, me) = (&self.data, self.seat.me);
+        let ((from, offset, len), sources) = (self.locate(me, round), self.shape.sources.clone());
+        if len == 0 || sources.is_empty() {
             return;
         }
-        let at = if self.blocks.is_some() { me * self.piece } else { 0 };
+        let at = if self.shape.dealt { me * self.piece } else { 0 };
         let posted = |member| &incoming.of(member)[at..at + len];
-        let stride = match &self.merge {
-            Merge::Place => 0,
-            Merge::Spread => *bytes,
-            Merge::Fold(combiner) => {
-                // In place, the result overwrites the caller's operand before its turn, or overlaps it in part.
-                let stash = *in_place && (me >= 2 || self.blocks.is_some());
-                let own = incoming.sources.contains(&me).then(|| combiner.own(&input.slice(from, len), stash));
-                let operand = |member| own.filter(|_| member == me).unwrap_or_else(|| posted(member).as_ptr());
-                return combiner.fold(&output.slice(offset, len), incoming.sources.clone().map(operand));
-            }
-        };
-        for member in incoming.sources.clone() {
+        if let Some(combiner) = &self.combiner {
+            let stash = *in_place && self.shape.clobbers(self.seat);
+            let own = sources.contains(&me).then(|| combiner.own(&input.slice(from, len), stash));
+            let operand = |member| own.filter(|_| member == me).unwrap_or_else(|| posted(member).as_ptr());
+            return combiner.fold(&output.slice(offset, len), sources.map(operand));
+        }
+        let stride = if self.shape.merge == Merge::Spread { *bytes } else { 0 };
+        for member in sources {
             if member != me {
                 output.write(member * stride + offset, posted(member));
             } else if !in_place {

@@ -5,18 +5,21 @@
 
 mod chain;
 mod flat;
+mod shape;
+mod short;
 mod split;
 
 use std::ops::Range;
-use std::ptr;
 
-pub(super) use flat::Blocks;
 use rankwise_datatype::Kernel;
+pub(super) use shape::{Merge, Shape};
+pub(super) use short::{Attempt, Short};
 
 use self::chain::Chain;
-use self::flat::{Flat, Merge};
+use self::flat::Flat;
 use self::split::Split;
 use crate::Region;
+use crate::copy::copy;
 use crate::transport::shm::{Board, Posts, Shm, Standing};
 
 /// The size of the private memory that an exchange may use.
@@ -24,6 +27,8 @@ pub(super) const TEMPORARY_BYTES: usize = 2 * Board::POST_BYTES;
 /// The most members whose pieces all fit in one post.
 pub(super) const MOST_MEMBERS: usize = Board::POST_BYTES / 64;
 
+/// Cutting a vector into shorter posts would spend more time on flags than pipelining saves.
+const SHORTEST_POST: usize = 8 << 10;
 /// Up to this many bytes from all members together, each member combines all operands itself.
 const SHORT_REDUCTION: usize = 16 << 10;
 
@@ -40,6 +45,8 @@ pub(super) struct Data {
     pub(super) output: Region,
     /// The length of one member's block; where they differ, of the longest.
     pub(super) bytes: usize,
+    /// Where they differ, where each begins in the input, and then the end.
+    pub(super) starts: Option<Box<[usize]>>,
     /// Whether the input lies in the output buffer.
     pub(super) in_place: bool,
 }
@@ -53,21 +60,28 @@ pub(super) struct Combiner {
     pub(super) temporary: Region,
 }
 
-impl Combiner {
-    /// Stores the combination of `operands`, in their order, in `into`, which may be one of the first two.
-    #[inline(always)]
-    fn fold(&self, into: &Region, mut operands: impl Iterator<Item = *const u8>) {
-        let (dst, len) = (into.at(0, into.len()), into.len());
-        let Some(first) = operands.next() else { return };
-        // SAFETY: every operand is `len` bytes of a slot or of the caller's input, and the patterns stash an input that
-        // overlaps `into` unless it is exactly `into` and comes first or second.
-        unsafe {
-            match operands.next() {
-                None => ptr::copy(first, dst, len),
-                Some(second) => self.kernel.apply(dst, first, second, len),
-            }
-            operands.for_each(|next| self.kernel.apply(dst, dst, next, len));
+/// Stores the combination of `operands`, in their order, at `dst`.
+///
+/// # Safety
+/// All are valid for `len` bytes. The first or second operand may be exactly `dst`; otherwise they are apart from it.
+#[inline(always)]
+unsafe fn fold(kernel: Kernel, dst: *mut u8, len: usize, mut operands: impl Iterator<Item = *const u8>) {
+    let Some(first) = operands.next() else { return };
+    // SAFETY: the caller's promise.
+    unsafe {
+        match operands.next() {
+            None => copy(first, dst, len),
+            Some(second) => kernel.apply(dst, first, second, len),
         }
+        operands.for_each(|next| kernel.apply(dst, dst, next, len));
+    }
+}
+
+impl Combiner {
+    fn fold(&self, into: &Region, operands: impl Iterator<Item = *const u8>) {
+        // SAFETY: every operand is as long as `into`, in a slot or in the caller's input, and the patterns stash an input
+        // that the result would clobber.
+        unsafe { fold(self.kernel, into.at(0, into.len()), into.len(), operands) }
     }
 
     /// The address of the caller's own operand, moved out of the result's way if `stash` says so.
@@ -83,8 +97,6 @@ impl Combiner {
 /// The bytes of a block that one round carries, where a post holds a piece of `parts` blocks.
 #[inline(always)]
 fn piece_bytes(bytes: usize, parts: usize, element_bytes: usize) -> usize {
-    /// Shorter posts would spend more time on flags than pipelining saves.
-    const SHORTEST_POST: usize = 8 << 10;
     if bytes.saturating_mul(parts) <= SHORTEST_POST {
         return bytes;
     }
@@ -156,59 +168,38 @@ impl Exchange {
         Self { heard: rhythm.sources.start, pattern, rhythm, me: seat.me, posted: 0, taken: 0 }
     }
 
-    /// The root's input to the output of each member that `reads`.
-    #[inline(always)]
-    pub(super) fn bcast(seat: Seat, root: usize, reads: bool, data: Data) -> Self {
-        let sources = if reads && seat.me != root { root..root + 1 } else { 0..0 };
-        Self::new(seat, Flat::plan(seat, data, None, Merge::Place, seat.me == root, sources))
-    }
+    /// The name of those that go straight from poster to reader.
+    pub(super) const FLAT: &str = "shm_flat";
 
-    #[inline(always)]
-    pub(super) fn scatter(seat: Seat, root: usize, data: Data) -> Self {
-        Self::new(seat, Flat::plan(seat, data, Some(Blocks::Equal), Merge::Place, seat.me == root, root..root + 1))
-    }
-
-    /// To `root`, or to all. With no bytes and no root it is a barrier.
-    #[inline(always)]
-    pub(super) fn gather(seat: Seat, root: Option<usize>, data: Data) -> Self {
-        let (posts, sources) = toward(seat, root);
-        Self::new(seat, Flat::plan(seat, data, None, Merge::Spread, posts, sources))
-    }
-
-    #[inline(always)]
-    pub(super) fn alltoall(seat: Seat, data: Data) -> Self {
-        Self::new(seat, Flat::plan(seat, data, Some(Blocks::Equal), Merge::Spread, true, 0..seat.members))
+    /// A shape that folds needs a `combiner`.
+    pub(super) fn flat(seat: Seat, shape: Shape, data: Data, combiner: Option<Combiner>) -> Self {
+        Self::new(seat, Flat::plan(seat, shape, data, combiner))
     }
 
     /// To `root`, or to all.
-    #[inline(always)]
     pub(super) fn reduce(seat: Seat, root: Option<usize>, data: Data, combiner: Combiner) -> Self {
-        if is_long(seat, &data) {
+        if is_long(seat, data.bytes) {
             return Self::new(seat, Split::plan(seat, root, data, combiner));
         }
-        let (posts, sources) = toward(seat, root);
-        Self::new(seat, Flat::plan(seat, data, None, Merge::Fold(combiner), posts, sources))
+        Self::flat(seat, Shape::toward(seat, root, Merge::Fold), data, Some(combiner))
     }
 
-    #[inline(always)]
-    pub(super) fn reduce_scatter(seat: Seat, blocks: Blocks, data: Data, combiner: Combiner) -> Self {
-        Self::new(seat, Flat::plan(seat, data, Some(blocks), Merge::Fold(combiner), true, 0..seat.members))
-    }
-
-    #[inline(always)]
     pub(super) fn scan(seat: Seat, inclusive: bool, data: Data, combiner: Combiner) -> Self {
-        if is_long(seat, &data) {
+        if is_long(seat, data.bytes) {
             return Self::new(seat, Chain::plan(seat, inclusive, data, combiner));
         }
-        let (posts, sources) = (seat.me + 1 < seat.members, 0..seat.me + usize::from(inclusive));
-        Self::new(seat, Flat::plan(seat, data, None, Merge::Fold(combiner), posts, sources))
+        Self::flat(seat, Shape::scan(seat, inclusive), data, Some(combiner))
+    }
+
+    /// Goes on from where a [`Short`] attempt at the same call stopped.
+    pub(super) fn after(self, attempt: Attempt) -> Self {
+        Self { posted: (attempt == Attempt::Posted).into(), ..self }
     }
 
     /// The name that the statistics give it.
-    #[inline(always)]
     pub(super) fn name(&self) -> &'static str {
         match self.pattern {
-            Pattern::Flat(_) => "shm_flat",
+            Pattern::Flat(_) => Self::FLAT,
             Pattern::Split(_) => "shm_split",
             Pattern::Chain(_) => "shm_chain",
         }
@@ -245,12 +236,11 @@ impl Exchange {
             if relays && !self.has_heard_all(board, shm, standing) || !board.is_clear(shm, round) {
                 return false;
             }
-            board.post(round, width, standing, |slot| match &self.pattern {
-                Pattern::Flat(flat) => flat.post(round, slot),
-                Pattern::Split(split) => split.post(round, slot),
+            board.post(shm, round, width, standing, |slot, stores| match &self.pattern {
+                Pattern::Flat(flat) => flat.post(round, slot, stores),
+                Pattern::Split(split) => split.post(round, slot, stores),
                 Pattern::Chain(chain) => chain.post(round, slot, &self.incoming(board)),
             });
-            shm.count_sent(width);
         }
         self.posted += 1;
         true
@@ -297,14 +287,8 @@ impl Exchange {
     }
 }
 
-/// Whether the caller posts, and whom it reads, when all data flows to `root` or to all.
-#[inline(always)]
-fn toward(seat: Seat, root: Option<usize>) -> (bool, Range<usize>) {
-    (root != Some(seat.me), if root.is_none_or(|root| root == seat.me) { 0..seat.members } else { 0..0 })
-}
-
 /// Whether a reduction is worth dividing. Between two members there is nothing to divide.
 #[inline(always)]
-fn is_long(seat: Seat, data: &Data) -> bool {
-    seat.members > 2 && data.bytes.saturating_mul(seat.members) > SHORT_REDUCTION
+fn is_long(seat: Seat, bytes: usize) -> bool {
+    seat.members > 2 && bytes.saturating_mul(seat.members) > SHORT_REDUCTION
 }

@@ -8,6 +8,7 @@
 
 use super::{Combiner, Data, Incoming, Pattern, Rhythm, Seat, TEMPORARY_BYTES, piece_of, rounds_for};
 use crate::Region;
+use crate::copy::Stores;
 use crate::transport::shm::Board;
 
 const LAG: u64 = 4;
@@ -64,13 +65,13 @@ impl Split {
         (0..self.seat.members).filter(|&member| member != self.seat.me)
     }
 
-    pub(super) fn post(&self, round: u64, slot: &mut [u8]) {
+    pub(super) fn post(&self, round: u64, slot: &mut [u8], stores: Stores) {
         for member in self.others() {
             let (offset, len) = self.locate(round, member);
-            self.data.input.read(offset, &mut slot[member * self.piece..][..len]);
+            self.data.input.share(offset, &mut slot[member * self.piece..][..len], stores);
         }
         if let Some(result) = round.checked_sub(self.lag).filter(|_| self.shares).map(|chunk| self.result(chunk)) {
-            result.read(0, &mut slot[self.seat.me * self.piece..][..result.len()]);
+            result.share(0, &mut slot[self.seat.me * self.piece..][..result.len()], stores);
         }
     }
 

@@ -85,6 +85,11 @@ impl Process {
                 let envelope = Envelope { context, tag, rank: index as u32, ..Envelope::default() };
                 self.protocol.send(&mut self.port, to, envelope, &region, synchronous, Owner::Caller)
             }
+            Call::Receive(pattern, room)
+                if let Some(outcome) = self.protocol.ambush(&mut self.port, &pattern, &region, room as u32 % 3) =>
+            {
+                Started::Done(outcome)
+            }
             Call::Receive(pattern, _) => self.protocol.receive(
                 &mut self.port,
                 Receive { pattern, region, signature: None, fold: None, owner: Owner::Caller },
@@ -152,7 +157,13 @@ fn simulate(seed: u64, kill: bool, met: &mut Met) {
     let mut random = fastrand::Rng::with_seed(seed);
     let size = random.u32(2..5);
     let (frame_bytes, window) = (random.usize(960..3000), random.u16(8..24));
-    let path = Path { frame_bytes, eager_bytes: random.usize(frame_bytes..8000), window, bulk: true };
+    let path = Path {
+        frame_bytes,
+        piece_bytes: random.usize(960..=frame_bytes),
+        eager_bytes: random.usize(frame_bytes..8000),
+        window,
+        bulk: true,
+    };
     let messages: Vec<_> = (0..random.usize(1..300))
         .map(|_| Message {
             from: random.u32(..size),

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use crate::copy::Stores;
 use crate::protocol::HEADER_BYTES;
 use crate::transport::{Cause, Intake, Memory, Path, Sink, Transport, Window};
 
@@ -89,11 +90,11 @@ impl Transport for Port {
         self.1.borrow().path
     }
 
-    fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<bool, Cause> {
+    fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
         let network = &mut *self.1.borrow_mut();
         assert!(len <= network.path.frame_bytes + HEADER_BYTES);
         let mut bytes = vec![0; len];
-        fill(&mut bytes);
+        fill(&mut bytes, Stores::Streaming);
         if network.dead == Some(peer) {
             return if network.random.bool() { Err("killed".into()) } else { Ok(true) };
         }

@@ -43,6 +43,8 @@ pub(crate) enum Offloaded {
 struct Group {
     joined: Option<Fid<sys::fid_mc>>,
     set: Fid<sys::fid_av_set>,
+    /// The address that the join goes through.
+    through: sys::fi_addr_t,
     registration: Option<Registration>,
     /// The input buffer and then the output buffer, aligned for any element.
     buffers: Box<[u128]>,
@@ -60,6 +62,8 @@ pub(super) struct Collectives {
     /// The group whose join is under way.
     joining: Option<u32>,
     busy: usize,
+    /// Whether the last attempt to post found no room.
+    refused: bool,
 }
 
 impl Collectives {
@@ -71,12 +75,13 @@ impl Collectives {
             limit: if hardware { CXI_BYTES } else { eager_bytes },
             joining: None,
             busy: 0,
+            refused: false,
         }
     }
 
     /// rxm takes a collective's next step only when polled, and no descriptor says when that is due.
     pub(super) fn is_busy(&self) -> bool {
-        self.busy > 0
+        self.busy > 0 || self.refused
     }
 
     pub(super) fn complete(&mut self, group: u32, result: Result<(), Cause>) {
@@ -142,6 +147,10 @@ impl Offloader<'_> {
         let (collective, types, bytes) = match call {
             Offloaded::Barrier => (sys::FI_BARRIER, Some((sys::FI_NOOP, sys::FI_VOID)), 1),
             Offloaded::Bcast { bytes, .. } => (sys::FI_BROADCAST, raw, self.padded(bytes, members)),
+            // With a NaN among the operands, ranks would get different results.
+            Offloaded::Allreduce { op: Op::Min | Op::Max, element: Primitive::F32 | Primitive::F64, .. } => {
+                return false;
+            }
             Offloaded::Allreduce { op, element, bytes } => {
                 (sys::FI_ALLREDUCE, operation(op).zip(datatype(element)), bytes)
             }
@@ -156,8 +165,8 @@ impl Offloader<'_> {
         code == 0 && members <= attributes.max_members
     }
 
-    /// Starts to join these processes, all of which do the same, with no other join under way on any of them.
-    pub(crate) fn join(&mut self, processes: &[u32]) -> Result<u32, Cause> {
+    /// Does all of joining these processes that can fail on this one alone.
+    pub(crate) fn prepare(&mut self, processes: &[u32]) -> Result<u32, Cause> {
         let endpoint = &mut *self.endpoint;
         let members = processes.iter().map(|&process| endpoint.address(process)).collect::<Result<Vec<_>, _>>()?;
         // libfabric 1.17 cannot make an empty set, so it starts with the first member.
@@ -176,39 +185,45 @@ impl Offloader<'_> {
             check(endpoint, unsafe { call!(set.raw(), ops.insert(member)) })?;
         }
         // cxi must be given no address to join through, and rxm crashes without one.
-        let mut through = sys::fi_collective_addr { set: set.raw(), coll_addr: sys::FI_ADDR_NOTAVAIL };
+        let mut through = sys::FI_ADDR_NOTAVAIL;
         if !self.state.hardware {
             // SAFETY: the set is open.
-            check(endpoint, unsafe { call!(set.raw(), ops.addr(&raw mut through.coll_addr)) })?;
+            check(endpoint, unsafe { call!(set.raw(), ops.addr(&raw mut through)) })?;
         }
         let mut buffers = vec![0u128; 2 * self.state.limit.div_ceil(16)].into_boxed_slice();
         let memory = Memory { start: buffers.as_mut_ptr().cast(), len: size_of_val(&*buffers) };
         let registration = endpoint.register(memory, sys::FI_SEND | sys::FI_RECV)?;
 
         let context = Box::new(Context::new(Purpose::Collective { group: 0 }));
-        let id = self.state.groups.insert(Group {
-            joined: None,
-            set,
-            registration,
-            buffers,
-            context,
-            members,
-            result: None,
-        });
+        let group = Group { joined: None, set, through, registration, buffers, context, members, result: None };
+        let id = self.state.groups.insert(group);
+        self.state.groups[id].context.purpose = Purpose::Collective { group: id };
+        Ok(id)
+    }
+
+    /// Starts the join, as all members do, with no other under way on any of them. Returns `false` if there is no room now.
+    pub(crate) fn join(&mut self, id: u32) -> Result<bool, Cause> {
         let group = &mut self.state.groups[id];
-        group.context.purpose = Purpose::Collective { group: id };
+        let through = sys::fi_collective_addr { set: group.set.raw(), coll_addr: group.through };
         let (through, context) = ((&raw const through).cast(), group.context.raw());
         // SAFETY: the group keeps the set and the context until the join has completed.
-        match unsafe { Fid::open(|out| call!(endpoint.raw(), cm.join(through, sys::FI_COLLECTIVE, out, context))) } {
-            Ok(joined) => group.joined = Some(joined),
-            Err(code) => {
-                self.state.groups.remove(id);
-                return Err(endpoint.describe(code.into()));
-            }
+        let joined =
+            unsafe { Fid::open(|out| call!(self.endpoint.raw(), cm.join(through, sys::FI_COLLECTIVE, out, context))) };
+        let code = joined.as_ref().err().map_or(0, |&code| code as isize);
+        group.joined = joined.ok();
+        self.state.joining = (code == 0).then_some(id);
+        self.note(id, code)
+    }
+
+    /// Records whether the provider has taken an operation.
+    fn note(&mut self, group: u32, code: isize) -> Result<bool, Cause> {
+        let posted = self.endpoint.posted(code)?;
+        self.state.refused = !posted;
+        if posted {
+            self.state.groups[group].result = None;
+            self.state.busy += 1;
         }
-        self.state.joining = Some(id);
-        self.state.busy += 1;
-        Ok(id)
+        Ok(posted)
     }
 
     /// How the group's join or last operation ended, once it has.
@@ -278,12 +293,7 @@ impl Offloader<'_> {
                 }
             }
         };
-        let posted = self.endpoint.posted(code)?;
-        if posted {
-            group.result = None;
-            self.state.busy += 1;
-        }
-        Ok(posted)
+        self.note(id, code)
     }
 
     /// Closes a group on which nothing is under way.

@@ -26,6 +26,7 @@ use self::fid::call;
 use self::pool::Pool;
 use super::{Cause, Intake, Memory, Path, Rest, Sink, Transport, Window};
 use crate::Error;
+use crate::copy::Stores;
 use crate::launcher::Launcher;
 use crate::protocol::HEADER_BYTES;
 use crate::reducer::GRAIN;
@@ -93,12 +94,8 @@ impl Ofi {
         };
         let eager_bytes = settings.eager_bytes.unwrap_or(if candidate.known.sockets { 64 << 10 } else { 16 << 10 });
         let bulk = Bulk::new(method, largest);
-        let path = Path {
-            frame_bytes: frame_bytes.min(eager_bytes.max(GRAIN)),
-            eager_bytes,
-            window: 256,
-            bulk: bulk.is_enabled(),
-        };
+        let piece_bytes = frame_bytes.min(eager_bytes.max(GRAIN));
+        let path = Path { frame_bytes: piece_bytes, piece_bytes, eager_bytes, window: 256, bulk: bulk.is_enabled() };
         tracing::info!(
             provider = candidate.provider(),
             interface = candidate.interface(),
@@ -253,13 +250,13 @@ impl Transport for Ofi {
     }
 
     #[inline]
-    fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<bool, Cause> {
+    fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
         let address = self.endpoint.address(peer)?;
         let Some(&buffer) = self.outbound.idle.last() else { return Ok(false) };
         assert!(len <= self.path.frame_bytes + HEADER_BYTES, "the protocol cuts frames to size");
         let start = self.outbound.start(buffer);
         // SAFETY: the buffer is idle, and holds a whole frame.
-        fill(unsafe { slice::from_raw_parts_mut(start, len) });
+        fill(unsafe { slice::from_raw_parts_mut(start, len) }, Stores::Cached);
         let inject = len <= self.inject_bytes;
         let code = if inject {
             // SAFETY: the provider copies the frame before it returns.

@@ -1,6 +1,8 @@
 //! Finding what libfabric offers here, and choosing from it.
 
 use std::cmp::Reverse;
+use std::env;
+use std::ffi::OsString;
 use std::path::Path;
 
 use libfabric_sys as sys;
@@ -83,32 +85,41 @@ fn search(library: &'static sys::Library, capabilities: u64, one_host: bool) -> 
     found
 }
 
-/// From 1.18 on, rxm's collectives live in a helper provider, which a list in `FI_PROVIDER` hides unless it names it.
-/// libfabric reads that list once, at its first search, so the helper is added for that long.
-struct Helper(Option<String>);
+/// One of libfabric's variables, set for as long as it takes libfabric to read it: during its first search.
+struct Loan(&'static str, Option<OsString>);
 
-impl Helper {
-    fn admit() -> Self {
-        let list = std::env::var("FI_PROVIDER").ok().filter(|list| !list.is_empty() && !list.starts_with('^'));
-        list.iter().for_each(|list| Self::list(&format!("{list},off_coll")));
-        Self(list)
+impl Loan {
+    fn new(name: &'static str, value: String) -> Self {
+        let loan = Self(name, env::var_os(name));
+        // SAFETY: Rust's own readers take a lock. A C thread in getenv at this instant is at risk, and libfabric offers no
+        // other way, so a loan is made only where the job would otherwise fail.
+        unsafe { env::set_var(name, value) };
+        loan
     }
 
-    fn list(providers: &str) {
-        // SAFETY: the variable exists, so glibc swaps one pointer and frees nothing that another thread may be reading.
-        unsafe { std::env::set_var("FI_PROVIDER", providers) };
+    /// From 1.18 on, rxm's collectives live in a helper provider, which a list of providers hides unless it names it.
+    fn of_helper() -> Option<Self> {
+        let list = env::var("FI_PROVIDER").ok().filter(|list| !list.is_empty() && !list.starts_with('^'))?;
+        Some(Self::new("FI_PROVIDER", format!("{list},off_coll")))
+    }
+
+    /// rxm sizes the adapter's completion queue for this many peers, and its default is more than some adapters hold.
+    fn of_universe(processes: u32) -> Option<Self> {
+        let name = "FI_UNIVERSE_SIZE";
+        (preference::has_rdma_adapter() && env::var_os(name).is_none()).then(|| Self::new(name, processes.to_string()))
     }
 }
 
-impl Drop for Helper {
+impl Drop for Loan {
     fn drop(&mut self) {
-        self.0.iter().for_each(|list| Self::list(list));
+        // SAFETY: as in `new`.
+        unsafe { self.1.as_ref().map_or_else(|| env::remove_var(self.0), |value| env::set_var(self.0, value)) }
     }
 }
 
 impl Survey {
     /// Loads libfabric and asks it. `one_host` says that loopback would reach all ranks.
-    pub fn take(settings: &Settings, one_host: bool) -> Result<Self, Error> {
+    pub fn take(settings: &Settings, processes: u32, one_host: bool) -> Result<Self, Error> {
         if settings.network == Network::Verbs {
             return Err(Error::Setup(
                 "RANKWISE_NETWORK=verbs, but this build has no native verbs transport; unset it to reach InfiniBand through libfabric"
@@ -120,7 +131,7 @@ impl Survey {
         let version = (library.version)();
         let name = format!("{} ({}.{})", library.path.display(), version >> 16, version & 0xffff);
 
-        let _helper = (settings.offload == Switch::On).then(Helper::admit);
+        let _loans = [Loan::of_universe(processes), (settings.offload == Switch::On).then(Loan::of_helper).flatten()];
         let all = sys::FI_MSG | sys::FI_TAGGED | sys::FI_RMA;
         let mut searches = [all, sys::FI_MSG].into_iter().map(|capabilities| search(library, capabilities, one_host));
         let Some(mut candidates) = searches.find(|found| !found.is_empty()) else {

@@ -5,7 +5,8 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::{LANES, Lane, SLOT_BYTES, Shm};
-use crate::{Error, Signature};
+use crate::copy::Stores;
+use crate::{Error, Operation, Signature};
 
 /// What every post begins with.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -48,6 +49,13 @@ pub(crate) struct Standing {
     pub(crate) signature: Signature,
     /// Once set, this rank's posts and messages are marked as spoilt.
     pub(crate) error: Option<Box<Error>>,
+}
+
+impl Standing {
+    #[inline(always)]
+    pub(crate) fn of(operation: &Operation) -> Self {
+        Self { signature: Signature::new(operation, false), error: None }
+    }
 }
 
 /// One member's view of the lanes. Rounds are counted from the start of the exchange under way.
@@ -142,17 +150,34 @@ impl Board {
 
     /// Posts the `width` bytes that `fill` writes. The round must be [clear](Self::is_clear), and is posted once.
     #[inline(always)]
-    pub(crate) fn post(&self, round: u64, width: usize, standing: &Standing, fill: impl FnOnce(&mut [u8])) {
+    pub(crate) fn post(
+        &self,
+        shm: &mut Shm,
+        round: u64,
+        width: usize,
+        standing: &Standing,
+        fill: impl FnOnce(&mut [u8], Stores),
+    ) {
+        shm.sent_bytes += width as u64;
         assert!(self.base + round < self.horizon, "a post waits for its slot");
         let (note, data) =
             (Note { signature: standing.signature, spoilt: standing.error.is_some().into() }, data_range(width));
         // SAFETY: the lane is this process's, and all members have cleared the round.
         unsafe {
-            self.members[self.me].lane.post(self.base + round, data.end, |slot| {
-                // Readers poll the first line, so it is written last.
-                fill(&mut slot[data]);
-                slot[..SHORT_START].copy_from_slice(bytemuck::bytes_of(&note));
-            });
+            self.members[self.me].lane.post(
+                self.base + round,
+                data.end,
+                #[inline(always)]
+                |slot| {
+                    // Readers poll the first line, so it is written last.
+                    shm.gauge.write(
+                        width,
+                        #[inline(always)]
+                        |stores| fill(&mut slot[data], stores),
+                    );
+                    slot[..SHORT_START].copy_from_slice(bytemuck::bytes_of(&note));
+                },
+            );
         }
     }
 
@@ -201,7 +226,12 @@ impl Board {
     #[inline(always)]
     pub(crate) fn announce(&self, shm: &mut Shm) {
         if self.members[self.me].lane.bell.is_watched() {
-            self.members.iter().for_each(|member| shm.rouse(member.local));
+            self.rouse_all(shm);
         }
+    }
+
+    #[cold]
+    fn rouse_all(&self, shm: &mut Shm) {
+        self.members.iter().for_each(|member| shm.rouse(member.local));
     }
 }

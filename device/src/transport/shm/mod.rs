@@ -2,6 +2,7 @@
 
 mod bell;
 mod board;
+mod gauge;
 mod inbox;
 mod lane;
 mod segment;
@@ -13,10 +14,12 @@ pub(crate) use board::{Board, Posts, Standing};
 pub(crate) use segment::Doorbell;
 
 use self::board::Tenancy;
+use self::gauge::Gauge;
 use self::inbox::{Known, Position, Pushed};
 use self::segment::{Area, Token};
 use super::{Cause, Intake, Memory, Path, Rest, Sink, Transport, Window};
 use crate::Error;
+use crate::copy::Stores;
 use crate::launcher::Launcher;
 use crate::reducer::GRAIN;
 
@@ -29,8 +32,8 @@ const SLOT_BYTES: usize = 32 << 10;
 
 type Lane = lane::Lane<SLOTS, { board::LONG_START + SLOT_BYTES }>;
 
-/// Frames are short enough that a message's two copies overlap, on two cores.
-const PATH: Path = Path { frame_bytes: 8 * GRAIN, eager_bytes: 64 << 10, window: 1024, bulk: false };
+const PATH: Path =
+    Path { frame_bytes: 32 * GRAIN, piece_bytes: 8 * GRAIN, eager_bytes: 64 << 10, window: 1024, bulk: false };
 /// The most frames taken in one poll, so that a flood starves nothing else.
 const BATCH: usize = 64;
 
@@ -58,6 +61,7 @@ pub(crate) struct Shm {
     drowsy: bool,
     /// Whether long messages are read straight from their senders, where the kernel allows that.
     single_copy: bool,
+    gauge: Gauge,
     sent_bytes: u64,
 }
 
@@ -83,6 +87,7 @@ impl Shm {
             unrung: Vec::new(),
             drowsy: false,
             single_copy,
+            gauge: Gauge::default(),
             sent_bytes: 0,
         })
     }
@@ -96,11 +101,6 @@ impl Shm {
     /// The bytes of frames and posts.
     pub(crate) fn sent_bytes(&self) -> u64 {
         self.sent_bytes
-    }
-
-    #[inline]
-    pub(crate) fn count_sent(&mut self, bytes: usize) {
-        self.sent_bytes += bytes as u64;
     }
 
     pub(crate) fn is_drained(&self) -> bool {
@@ -173,14 +173,27 @@ impl Transport for Shm {
     }
 
     #[inline(always)]
-    fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<bool, Cause> {
+    fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
         let local = self.numbers[peer as usize] as usize;
-        match self.areas[local].inbox.push(&mut self.peers[local].inbox, self.drowsy, len, fill) {
+        let (inbox, known, gauge) = (&self.areas[local].inbox, &mut self.peers[local].inbox, &mut self.gauge);
+        match inbox.push(
+            known,
+            self.drowsy,
+            len,
+            #[inline(always)]
+            |frame| {
+                gauge.write(
+                    len,
+                    #[inline(always)]
+                    |stores| fill(frame, stores),
+                )
+            },
+        ) {
             Pushed::Full => return Ok(false),
             Pushed::Queued => {}
             Pushed::Wake => self.ring(local),
         }
-        self.count_sent(len);
+        self.sent_bytes += len as u64;
         Ok(true)
     }
 
@@ -189,7 +202,14 @@ impl Transport for Shm {
         let (inbox, before) = (&self.areas[self.me].inbox, self.head);
         for _ in 0..BATCH {
             // SAFETY: this process is its inbox's one reader.
-            if unsafe { inbox.pop(&mut self.head, |frame| sink.frame(&PATH, frame)) } != Some(true) {
+            if unsafe {
+                inbox.pop(
+                    &mut self.head,
+                    #[inline(always)]
+                    |frame| sink.frame(&PATH, frame),
+                )
+            } != Some(true)
+            {
                 break;
             }
         }
