@@ -46,8 +46,9 @@ impl Contention {
     }
 
     fn note_yield(&self, took: Duration) {
-        const SLOW: u32 = 32;
-        const SPELL: u32 = 500;
+        const SLOW: u32 = 8;
+        // Short, since ranks that are busy with long messages look just the same, and short messages may follow.
+        const SPELL: u32 = 64;
         let suspicion = self.suspicion.load(Relaxed);
         let suspicion = if took < SLICE { suspicion.saturating_sub(1) } else { (suspicion + SLOW).min(4 * SLOW) };
         self.suspicion.store(suspicion, Relaxed);

@@ -121,8 +121,17 @@ impl Protocol {
         match chore {
             Chore::Accept(receive) => self.accept(transport, receive),
             Chore::Deliver { send, len, key } => {
+                let peer = self.transfers[send].peer;
+                // On a stream, an answer behind this data would keep the peer from sending its own meanwhile.
+                while !self.links.of(peer).answers.is_empty() {
+                    match self.emit_next(transport, peer) {
+                        Ok(true) => {}
+                        Ok(false) => break,
+                        Err(cause) => return self.abandon(transport, peer, cause),
+                    }
+                }
                 self.transfers[send].stage = Stage::Moving { notify: None };
-                transport.deliver(self.transfers[send].peer, send, len, key);
+                transport.deliver(peer, send, len, key);
             }
             Chore::Withdraw { send, next } => {
                 let transfer = &mut self.transfers[send];

@@ -1,8 +1,8 @@
 //! Chooses how to write long pieces into shared memory, by timing both ways as it goes.
 //!
-//! Between cores that share a cache, ordinary stores are about twice as quick as streaming ones. Between chiplets or sockets
-//! each must first wrest its line from the reader, and they are three times slower. A virtual machine hides which is the
-//! case, and changes it from second to second.
+//! Between cores that share a cache, a transfer is about twice as quick with ordinary stores as with streaming ones. Between
+//! chiplets or sockets each store must first wrest its line from the reader, and streaming is twice as quick. A virtual
+//! machine hides which is the case, and changes it from second to second.
 
 use std::time::Instant;
 
@@ -23,7 +23,7 @@ pub(super) struct Gauge {
 
 impl Default for Gauge {
     fn default() -> Self {
-        Self { cost: [40, 80], writes: 0 }
+        Self { cost: [40, 60], writes: 0 }
     }
 }
 
@@ -44,8 +44,8 @@ impl Gauge {
     fn choose(&mut self) -> (Stores, Option<Instant>) {
         self.writes = self.writes.wrapping_add(1);
         let [cached, streaming] = self.cost;
-        // Streaming also makes the reader fetch from memory, so it must win by a margin.
-        let streams = (cached / 3 > streaming / 2) != self.writes.is_multiple_of(TRIED);
+        // Streaming also makes the reader fetch from memory, which is not timed here, so it must win by a wide margin.
+        let streams = (cached / 5 > streaming / 2) != self.writes.is_multiple_of(TRIED);
         (
             if streams { Stores::Streaming } else { Stores::Cached },
             self.writes.is_multiple_of(SAMPLED).then(Instant::now),
@@ -75,7 +75,7 @@ mod tests {
 
     #[test]
     fn it_follows_the_machine_and_ignores_a_hiccup() {
-        let (near, far, mut gauge) = ([35, 70], [290, 90], Gauge::default());
+        let (near, far, mut gauge) = ([70, 45], [280, 70], Gauge::default());
         assert_eq!(streamed(&mut gauge, near), 10);
         gauge.record(Stores::Cached, 1_000_000);
         assert_eq!(streamed(&mut gauge, near), 10);
