@@ -50,6 +50,7 @@ impl Region {
         }
     }
 
+    #[inline(always)]
     fn narrowed(base: *mut u8, layout: &Arc<Layout>, skip: usize, len: usize) -> Self {
         if len == 0 {
             return Self::EMPTY;

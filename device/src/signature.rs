@@ -10,7 +10,7 @@ use crate::{Error, Operation, Reducer};
 
 /// A collective with its root, operation and size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C, packed)]
+#[repr(C)]
 pub struct Signature {
     bytes: u64,
     root: u32,

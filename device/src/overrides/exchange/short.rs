@@ -9,7 +9,7 @@ use super::shape::{Merge, Shape};
 use super::{SHORTEST_POST, Seat, fold, is_long};
 use crate::Region;
 use crate::copy::copy;
-use crate::transport::shm::{Board, Shm, Standing};
+use crate::transport::shm::{Board, Posts, Shm, Standing};
 
 /// How far an attempt came.
 #[derive(PartialEq, Eq)]
@@ -96,15 +96,21 @@ impl Short {
         Attempt::Done
     }
 
+    /// The caller's block from one of its sources.
+    #[inline(always)]
+    fn block(&self, posts: &Posts, member: usize) -> *const u8 {
+        // An operand that the result would clobber is read back from the caller's own post.
+        let is_input = member == self.seat.me && !(self.in_place && self.shape.clobbers(self.seat));
+        // SAFETY: every source but the caller has been waited for, and the caller is read only if it has posted.
+        let start = if is_input { self.input } else { unsafe { posts.of(member) }.as_ptr() };
+        start.wrapping_add(if self.shape.dealt { self.seat.me * self.bytes } else { 0 })
+    }
+
     #[inline(always)]
     fn take(&self, kernel: Option<Kernel>, board: &Board, width: usize) {
-        let Self { seat, ref shape, input, output, bytes, in_place } = *self;
-        let (posts, at) = (board.posts(0, width), if shape.dealt { seat.me * bytes } else { 0 });
-        // An operand that the result would clobber is read back from the caller's own post.
-        let own = (!(in_place && shape.clobbers(seat))).then_some(input);
-        // SAFETY: every source but the caller has been waited for, and the caller is read only if it has posted.
-        let posted = |member| unsafe { posts.of(member) }.as_ptr();
-        let block = |member| own.filter(|_| member == seat.me).unwrap_or_else(|| posted(member)).wrapping_add(at);
+        let Self { seat, ref shape, output, bytes, in_place, .. } = *self;
+        let posts = board.posts(0, width);
+        let block = |member| self.block(&posts, member);
         if let Some(kernel) = kernel {
             // SAFETY: each block and the output have `bytes` bytes, and only the first two operands can be the output.
             return unsafe { fold(kernel, output, bytes, shape.sources.clone().map(block)) };

@@ -115,7 +115,7 @@ impl<const CELLS: usize, const HEAP: usize> Inbox<CELLS, HEAP> {
         known.tail = end;
         let cell = &self.cells[at.cell as usize % CELLS];
         // SAFETY: the swap gave this writer the cell and the range, and the head shows that the reader has left them.
-        fill(unsafe { range.map_or_else(|| cell.inline.write(0..len), |range| self.heap.write(range)) });
+        fill(unsafe { if let Some(range) = range { self.heap.write(range) } else { cell.inline.write(0..len) } });
         cell.len.store(len as u32, Relaxed);
         cell.stamp.store(end.cell, Release);
         if tail & ASLEEP == 0 { Pushed::Queued } else { Pushed::Wake }
@@ -134,7 +134,8 @@ impl<const CELLS: usize, const HEAP: usize> Inbox<CELLS, HEAP> {
         let len = cell.len.load(Relaxed) as usize;
         let (range, next) = Self::place(*head, len);
         // SAFETY: the stamp shows that the writer is done, and no other comes until the head has passed.
-        let result = read(unsafe { range.map_or_else(|| cell.inline.read(0..len), |range| self.heap.read(range)) });
+        let result =
+            read(unsafe { if let Some(range) = range { self.heap.read(range) } else { cell.inline.read(0..len) } });
         *head = next;
         self.head.0.store(next.pack(), Release);
         Some(result)
