@@ -10,8 +10,8 @@ use crate::protocol::{ANY_PEER, ANY_TAG, Envelope, Key, Owner, Protocol, Receive
 use crate::slab::Slab;
 use crate::tally::Tally;
 use crate::team::{Channel, Team};
-use crate::transport::{Rest, Routes};
-use crate::{Error, Launcher, Layer, Operation, Origin, Outcome, Region, Roster, Settings, Usage};
+use crate::transport::{Network, Rest, Routes};
+use crate::{Error, Launcher, Layer, Operation, Origin, Outcome, Region, Registrations, Roster, Settings, Usage};
 
 /// What a message is known by. `T` is the tag: a number on a send, and perhaps a wildcard on a receive.
 #[derive(Clone, Copy, Debug)]
@@ -78,12 +78,12 @@ pub struct Prepared {
 pub struct Traffic {
     /// The bytes that this process has put in shared memory.
     pub shm_bytes: u64,
-    /// libfabric's provider, if the job has a network.
-    pub provider: Option<String>,
-    /// The bytes that this process has sent through libfabric, or had read from it.
-    pub ofi_bytes: u64,
-    /// How many of the program's buffers have been registered.
-    pub registrations: u64,
+    /// libfabric's provider and the bytes that this process has sent through it, or had read, if the job uses it.
+    pub ofi: Option<(String, u64)>,
+    /// The adapter and the same for native verbs.
+    pub verbs: Option<(String, u64)>,
+    /// How the program's buffers came to be registered.
+    pub registrations: Registrations,
 }
 
 /// The layers on which overrides stand.
@@ -336,16 +336,20 @@ impl Engine {
 
     pub(crate) fn close(&mut self) {
         self.closed = Some(self.traffic());
-        self.machinery.routes.ofi = None;
+        self.machinery.routes.network = None;
     }
 
     /// What the transports have carried so far.
     pub fn traffic(&self) -> Traffic {
         self.closed.clone().unwrap_or_else(|| {
-            let Routes { shm, ofi, .. } = &self.machinery.routes;
-            let (ofi_bytes, registrations) = ofi.as_ref().map(|ofi| ofi.totals()).unwrap_or_default();
-            let provider = ofi.as_ref().map(|ofi| ofi.provider().to_owned());
-            Traffic { shm_bytes: shm.as_ref().map_or(0, |shm| shm.sent_bytes()), provider, ofi_bytes, registrations }
+            let Routes { shm, network, .. } = &self.machinery.routes;
+            let (bytes, registrations) = network.as_ref().map(Network::totals).unwrap_or_default();
+            let (ofi, verbs) = match network {
+                Some(Network::Ofi(ofi)) => (Some((ofi.provider().to_owned(), bytes)), None),
+                Some(Network::Verbs(verbs)) => (None, Some((verbs.device().to_owned(), bytes))),
+                None => (None, None),
+            };
+            Traffic { shm_bytes: shm.as_ref().map_or(0, |shm| shm.sent_bytes()), ofi, verbs, registrations }
         })
     }
 

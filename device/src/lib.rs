@@ -1,7 +1,7 @@
 //! Rankwise's device layer: messages and collectives between the processes of a job.
 //!
 //! A [`Device`] guards one [`Engine`], which never blocks: it starts operations, and advances all of them at each pass of
-//! progress. Inside it, one I/O-free protocol matches messages over thin transports (shared memory and libfabric), an
+//! progress. Inside it, one I/O-free protocol matches messages over thin transports (shared memory, libfabric, verbs), an
 //! executor runs the generic layer's plans over that protocol, and overrides take the collectives that they do better.
 
 mod copy;
@@ -10,12 +10,14 @@ mod engine;
 mod error;
 mod executor;
 mod launcher;
+mod memory;
 mod overrides;
 mod patience;
 mod planner;
 mod protocol;
 mod reducer;
 mod region;
+mod seal;
 mod settings;
 mod signature;
 mod slab;
@@ -29,6 +31,7 @@ pub use device::{Device, Threads};
 pub use engine::{Engine, Label, Prepared, Request, TeamId, Traffic};
 pub use error::{Error, Outcome};
 pub use launcher::Launcher;
+pub use memory::Registrations;
 pub use planner::Origin;
 pub use reducer::{Reducer, UserReduction};
 pub use region::Region;
@@ -36,4 +39,6 @@ pub use settings::Settings;
 pub use signature::Signature;
 pub use tally::{Layer, Usage};
 pub use team::{Edges, Operation, Roster};
+pub use transport::Prospect;
 pub use transport::ofi::{Candidate, Survey};
+pub use transport::verbs::Port;

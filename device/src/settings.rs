@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use rankwise_cvars::{Error, Reader, Setting};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Network {
+pub(crate) enum NetworkKind {
     Auto,
     Ofi,
     Verbs,
@@ -30,16 +30,79 @@ pub(crate) enum BulkMethod {
     Copy,
 }
 
+/// What overrides the native verbs transport's own choices.
+#[derive(Clone, Debug)]
+pub(crate) struct VerbsSettings {
+    /// An adapter, and perhaps a colon and a port.
+    pub(crate) device: Option<String>,
+    pub(crate) gid_index: Option<u8>,
+    /// As libibverbs counts: 1 is 256 bytes, and each step doubles.
+    pub(crate) mtu: Option<u32>,
+    pub(crate) pkey: Option<u16>,
+    pub(crate) service_level: u8,
+    pub(crate) traffic_class: u8,
+}
+
+impl VerbsSettings {
+    fn read(reader: &mut Reader) -> Result<Self, Error> {
+        let device =
+            Setting::text("RANKWISE_VERBS_DEVICE", "The adapter, such as mlx5_0, or its port, such as mlx5_0:1.");
+        let gid_index = Setting::integer(
+            "RANKWISE_VERBS_GID_INDEX",
+            -1,
+            -1..=255,
+            "The port's address; -1 prefers RoCE v2, and then IPv4.",
+        );
+        let mtus = [
+            ("auto", None),
+            ("256", Some(1)),
+            ("512", Some(2)),
+            ("1024", Some(3)),
+            ("2048", Some(4)),
+            ("4096", Some(5)),
+        ];
+        let mtu = Setting::choice("RANKWISE_VERBS_MTU", None, &mtus, "Lowers the port's MTU.");
+        let pkey = Setting::text("RANKWISE_VERBS_PKEY", "The partition key, such as 0x8001; unset, the port's first.");
+        let level = Setting::integer("RANKWISE_VERBS_SERVICE_LEVEL", 0, 0..=15, "The service level.");
+        let class = Setting::integer(
+            "RANKWISE_VERBS_TRAFFIC_CLASS",
+            0,
+            0..=255,
+            "The traffic class, which on RoCE v2 holds the DSCP.",
+        );
+        let key = reader.read(&pkey)?.map(|value| {
+            let digits = value.to_ascii_lowercase();
+            let key = digits.strip_prefix("0x").map_or_else(|| digits.parse(), |hex| u16::from_str_radix(hex, 16));
+            key.map_err(|_| Error {
+                name: pkey.name().into(),
+                value,
+                problem: "not a valid key; use 0x0001 to 0xffff".into(),
+            })
+        });
+        Ok(Self {
+            device: reader.read(&device)?,
+            gid_index: reader.read(&gid_index)?.try_into().ok(),
+            mtu: reader.read(&mtu)?,
+            pkey: key.transpose()?,
+            service_level: reader.read(&level)? as u8,
+            traffic_class: reader.read(&class)? as u8,
+        })
+    }
+}
+
 /// What the environment asks of the device.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub(crate) no_local: bool,
     pub(crate) cliques: u32,
     pub(crate) cliques_by_block: bool,
-    pub(crate) network: Network,
+    pub(crate) network: NetworkKind,
     pub(crate) offload: Switch,
     pub(crate) single_copy: Switch,
     pub(crate) libfabric: Option<PathBuf>,
+    pub(crate) verbs: VerbsSettings,
+    pub(crate) rdma_collectives: Switch,
+    pub(crate) registered_bytes: usize,
     pub(crate) bulk: BulkMethod,
     pub(crate) eager_bytes: Option<usize>,
     pub(crate) largest_message: usize,
@@ -66,8 +129,8 @@ impl Settings {
             false,
             "Deal ranks to those hosts in blocks rather than round-robin.",
         );
-        let networks = [("auto", Network::Auto), ("ofi", Network::Ofi), ("verbs", Network::Verbs)];
-        let network = Setting::choice("RANKWISE_NETWORK", Network::Auto, &networks, "The transport between hosts.");
+        let networks = [("auto", NetworkKind::Auto), ("ofi", NetworkKind::Ofi), ("verbs", NetworkKind::Verbs)];
+        let network = Setting::choice("RANKWISE_NETWORK", NetworkKind::Auto, &networks, "The transport between hosts.");
         let offload = Setting::choice(
             "RANKWISE_OFFLOAD",
             Switch::Auto,
@@ -79,6 +142,17 @@ impl Settings {
             Switch::Auto,
             &SWITCH,
             "Read long messages straight from a sender on the same host; auto does so when ranks outnumber cores.",
+        );
+        let rdma_collectives = Setting::choice(
+            "RANKWISE_RDMA_COLLECTIVES",
+            Switch::Auto,
+            &SWITCH,
+            "Do short collectives by RDMA writes; auto does so where an adapter does the writing.",
+        );
+        let registered = Setting::size(
+            "RANKWISE_REGISTRATION_CACHE",
+            1 << 30,
+            "The most memory that stays registered between transfers; 0 registers for each.",
         );
         let libfabric = Setting::path("RANKWISE_OFI_LIBRARY", "The file to load in place of libfabric.so.1.");
         let methods = [
@@ -94,12 +168,11 @@ impl Settings {
             "Move long messages by RDMA read, by tagged send or through the pools; auto sends on sockets and reads elsewhere.",
         );
         let eager = Setting::size(
-            "RANKWISE_OFI_EAGER_LIMIT",
+            "RANKWISE_EAGER_LIMIT",
             0,
-            "The longest message sent without waiting for its receive; 0 means 64k on sockets and 16k elsewhere.",
+            "The longest message sent between hosts without waiting for its receive; 0 means 64k on sockets and 16k elsewhere.",
         );
-        let largest =
-            Setting::size("RANKWISE_OFI_MAX_MESSAGE", 1 << 40, "Lowers the provider's limit on one operation.");
+        let largest = Setting::size("RANKWISE_MAX_MESSAGE", 1 << 40, "Lowers the network's limit on one operation.");
         let unexpected = Setting::size(
             "RANKWISE_UNEXPECTED_LIMIT",
             64 << 20,
@@ -116,6 +189,9 @@ impl Settings {
             offload: reader.read(&offload.must_agree())?,
             single_copy: reader.read(&single_copy)?,
             libfabric: reader.read(&libfabric)?,
+            verbs: VerbsSettings::read(reader)?,
+            rdma_collectives: reader.read(&rdma_collectives.must_agree())?,
+            registered_bytes: size(reader.read(&registered)?),
             bulk: reader.read(&bulk.must_agree())?,
             eager_bytes: Some(size(reader.read(&eager.within(0..=4 << 20).must_agree())?)).filter(|&bytes| bytes > 0),
             largest_message: size(reader.read(&largest.within(2 << 10..=1 << 40).must_agree())?),

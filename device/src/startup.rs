@@ -4,9 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::settings::{Settings, Switch};
-use crate::transport::Routes;
-use crate::transport::ofi::{Ofi, Survey};
 use crate::transport::shm::{Doorbell, Shm};
+use crate::transport::{Prospect, Routes};
 use crate::{Error, Launcher, patience};
 
 const FACTS_KEY: &str = "facts";
@@ -33,13 +32,17 @@ pub(crate) fn start(
 
     // Whatever the settings, which may yet turn out to differ between ranks.
     let doorbell = (here > 1).then(|| Doorbell::open(launcher)).transpose()?;
-    let survey =
-        (locals.len() < nodes.len()).then(|| Survey::take(settings, launcher.size, here == hosts.len())).transpose()?;
+    let one_host = here == hosts.len();
+    let prospect =
+        (locals.len() < nodes.len()).then(|| Prospect::find(settings, launcher.size, one_host)).transpose()?;
     if me == 0 {
         let lines: String = facts.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
         launcher.lock().put(FACTS_KEY, lines.as_bytes())?;
-        if let Some(survey) = &survey {
-            launcher.lock().put(TERMS_KEY, survey.candidates[0].terms(settings).as_bytes())?;
+        if let Some(prospect) = &prospect {
+            launcher.lock().put(TERMS_KEY, prospect.terms(settings).as_bytes())?;
+        }
+        if let Some(Prospect::Ofi(_, Some(warning))) = &prospect {
+            eprintln!("rankwise: warning: {warning}");
         }
     }
     launcher.lock().barrier()?;
@@ -51,13 +54,13 @@ pub(crate) fn start(
     let shm =
         doorbell.filter(|_| locals.len() > 1).map(|doorbell| Shm::attach(doorbell, launcher, &locals, single_copy));
     let shm = shm.transpose()?;
-    let ofi = survey.map(|survey| {
-        let ofi = Ofi::open(survey.meet(&from_first(TERMS_KEY)?, settings)?, settings, launcher)?;
+    let network = prospect.map(|prospect| {
+        let network = prospect.meet(&from_first(TERMS_KEY)?, settings, launcher, one_host)?;
         launcher.lock().barrier()?;
-        Ok::<_, Error>(ofi)
+        Ok::<_, Error>(network)
     });
     tracing::info!(ranks = launcher.size, on_node = locals.len(), crowded, "started");
-    Ok(Startup { routes: Routes::new(launcher.rank, shm, ofi.transpose()?), nodes, crowded })
+    Ok(Startup { routes: Routes::new(launcher.rank, shm, network.transpose()?), nodes, crowded })
 }
 
 /// Labels each process with its node.

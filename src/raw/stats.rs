@@ -28,6 +28,7 @@ pub(super) fn prepare(folder: &Path) -> Result<PathBuf> {
 
 pub(super) fn collect(rank: u32, engine: &Engine) -> Value {
     let traffic = engine.traffic();
+    let ((provider, ofi_bytes), (device, verbs_bytes)) = (traffic.ofi.unzip(), traffic.verbs.unzip());
     let collectives = engine.usage().into_iter().map(|usage| {
         let layer = if usage.layer == Layer::Device { "device" } else { "generic" };
         json!({"name": usage.collective.name(), "layer": layer, "algorithm": usage.algorithm, "calls": usage.calls})
@@ -36,11 +37,11 @@ pub(super) fn collect(rank: u32, engine: &Engine) -> Value {
         "format": FORMAT,
         "rank": rank,
         "transports": {
-            "ofi": {"provider": traffic.provider, "sent_bytes": traffic.ofi_bytes},
+            "ofi": {"provider": provider, "sent_bytes": ofi_bytes.unwrap_or(0)},
+            "verbs": {"device": device, "sent_bytes": verbs_bytes.unwrap_or(0)},
             "shm": {"sent_bytes": traffic.shm_bytes},
         },
-        // Each transfer registers its buffer anew.
-        "registrations": {"hits": 0, "misses": traffic.registrations},
+        "registrations": {"hits": traffic.registrations.hits, "misses": traffic.registrations.misses},
         "collectives": collectives.collect::<Vec<_>>(),
     })
 }

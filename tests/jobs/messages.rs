@@ -36,7 +36,7 @@ fn messages_fit_a_provider_with_small_limits() {
     for bulk in ["send", "read"] {
         job(2, "messages")
             .networked()
-            .with("RANKWISE_OFI_MAX_MESSAGE=4k RANKWISE_UNEXPECTED_LIMIT=0")
+            .with("RANKWISE_MAX_MESSAGE=4k RANKWISE_UNEXPECTED_LIMIT=0")
             .set("RANKWISE_OFI_BULK", bulk)
             .succeed();
     }

@@ -24,8 +24,10 @@ impl Job {
         let runtime = raw::runtime().expect("there is a communicator");
         let mut on_node = [runtime.world().split_shared(true, 0)?.map_or(1, |node| node.size())];
         world.allreduce_in_place(&mut on_node, Max)?;
-        let provider = runtime.traffic().provider;
-        let transports = [(on_node[0] > 1).then_some("shm"), provider.as_ref().map(|_| "ofi")];
+        let rankwise_device::Traffic { ofi, verbs, .. } = runtime.traffic();
+        let transports =
+            [(on_node[0] > 1).then_some("shm"), ofi.as_ref().map(|_| "ofi"), verbs.as_ref().map(|_| "verbs")];
+        let provider = ofi.or(verbs).map(|(name, _)| name);
         Ok(Self { ranks: world.size(), transports: transports.into_iter().flatten().collect(), provider })
     }
 

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use rankwise::raw::Config;
 use rankwise_cvars::Env;
-use rankwise_device::{Candidate, Survey};
+use rankwise_device::{Candidate, Prospect, Survey};
 
 /// Show the build, the launcher, the networks found, which would be used, and the settings.
 #[derive(clap::Args)]
@@ -52,27 +52,35 @@ fn list(out: &mut impl Write, config: &Config, options: &Options) -> io::Result<
 }
 
 fn network(out: &mut impl Write, settings: &rankwise_device::Settings) -> io::Result<()> {
-    let choice = |survey: &Survey| {
-        let best = &survey.candidates[0];
-        format!("{} on {} ({})", best.provider(), best.interface(), best.kind())
+    let choice = |prospect: &Prospect| match prospect {
+        Prospect::Verbs(ports) => format!("native verbs on {}", ports[0]),
+        Prospect::Ofi(Survey { candidates, .. }, _) => {
+            format!("{} on {} ({})", candidates[0].provider(), candidates[0].interface(), candidates[0].kind())
+        }
     };
-    let several = Survey::take(settings, 1, false);
+    let several = Prospect::find(settings, 1, false);
     match &several {
-        Ok(survey) => {
+        Ok(Prospect::Verbs(ports)) => {
+            writeln!(out, "  RDMA ports, best first:")?;
+            ports.iter().try_for_each(|port| writeln!(out, "    {port}"))?;
+            writeln!(out, "  Order: native verbs before libfabric; InfiniBand before RoCE, the fastest, the nearest")?;
+        }
+        Ok(Prospect::Ofi(survey, warning)) => {
             writeln!(out, "  libfabric: {}", survey.library)?;
             writeln!(out, "  Found, best first:")?;
             candidates(out, &survey.candidates)?;
             writeln!(out, "  Order: {}", Survey::rule())?;
-            writeln!(out, "  A job on several hosts: {}", choice(survey))?;
+            warning.iter().try_for_each(|warning| writeln!(out, "  Warning: {warning}"))?;
         }
         Err(error) => writeln!(out, "  A job on several hosts cannot start: {error}")?,
     }
+    several.iter().try_for_each(|prospect| writeln!(out, "  A job on several hosts: {}", choice(prospect)))?;
     if !settings.splits_hosts() {
         return writeln!(out, "  A job on one host: shared memory, without libfabric");
     }
     let why = "since the settings divide each host";
-    match Survey::take(settings, 1, true) {
-        Ok(survey) => writeln!(out, "  A job on one host: {}, {why}", choice(&survey)),
+    match Prospect::find(settings, 1, true) {
+        Ok(prospect) => writeln!(out, "  A job on one host: {}, {why}", choice(&prospect)),
         Err(_) => writeln!(out, "  A job on one host cannot start either, {why}"),
     }
 }

@@ -1,10 +1,17 @@
 //! Thin carriers of frames and bulk data. Everything that MPI means by a message is the protocol's business.
 
 mod loopback;
+mod network;
 pub(crate) mod ofi;
 mod routes;
 pub(crate) mod shm;
+pub(crate) mod verbs;
 
+use std::fmt::Display;
+use std::time::Duration;
+
+pub(crate) use network::Network;
+pub use network::Prospect;
 pub(crate) use routes::Routes;
 
 /// What the protocol must know of the way to a peer. Both ends see the same.
@@ -98,4 +105,16 @@ pub(crate) struct Rest {
     pub(crate) fd: Option<std::os::fd::RawFd>,
     /// Whether work may also come without waking anybody, so that a sleep must be short.
     pub(crate) brief: bool,
+}
+
+/// How long a first connection may take before that is worth a warning.
+const CONNECT_PATIENCE: Duration = Duration::from_secs(20);
+
+/// A peer that cannot be reached looks just like one that is computing, so this is only a warning.
+fn warn_unconnected((me, here): (u32, &dyn Display), (peer, there): (u32, &dyn Display), setting: &str) {
+    eprintln!(
+        "rankwise: rank {me} at {here} has had no connection to rank {peer} at {there} for {} s. Unless that rank is busy \
+         outside MPI, check the route, or name another interface with {setting}",
+        CONNECT_PATIENCE.as_secs()
+    );
 }

@@ -1,9 +1,9 @@
 //! All of a process's transports as one, with each peer on the nearest.
 
 use super::loopback::Loopback;
-use super::ofi::{Offloader, Ofi};
+use super::ofi::Offloader;
 use super::shm::Shm;
-use super::{Cause, Intake, Memory, Path, Rest, Sink, Transport, Window};
+use super::{Cause, Intake, Memory, Network, Path, Rest, Sink, Transport, Window};
 use crate::copy::Stores;
 
 pub(crate) struct Routes {
@@ -12,7 +12,7 @@ pub(crate) struct Routes {
     /// Present if other processes share the host.
     pub(crate) shm: Option<Shm>,
     /// Present if some do not.
-    pub(crate) ofi: Option<Ofi>,
+    pub(crate) network: Option<Network>,
 }
 
 /// Calls a method of the transport that reaches `$peer`.
@@ -21,35 +21,36 @@ macro_rules! route {
         match $routes {
             Routes { me, loopback, .. } if *me == $peer => loopback.$method($peer, $($argument),*),
             Routes { shm: Some(shm), .. } if shm.local($peer).is_some() => shm.$method($peer, $($argument),*),
-            Routes { ofi: Some(ofi), .. } => ofi.$method($peer, $($argument),*),
+            Routes { network: Some(network), .. } => network.$method($peer, $($argument),*),
             Routes { .. } => unreachable!("a job on several hosts has a network until it finalizes"),
         }
     };
 }
 
 impl Routes {
-    pub(crate) fn new(me: u32, shm: Option<Shm>, ofi: Option<Ofi>) -> Self {
-        Self { me, loopback: Loopback::default(), shm, ofi }
+    pub(crate) fn new(me: u32, shm: Option<Shm>, network: Option<Network>) -> Self {
+        Self { me, loopback: Loopback::default(), shm, network }
     }
 
     /// The provider's collectives, if it has them.
     pub(crate) fn offloader(&mut self) -> Option<Offloader<'_>> {
-        self.ofi.as_mut()?.offloader()
+        self.network.as_mut()?.offloader()
     }
 
     pub(crate) fn is_drained(&self) -> bool {
-        self.shm.as_ref().is_none_or(Shm::is_drained) && self.ofi.as_ref().is_none_or(Ofi::is_drained)
+        self.shm.as_ref().is_none_or(Shm::is_drained) && self.network.as_ref().is_none_or(Network::is_drained)
     }
 
     /// Begins the last pass of progress before a sleep. Returns `false` if there is work.
     pub(crate) fn doze(&mut self) -> bool {
+        self.network.iter_mut().for_each(Network::doze);
         self.shm.as_mut().is_none_or(Shm::doze)
     }
 
     /// Ends that pass, which found nothing. Returns what to sleep on, or `None` if there is work after all.
     pub(crate) fn arm(&mut self) -> Option<[Rest; 2]> {
         let near = self.shm.as_mut().map(Shm::arm).unwrap_or_default();
-        let far = self.ofi.as_mut().map_or(Some(Rest::default()), Ofi::arm)?;
+        let far = self.network.as_mut().map_or(Some(Rest::default()), Network::arm)?;
         self.loopback.is_idle().then_some([near, far])
     }
 
@@ -72,7 +73,8 @@ impl Transport for Routes {
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let own = !self.loopback.is_idle() && self.loopback.poll(sink);
-        own | self.shm.as_mut().is_some_and(|shm| shm.poll(sink)) | self.ofi.as_mut().is_some_and(|ofi| ofi.poll(sink))
+        own | self.shm.as_mut().is_some_and(|shm| shm.poll(sink))
+            | self.network.as_mut().is_some_and(|network| network.poll(sink))
     }
 
     fn offer(&mut self, peer: u32, token: u32, memory: Memory) -> Option<Window> {

@@ -213,7 +213,7 @@ impl Endpoint {
 
     /// Registers `memory` if `access` is remote or the provider wants local buffers registered too.
     pub(super) fn register(&mut self, memory: Memory, access: u64) -> Result<Option<Registration>, Cause> {
-        if access & sys::FI_REMOTE_READ == 0 && !self.info.needs(sys::FI_MR_LOCAL) {
+        if access & (sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE) == 0 && !self.info.needs(sys::FI_MR_LOCAL) {
             return Ok(None);
         }
         let key_bits = 8 * self.info.domain().mr_key_size.clamp(1, 8);

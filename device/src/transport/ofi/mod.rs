@@ -13,21 +13,23 @@ mod survey;
 
 use std::ffi::c_void;
 use std::slice;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 pub(crate) use collective::{Offloaded, Offloader};
 use libfabric_sys as sys;
+pub(crate) use preference::has_rdma_adapter;
 pub use survey::{Candidate, Survey};
 
 use self::bulk::Bulk;
 use self::collective::Collectives;
-use self::endpoint::{Context, Endpoint, Purpose};
+use self::endpoint::{Context, Endpoint, Purpose, Registration};
 use self::fid::call;
 use self::pool::Pool;
-use super::{Cause, Intake, Memory, Path, Rest, Sink, Transport, Window};
+use super::{CONNECT_PATIENCE, Cause, Intake, Memory, Path, Rest, Sink, Transport, Window, warn_unconnected};
 use crate::Error;
 use crate::copy::Stores;
 use crate::launcher::Launcher;
+use crate::memory::Registrations;
 use crate::protocol::HEADER_BYTES;
 use crate::reducer::GRAIN;
 use crate::settings::{BulkMethod, Settings};
@@ -36,8 +38,6 @@ use crate::settings::{BulkMethod, Settings};
 const POOL_BYTES: usize = 1 << 20;
 /// The longest frame that is injected. The provider would only copy a longer one again.
 const INJECT_BYTES: usize = 256;
-/// How long a peer may refuse its first frame before that is worth a warning.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(20);
 
 /// How far the connection to a peer has come.
 #[derive(Clone, Copy)]
@@ -53,11 +53,14 @@ enum Contact {
 pub(crate) struct Ofi {
     collectives: Option<Collectives>,
     bulk: Bulk,
+    /// The overrides' slots.
+    slots: Option<Registration>,
     inbound: Pool,
     outbound: Pool,
     endpoint: Endpoint,
     path: Path,
     inject_bytes: usize,
+    on_sockets: bool,
     me: u32,
     contacts: Vec<Contact>,
     opened: Instant,
@@ -104,7 +107,7 @@ impl Ofi {
             "opening libfabric"
         );
 
-        let (me, processes) = (launcher.rank, launcher.size);
+        let (me, processes, on_sockets) = (launcher.rank, launcher.size, candidate.is_on_sockets());
         let mut endpoint = Endpoint::open(candidate, launcher.clone(), processes)?;
         let buffer_bytes = path.frame_bytes + HEADER_BYTES;
         let count = |queue: usize| (POOL_BYTES / buffer_bytes).clamp(8, 256).min(queue.div_ceil(2).max(1));
@@ -115,6 +118,8 @@ impl Ofi {
                 .is_some()
                 .then(|| Collectives::new(&endpoint.info, frame_bytes + HEADER_BYTES)),
             bulk,
+            slots: None,
+            on_sockets,
             inbound: Pool::new(&mut endpoint, receives, buffer_bytes)?,
             outbound: Pool::new(&mut endpoint, sends, buffer_bytes)?,
             inject_bytes: endpoint.info.transmit().inject_size.min(INJECT_BYTES),
@@ -141,8 +146,8 @@ impl Ofi {
     }
 
     /// The bytes of frames and bulk sends, and the number of callers' buffers registered.
-    pub(crate) fn totals(&self) -> (u64, u64) {
-        (self.sent_bytes + self.bulk.sent_bytes, self.bulk.registrations)
+    pub(crate) fn totals(&self) -> (u64, Registrations) {
+        (self.sent_bytes + self.bulk.sent_bytes, Registrations { hits: 0, misses: self.bulk.registrations })
     }
 
     /// Whether the provider has finished with all frames.
@@ -156,6 +161,68 @@ impl Ofi {
         let collecting = self.collectives.as_ref().is_some_and(Collectives::is_busy);
         let stalled = std::mem::take(&mut self.refused) || self.bulk.has_backlog() || !self.inbound.idle.is_empty();
         Some(Rest { fd, brief: fd.is_none() || stalled || collecting })
+    }
+
+    /// Whether [`put`](Self::put) works, and if so whether an adapter does it.
+    pub(crate) fn writes(&self) -> Option<bool> {
+        self.endpoint.info.has(sys::FI_RMA).then_some(!self.on_sockets)
+    }
+
+    pub(crate) fn open_slots(&mut self, memory: Memory) -> Result<Window, Cause> {
+        self.slots = self.endpoint.register(memory, sys::FI_REMOTE_WRITE)?;
+        let address = if self.endpoint.info.needs(sys::FI_MR_VIRT_ADDR) { memory.start.addr() as u64 } else { 0 };
+        Ok(Window { address, key: self.slots.as_ref().map_or(0, Registration::key) })
+    }
+
+    #[inline]
+    pub(crate) fn put(
+        &mut self,
+        peer: u32,
+        at: Window,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<bool, Cause> {
+        self.transmit(peer, Some(at), len, fill)
+    }
+
+    /// Sends a frame, or writes it `at` a place in the peer's slots.
+    #[inline]
+    fn transmit(
+        &mut self,
+        peer: u32,
+        at: Option<Window>,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<bool, Cause> {
+        let address = self.endpoint.address(peer)?;
+        let Some(&buffer) = self.outbound.idle.last() else { return Ok(false) };
+        assert!(len <= self.path.frame_bytes + HEADER_BYTES, "the protocol cuts frames to size");
+        let start = self.outbound.start(buffer);
+        // SAFETY: the buffer is idle, and holds a whole frame.
+        fill(unsafe { slice::from_raw_parts_mut(start, len) });
+        let inject = len <= self.inject_bytes;
+        let (endpoint, start) = (self.endpoint.raw(), start.cast());
+        let (desc, context) =
+            (self.outbound.descriptor(), self.outbound.context(buffer, Purpose::Send { buffer, peer }));
+        // SAFETY: the provider copies what is injected. Otherwise the buffer and its context rest until the completion.
+        let code = unsafe {
+            match at {
+                None if inject => call!(endpoint, msg.inject(start, len, address)),
+                None => call!(endpoint, msg.send(start, len, desc, address, context)),
+                Some(at) if inject => call!(endpoint, rma.inject(start, len, address, at.address, at.key)),
+                Some(at) => call!(endpoint, rma.write(start, len, desc, address, at.address, at.key, context)),
+            }
+        };
+        let sent = self.endpoint.posted(code).map_err(|cause| self.blame(peer, &cause))?;
+        if !matches!(self.contacts[peer as usize], Contact::Settled) {
+            self.note_contact(peer, sent);
+        }
+        self.refused |= !sent;
+        if sent {
+            self.sent_bytes += len as u64;
+            self.outbound.idle.pop_if(|_| !inject);
+        }
+        Ok(sent)
     }
 
     #[inline]
@@ -175,20 +242,15 @@ impl Ofi {
         }
     }
 
-    /// A first send is refused until the connection stands, and a peer that cannot be reached looks just like one that is
-    /// computing. So this only warns.
+    /// A first send is refused until the connection stands.
     #[cold]
     fn note_contact(&mut self, peer: u32, sent: bool) {
         let now = self.opened.elapsed().as_secs() as u32;
         self.contacts[peer as usize] = match self.contacts[peer as usize] {
             _ if sent => Contact::Settled,
             Contact::Trying(since) if u64::from(now - since) > CONNECT_PATIENCE.as_secs() => {
-                let (me, here, there) = (self.me, self.endpoint.spell(self.me), self.endpoint.spell(peer));
-                eprintln!(
-                    "rankwise: rank {me} at {here} has had no connection to rank {peer} at {there} for {} s. Unless that rank is \
-                     busy outside MPI, check the route, or name an interface with FI_TCP_IFACE or FI_VERBS_IFACE",
-                    now - since
-                );
+                let (here, there) = (self.endpoint.spell(self.me), self.endpoint.spell(peer));
+                warn_unconnected((self.me, &here), (peer, &there), "FI_TCP_IFACE or FI_VERBS_IFACE");
                 Contact::Settled
             }
             Contact::None => Contact::Trying(now),
@@ -251,32 +313,7 @@ impl Transport for Ofi {
 
     #[inline]
     fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
-        let address = self.endpoint.address(peer)?;
-        let Some(&buffer) = self.outbound.idle.last() else { return Ok(false) };
-        assert!(len <= self.path.frame_bytes + HEADER_BYTES, "the protocol cuts frames to size");
-        let start = self.outbound.start(buffer);
-        // SAFETY: the buffer is idle, and holds a whole frame.
-        fill(unsafe { slice::from_raw_parts_mut(start, len) }, Stores::Cached);
-        let inject = len <= self.inject_bytes;
-        let code = if inject {
-            // SAFETY: the provider copies the frame before it returns.
-            unsafe { call!(self.endpoint.raw(), msg.inject(start.cast(), len, address)) }
-        } else {
-            let (descriptor, context) =
-                (self.outbound.descriptor(), self.outbound.context(buffer, Purpose::Send { buffer, peer }));
-            // SAFETY: the buffer and its context stay out of use until the completion.
-            unsafe { call!(self.endpoint.raw(), msg.send(start.cast(), len, descriptor, address, context)) }
-        };
-        let sent = self.endpoint.posted(code).map_err(|cause| self.blame(peer, &cause))?;
-        if !matches!(self.contacts[peer as usize], Contact::Settled) {
-            self.note_contact(peer, sent);
-        }
-        self.refused |= !sent;
-        if sent {
-            self.sent_bytes += len as u64;
-            self.outbound.idle.pop_if(|_| !inject);
-        }
-        Ok(sent)
+        self.transmit(peer, None, len, |frame| fill(frame, Stores::Cached))
     }
 
     #[inline]

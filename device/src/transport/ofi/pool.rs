@@ -25,7 +25,8 @@ impl Pool {
         let stride = (bytes.div_ceil(64) | 1) * 64;
         let len = count * stride;
         let memory = MmapRaw::from(MmapMut::map_anon(len).map_err(|_| Error::NoMemory(len))?);
-        let registered = endpoint.register(Memory { start: memory.as_mut_ptr(), len }, sys::FI_SEND | sys::FI_RECV);
+        let registered =
+            endpoint.register(Memory { start: memory.as_mut_ptr(), len }, sys::FI_SEND | sys::FI_RECV | sys::FI_WRITE);
         let registration = registered.map_err(|cause| {
             let kib = len >> 10;
             Error::Setup(format!(

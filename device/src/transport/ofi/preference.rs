@@ -47,7 +47,7 @@ pub(super) fn order() -> String {
     PROVIDERS.map(|provider| provider.name).join(", ")
 }
 
-pub(super) fn has_rdma_adapter() -> bool {
+pub(crate) fn has_rdma_adapter() -> bool {
     fs::read_dir("/sys/class/infiniband").is_ok_and(|mut adapters| adapters.next().is_some())
 }
 

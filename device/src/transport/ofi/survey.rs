@@ -11,7 +11,7 @@ use super::fid::Info;
 use super::preference::{self, Interface, Provider};
 use crate::Error;
 use crate::protocol::HEADER_BYTES;
-use crate::settings::{Network, Settings, Switch};
+use crate::settings::{Settings, Switch};
 
 /// A provider on an interface.
 pub struct Candidate {
@@ -41,6 +41,10 @@ impl Candidate {
     /// What kind of interface it is, as a phrase.
     pub fn kind(&self) -> &'static str {
         self.kind.describe()
+    }
+
+    pub(crate) fn is_on_sockets(&self) -> bool {
+        self.known.sockets
     }
 
     /// The most payload in a frame. Frames fit the provider's eager size, so it never starts a rendezvous for one.
@@ -119,13 +123,7 @@ impl Drop for Loan {
 
 impl Survey {
     /// Loads libfabric and asks it. `one_host` says that loopback would reach all ranks.
-    pub fn take(settings: &Settings, processes: u32, one_host: bool) -> Result<Self, Error> {
-        if settings.network == Network::Verbs {
-            return Err(Error::Setup(
-                "RANKWISE_NETWORK=verbs, but this build has no native verbs transport; unset it to reach InfiniBand through libfabric"
-                    .to_owned(),
-            ));
-        }
+    pub(crate) fn take(settings: &Settings, processes: u32, one_host: bool) -> Result<Self, Error> {
         let loaded = settings.libfabric.as_ref().map_or_else(sys::load, sys::load_from);
         let library = loaded.map_err(|error| Error::Setup(error.to_string()))?;
         let version = (library.version)();
@@ -160,17 +158,10 @@ impl Survey {
         )
     }
 
-    /// The best candidate that can talk to a rank on `terms`, on the same network if there is one.
-    pub(crate) fn meet(mut self, terms: &str, settings: &Settings) -> Result<Candidate, Error> {
-        let essentials = |terms: &str| terms.split(" on ").next().map(str::to_owned);
-        let own: Vec<_> = self.candidates.iter().map(|candidate| candidate.terms(settings)).collect();
-        let same = own.iter().position(|own| own == terms);
-        match same.or_else(|| own.iter().position(|own| essentials(own) == essentials(terms))) {
-            Some(place) => Ok(self.candidates.swap_remove(place)),
-            None => Err(Error::Setup(format!(
-                "rank 0 uses {terms}, which this host lacks (its best is {}); set FI_PROVIDER to one that all hosts have",
-                own[0]
-            ))),
+    /// Leaves out the providers that need locked memory, unless that is all of them.
+    pub(crate) fn keep_to_sockets(&mut self) {
+        if self.candidates.iter().any(Candidate::is_on_sockets) {
+            self.candidates.retain(Candidate::is_on_sockets);
         }
     }
 }

@@ -1,0 +1,264 @@
+//! An opened port: its protection domain, its one completion queue and shared receive queue, and its events.
+
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::ptr;
+
+use bytemuck::{Pod, Zeroable};
+use memmap2::{MmapMut, MmapRaw};
+use rustix::event::epoll;
+use verbs_sys as sys;
+
+use super::objects::{Owned, Pair, Registration, Work, check, op, text};
+use super::port::{Port, spell_gid};
+use crate::settings::VerbsSettings;
+use crate::transport::{Cause, Memory};
+
+/// What a process publishes, so that others can greet it.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Address {
+    pub(super) gid: [u8; 16],
+    /// The number and the key of its datagram pair.
+    pub(super) pair: u32,
+    pub(super) key: u32,
+    pub(super) lid: u16,
+    pub(super) mtu: u8,
+    /// How many reads of one peer's it serves at once.
+    pub(super) reads: u8,
+}
+
+impl std::fmt::Display for Address {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.lid == 0 { f.write_str(&spell_gid(self.gid)) } else { write!(f, "LID {}", self.lid) }
+    }
+}
+
+/// Memory of the transport's own, registered once and cut into equal buffers. The fields go in this order.
+pub(super) struct Pool {
+    pub(super) registration: Registration,
+    memory: MmapRaw,
+    stride: usize,
+}
+
+impl Pool {
+    #[inline]
+    pub(super) fn start(&self, buffer: u32) -> *mut u8 {
+        assert!((buffer as usize) < self.memory.len() / self.stride);
+        self.memory.as_mut_ptr().wrapping_add(buffer as usize * self.stride)
+    }
+
+    #[inline]
+    pub(super) fn part(&self, buffer: u32, len: usize) -> sys::ibv_sge {
+        assert!(len <= self.stride, "a frame fits its buffer");
+        self.registration.part(self.start(buffer), len)
+    }
+}
+
+/// Something that the adapter reports apart from any request.
+pub(super) enum Event {
+    /// The queue pair with this number has failed.
+    Pair(u32, Cause),
+    /// Nothing works any more.
+    Fatal(Cause),
+}
+
+/// The fields are in the order in which they must close.
+pub(super) struct Adapter {
+    shared: Owned<sys::ibv_srq>,
+    completions: Owned<sys::ibv_cq>,
+    channel: Owned<sys::ibv_comp_channel>,
+    domain: Owned<sys::ibv_pd>,
+    pub(super) port: Port,
+    /// Watches the completion channel and the events.
+    watcher: OwnedFd,
+    settings: VerbsSettings,
+    /// Whether the next completion will make the channel readable.
+    armed: bool,
+}
+
+impl Adapter {
+    /// Opens `port` with room for this many `receives` and `completions`.
+    pub(super) fn open(port: Port, settings: &VerbsSettings, receives: u32, completions: u32) -> Result<Self, Cause> {
+        let (library, context) = (port.library, port.context.raw());
+        let mut sizes = sys::ibv_srq_init_attr::default();
+        (sizes.attr.max_wr, sizes.attr.max_sge) = (receives, 1);
+        // SAFETY: each object is made from open ones, which are dropped after it, here and in the structure.
+        unsafe {
+            let domain = Owned::new((library.alloc_pd)(context), library.dealloc_pd, "allocate a protection domain")?;
+            let channel = Owned::new(
+                (library.create_comp_channel)(context),
+                library.destroy_comp_channel,
+                "create a completion channel",
+            )?;
+            let queue = (library.create_cq)(context, completions as i32, ptr::null_mut(), channel.raw(), 0);
+            let completions = Owned::new(queue, library.destroy_cq, "create a completion queue")?;
+            let shared = Owned::new(
+                (library.create_srq)(domain.raw(), &raw mut sizes),
+                library.destroy_srq,
+                "create a shared receive queue",
+            )?;
+            let watcher = watch([(*channel.raw()).fd, (*context).async_fd].map(|fd| BorrowedFd::borrow_raw(fd)));
+            let watcher = watcher.map_err(|errno| format!("cannot watch its events: {errno}"))?;
+            Ok(Self { shared, completions, channel, domain, port, watcher, settings: settings.clone(), armed: false })
+        }
+    }
+
+    /// The result must be dropped before the adapter.
+    pub(super) fn register(&self, memory: Memory, access: u32) -> Result<Registration, Cause> {
+        // SAFETY: the transport drops its adapter last.
+        unsafe { Registration::new(self.port.library, self.domain.raw(), memory, access) }
+    }
+
+    /// The result must be dropped before the adapter, and after any pair that may use it.
+    pub(super) fn pool(&self, buffers: u32, stride: usize, access: u32) -> Result<Pool, Cause> {
+        let memory = MmapRaw::from(MmapMut::map_anon(buffers as usize * stride).map_err(|error| error.to_string())?);
+        let registration = self
+            .register(Memory { start: memory.as_mut_ptr(), len: memory.len() }, access | sys::IBV_ACCESS_LOCAL_WRITE)?;
+        Ok(Pool { registration, memory, stride })
+    }
+
+    /// A pair in its initial state: a connected one on the shared queue, or else a datagram one with `key`.
+    pub(super) fn pair(&self, cap: sys::ibv_qp_cap, key: Option<u32>) -> Result<Pair, Cause> {
+        let (qp_type, srq) =
+            if key.is_some() { (sys::IBV_QPT_UD, ptr::null_mut()) } else { (sys::IBV_QPT_RC, self.shared.raw()) };
+        let (send_cq, recv_cq) = (self.completions.raw(), self.completions.raw());
+        let attributes = sys::ibv_qp_init_attr { send_cq, recv_cq, srq, cap, qp_type, ..Default::default() };
+        // SAFETY: the transport drops its adapter last.
+        let pair = unsafe { Pair::new(self.port.library, self.domain.raw(), attributes) }?;
+        let initial = sys::ibv_qp_attr {
+            qp_state: sys::IBV_QPS_INIT,
+            pkey_index: self.port.pkey_index,
+            port_num: self.port.number,
+            qkey: key.unwrap_or(0),
+            qp_access_flags: sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_REMOTE_WRITE,
+            ..Default::default()
+        };
+        let own = if key.is_some() { sys::IBV_QP_QKEY } else { sys::IBV_QP_ACCESS_FLAGS };
+        pair.enter(initial, sys::IBV_QP_PKEY_INDEX | sys::IBV_QP_PORT | own)?;
+        Ok(pair)
+    }
+
+    /// The way to `peer`: by LID inside an InfiniBand subnet, and otherwise by GID.
+    pub(super) fn route(&self, peer: &Address) -> sys::ibv_ah_attr {
+        let port = &self.port;
+        let grh = sys::ibv_global_route {
+            dgid: sys::ibv_gid { raw: peer.gid },
+            flow_label: 0,
+            sgid_index: port.gid_index,
+            hop_limit: 64,
+            traffic_class: self.settings.traffic_class,
+        };
+        let is_global =
+            (port.is_ethernet() || peer.gid[..8] != port.gid[..8] || self.settings.traffic_class != 0).into();
+        sys::ibv_ah_attr {
+            grh,
+            dlid: peer.lid,
+            sl: self.settings.service_level,
+            is_global,
+            port_num: port.number,
+            ..Default::default()
+        }
+    }
+
+    /// The result must be dropped before the adapter.
+    pub(super) fn handle(&self, peer: &Address) -> Result<Owned<sys::ibv_ah>, Cause> {
+        let library = self.port.library;
+        // SAFETY: the transport drops its adapter last.
+        unsafe {
+            Owned::new(
+                (library.create_ah)(self.domain.raw(), &mut self.route(peer)),
+                library.destroy_ah,
+                "find a route",
+            )
+        }
+    }
+
+    /// # Safety
+    /// The memory that `part` names stays valid until the receive completes.
+    #[inline]
+    pub(super) unsafe fn post_receive(&self, buffer: u32, mut part: sys::ibv_sge) -> Result<(), Cause> {
+        let mut request = sys::ibv_recv_wr {
+            wr_id: Work::Frame(buffer).id(),
+            next: ptr::null_mut(),
+            sg_list: &raw mut part,
+            num_sge: 1,
+        };
+        // SAFETY: the queue is open, and the caller vouches for the memory.
+        check(
+            unsafe { op!(self.shared.raw(), post_srq_recv(&raw mut request, &mut ptr::null_mut())) },
+            "post a receive",
+        )
+    }
+
+    #[inline]
+    pub(super) fn poll<'a>(
+        &self,
+        room: &'a mut [std::mem::MaybeUninit<sys::ibv_wc>],
+    ) -> Result<&'a [sys::ibv_wc], Cause> {
+        // SAFETY: the queue is open, and fills as many entries as it returns.
+        unsafe {
+            let count = op!(self.completions.raw(), poll_cq(room.len() as i32, room.as_mut_ptr().cast()));
+            check(count.min(0), "poll the completion queue")
+                .map(|()| std::slice::from_raw_parts(room.as_ptr().cast(), count as usize))
+        }
+    }
+
+    pub(super) fn describe(&self, status: sys::ibv_wc_status) -> Cause {
+        // SAFETY: it takes any status, and returns a static string.
+        unsafe { text((self.port.library.wc_status_str)(status)) }
+    }
+
+    /// Asks for the next completion to make [`fd`](Self::fd) readable. Poll once more after this, and then sleep.
+    pub(super) fn arm(&mut self) {
+        let (library, mut queue) = (self.port.library, ptr::null_mut());
+        // SAFETY: the channel does not block, and each event that it gives is acknowledged.
+        unsafe {
+            while (library.get_cq_event)(self.channel.raw(), &raw mut queue, &mut ptr::null_mut()) == 0 {
+                (library.ack_cq_events)(queue, 1);
+                self.armed = false;
+            }
+            self.armed = self.armed || op!(self.completions.raw(), req_notify_cq(0)) == 0;
+        }
+    }
+
+    /// What to sleep on, if [`arm`](Self::arm) worked.
+    pub(super) fn fd(&self) -> Option<RawFd> {
+        self.armed.then(|| self.watcher.as_raw_fd())
+    }
+
+    /// The next event that is a failure. A port that goes down may come back; if not, its requests fail.
+    pub(super) fn next_event(&self) -> Option<Event> {
+        let (library, mut event) = (self.port.library, sys::ibv_async_event::default());
+        // SAFETY: the descriptor does not block, each event is acknowledged, and those about a pair name one.
+        unsafe {
+            while (library.get_async_event)(self.port.context.raw(), &raw mut event) == 0 {
+                let cause =
+                    format!("{} reports: {}", self.port.device, text((library.event_type_str)(event.event_type)));
+                tracing::info!(cause, "asynchronous event");
+                let failure = match event.event_type {
+                    sys::IBV_EVENT_QP_FATAL | sys::IBV_EVENT_QP_REQ_ERR | sys::IBV_EVENT_QP_ACCESS_ERR => {
+                        Some(Event::Pair((*event.element.qp).qp_num, cause))
+                    }
+                    sys::IBV_EVENT_DEVICE_FATAL | sys::IBV_EVENT_CQ_ERR | sys::IBV_EVENT_SRQ_ERR => {
+                        Some(Event::Fatal(cause))
+                    }
+                    _ => None,
+                };
+                (library.ack_async_event)(&raw mut event);
+                if failure.is_some() {
+                    return failure;
+                }
+            }
+        }
+        None
+    }
+}
+
+fn watch(fds: [BorrowedFd; 2]) -> rustix::io::Result<OwnedFd> {
+    let watcher = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+    for fd in fds {
+        rustix::io::ioctl_fionbio(fd, true)?;
+        epoll::add(&watcher, fd, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
+    }
+    Ok(watcher)
+}

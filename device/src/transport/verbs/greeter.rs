@@ -1,0 +1,99 @@
+//! The datagram pair through which two processes learn each other's connected pair.
+//!
+//! The exchange is symmetric, so it does not matter who starts, or whether both do at once. A process that is greeted makes
+//! its own pair if it has none, connects it, and answers. It repeats its own greeting until it hears that the peer has
+//! connected too, since datagrams may be lost.
+
+use bytemuck::{Pod, Zeroable};
+use verbs_sys as sys;
+
+use super::adapter::{Adapter, Address, Pool};
+use super::objects::{Owned, Pair, Work};
+use crate::transport::Cause;
+
+/// The number of slots in each direction.
+pub(super) const SLOTS: u32 = 64;
+/// A received datagram begins with room for its routing header.
+const ROUTING_BYTES: usize = 40;
+const SLOT_BYTES: usize = 64;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Greeting {
+    pub(super) from: u32,
+    /// The number of the sender's pair for the receiver.
+    pub(super) pair: u32,
+    /// Whether that pair is connected, and so may be sent to.
+    pub(super) connected: u32,
+    /// Whether the sender has yet to hear the same of the receiver's.
+    pub(super) asks: u32,
+}
+
+/// The fields are in the order in which they must close.
+pub(super) struct Greeter {
+    pair: Pair,
+    /// The slots for receiving, and then those for sending.
+    pool: Pool,
+    idle: Vec<u32>,
+    pub(super) address: Address,
+}
+
+impl Greeter {
+    pub(super) fn open(adapter: &Adapter) -> Result<Self, Cause> {
+        // It keeps out a stray greeting meant for an earlier owner of the pair's number. The top bit is privileged.
+        let key = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()) as u32 >> 1;
+        let pool = adapter.pool(2 * SLOTS, SLOT_BYTES, 0)?;
+        let cap = sys::ibv_qp_cap {
+            max_send_wr: SLOTS,
+            max_recv_wr: SLOTS,
+            max_send_sge: 1,
+            max_recv_sge: 1,
+            max_inline_data: 0,
+        };
+        let pair = adapter.pair(cap, Some(key))?;
+        pair.enter(sys::ibv_qp_attr { qp_state: sys::IBV_QPS_RTR, ..Default::default() }, 0)?;
+        pair.enter(sys::ibv_qp_attr { qp_state: sys::IBV_QPS_RTS, ..Default::default() }, sys::IBV_QP_SQ_PSN)?;
+        let port = &adapter.port;
+        let reads = port.limits.max_qp_rd_atom.min(port.limits.max_qp_init_rd_atom).clamp(1, 16) as u8;
+        let address =
+            Address { gid: port.gid, pair: pair.number(), key, lid: port.attributes.lid, mtu: port.mtu as u8, reads };
+        let greeter = Self { pair, pool, idle: (SLOTS..2 * SLOTS).collect(), address };
+        (0..SLOTS).try_for_each(|slot| greeter.listen(slot))?;
+        Ok(greeter)
+    }
+
+    fn listen(&self, slot: u32) -> Result<(), Cause> {
+        // SAFETY: the pool outlives the pair.
+        unsafe { self.pair.post_receive(Work::Greeted(slot), self.pool.part(slot, SLOT_BYTES)) }
+    }
+
+    /// Sends a greeting if there is room. If not, it counts as lost.
+    pub(super) fn greet(
+        &mut self,
+        peer: &Address,
+        route: &Owned<sys::ibv_ah>,
+        greeting: Greeting,
+    ) -> Result<(), Cause> {
+        let Some(slot) = self.idle.pop() else { return Ok(()) };
+        let (wr_id, send_flags) = (Work::Greeting(slot).id(), sys::IBV_SEND_SIGNALED);
+        let mut request = sys::ibv_send_wr { wr_id, opcode: sys::IBV_WR_SEND, send_flags, ..Default::default() };
+        (request.wr.ud.ah, request.wr.ud.remote_qpn, request.wr.ud.remote_qkey) = (route.raw(), peer.pair, peer.key);
+        // SAFETY: the slot is idle until the completion, and connections keep their routes for as long as the pair lives.
+        unsafe {
+            self.pool.start(slot).cast::<Greeting>().write(greeting);
+            self.pair.post(request, self.pool.part(slot, size_of::<Greeting>()))
+        }
+    }
+
+    pub(super) fn sent(&mut self, slot: u32) {
+        self.idle.push(slot);
+    }
+
+    /// The greeting that has come in `slot`, which then listens again.
+    pub(super) fn read(&self, slot: u32, len: u32) -> Result<Option<Greeting>, Cause> {
+        // SAFETY: the receive has completed, and the slot is long enough and aligned.
+        let greeting = unsafe { self.pool.start(slot).add(ROUTING_BYTES).cast::<Greeting>().read() };
+        self.listen(slot)?;
+        Ok((len as usize == ROUTING_BYTES + size_of::<Greeting>()).then_some(greeting))
+    }
+}
