@@ -1,11 +1,12 @@
 //! How a waiting thread spends its time: it spins, then yields, then sleeps.
 
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use rustix::thread::{CpuSet, sched_getaffinity};
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::Launcher;
 
@@ -28,11 +29,13 @@ pub(crate) struct Contention {
     suspicion: AtomicU32,
     /// How many more waits go to sleep without yielding.
     spell: AtomicU32,
+    /// The process's processor time at its last slow yield, in nanoseconds.
+    worked: AtomicU64,
 }
 
 impl Contention {
     pub(crate) fn new(crowded: bool) -> Self {
-        Self { crowded, suspicion: AtomicU32::new(0), spell: AtomicU32::new(0) }
+        Self { crowded, suspicion: AtomicU32::new(0), spell: AtomicU32::new(0), worked: AtomicU64::new(0) }
     }
 
     pub(crate) fn is_crowded(&self) -> bool {
@@ -45,12 +48,19 @@ impl Contention {
         if self.crowded { 1 } else { 200 }
     }
 
+    /// Whether the process has had far less than its share since its last slow yield. Among ranks that are all busy with
+    /// long messages yields are slow too, but each gets its turn.
+    fn is_starved(&self, took: Duration) -> bool {
+        let now = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default().as_nanos() as u64;
+        Duration::from_nanos(now.saturating_sub(self.worked.swap(now, Relaxed))) < took / 16
+    }
+
     fn note_yield(&self, took: Duration) {
         const SLOW: u32 = 8;
-        // Short, since ranks that are busy with long messages look just the same, and short messages may follow.
         const SPELL: u32 = 64;
         let suspicion = self.suspicion.load(Relaxed);
-        let suspicion = if took < SLICE { suspicion.saturating_sub(1) } else { (suspicion + SLOW).min(4 * SLOW) };
+        let lost = took >= SLICE && self.is_starved(took);
+        let suspicion = if lost { (suspicion + SLOW).min(4 * SLOW) } else { suspicion.saturating_sub(1) };
         self.suspicion.store(suspicion, Relaxed);
         if suspicion == 4 * SLOW {
             self.spell.store(SPELL, Relaxed);
