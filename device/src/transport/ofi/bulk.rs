@@ -10,6 +10,7 @@ use libfabric_sys as sys;
 
 use super::endpoint::{Context, Endpoint, Purpose, Registration};
 use super::fid::call;
+use crate::memory::{Access, Cache, Lease, Registrations};
 use crate::settings::BulkMethod;
 use crate::transport::{Cause, Intake, Memory, Sink, Window};
 
@@ -26,9 +27,16 @@ struct Transfer {
     peer: u32,
     role: Role,
     memory: Memory,
-    registration: Option<Registration>,
+    /// `None` where the provider needs no registration.
+    lease: Option<Lease>,
     /// The bytes of all operations posted so far, which go one at a time.
     posted: usize,
+}
+
+impl Transfer {
+    fn descriptor(&self, cache: &Cache<Registration>) -> *mut c_void {
+        Registration::descriptor(self.lease.as_ref().map(|lease| cache.get(lease).0))
+    }
 }
 
 pub(super) struct Bulk {
@@ -42,16 +50,20 @@ pub(super) struct Bulk {
     /// Transfers that have failed with nothing in the provider's hands.
     failed: Vec<(u32, Cause)>,
     pub(super) sent_bytes: u64,
-    pub(super) registrations: u64,
+    cache: Cache<Registration>,
 }
 
 // SAFETY: the memory named here is kept by its owner's promise, whichever thread progresses it.
 unsafe impl Send for Bulk {}
 
 impl Bulk {
-    pub(super) fn new(method: BulkMethod, largest: usize) -> Self {
+    pub(super) fn new(method: BulkMethod, largest: usize, cache: Cache<Registration>) -> Self {
         let (transfers, contexts, waiting, failed) = Default::default();
-        Self { method, largest, transfers, contexts, waiting, failed, sent_bytes: 0, registrations: 0 }
+        Self { method, largest, transfers, contexts, waiting, failed, sent_bytes: 0, cache }
+    }
+
+    pub(super) fn registrations(&self) -> Registrations {
+        self.cache.totals()
     }
 
     pub(super) fn is_enabled(&self) -> bool {
@@ -72,27 +84,32 @@ impl Bulk {
         memory: Memory,
         role: Role,
     ) -> Option<&mut Transfer> {
-        let access = match (self.method, role) {
-            (BulkMethod::Read, Role::Offered) => sys::FI_REMOTE_READ,
-            (BulkMethod::Read, _) => sys::FI_READ,
-            (BulkMethod::Send, Role::Offered) if memory.len <= self.largest => sys::FI_SEND,
-            (BulkMethod::Send, Role::Expecting) => sys::FI_RECV,
+        let (access, reading, writing) = match (self.method, role) {
+            (BulkMethod::Read, Role::Offered) => (Access::Read, sys::FI_REMOTE_READ, 0),
+            (BulkMethod::Read, _) => (Access::Write, sys::FI_REMOTE_READ, sys::FI_READ),
+            (BulkMethod::Send, Role::Offered) if memory.len <= self.largest => (Access::Read, sys::FI_SEND, 0),
+            (BulkMethod::Send, Role::Expecting) => (Access::Write, sys::FI_SEND, sys::FI_RECV),
             _ => return None,
         };
-        let registered = endpoint.register(memory, access);
-        let registration =
-            registered.inspect_err(|cause| tracing::debug!(memory.len, cause, "cannot register")).ok()?;
-        self.registrations += u64::from(registration.is_some());
+        let is_remote = self.method == BulkMethod::Read && access == Access::Read;
+        let lease = if is_remote || endpoint.info.needs(sys::FI_MR_LOCAL) {
+            let register = |pages, _| Ok(endpoint.register(pages, reading | writing)?.expect("the provider needs it"));
+            Some(self.cache.acquire(memory, access, register)?)
+        } else {
+            None
+        };
         let context =
             self.contexts.entry(token).or_insert_with(|| Box::new(Context::new(Purpose::Bulk { token }))).raw();
-        let transfer = Transfer { context, peer, role, memory, registration, posted: 0 };
+        let transfer = Transfer { context, peer, role, memory, lease, posted: 0 };
         Some(self.transfers.entry(token).insert_entry(transfer).into_mut())
     }
 
     pub(super) fn offer(&mut self, endpoint: &mut Endpoint, peer: u32, token: u32, memory: Memory) -> Option<Window> {
-        let transfer = self.begin(endpoint, peer, token, memory, Role::Offered)?;
-        let address = if endpoint.info.needs(sys::FI_MR_VIRT_ADDR) { memory.start.addr() as u64 } else { 0 };
-        Some(Window { address, key: transfer.registration.as_ref().map_or(0, Registration::key) })
+        self.begin(endpoint, peer, token, memory, Role::Offered)?;
+        let Some(lease) = &self.transfers[&token].lease else { return Some(Window::default()) };
+        let (registration, start) = self.cache.get(lease);
+        let origin = if endpoint.info.needs(sys::FI_MR_VIRT_ADDR) { 0 } else { start };
+        Some(Window { address: (memory.start.addr() - origin) as u64, key: registration.key() })
     }
 
     pub(super) fn accept(
@@ -114,14 +131,14 @@ impl Bulk {
             return Intake::Declined;
         };
         transfer.posted = memory.len;
-        let (descriptor, context) = (Registration::descriptor(transfer.registration.as_ref()), transfer.context);
+        let (context, descriptor) = (transfer.context, self.transfers[&token].descriptor(&self.cache));
         let (Memory { start, len }, tag) = (memory, u64::from(token));
         // SAFETY: the protocol keeps the memory, and `contexts` the context, until the completion.
         let code = unsafe {
             call!(endpoint.raw(), tagged.recv(start.cast(), len, descriptor, sys::FI_ADDR_UNSPEC, tag, 0, context))
         };
         if code != 0 {
-            self.transfers.remove(&token);
+            self.end(token);
             return Intake::Declined;
         }
         Intake::Expecting(tag)
@@ -143,7 +160,7 @@ impl Bulk {
         match transfer.role {
             Role::Offered => {
                 self.sent_bytes += if self.method == BulkMethod::Read { transfer.memory.len as u64 } else { 0 };
-                self.transfers.remove(&token);
+                self.end(token);
             }
             // SAFETY: the context is that of a posted receive. Its completion, cancelled or not, still comes.
             Role::Expecting => drop(unsafe { call!(endpoint.raw(), ops.cancel(transfer.context)) }),
@@ -152,8 +169,14 @@ impl Bulk {
         }
     }
 
+    fn end(&mut self, token: u32) {
+        if let Some(lease) = self.transfers.remove(&token).and_then(|transfer| transfer.lease) {
+            self.cache.release(lease);
+        }
+    }
+
     fn give_up(&mut self, token: u32, cause: Cause) {
-        self.transfers.remove(&token);
+        self.end(token);
         self.failed.push((token, cause));
     }
 
@@ -162,7 +185,7 @@ impl Bulk {
         let transfer = self.transfers.get_mut(&token).expect("a transfer is kept until it ends");
         let (start, offset) = (transfer.memory.start.wrapping_add(transfer.posted).cast(), transfer.posted as u64);
         let len = (transfer.memory.len - transfer.posted).min(self.largest);
-        let (descriptor, context) = (Registration::descriptor(transfer.registration.as_ref()), transfer.context);
+        let (descriptor, context) = (transfer.descriptor(&self.cache), transfer.context);
         let posted = endpoint.address(transfer.peer).and_then(|peer| {
             // SAFETY: the protocol keeps the memory, and `contexts` the context, until the completion.
             endpoint.posted(unsafe {
@@ -206,7 +229,7 @@ impl Bulk {
         if result.is_ok() && transfer.posted < transfer.memory.len {
             return self.advance(endpoint, token);
         }
-        self.transfers.remove(&token);
+        self.end(token);
         sink.moved(token, result);
     }
 }

@@ -29,13 +29,11 @@ use super::{CONNECT_PATIENCE, Cause, Intake, Memory, Path, Rest, Sink, Transport
 use crate::Error;
 use crate::copy::Stores;
 use crate::launcher::Launcher;
-use crate::memory::Registrations;
+use crate::memory::{Cache, Registrations};
 use crate::protocol::HEADER_BYTES;
 use crate::reducer::GRAIN;
 use crate::settings::{BulkMethod, Settings};
 
-/// The size of each of the two pools.
-const POOL_BYTES: usize = 1 << 20;
 /// The longest frame that is injected. The provider would only copy a longer one again.
 const INJECT_BYTES: usize = 256;
 
@@ -96,7 +94,8 @@ impl Ofi {
             _ => BulkMethod::Copy,
         };
         let eager_bytes = settings.eager_bytes.unwrap_or(if candidate.known.sockets { 64 << 10 } else { 16 << 10 });
-        let bulk = Bulk::new(method, largest);
+        let kept_bytes = if candidate.caches { 0 } else { settings.registered_bytes };
+        let bulk = Bulk::new(method, largest, Cache::bounded(kept_bytes, launcher.rank));
         let piece_bytes = frame_bytes.min(eager_bytes.max(GRAIN));
         let path = Path { frame_bytes: piece_bytes, piece_bytes, eager_bytes, window: 256, bulk: bulk.is_enabled() };
         tracing::info!(
@@ -110,7 +109,8 @@ impl Ofi {
         let (me, processes, on_sockets) = (launcher.rank, launcher.size, candidate.is_on_sockets());
         let mut endpoint = Endpoint::open(candidate, launcher.clone(), processes)?;
         let buffer_bytes = path.frame_bytes + HEADER_BYTES;
-        let count = |queue: usize| (POOL_BYTES / buffer_bytes).clamp(8, 256).min(queue.div_ceil(2).max(1));
+        let pool_bytes = Pool::bytes(&endpoint);
+        let count = |queue: usize| (pool_bytes / buffer_bytes).clamp(8, 256).min(queue.div_ceil(2).max(1));
         let (receives, sends) = (count(endpoint.info.receive().size), count(endpoint.info.transmit().size));
         let mut ofi = Self {
             collectives: endpoint
@@ -145,9 +145,9 @@ impl Ofi {
         self.endpoint.info.provider()
     }
 
-    /// The bytes of frames and bulk sends, and the number of callers' buffers registered.
+    /// The bytes of frames and bulk sends, and how the look-ups of callers' buffers ended.
     pub(crate) fn totals(&self) -> (u64, Registrations) {
-        (self.sent_bytes + self.bulk.sent_bytes, Registrations { hits: 0, misses: self.bulk.registrations })
+        (self.sent_bytes + self.bulk.sent_bytes, self.bulk.registrations())
     }
 
     /// Whether the provider has finished with all frames.

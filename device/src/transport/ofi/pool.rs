@@ -7,6 +7,7 @@ use memmap2::{MmapMut, MmapRaw};
 
 use super::endpoint::{Context, Endpoint, Purpose, Registration};
 use crate::Error;
+use crate::memory::lockable_bytes;
 use crate::transport::Memory;
 
 /// The fields are in the order in which they must go.
@@ -20,6 +21,13 @@ pub(super) struct Pool {
 }
 
 impl Pool {
+    /// The size for each of the two pools. Where they are registered, they leave most of a small limit to others.
+    pub(super) fn bytes(endpoint: &Endpoint) -> usize {
+        const AMPLE: usize = 1 << 20;
+        let limit = lockable_bytes().filter(|_| endpoint.info.needs(sys::FI_MR_LOCAL));
+        limit.map_or(AMPLE, |limit| AMPLE.min(limit / 8))
+    }
+
     pub(super) fn new(endpoint: &mut Endpoint, count: usize, bytes: usize) -> Result<Self, Error> {
         // An odd number of lines spreads the headers over the cache's sets.
         let stride = (bytes.div_ceil(64) | 1) * 64;

@@ -17,6 +17,8 @@ use crate::settings::{Settings, Switch};
 pub struct Candidate {
     pub(super) info: Info,
     pub(super) known: Provider,
+    /// Whether libfabric may keep registrations itself, so that we must not.
+    pub(super) caches: bool,
     place: usize,
     kind: Interface,
     speed: u64,
@@ -78,11 +80,21 @@ pub struct Survey {
     pub candidates: Vec<Candidate>,
 }
 
+/// libfabric's variables for its own registration cache, each with the value that turns it off.
+const CACHE_OFF: [(&str, &str); 2] = [("FI_MR_CACHE_MAX_COUNT", "0"), ("FI_MR_CACHE_MONITOR", "disabled")];
+
+/// Whether the environment asks for libfabric's cache, if it speaks of it at all.
+fn wish_for_cache() -> Option<bool> {
+    let wishes = CACHE_OFF.into_iter().filter_map(|(name, off)| Some(env::var_os(name)? != off));
+    wishes.reduce(|one, other| one && other).or_else(|| env::var_os("FI_MR_CACHE_MAX_SIZE").map(|size| size != "0"))
+}
+
 fn search(library: &'static sys::Library, capabilities: u64, one_host: bool) -> Vec<Candidate> {
     let inspect = |info: Info| {
         let (place, known) = preference::look_up(info.provider());
         let (kind, speed) = Interface::inspect(Path::new("/sys"), info.interface(), one_host);
-        Candidate { info, known, place, kind, speed }
+        let caches = wish_for_cache().unwrap_or(!known.sockets);
+        Candidate { info, known, caches, place, kind, speed }
     };
     let mut found: Vec<_> = Info::search(library, capabilities).into_iter().map(inspect).collect();
     found.sort_by_key(|c| (c.place, c.kind, Reverse(c.speed), c.info.get().addr_format == sys::FI_SOCKADDR_IN6));
@@ -96,7 +108,7 @@ impl Loan {
     fn new(name: &'static str, value: String) -> Self {
         let loan = Self(name, env::var_os(name));
         // SAFETY: Rust's own readers take a lock. A C thread in getenv at this instant is at risk, and libfabric offers no
-        // other way, so a loan is made only where the job would otherwise fail.
+        // other way, so a loan is made only for an RDMA adapter, or for offload that was asked for.
         unsafe { env::set_var(name, value) };
         loan
     }
@@ -111,6 +123,12 @@ impl Loan {
     fn of_universe(processes: u32) -> Option<Self> {
         let name = "FI_UNIVERSE_SIZE";
         (preference::has_rdma_adapter() && env::var_os(name).is_none()).then(|| Self::new(name, processes.to_string()))
+    }
+
+    /// Two caches would hold each buffer twice, and compete to watch it. libfabric's may also patch `munmap`.
+    fn of_cache() -> Option<[Self; 2]> {
+        let ours = preference::has_rdma_adapter() && wish_for_cache() != Some(true);
+        ours.then(|| CACHE_OFF.map(|(name, off)| Self::new(name, off.to_owned())))
     }
 }
 
@@ -130,6 +148,7 @@ impl Survey {
         let name = format!("{} ({}.{})", library.path.display(), version >> 16, version & 0xffff);
 
         let _loans = [Loan::of_universe(processes), (settings.offload == Switch::On).then(Loan::of_helper).flatten()];
+        let _cache_loans = Loan::of_cache();
         let all = sys::FI_MSG | sys::FI_TAGGED | sys::FI_RMA;
         let mut searches = [all, sys::FI_MSG].into_iter().map(|capabilities| search(library, capabilities, one_host));
         let Some(mut candidates) = searches.find(|found| !found.is_empty()) else {
