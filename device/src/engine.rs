@@ -130,6 +130,7 @@ pub struct Engine {
     controls: Arc<Controls>,
     communicators: Slab<Box<Communicator>>,
     active: Vec<u32>,
+    /// After the machinery, so that its slots outlive the network.
     shared: Shared,
     /// The traffic of transports that have closed.
     closed: Option<Traffic>,
@@ -144,16 +145,10 @@ fn pattern(from: Option<u32>, label: Label<Option<u32>>) -> Key {
 impl Engine {
     pub(crate) fn new(launcher: &Launcher, settings: &Settings, controls: Arc<Controls>, routes: Routes) -> Self {
         let protocol = Protocol::new(launcher.rank, launcher.size, settings.unexpected_bytes);
+        let shared = Shared::new(settings, &routes);
         let machinery =
             Machinery { routes, protocol, executor: Executor::default(), tally: Tally::default(), patience: 0 };
-        Self {
-            machinery,
-            controls,
-            communicators: Slab::default(),
-            active: Vec::new(),
-            shared: Shared::default(),
-            closed: None,
-        }
+        Self { machinery, controls, communicators: Slab::default(), active: Vec::new(), shared, closed: None }
     }
 
     /// Starts a send to process `to`, from the communicator's rank `rank`.
@@ -236,7 +231,7 @@ impl Engine {
     pub fn dissolve(&mut self, TeamId(id): TeamId) {
         self.communicators[id].dissolved = true;
         if !self.communicators[id].active {
-            self.communicators.remove(id).overrides.release(&mut self.machinery);
+            self.communicators.remove(id).overrides.release(&mut self.machinery, &mut self.shared);
         }
     }
 
@@ -319,9 +314,10 @@ impl Engine {
     /// Makes a last pass in which every wait asks to be woken. Returns what to sleep on, or `None` if there is work.
     pub(crate) fn prepare_to_sleep(&mut self) -> Option<[Rest; 2]> {
         let quiet = self.machinery.routes.doze() && !self.progress();
-        let rests = quiet.then(|| self.machinery.routes.arm()).flatten();
-        if rests.is_none() {
-            self.wake();
+        let mut rests = quiet.then(|| self.machinery.routes.arm()).flatten();
+        match &mut rests {
+            Some([_, far]) => far.brief |= self.active.iter().any(|&id| self.communicators[id].overrides.is_writing()),
+            None => self.wake(),
         }
         rests
     }

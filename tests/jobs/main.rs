@@ -5,4 +5,5 @@ mod collectives;
 mod harness;
 mod messages;
 mod overrides;
+mod rdma_overrides;
 mod startup;

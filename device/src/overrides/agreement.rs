@@ -7,6 +7,7 @@ use rankwise_algorithms::{Collective, Form, Key};
 
 use super::Shared;
 use super::local::Local;
+use super::rdma::{self, Address, Cube, Plot};
 use crate::engine::Machinery;
 use crate::team::{Channel, Team};
 use crate::transport::ofi::Offloader;
@@ -17,8 +18,19 @@ const NO: u8 = u8::MAX;
 /// In place of a lane: the rank is alone on its node, and needs none.
 const ALONE: u8 = NO - 1;
 
-/// A rank's lane, and the highest id that any provider's group of its may have.
-type Vote = [u8; 2];
+// A vote has a byte for each question: the rank's lane, the highest id that any provider's group of its may have, and,
+// only if slots are needed, whether it has them. Their address comes last.
+const LANE: usize = 0;
+const GROUP: usize = 1;
+const SLOTS: usize = 2;
+
+/// What a communicator's overrides could use. It is the same on all ranks.
+#[derive(Clone, Copy)]
+pub(super) struct Needs {
+    pub(super) boards: bool,
+    pub(super) group: bool,
+    pub(super) slots: bool,
+}
 
 /// What a communicator's overrides may use.
 #[derive(Default)]
@@ -28,52 +40,57 @@ pub(super) struct Resources {
     pub(super) local: Option<Local>,
     /// The provider's group.
     pub(super) group: Option<u32>,
+    /// Whether every node's leader has slots.
+    pub(super) slots: bool,
+    pub(super) cube: Option<Box<Cube>>,
 }
 
 /// An allgather of votes.
 pub(super) struct Ballot {
     /// `None` if it could not start.
     run: Option<u32>,
-    votes: Vec<Vote>,
+    votes: Vec<u8>,
+    /// The bytes of one vote.
+    width: usize,
 }
 
 impl Ballot {
-    fn cast(vote: Vote, team: &mut Team, machinery: &mut Machinery) -> Self {
-        let mut votes = vec![vote; team.roster.processes.len()];
-        let key = Key {
-            form: Form::Nonblocking,
-            in_place: true,
-            ..Key::new(Collective::Allgather, size_of::<Vote>() as u64)
-        };
+    fn cast(vote: &[u8], team: &mut Team, machinery: &mut Machinery) -> Self {
+        let mut votes = vote.repeat(team.roster.processes.len());
+        let key = Key { form: Form::Nonblocking, in_place: true, ..Key::new(Collective::Allgather, vote.len() as u64) };
         // SAFETY: the ballot keeps the votes, unread, until the run has ended.
-        let recv = unsafe { Region::bytes(votes.as_mut_ptr().cast(), size_of_val(&*votes)) };
+        let recv = unsafe { Region::bytes(votes.as_mut_ptr(), votes.len()) };
         let operation = Operation { key, send_counts: &[], recv_counts: &[], send: Region::EMPTY, recv, reducer: None };
         let name = team.next(Channel::Agreement);
         let run = team
             .schedule(name, &operation, Origin::Library)
             .and_then(|(schedule, _)| machinery.run(schedule, (operation.send, operation.recv), None));
-        Self { run: run.ok(), votes }
+        Self { run: run.ok(), votes, width: vote.len() }
     }
 
     /// Whether it is over. A ballot that has failed counts as refusals.
     fn is_over(&mut self, machinery: &mut Machinery) -> bool {
         let outcome = self.run.map(|run| machinery.take_run(run));
         if outcome.as_ref().is_none_or(|outcome| outcome.as_ref().is_some_and(|outcome| outcome.error.is_some())) {
-            self.votes.fill([NO; 2]);
+            self.votes.fill(NO);
         }
         !matches!(outcome, Some(None))
     }
 
-    /// The greatest of all ranks' votes on one question, unless one refused.
+    fn vote(&self, rank: u32) -> &[u8] {
+        &self.votes[rank as usize * self.width..][..self.width]
+    }
+
+    /// The greatest of all ranks' votes on one question, unless one refused or it was not put.
     fn highest(&self, question: usize) -> Option<u8> {
-        self.votes.iter().map(|vote| vote[question]).max().filter(|&vote| vote != NO)
+        self.votes.chunks(self.width).filter_map(|vote| vote.get(question).copied()).max().filter(|&vote| vote != NO)
     }
 }
 
 pub(super) enum Agreement {
     Unasked,
-    /// With the caller's lane, and the group that it has prepared.
-    Voting(Ballot, u8, Option<u32>),
+    /// With the caller's lane, the group that it has prepared, and its slots.
+    Voting(Ballot, u8, Option<u32>, Option<Plot>),
     Joining {
         group: u32,
         started: bool,
@@ -84,21 +101,15 @@ pub(super) enum Agreement {
 
 impl Agreement {
     /// Sets resources aside and starts the vote.
-    pub(super) fn ask(
-        boards: bool,
-        offloads: bool,
-        team: &mut Team,
-        machinery: &mut Machinery,
-        shared: &mut Shared,
-    ) -> Self {
+    pub(super) fn ask(needs: Needs, team: &mut Team, machinery: &mut Machinery, shared: &mut Shared) -> Self {
         let nodes = &team.roster.nodes;
         let lane = match &mut machinery.routes.shm {
-            _ if !boards => NO,
+            _ if !needs.boards => NO,
             Some(shm) if nodes.ranks_on(nodes.node_of(team.roster.rank)).len() > 1 => shm.take_lane().unwrap_or(NO),
             _ => ALONE,
         };
         // Two joins at once could take the same id, and joins in turn could wait for each other in a cycle.
-        let joins = offloads && shared.highest_group + 1 < Offloader::GROUP_IDS && !shared.joining;
+        let joins = needs.group && shared.highest_group + 1 < Offloader::GROUP_IDS && !shared.joining;
         let prepared = machinery
             .routes
             .offloader()
@@ -107,7 +118,14 @@ impl Agreement {
         let group =
             prepared.and_then(|prepared| prepared.inspect_err(|cause| tracing::info!(cause, "cannot offload")).ok());
         shared.joining |= group.is_some();
-        Self::Voting(Ballot::cast([lane, group.map_or(NO, |_| shared.highest_group)], team, machinery), lane, group)
+        let mut vote = vec![lane, group.map_or(NO, |_| shared.highest_group)];
+        let leads = needs.slots && nodes.local_rank(team.roster.rank) == 0;
+        let plot = leads.then(|| rdma::reserve(&team.roster, &mut shared.pool, &mut machinery.routes)).flatten();
+        if needs.slots {
+            vote.push(if leads && plot.is_none() { NO } else { 0 });
+            vote.extend(bytemuck::bytes_of(&plot.as_ref().map_or_else(Address::default, |plot| plot.address)));
+        }
+        Self::Voting(Ballot::cast(&vote, team, machinery), lane, group, plot)
     }
 
     #[inline]
@@ -125,19 +143,28 @@ impl Agreement {
     ) -> bool {
         *self = match self {
             Self::Unasked | Self::Settled => return false,
-            Self::Voting(ballot, lane, group) => {
+            Self::Voting(ballot, lane, group, plot) => {
                 if !ballot.is_over(machinery) {
                     return false;
                 }
-                resources.boards = ballot.highest(0).is_some();
+                resources.boards = ballot.highest(LANE).is_some();
                 match machinery.routes.shm.as_mut().filter(|_| *lane < ALONE) {
                     Some(shm) if resources.boards => {
-                        resources.local = Some(Local::new(shm, &team.roster, |rank| ballot.votes[rank as usize][0]));
+                        resources.local = Some(Local::new(shm, &team.roster, |rank| ballot.vote(rank)[LANE]));
                     }
                     Some(shm) => shm.return_lane(*lane),
                     None => {}
                 }
-                match (*group, ballot.highest(1)) {
+                resources.slots = ballot.highest(SLOTS).is_some();
+                match plot.take() {
+                    Some(plot) if resources.slots => {
+                        let address_of = |rank| bytemuck::pod_read_unaligned(&ballot.vote(rank)[SLOTS + 1..]);
+                        resources.cube = Some(Box::new(Cube::new(&team.roster, plot, address_of)));
+                    }
+                    Some(plot) => shared.pool.give(&plot, 0),
+                    None => {}
+                }
+                match (*group, ballot.highest(GROUP)) {
                     (Some(group), Some(highest)) => {
                         // The provider takes the lowest id that is free on all members, and never gives one back.
                         shared.highest_group = highest + 1;
@@ -157,7 +184,7 @@ impl Agreement {
                 let vote = result
                     .inspect_err(|cause| tracing::info!(cause, "cannot join the provider's group"))
                     .map_or(NO, |()| 0);
-                Self::Confirming(Ballot::cast([vote; 2], team, machinery), *group)
+                Self::Confirming(Ballot::cast(&[vote], team, machinery), *group)
             }
             Self::Confirming(ballot, group) => {
                 if !ballot.is_over(machinery) {

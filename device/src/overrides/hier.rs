@@ -1,5 +1,5 @@
-//! The overrides for a communicator on several hosts: an exchange inside each, a generic plan among their leaders, and an
-//! exchange again.
+//! The overrides for a communicator on several hosts: an exchange inside each, a generic plan or RDMA writes among their
+//! leaders, and an exchange again.
 //!
 //! A long vector goes in segments, so that one crosses the network while the hosts work on its neighbours. Each node's
 //! operands are combined first, wherever its ranks lie, which only an operation that commutes allows.
@@ -11,6 +11,7 @@ use rankwise_algorithms::{Collective, Key, Level, NodeMap, Root};
 
 use super::exchange::{Data, Exchange, Merge, Shape};
 use super::local::Local;
+use super::rdma;
 use super::stage::Stage;
 use crate::spare::Spare;
 use crate::team::{Channel, Team};
@@ -42,6 +43,8 @@ pub(super) struct Composer<'a> {
     /// `None` if the caller is alone on its node.
     pub(super) local: Option<&'a Local>,
     pub(super) leaders: Option<&'a mut Team>,
+    /// Whether the leaders do this call by RDMA writes.
+    pub(super) writes: bool,
     pub(super) stages: &'a mut VecDeque<Stage>,
     pub(super) standing: &'a mut Standing,
 }
@@ -84,12 +87,16 @@ impl Composer<'_> {
                 self.begin(&segment(index));
             }
             if let Some(earlier) = index.checked_sub(1) {
-                self.stages.extend(self.leaders.is_some().then_some(Stage::Await));
+                self.stages.extend((self.leaders.is_some() && !self.writes).then_some(Stage::Await));
                 self.end(&segment(earlier));
             }
         }
         self.stages.push_back(Stage::Release(block));
-        Ok(if count > 1 { "hier_pipelined" } else { "hier" })
+        Ok(match count {
+            _ if self.writes => "hier_rdma",
+            1 => "hier",
+            _ => "hier_pipelined",
+        })
     }
 
     /// The root's node, and its place there if that is the caller's node.
@@ -206,6 +213,9 @@ impl Composer<'_> {
         let Some(leaders) = self.leaders.as_deref_mut() else { return };
         let operation =
             Operation { key, send_counts: &[], recv_counts, send, recv, reducer: self.operation.reducer.clone() };
+        if self.writes {
+            return self.stages.push_back(Stage::Rdma(rdma::Call::new(&operation)));
+        }
         let name = leaders.next(Channel::Leaders);
         match leaders.schedule(name, &operation, Origin::Program) {
             Ok((mut schedule, _)) => {

@@ -1,4 +1,5 @@
-//! Collectives that the device does itself: in shared memory, across a hierarchy of hosts, or in libfabric's provider.
+//! Collectives that the device does itself: in shared memory, across a hierarchy of hosts, by RDMA writes, or in
+//! libfabric's provider.
 //!
 //! Whether a call is taken depends only on what is equal on all its ranks. A communicator gets its resources once it is in
 //! use: at one call its ranks start to agree on them, and from a later one they count on the result.
@@ -8,6 +9,7 @@ mod exchange;
 mod hier;
 mod local;
 mod offload;
+mod rdma;
 mod shm;
 mod stage;
 
@@ -15,17 +17,19 @@ use std::collections::VecDeque;
 
 use rankwise_algorithms::{Collective, Form};
 
-use self::agreement::{Agreement, Resources};
+use self::agreement::{Agreement, Needs, Resources};
 use self::exchange::{Attempt, Exchange};
 use self::local::Local;
 use self::offload::Offload;
 use self::stage::{Queue, Stage};
 use crate::engine::Machinery;
 use crate::protocol::Started;
+use crate::settings::Switch;
 use crate::slab::Slab;
 use crate::team::Team;
 use crate::transport::shm::Standing;
-use crate::{Error, Layer, Operation, Origin, Outcome, Reducer};
+use crate::transport::{Network, Routes};
+use crate::{Error, Layer, Operation, Origin, Outcome, Reducer, Settings};
 
 /// Among the calls that an override could serve, the one at which the ranks start to agree. A communicator that is made
 /// for a call or two never takes anything.
@@ -44,9 +48,19 @@ pub(crate) struct Shared {
     joining: bool,
     /// No provider's group of this process has had a higher id.
     highest_group: u8,
+    /// Whether the job does short collectives by RDMA writes.
+    writes: bool,
+    pool: rdma::Pool,
 }
 
 impl Shared {
+    pub(crate) fn new(settings: &Settings, routes: &Routes) -> Self {
+        let writes = routes.network.as_ref().and_then(Network::writes).is_some_and(|by_adapter| {
+            settings.rdma_collectives == Switch::On || settings.rdma_collectives == Switch::Auto && by_adapter
+        });
+        Self { writes, ..Self::default() }
+    }
+
     #[inline]
     pub(crate) fn is_done(&self, ticket: u32) -> bool {
         self.tickets[ticket].is_some()
@@ -64,6 +78,8 @@ struct Entry {
     offload: bool,
     shm: bool,
     hier: bool,
+    /// Among all ranks, or within `hier`.
+    rdma: bool,
 }
 
 /// A call that came after [`SERVING_CALL`] but before the agreement had ended here.
@@ -92,29 +108,41 @@ impl Overrides {
         let within = roster.remote_size().is_none() && nodes.size() > 1;
         let fits = within && (0..nodes.node_count()).all(|node| nodes.ranks_on(node).len() <= exchange::MOST_MEMBERS);
         let offloads = within && nodes.node_count() > 1 && machinery.routes.offloader().is_some();
+        let writes = shared.writes && fits && nodes.node_count() > 1;
         let table = Collective::ALL.map(|collective| Entry {
             offload: offloads && offload::serves(collective),
             shm: fits && nodes.node_count() == 1 && shm::serves(collective),
             hier: fits && nodes.is_hierarchical() && hier::serves(collective),
+            rdma: writes && rdma::serves(collective),
         });
         let (resources, deferred, queue) = Default::default();
         let mut overrides =
             Self { table, calls: 0, agreement: Agreement::Unasked, resources, leaders: None, deferred, queue };
         // Every process's first lane is free for the job's own communicator, so that needs no vote.
-        if !std::mem::replace(&mut shared.has_world, true) && !offloads && overrides.needs_boards() {
+        if !std::mem::replace(&mut shared.has_world, true) && !offloads && !writes && overrides.needs().boards {
             let local = machinery
                 .routes
                 .shm
                 .as_mut()
                 .and_then(|shm| shm.take_lane().map(|lane| Local::new(shm, roster, |_| lane)));
-            overrides.resources = Resources { boards: true, local, group: None };
+            overrides.resources = Resources { boards: true, local, ..Resources::default() };
             (overrides.calls, overrides.agreement) = (SERVING_CALL, Agreement::Settled);
         }
         overrides
     }
 
-    fn needs_boards(&self) -> bool {
-        self.table.iter().any(|entry| entry.shm || entry.hier)
+    fn needs(&self) -> Needs {
+        let any = |needs: fn(&Entry) -> bool| self.table.iter().any(needs);
+        Needs {
+            boards: any(|entry| entry.shm || entry.hier),
+            group: any(|entry| entry.offload),
+            slots: any(|entry| entry.rdma),
+        }
+    }
+
+    /// Whether it waits for a write, or for room to make one. Neither wakes the process.
+    pub(crate) fn is_writing(&self) -> bool {
+        matches!(self.queue.stages.front(), Some(Stage::Rdma(_)))
     }
 
     #[inline]
@@ -186,8 +214,7 @@ impl Overrides {
         shared: &mut Shared,
     ) -> Option<Started> {
         if self.calls == ASKING_CALL {
-            let offloads = self.table.iter().any(|entry| entry.offload);
-            self.agreement = Agreement::ask(self.needs_boards(), offloads, team, machinery, shared);
+            self.agreement = Agreement::ask(self.needs(), team, machinery, shared);
         }
         self.calls += 1;
         (self.calls > SERVING_CALL).then(|| {
@@ -238,6 +265,11 @@ impl Overrides {
             self.queue.stages.push_back(Stage::Offload(offload));
             return Some(offload::NAME);
         }
+        let writes = entry.rdma && self.resources.slots && rdma::fits(&operation.key);
+        if writes && !entry.hier {
+            self.queue.stages.push_back(Stage::Rdma(rdma::Call::new(operation)));
+            return Some(rdma::NAME);
+        }
         if !(entry.hier && self.resources.boards) {
             return None;
         }
@@ -246,7 +278,7 @@ impl Overrides {
         }
         let (local, leaders, stages) =
             (self.resources.local.as_ref(), self.leaders.as_deref_mut(), &mut self.queue.stages);
-        let composed = hier::Composer { operation, roster: &team.roster, local, leaders, stages, standing }
+        let composed = hier::Composer { operation, roster: &team.roster, local, leaders, writes, stages, standing }
             .compose(&mut machinery.protocol.spare);
         Some(composed.unwrap_or_else(|error| {
             standing.error = Some(Box::new(error));
@@ -256,7 +288,7 @@ impl Overrides {
 
     #[inline(always)]
     fn advance_queue(&mut self, machinery: &mut Machinery, shared: &mut Shared) -> bool {
-        self.queue.advance(self.resources.local.as_mut().map(|local| &mut local.board), machinery, shared)
+        self.queue.advance(&mut self.resources, machinery, shared)
     }
 
     /// Returns whether anything happened.
@@ -299,7 +331,10 @@ impl Overrides {
     }
 
     /// Gives back the resources of a communicator that is [idle](Self::is_idle).
-    pub(crate) fn release(self, machinery: &mut Machinery) {
+    pub(crate) fn release(self, machinery: &mut Machinery, shared: &mut Shared) {
+        if let Some(cube) = self.resources.cube {
+            cube.release(&mut shared.pool);
+        }
         if let Some((local, shm)) = self.resources.local.zip(machinery.routes.shm.as_mut()) {
             shm.leave(local.board);
         }

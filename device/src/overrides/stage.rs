@@ -7,12 +7,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Shared;
+use super::agreement::Resources;
 use super::exchange::Exchange;
 use super::offload::Offload;
+use super::rdma;
 use crate::engine::Machinery;
 use crate::executor::Schedule;
 use crate::spare::Block;
-use crate::transport::shm::{Board, Standing};
+use crate::transport::shm::Standing;
 use crate::{Error, Outcome, Region, Roster};
 
 pub(super) enum Stage {
@@ -32,6 +34,7 @@ pub(super) enum Stage {
         roster: Arc<Roster>,
     },
     Offload(Offload),
+    Rdma(rdma::Call),
     /// Frees the scratch space of the stages before it.
     Release(Block),
     /// Ends a call, and gives its outcome to this ticket.
@@ -71,7 +74,7 @@ impl Queue {
     #[inline]
     pub(super) fn advance(
         &mut self,
-        mut board: Option<&mut Board>,
+        resources: &mut Resources,
         machinery: &mut Machinery,
         shared: &mut Shared,
     ) -> bool {
@@ -79,11 +82,15 @@ impl Queue {
         while let (Some(stage), Some(standing)) = (self.stages.front_mut(), self.calls.front_mut()) {
             let done = match stage {
                 Stage::Exchange(exchange) => {
-                    let shm = machinery.routes.shm.as_mut().zip(board.as_deref_mut());
-                    let (shm, board) = shm.expect("an exchange is queued only where there is a board");
-                    let (moved, done) = exchange.advance(board, shm, standing);
+                    let shm = machinery.routes.shm.as_mut().zip(resources.local.as_mut());
+                    let (shm, local) = shm.expect("an exchange is queued only where there is a board");
+                    let (moved, done) = exchange.advance(&mut local.board, shm, standing);
                     busy |= moved;
                     done
+                }
+                Stage::Rdma(call) => {
+                    let cube = resources.cube.as_mut().expect("writes are queued only where there are slots");
+                    cube.advance(call, standing, &shared.pool, machinery)
                 }
                 Stage::End(ticket) => {
                     shared.tickets[*ticket] = Some(Outcome::of(standing.error.take()));
@@ -127,7 +134,7 @@ fn run(stage: &mut Stage, standing: &mut Standing, launched: &mut VecDeque<u32>,
             result = ended;
         }
         Stage::Release(block) => machinery.protocol.spare.give(std::mem::take(block)),
-        Stage::Exchange(_) | Stage::End(_) => unreachable!("the queue runs these itself"),
+        Stage::Exchange(_) | Stage::Rdma(_) | Stage::End(_) => unreachable!("the queue runs these itself"),
     }
     if let Err(error) = result {
         standing.error.get_or_insert(error);

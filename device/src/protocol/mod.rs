@@ -184,6 +184,12 @@ impl Protocol {
         }
     }
 
+    /// Why `peer` can no longer be reached, if that is so.
+    #[inline]
+    pub(crate) fn loss(&self, peer: u32) -> Option<&Cause> {
+        self.links.get(peer)?.lost.as_ref()
+    }
+
     /// Whether something waits for room or credits, which may come with no frame to announce them.
     #[inline]
     pub(crate) fn has_backlog(&self) -> bool {

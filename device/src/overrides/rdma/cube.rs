@@ -1,0 +1,242 @@
+//! One leader's links, and the call that is under way on them.
+//!
+//! Members count calls alike, and call `n` uses slot `n % DEPTH` of each link. Nothing is acknowledged: whoever ends an
+//! exchange knows that all have read what earlier calls wrote. A bcast goes down a tree, unless it would use the last slot
+//! known to be free; then it goes as an exchange. Each write is read in its own call, so none outlives the communicator.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::pattern::{Corner, Step};
+use super::pool::{Address, Plot, Pool, SLOT_BYTES, SLOTS_PER_LINK};
+use super::{Call, corner};
+use crate::engine::Machinery;
+use crate::seal::{SEAL_BYTES, seal, unseal};
+use crate::transport::shm::Standing;
+use crate::{Error, Roster, Signature};
+
+/// How many of a link's slots carry calls.
+const DEPTH: u64 = SLOTS_PER_LINK as u64 - 1;
+/// The slot in which a neighbour says that it has given up.
+const ALARM: usize = SLOTS_PER_LINK - 1;
+/// In place of a tree's root.
+const EXCHANGE: u32 = u32::MAX;
+
+pub(super) const DATA_BYTES: usize = SLOT_BYTES - SEAL_BYTES - size_of::<Header>();
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Header {
+    signature: Signature,
+    /// The root of the writer's tree, or [`EXCHANGE`].
+    pattern: u32,
+    spoilt: u32,
+}
+
+type Room = [u64; SLOT_BYTES / 8];
+
+#[derive(Clone, Copy)]
+struct Neighbor {
+    member: u32,
+    rank: u32,
+    process: u32,
+    address: Address,
+}
+
+pub(in crate::overrides) struct Cube {
+    corner: Corner,
+    plot: Plot,
+    /// By link. One that has been told that the cube is broken is struck off.
+    neighbors: Vec<Option<Neighbor>>,
+    /// How many calls have ended here.
+    calls: u64,
+    /// How many have ended on all members, as far as is known.
+    settled: u64,
+    pattern: u32,
+    /// What is left of the call under way, last step first.
+    steps: Vec<Step>,
+    value: [u8; DATA_BYTES],
+    /// How much of `value` is known.
+    len: usize,
+    /// Why the members no longer keep in step.
+    broken: Option<Box<Error>>,
+}
+
+impl Cube {
+    /// The caller's part among the leaders of `roster`, whose slots `address_of` gives by rank.
+    pub(in crate::overrides) fn new(roster: &Roster, plot: Plot, address_of: impl Fn(u32) -> Address) -> Self {
+        let corner = corner(roster);
+        let neighbor = |member: u32| {
+            let rank = roster.nodes.leaders()[member as usize];
+            Neighbor { member, rank, process: roster.processes[rank as usize], address: address_of(rank) }
+        };
+        let neighbors = (0..corner.links()).map(|link| corner.neighbor(link).map(neighbor)).collect();
+        let (steps, value) = (Vec::new(), [0; DATA_BYTES]);
+        Self { corner, plot, neighbors, calls: 0, settled: 0, pattern: EXCHANGE, steps, value, len: 0, broken: None }
+    }
+
+    /// Gives the slots back, unless a write may still be on its way to them.
+    pub(in crate::overrides) fn release(&self, pool: &mut Pool) {
+        if self.broken.is_none() {
+            pool.give(&self.plot, self.calls + DEPTH);
+        }
+    }
+
+    /// Takes `call` as far as it goes. Returns whether it is over.
+    pub(in crate::overrides) fn advance(
+        &mut self,
+        call: &Call,
+        standing: &mut Standing,
+        pool: &Pool,
+        machinery: &mut Machinery,
+    ) -> bool {
+        if self.broken.is_none() {
+            match self.proceed(call, standing, pool, machinery) {
+                Ok(over) => return over,
+                Err(error) => self.broken = Some(error),
+            }
+        }
+        standing.error = standing.error.take().or_else(|| self.broken.clone());
+        self.raise_alarm(standing, machinery)
+    }
+
+    fn begin(&mut self, call: &Call) {
+        self.pattern = call.root.filter(|_| self.calls + 1 < self.settled + DEPTH).unwrap_or(EXCHANGE);
+        match self.pattern {
+            EXCHANGE => self.corner.exchange(&mut self.steps),
+            root => self.corner.tree(root, &mut self.steps),
+        }
+        self.steps.reverse();
+        self.len = if call.root.is_none_or(|root| root == self.corner.me) { call.input.len() } else { 0 };
+        call.input.read(0, &mut self.value[..self.len]);
+    }
+
+    /// An error breaks the cube. One that leaves the members in step only spoils the call.
+    fn proceed(
+        &mut self,
+        call: &Call,
+        standing: &mut Standing,
+        pool: &Pool,
+        machinery: &mut Machinery,
+    ) -> Result<bool, Box<Error>> {
+        if self.steps.is_empty() {
+            self.begin(call);
+        }
+        let (slot, mut room) = ((self.calls % DEPTH) as usize, Room::default());
+        while let Some(&step) = self.steps.last() {
+            let (Step::Write(link) | Step::Take(link) | Step::Merge(link)) = step;
+            let neighbor = self.neighbors[link].expect("a pattern uses only the links that there are");
+            if step == Step::Write(link) {
+                if !self.write(neighbor, (link, slot, self.calls), standing, machinery)? {
+                    return Ok(false);
+                }
+            } else if let Some((header, data)) = self.read(pool, (link, slot, self.calls), &mut room) {
+                self.check_pattern(&header, neighbor, standing)?;
+                match standing.signature.admit(header.signature, header.spoilt != 0, neighbor.rank) {
+                    Ok(()) if standing.error.is_none() => self.absorb(data, step, neighbor, call),
+                    result => standing.error = standing.error.take().or(result.err()),
+                }
+            } else {
+                check_contact(neighbor, machinery)?;
+                return self.check_silence(link, standing, pool).map(|()| false);
+            }
+            self.steps.pop();
+        }
+        if standing.error.is_none() && call.root != Some(self.corner.me) {
+            call.output.write(0, &self.value[..self.len]);
+        }
+        if self.pattern == EXCHANGE {
+            self.settled = self.calls;
+        }
+        self.calls += 1;
+        Ok(true)
+    }
+
+    fn absorb(&mut self, data: &[u8], step: Step, from: Neighbor, call: &Call) {
+        let value = &mut self.value[..data.len()];
+        match (step, call.kernel) {
+            (Step::Merge(_), Some(kernel)) => {
+                let (own, theirs) = (value.as_mut_ptr(), data.as_ptr());
+                // Both ends put the lower member's operand first, and so get the same bits.
+                let (left, right) =
+                    if from.member < self.corner.me { (theirs, own.cast_const()) } else { (own.cast_const(), theirs) };
+                // SAFETY: both hold `data.len()` bytes of whole elements, and the result replaces exactly one of them.
+                unsafe { kernel.apply(own, left, right, data.len()) }
+            }
+            _ => value.copy_from_slice(data),
+        }
+        self.len = self.len.max(data.len());
+    }
+
+    /// Returns `false` if there is no room now.
+    fn write(
+        &self,
+        to: Neighbor,
+        (link, slot, call): (usize, usize, u64),
+        standing: &Standing,
+        machinery: &mut Machinery,
+    ) -> Result<bool, Box<Error>> {
+        check_contact(to, machinery)?;
+        let header =
+            Header { signature: standing.signature, pattern: self.pattern, spoilt: standing.error.is_some().into() };
+        let fill = |message: &mut [u8]| {
+            let (head, data) = message[SEAL_BYTES..].split_at_mut(size_of::<Header>());
+            head.copy_from_slice(bytemuck::bytes_of(&header));
+            data.copy_from_slice(&self.value[..self.len]);
+            seal(message, to.address.first + call);
+        };
+        let network = machinery.routes.network.as_mut().expect("slots exist only where there is a network");
+        network
+            .put(to.process, to.address.window(link, slot), SEAL_BYTES + size_of::<Header>() + self.len, fill)
+            .map_err(|cause| Box::new(Error::Peer { peer: to.process, cause }))
+    }
+
+    fn read<'a>(
+        &self,
+        pool: &Pool,
+        (link, slot, call): (usize, usize, u64),
+        room: &'a mut Room,
+    ) -> Option<(Header, &'a [u8])> {
+        let payload = unseal(pool.slot(&self.plot, link, slot), self.plot.address.first + call, room)?;
+        let (header, data) = payload.split_at_checked(size_of::<Header>())?;
+        Some((bytemuck::pod_read_unaligned(header), data))
+    }
+
+    fn check_pattern(&self, header: &Header, from: Neighbor, standing: &Standing) -> Result<(), Box<Error>> {
+        if header.pattern == self.pattern {
+            Ok(())
+        } else {
+            standing.signature.admit(header.signature, true, from.rank)
+        }
+    }
+
+    /// Looks for a sign that nothing will come on `awaited`: its alarm, or a neighbour that follows another pattern.
+    fn check_silence(&self, awaited: usize, standing: &Standing, pool: &Pool) -> Result<(), Box<Error>> {
+        let mut room = Room::default();
+        for (link, neighbor) in self.neighbors.iter().enumerate() {
+            let Some(neighbor) = *neighbor else { continue };
+            if let Some((header, _)) = self.read(pool, (link, (self.calls % DEPTH) as usize, self.calls), &mut room) {
+                self.check_pattern(&header, neighbor, standing)?;
+            } else if link == awaited && self.read(pool, (link, ALARM, 0), &mut room).is_some() {
+                return Err(Box::new(Error::Upstream(neighbor.rank)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Tells each neighbour that can be reached, once, not to wait for this member. Returns whether all have been told.
+    #[cold]
+    fn raise_alarm(&mut self, standing: &Standing, machinery: &mut Machinery) -> bool {
+        for link in 0..self.neighbors.len() {
+            self.neighbors[link] = self.neighbors[link]
+                .filter(|&neighbor| self.write(neighbor, (link, ALARM, 0), standing, machinery) == Ok(false));
+        }
+        self.neighbors.iter().all(Option::is_none)
+    }
+}
+
+fn check_contact(Neighbor { process, .. }: Neighbor, machinery: &Machinery) -> Result<(), Box<Error>> {
+    machinery
+        .protocol
+        .loss(process)
+        .map_or(Ok(()), |cause| Err(Box::new(Error::Peer { peer: process, cause: cause.clone() })))
+}
