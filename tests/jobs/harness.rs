@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-const TIME_LIMIT: Duration = Duration::from_secs(300);
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(300);
 
 pub(crate) fn full() -> bool {
     std::env::var_os("RANKWISE_TEST_FULL").is_some_and(|value| value == "1")
@@ -31,16 +31,24 @@ pub(crate) const LIBFABRICS: [Libfabric; 2] = [Libfabric::System, Libfabric::Rec
 
 pub(crate) struct Job(Command);
 
-/// A job of `ranks` that runs the scenario in `arguments`, with none of the caller's own settings.
+/// A job of `ranks` that runs the scenario in `arguments`, and whose network is tcp on loopback.
 pub(crate) fn job(ranks: u32, arguments: &str) -> Job {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_rank"));
-    command.args(["-n", &ranks.to_string()]).args(arguments.split_whitespace()).env_clear();
-    command.envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH"));
-    command.envs([("FI_TCP_IFACE", "lo"), ("FI_NET_IFACE", "lo"), ("FI_PROVIDER", "tcp")]);
-    Job(command).libfabric(Libfabric::Recent)
+    Job::scenario(ranks, arguments).with("FI_TCP_IFACE=lo FI_NET_IFACE=lo FI_PROVIDER=tcp")
 }
 
 impl Job {
+    /// What the launcher in `command` starts, with none of the caller's own settings.
+    pub(crate) fn new(mut command: Command) -> Self {
+        command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH"));
+        Self(command).libfabric(Libfabric::Recent)
+    }
+
+    pub(crate) fn scenario(ranks: u32, arguments: &str) -> Self {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_rank"));
+        command.args(["-n", &ranks.to_string()]).args(arguments.split_whitespace());
+        Self::new(command)
+    }
+
     /// Sets variables, given as `NAME=VALUE` with spaces between them.
     pub(crate) fn with(self, variables: &str) -> Self {
         let pairs = variables.split_whitespace().map(|pair| pair.split_once('=').unwrap());
@@ -63,20 +71,30 @@ impl Job {
         self.set("RANKWISE_OFI_LIBRARY", PathBuf::from(peers).join("mpich/lib/libfabric.so.1"))
     }
 
-    pub(crate) fn finish(mut self) -> Ended {
-        let folder = tempfile::tempdir().unwrap();
-        let [out, err, stats] = ["out", "err", "stats"].map(|name| folder.path().join(name));
+    pub(crate) fn finish(self) -> Ended {
+        self.finish_by(tempfile::tempdir().unwrap().path(), |command, [out, err]| {
+            command.stdin(Stdio::null()).stdout(File::create(out).unwrap()).stderr(File::create(err).unwrap());
+            let (mut launcher, started) = (command.spawn().unwrap(), Instant::now());
+            while launcher.try_wait().unwrap().is_none() && started.elapsed() < TIME_LIMIT {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            // The ranks do not outlive their launcher.
+            launcher.kill().unwrap();
+            launcher.wait().unwrap().code()
+        })
+    }
+
+    /// Has `run` run the command with its output and errors in two files of `folder`, and give its status if it ends in time.
+    pub(crate) fn finish_by(
+        mut self,
+        folder: &Path,
+        run: impl FnOnce(&mut Command, [&Path; 2]) -> Option<i32>,
+    ) -> Ended {
+        let [out, err, stats] = ["out", "err", "stats"].map(|name| folder.join(name));
         if self.0.get_envs().all(|(name, _)| name != "RANKWISE_STATS") {
             self.0.env("RANKWISE_STATS", &stats);
         }
-        self.0.stdin(Stdio::null()).stdout(File::create(&out).unwrap()).stderr(File::create(&err).unwrap());
-        let (mut launcher, started) = (self.0.spawn().unwrap(), Instant::now());
-        while launcher.try_wait().unwrap().is_none() && started.elapsed() < TIME_LIMIT {
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        // The ranks do not outlive their launcher.
-        launcher.kill().unwrap();
-        let status = launcher.wait().unwrap().code();
+        let status = run(&mut self.0, [&out, &err]);
         let files = (0..).map_while(|rank| fs::read(stats.join(format!("rank-{rank}.json"))).ok());
         let stats = files.map(|file| serde_json::from_slice(&file).unwrap()).collect();
         let [stdout, stderr] = [out, err].map(|file| fs::read_to_string(file).unwrap());
@@ -103,8 +121,8 @@ impl Job {
 
 pub(crate) struct Ended {
     pub(crate) command: String,
-    succeeded: bool,
-    stdout: String,
+    pub(crate) succeeded: bool,
+    pub(crate) stdout: String,
     pub(crate) stderr: String,
     /// By rank.
     pub(crate) stats: Vec<Value>,

@@ -4,6 +4,7 @@
 
 mod collectives;
 mod data;
+mod fabric;
 mod messages;
 mod resources;
 mod surprises;
@@ -33,6 +34,8 @@ struct Options {
 #[derive(clap::Subcommand)]
 enum Scenario {
     Collectives(collectives::Options),
+    #[command(flatten)]
+    Fabric(fabric::Scenario),
     #[command(flatten)]
     Messages(messages::Scenario),
     #[command(flatten)]
@@ -87,6 +90,7 @@ fn main() -> ExitCode {
     let world = runtime.world();
     match options.scenario {
         Scenario::Collectives(options) => options.run(world),
+        Scenario::Fabric(scenario) => scenario.run(world),
         Scenario::Messages(scenario) => scenario.run(world),
         Scenario::Resources(scenario) => scenario.run(world),
         Scenario::Surprises(scenario) => scenario.run(world),

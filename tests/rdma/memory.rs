@@ -1,0 +1,61 @@
+//! Registered memory: the cache, and the limit on what a user may lock.
+
+use crate::harness::{Ended, Job};
+use crate::host::{self, Network, User};
+
+/// The default limit of most distributions.
+const ORDINARY: User = User::Ordinary(8 << 10);
+
+on_both_networks!(
+    replaced_pages_are_registered_anew,
+    nothing_is_cached_without_userfaultfd,
+    fork_and_system_leave_transfers_right,
+    a_buffer_used_100_times_is_registered_once,
+    a_message_above_the_locked_limit_arrives_after_one_warning,
+);
+
+/// Checks each rank's hits and misses.
+#[track_caller]
+fn check_registrations(ended: Option<Ended>, expected: [u64; 2]) {
+    for rank in ended.iter().flat_map(|ended| &ended.stats) {
+        assert_eq!(["hits", "misses"].map(|key| rank["registrations"][key].as_u64().unwrap()), expected);
+    }
+}
+
+fn replaced_pages_are_registered_anew(network: Network) {
+    check_registrations(network.run_as(ORDINARY, network.job(2, "replace")), [7, 7]);
+}
+
+fn nothing_is_cached_without_userfaultfd(network: Network) {
+    let job = network.job(2, &format!("--forbid {} replace", libc::SYS_userfaultfd));
+    check_registrations(network.run_as(ORDINARY, job), [0, 14]);
+}
+
+fn fork_and_system_leave_transfers_right(network: Network) {
+    network.run(network.job(2, "spawn"));
+}
+
+fn a_buffer_used_100_times_is_registered_once(network: Network) {
+    check_registrations(network.run_as(ORDINARY, network.job(2, "volley 4 100")), [99, 1]);
+}
+
+fn a_message_above_the_locked_limit_arrives_after_one_warning(network: Network) {
+    // Rank 0 sends twice.
+    let Some(Ended { stderr, .. }) = network.run_as(ORDINARY, network.job(2, "volley 20 3")) else { return };
+    let mut warnings: Vec<_> = stderr.lines().collect();
+    warnings.sort_unstable();
+    assert_eq!(warnings.len(), 2, "{stderr}");
+    for (rank, warning) in warnings.into_iter().enumerate() {
+        assert!([&format!("[{rank}]"), "8 MiB", "ulimit -l"].iter().all(|phrase| warning.contains(phrase)), "{stderr}");
+    }
+}
+
+#[test]
+fn auto_warns_once_and_takes_tcp_where_too_little_may_be_locked() {
+    let job = Job::scenario(2, "parting").networked().with("FI_TCP_IFACE=lo FI_NET_IFACE=lo");
+    let Some((ended, _)) = host::run(User::Ordinary(64), job) else { return };
+    assert_eq!(ended.stderr.lines().count(), 1, "{}", ended.stderr);
+    assert!(["tcp", "64 KiB", "ulimit -l"].iter().all(|phrase| ended.stderr.contains(phrase)), "{}", ended.stderr);
+    assert_eq!(ended.stats[0]["transports"]["ofi"]["provider"], "tcp");
+    assert!(ended.sent_bytes("ofi") > 0);
+}

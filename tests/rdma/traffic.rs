@@ -1,0 +1,84 @@
+//! Messages and collectives.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+use crate::harness::{Job, Libfabric, either};
+use crate::host::Network;
+use crate::shell::shared_folder;
+
+on_both_networks!(
+    messages,
+    collectives,
+    a_message_of_20_mib,
+    a_slow_receiver,
+    overrides_wait_for_a_late_rank,
+    overrides_among_leaders_wait_for_a_late_rank,
+    imb_runs_unchanged,
+);
+
+fn messages(network: Network) {
+    network.run(network.job(2, "messages"));
+}
+
+fn collectives(network: Network) {
+    network.run(network.job(3, &format!("collectives --sample {}", either(5, 15))));
+}
+
+#[test]
+fn the_system_libfabric_chooses_verbs_too() {
+    Network::Ofi.run(Network::Ofi.job(2, "replace").libfabric(Libfabric::System));
+}
+
+#[test]
+fn auto_chooses_native_verbs() {
+    Network::Verbs.run(Job::scenario(2, "parting").networked());
+}
+
+fn a_message_of_20_mib(network: Network) {
+    network.run(network.job(2, "volley 20 1"));
+}
+
+#[test]
+fn a_message_is_cut_at_the_largest_operation() {
+    Network::Verbs.run(Network::Verbs.job(2, "volley 20 1").with("RANKWISE_MAX_MESSAGE=300k"));
+}
+
+fn a_slow_receiver(network: Network) {
+    network.run(network.job(3, "slow-receiver"));
+}
+
+fn check_overrides(network: Network, job: Job, family: &str) {
+    let Some(ended) = network.run(job) else { return };
+    for collective in ["barrier", "bcast", "allreduce"] {
+        // The late call is the eleventh of 80.
+        assert!(ended.overridden(collective, family) >= 70, "{collective}: {:?}", ended.calls(0));
+    }
+}
+
+fn overrides_wait_for_a_late_rank(network: Network) {
+    check_overrides(network, network.job(3, "straggler"), "rdma");
+}
+
+fn overrides_among_leaders_wait_for_a_late_rank(network: Network) {
+    let job =
+        network.job(3, "straggler").with("MPIR_CVAR_NOLOCAL=0 MPIR_CVAR_NUM_CLIQUES=2 MPIR_CVAR_CLIQUES_BY_BLOCK=1");
+    check_overrides(network, job, "hier_rdma");
+}
+
+fn imb_runs_unchanged(network: Network) {
+    let [prefix, peers] = ["RANKWISE_TEST_PREFIX", "RANKWISE_TEST_PEERS"]
+        .map(|name| PathBuf::from(env::var_os(name).unwrap_or_else(|| panic!("{name} is not set; run `make test`"))));
+    let folder = shared_folder();
+    let lengths = folder.path().join("lengths");
+    fs::write(&lengths, "0\n8\n1024\n65536\n").unwrap();
+    let mut command = Command::new(prefix.join("bin/mpiexec"));
+    command.args(["-n", "2"]).arg(peers.join("impi/bin/IMB-MPI1")).args(["-iter", "2", "-msglen"]).arg(lengths);
+    let job = network.carry(Job::new(command)).set("LD_LIBRARY_PATH", prefix.join("lib"));
+    let Some(output) = network.run(job).map(|ended| ended.stdout) else { return };
+
+    let sections: Vec<_> = output.split("# Benchmarking ").skip(1).collect();
+    assert!(sections.len() >= 17 && output.contains("All processes entering MPI_Finalize"), "{output}");
+    assert!(sections.iter().all(|section| section.starts_with("Barrier") || section.contains(" 65536 ")), "{output}");
+}
