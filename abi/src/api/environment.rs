@@ -1,9 +1,12 @@
 //! Start-up and shut-down, versions, clocks and memory.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::ffi::c_int;
-use std::{ptr, thread};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
 
+use rankwise::Memory;
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
 use crate::error::{Result, ensure};
@@ -86,21 +89,28 @@ pub fn wtick() -> f64 {
     seconds(clock_getres(ClockId::Monotonic))
 }
 
-/// Aligns to a cache line, and from a page's size on to a page, so that registering the memory pins no more than that.
+/// What `alloc_mem` has handed out, by address.
+static ALLOCATIONS: Mutex<BTreeMap<usize, Memory<u8>>> = Mutex::new(BTreeMap::new());
+
+fn allocations() -> MutexGuard<'static, BTreeMap<usize, Memory<u8>>> {
+    ALLOCATIONS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 pub fn alloc_mem<A: Abi>(size: isize, base: Address) -> Result {
-    let (base, page) = (base.pointer_cell()?, rustix::param::page_size());
+    let base = base.pointer_cell()?;
     ensure!(size >= 0, Arg, "size is {size}; it must not be negative");
-    let (size, mut memory) = (size.cast_unsigned(), ptr::null_mut());
-    // SAFETY: `memory` is a valid output.
-    let failure = unsafe { libc::posix_memalign(&raw mut memory, if size < page { 64 } else { page }, size) };
-    ensure!(failure == 0, NoMem, "cannot allocate {size} bytes");
-    base.set(memory.cast());
+    let mut memory = Memory::<u8>::zeroed(size.cast_unsigned())?;
+    let start = memory.as_mut_ptr();
+    allocations().insert(start.addr(), memory);
+    base.set(start.cast());
     Ok(())
 }
 
+/// Like `free`, it accepts a null pointer.
 pub fn free_mem<A: Abi>(base: Address) -> Result {
-    // SAFETY: the program passes what `alloc_mem` gave it.
-    unsafe { libc::free(base.pointer.cast()) };
+    let base = base.pointer;
+    let memory = allocations().remove(&base.addr());
+    ensure!(memory.is_some() || base.is_null(), Base, "{base:p} is not from MPI_Alloc_mem, or has been freed already");
     Ok(())
 }
 
