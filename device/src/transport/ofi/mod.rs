@@ -79,6 +79,7 @@ impl Drop for Ofi {
 impl Ofi {
     /// Opens `candidate` and publishes its address.
     pub(crate) fn open(candidate: Candidate, settings: &Settings, launcher: &Launcher) -> Result<Self, Error> {
+        candidate.check_locked_memory(settings)?;
         let (frame_bytes, largest) = (candidate.frame_bytes(settings), candidate.largest_message(settings));
         if frame_bytes < GRAIN {
             let (provider, least) = (candidate.provider(), GRAIN + HEADER_BYTES);

@@ -10,6 +10,7 @@ use libfabric_sys as sys;
 use super::fid::Info;
 use super::preference::{self, Interface, Provider};
 use crate::Error;
+use crate::memory::lockable_bytes;
 use crate::protocol::HEADER_BYTES;
 use crate::settings::{Settings, Switch};
 
@@ -54,6 +55,20 @@ impl Candidate {
         let rxm = settings.rxm_buffer_bytes.filter(|_| self.provider().ends_with("ofi_rxm"));
         let most = rxm.unwrap_or(self.known.eager_bytes).min(self.largest_message(settings));
         most.saturating_sub(HEADER_BYTES)
+    }
+
+    /// Over an adapter, rxm registers 1024 buffers for each direction at first use, and if it cannot, sends wait for ever.
+    pub(super) fn check_locked_memory(&self, settings: &Settings) -> Result<(), Error> {
+        let needed = settings.rxm_buffer_bytes.unwrap_or(self.known.eager_bytes).saturating_mul(2 * 1024);
+        match lockable_bytes() {
+            Some(limit) if limit <= needed && self.provider() == "verbs;ofi_rxm" => Err(Error::Setup(format!(
+                "verbs;ofi_rxm registers over {} MiB of its own, but the locked-memory limit is {} KiB; raise it with \
+                 `ulimit -l`, or use RANKWISE_NETWORK=verbs",
+                needed >> 20,
+                limit >> 10
+            ))),
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn largest_message(&self, settings: &Settings) -> usize {
