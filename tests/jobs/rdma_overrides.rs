@@ -51,3 +51,19 @@ fn all_ranks_fall_back_together_when_slots_run_out_and_slots_return() {
     let calls = writing(3, FLAT.0, "communicators 150 6 3").succeed().overridden("allreduce", "rdma");
     assert!((127 * 2 * 3..=128 * 2 * 3).contains(&calls), "{calls}");
 }
+
+#[test]
+fn a_root_that_runs_ahead_overwrites_nothing() {
+    for (ranks, (layout, family)) in [(2, FLAT), (7, FLAT), (5, THREE_HOSTS)] {
+        assert!(writing(ranks, layout, "laggard").succeed().overridden("bcast", family) > 300);
+    }
+}
+
+#[test]
+fn a_mismatch_among_writes_is_an_error_on_every_rank() {
+    for ranks in [2, 4] {
+        let ended = writing(ranks, FLAT.0, "late-mismatch").succeed();
+        assert_eq!(ended.lines().len(), 2 * ranks as usize);
+        assert_eq!(ended.calls(0)[&["allreduce", "device", "rdma"].map(str::to_owned)], 5);
+    }
+}

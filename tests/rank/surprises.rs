@@ -6,7 +6,7 @@ use rankwise::Class;
 use rankwise::raw::{Argument, Arguments, Buffer, Collective, Comm, Op, Root};
 use rankwise_datatype::{self as datatype, Layout, Primitive};
 
-use crate::data::{SUM, Vector, check_allreduce, words};
+use crate::data::{SUM, Vector, check_allreduce, dawdle, words};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Scenario {
@@ -16,6 +16,10 @@ pub(crate) enum Scenario {
     Failure,
     /// Prints a digest of floating-point reductions whose bits depend on their association.
     Rounding,
+    /// Short bcasts, from one root and then from each in turn, while each rank in turn is late.
+    Laggard,
+    /// Once overrides serve, the last rank gives an allreduce another operation, and then makes another collective.
+    LateMismatch,
 }
 
 impl Scenario {
@@ -28,6 +32,8 @@ impl Scenario {
                 assert!(matches!(error.class(), Class::NotSame | Class::Other), "{error}");
                 println!("{error}");
             }
+            Self::Laggard => laggard(world),
+            Self::LateMismatch => late_mismatch(world),
             Self::Failure => failure(world),
             Self::Rounding => rounding(world),
         }
@@ -70,4 +76,27 @@ fn rounding(world: &Comm) {
     }
     // The first 16 sums as a short vector and as part of a long one, and then the whole long one.
     println!("{:x} {:x} {:x}", digests[0], digests[2], digests[3]);
+}
+
+fn laggard(world: &Comm) {
+    let (rank, size) = (world.rank(), world.size());
+    for turn in 0..200 * size {
+        (turn % 100 == 10 && turn / 200 == rank).then(dawdle);
+        let (root, count) = (if turn % 200 < 100 { 0 } else { turn % size }, turn as usize % 28);
+        let sent = words([turn.into(), 0, 0], count);
+        let mut vector = if rank == root { Vector::new(&sent, true) } else { Vector::blank(count, true) };
+        vector.collective(world, Collective::Bcast, Root::Rank(root), &SUM).unwrap();
+        vector.check(&sent, turn);
+    }
+}
+
+fn late_mismatch(world: &Comm) {
+    (0..6).for_each(|salt| check_allreduce(world, salt, 1));
+    let odd = world.rank() + 1 == world.size();
+    let call = |collective, root, op: &Op| Vector::blank(3, false).collective(world, collective, root, op);
+    let op = if odd { Op::Builtin(datatype::Op::Max) } else { SUM };
+    println!("{}", call(Collective::Allreduce, Root::None, &op).unwrap_err());
+    check_allreduce(world, 7, 3);
+    let (collective, root) = if odd { (Collective::Bcast, Root::Rank(0)) } else { (Collective::Allreduce, Root::None) };
+    println!("{}", call(collective, root, &SUM).unwrap_err());
 }
