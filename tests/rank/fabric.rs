@@ -34,6 +34,8 @@ impl Scenario {
     pub(crate) fn run(&self, world: &Arc<Comm>) {
         match self {
             Self::Volley { mebibytes, transfers } => {
+                // rxm registers its own buffers at first use, which must come before the limit is reached.
+                check_allreduce(world, 0, 100);
                 let mut pages = Pages::new(mebibytes * MEBIBYTE);
                 (0..*transfers).for_each(|salt| pages.transfer(world, salt));
             }
@@ -190,7 +192,8 @@ fn straggler(world: &Comm) {
 
 fn outage(world: &Comm, folder: &Path) {
     check_allreduce(world, 0, 1000);
-    let mut vector = Vector::blank(40_000, false);
+    // One frame, too long to inject: libfabric does not say whose injected frame it has lost.
+    let mut vector = Vector::blank(500, false);
     if world.rank() == 1 {
         vector.send(world, 0, 0);
         // Whatever becomes of this, rank 0 ends the job.

@@ -3,8 +3,17 @@
 use crate::harness::{Ended, Job};
 use crate::host::{self, Network, User};
 
-/// The default limit of most distributions.
-const ORDINARY: User = User::Ordinary(8 << 10);
+/// The MiB that an ordinary user may lock: most distributions' default, and for rxm room for its own buffers as well.
+fn limit(network: Network) -> u64 {
+    match network {
+        Network::Verbs => 8,
+        Network::Ofi => 48,
+    }
+}
+
+fn run_limited(network: Network, arguments: &str) -> Option<Ended> {
+    network.run_as(User::Ordinary(limit(network) << 10), network.job(2, arguments))
+}
 
 on_both_networks!(
     replaced_pages_are_registered_anew,
@@ -23,12 +32,11 @@ fn check_registrations(ended: Option<Ended>, expected: [u64; 2]) {
 }
 
 fn replaced_pages_are_registered_anew(network: Network) {
-    check_registrations(network.run_as(ORDINARY, network.job(2, "replace")), [7, 7]);
+    check_registrations(run_limited(network, "replace"), [7, 7]);
 }
 
 fn nothing_is_cached_without_userfaultfd(network: Network) {
-    let job = network.job(2, &format!("--forbid {} replace", libc::SYS_userfaultfd));
-    check_registrations(network.run_as(ORDINARY, job), [0, 14]);
+    check_registrations(run_limited(network, &format!("--forbid {} replace", libc::SYS_userfaultfd)), [0, 14]);
 }
 
 fn fork_and_system_leave_transfers_right(network: Network) {
@@ -36,17 +44,18 @@ fn fork_and_system_leave_transfers_right(network: Network) {
 }
 
 fn a_buffer_used_100_times_is_registered_once(network: Network) {
-    check_registrations(network.run_as(ORDINARY, network.job(2, "volley 4 100")), [99, 1]);
+    check_registrations(run_limited(network, "volley 4 100"), [99, 1]);
 }
 
 fn a_message_above_the_locked_limit_arrives_after_one_warning(network: Network) {
     // Rank 0 sends twice.
-    let Some(Ended { stderr, .. }) = network.run_as(ORDINARY, network.job(2, "volley 20 3")) else { return };
+    let Some(Ended { stderr, .. }) = run_limited(network, "volley 20 3") else { return };
     let mut warnings: Vec<_> = stderr.lines().collect();
     warnings.sort_unstable();
     assert_eq!(warnings.len(), 2, "{stderr}");
     for (rank, warning) in warnings.into_iter().enumerate() {
-        assert!([&format!("[{rank}]"), "8 MiB", "ulimit -l"].iter().all(|phrase| warning.contains(phrase)), "{stderr}");
+        let phrases = [&format!("rank {rank} "), &format!("limit is {} MiB", limit(network)), "ulimit -l"];
+        assert!(phrases.iter().all(|phrase| warning.contains(phrase)), "{stderr}");
     }
 }
 
