@@ -192,8 +192,7 @@ fn straggler(world: &Comm) {
 
 fn outage(world: &Comm, folder: &Path) {
     check_allreduce(world, 0, 1000);
-    // One frame, too long to inject: libfabric does not say whose injected frame it has lost.
-    let mut vector = Vector::blank(500, false);
+    let mut vector = Vector::blank(40_000, false);
     if world.rank() == 1 {
         vector.send(world, 0, 0);
         // Whatever becomes of this, rank 0 ends the job.

@@ -16,7 +16,7 @@ cd "${0%/*}" && echo "${*:2}" >draft && mv draft command
 until [ -e ended ]; do sleep 0.5; done
 "#;
 
-on_both_networks!(a_job_spans_two_hosts, a_link_that_goes_down_fails_the_send);
+on_both_networks!(a_job_spans_two_hosts);
 
 fn boot() -> [Shell; 2] {
     let folder = tempfile::tempdir().unwrap();
@@ -72,12 +72,14 @@ fn a_job_spans_two_hosts(network: Network) {
     network.check_carried(&ended, packets.iter().sum());
 }
 
-fn a_link_that_goes_down_fails_the_send(network: Network) {
+/// Over libfabric on soft-RoCE, such a send gets no error.
+#[test]
+fn a_link_that_goes_down_fails_the_send() {
     let folder = shared_folder();
     // The launcher needs the link back in order to end the job.
     let outage = "await ready; ip link set eth0 down; : >cut; await failed; ip link set eth0 up";
     let scenario = ["outage", folder.path().to_str().unwrap()];
-    let Some((ended, _)) = run(network, folder.path(), &scenario, outage) else { return };
+    let Some((ended, _)) = run(Network::Verbs, folder.path(), &scenario, outage) else { return };
     let error = fs::read_to_string(folder.path().join("failed"))
         .unwrap_or_else(|_| panic!("{}\n{}{}", ended.command, ended.stdout, ended.stderr));
     assert!(error.contains("rank 1") && error.contains("retry counter exceeded"), "{error}");
