@@ -1,6 +1,6 @@
 //! Registered memory: the cache, and the limit on what a user may lock.
 
-use crate::harness::{Ended, Job};
+use crate::harness::{Ended, Job, Libfabric};
 use crate::host::{self, Network, User};
 
 /// The MiB that an ordinary user may lock: most distributions' default, and for rxm room for its own buffers as well.
@@ -61,7 +61,8 @@ fn a_message_above_the_locked_limit_arrives_after_one_warning(network: Network) 
 
 #[test]
 fn auto_warns_once_and_takes_tcp_where_too_little_may_be_locked() {
-    let job = Job::scenario(2, "parting").networked().with("FI_TCP_IFACE=lo FI_NET_IFACE=lo");
+    let job =
+        Job::scenario(2, "parting").networked().libfabric(Libfabric::System).with("FI_TCP_IFACE=lo FI_NET_IFACE=lo");
     let Some((ended, _)) = host::run(User::Ordinary(64), job) else { return };
     assert_eq!(ended.stderr.lines().count(), 1, "{}", ended.stderr);
     assert!(["tcp", "64 KiB", "ulimit -l"].iter().all(|phrase| ended.stderr.contains(phrase)), "{}", ended.stderr);
