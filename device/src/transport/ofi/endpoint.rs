@@ -255,9 +255,22 @@ impl Endpoint {
         let mut entry = sys::fi_cq_err_entry::default();
         // SAFETY: the entry is of the size that API 1.17 gives it, and asks for no error data.
         match unsafe { call!(self.completions.raw(), ops.readerr(&raw mut entry, 0)) } {
-            1 => (entry.op_context, self.describe(entry.err.into())),
+            1 => (entry.op_context, format!("{} ({})", self.describe(entry.err.into()), self.detail(&entry))),
             _ => (ptr::null_mut(), self.describe(code as i64)),
         }
+    }
+
+    /// The provider's own words for a failure.
+    fn detail(&self, entry: &sys::fi_cq_err_entry) -> String {
+        let mut room = [0; 128];
+        // SAFETY: the entry is the last that was read, and the result is a C string in `room` or of the provider's.
+        unsafe {
+            text(call!(
+                self.completions.raw(),
+                ops.strerror(entry.prov_errno, entry.err_data, room.as_mut_ptr(), room.len() - 1)
+            ))
+        }
+        .to_owned()
     }
 
     /// The descriptor to sleep on: `None` if there is none, and an error if something is ready already.

@@ -61,6 +61,8 @@ pub(crate) struct Ofi {
     on_sockets: bool,
     me: u32,
     contacts: Vec<Contact>,
+    /// On a fabric, the peers that have been sent injected frames since the last sleep, and the same by peer.
+    unconfirmed: (Vec<u32>, Vec<bool>),
     opened: Instant,
     /// A failure that cannot be put down to one peer.
     broken: Option<Cause>,
@@ -128,6 +130,7 @@ impl Ofi {
             path,
             me,
             contacts: vec![Contact::None; processes as usize],
+            unconfirmed: (Vec::new(), vec![false; processes as usize]),
             opened: Instant::now(),
             broken: None,
             refused: false,
@@ -158,7 +161,8 @@ impl Ofi {
 
     /// Prepares for sleep. `None` means that there is work.
     pub(crate) fn arm(&mut self) -> Option<Rest> {
-        let fd = self.endpoint.arm().ok()?;
+        self.confirm();
+        let fd = self.endpoint.arm().ok().filter(|_| self.broken.is_none())?;
         let collecting = self.collectives.as_ref().is_some_and(Collectives::is_busy);
         let stalled = std::mem::take(&mut self.refused) || self.bulk.has_backlog() || !self.inbound.idle.is_empty();
         Some(Rest { fd, brief: fd.is_none() || stalled || collecting })
@@ -201,7 +205,7 @@ impl Ofi {
         let start = self.outbound.start(buffer);
         // SAFETY: the buffer is idle, and holds a whole frame.
         fill(unsafe { slice::from_raw_parts_mut(start, len) });
-        let inject = len <= self.inject_bytes;
+        let inject = (1..=self.inject_bytes).contains(&len);
         let (endpoint, start) = (self.endpoint.raw(), start.cast());
         let (desc, context) =
             (self.outbound.descriptor(), self.outbound.context(buffer, Purpose::Send { buffer, peer }));
@@ -222,8 +226,25 @@ impl Ofi {
         if sent {
             self.sent_bytes += len as u64;
             self.outbound.idle.pop_if(|_| !inject);
+            if inject && !self.on_sockets && !std::mem::replace(&mut self.unconfirmed.1[peer as usize], true) {
+                self.unconfirmed.0.push(peer);
+            }
         }
         Ok(sent)
+    }
+
+    /// The loss of an injected frame is reported to nobody. So before a sleep, an empty frame with a completion follows
+    /// those, and fails if their connection has.
+    fn confirm(&mut self) {
+        while let Some(&peer) = self.unconfirmed.0.last() {
+            match self.transmit(peer, None, 0, |_| {}) {
+                Ok(false) => return,
+                Ok(true) => {}
+                Err(cause) => self.broken = Some(cause),
+            }
+            self.unconfirmed.1[peer as usize] = false;
+            self.unconfirmed.0.pop();
+        }
     }
 
     #[inline]
@@ -270,6 +291,7 @@ impl Ofi {
         match purpose {
             Purpose::Receive { buffer } => {
                 match result {
+                    Ok(0) => {}
                     Ok(len) => {
                         // SAFETY: the provider has written `len` bytes of this buffer, and let go of it.
                         sink.frame(&self.path, unsafe { slice::from_raw_parts(self.inbound.start(buffer), len) });
