@@ -360,6 +360,10 @@ impl Transport for Ofi {
     }
 
     fn offer(&mut self, peer: u32, token: u32, memory: Memory) -> Option<Window> {
+        // rxm registers its own buffers at its first send, and hangs if a long message has used up the limit by then.
+        if !self.on_sockets && self.sent_bytes == 0 && lockable_bytes().is_some() {
+            return None;
+        }
         self.bulk.offer(&mut self.endpoint, peer, token, memory)
     }
 

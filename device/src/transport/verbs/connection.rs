@@ -116,11 +116,12 @@ impl Connection {
         };
         let path = sys::IBV_QP_AV | sys::IBV_QP_PATH_MTU | sys::IBV_QP_DEST_QPN | sys::IBV_QP_RQ_PSN;
         self.pair.enter(receiving, path | sys::IBV_QP_MAX_DEST_RD_ATOMIC | sys::IBV_QP_MIN_RNR_TIMER)?;
-        // Eight tries of about 1 s each for an acknowledgement. A peer that is only slow to receive is waited for without end.
+        // Seven tries of about 1 s each for an acknowledgement; soft-RoCE takes one more to mean for ever. A peer that is
+        // only slow to receive is waited for without end.
         let sending = sys::ibv_qp_attr {
             qp_state: sys::IBV_QPS_RTS,
             timeout: 18,
-            retry_cnt: 7,
+            retry_cnt: 6,
             rnr_retry: 7,
             max_rd_atomic: reads,
             ..Default::default()

@@ -44,6 +44,12 @@ fn sysfs(device: &str, file: &str) -> String {
     fs::read_to_string(PathBuf::from("/sys/class/infiniband").join(device).join(file)).unwrap_or_default()
 }
 
+fn has_active_port() -> bool {
+    let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut ports = entries("/sys/class/infiniband".into()).flat_map(|device| entries(device.join("ports")));
+    ports.any(|port| fs::read_to_string(port.join("state")).is_ok_and(|state| state.contains(": ACTIVE")))
+}
+
 /// Whether a list such as `0-3,8-11` has `cpu`.
 fn lists(list: &str, cpu: usize) -> bool {
     let bounds = |range: &str| {
@@ -74,8 +80,15 @@ pub(crate) fn too_little_locked_memory() -> Option<String> {
 impl Port {
     /// The usable ports, best first: InfiniBand, then the fastest, then the nearest. Never empty.
     pub(crate) fn survey(settings: &VerbsSettings) -> Result<Vec<Self>, Cause> {
-        let library = sys::load()?;
+        // What can be told without libibverbs is told first, since a libfabric that brings its own cannot load after ours.
         too_little_locked_memory().map_or(Ok(()), Err)?;
+        if !has_active_port() {
+            return Err(
+                "no RDMA port is active; check `ibv_devinfo`, the cable, and on InfiniBand that a subnet manager runs"
+                    .into(),
+            );
+        }
+        let library = sys::load()?;
         let (mut ports, mut faults, mut count) = (Vec::new(), Vec::new(), 0);
         // SAFETY: the list holds `count` devices, and is freed after the last use of any that was not opened.
         unsafe {
