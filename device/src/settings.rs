@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use rankwise_cvars::{Error, Reader, Setting};
 
+use crate::transport::ofi::frugal_rxm_buffer_bytes;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum NetworkKind {
     Auto,
@@ -107,7 +109,7 @@ pub struct Settings {
     pub(crate) eager_bytes: Option<usize>,
     pub(crate) largest_message: usize,
     pub(crate) unexpected_bytes: usize,
-    /// The size of rxm's eager buffers, where the user has set it.
+    /// The size of rxm's eager buffers, where the user or the limit on locked memory sets it.
     pub(crate) rxm_buffer_bytes: Option<usize>,
     /// Those of libfabric's variables that hide providers or interfaces.
     pub(crate) fabric_filters: Vec<(&'static str, String)>,
@@ -196,7 +198,9 @@ impl Settings {
             eager_bytes: Some(size(reader.read(&eager.within(0..=4 << 20).must_agree())?)).filter(|&bytes| bytes > 0),
             largest_message: size(reader.read(&largest.within(2 << 10..=1 << 40).must_agree())?),
             unexpected_bytes: size(reader.read(&unexpected.must_agree())?),
-            rxm_buffer_bytes: env.get("FI_OFI_RXM_BUFFER_SIZE").and_then(|bytes| bytes.trim().parse().ok()),
+            rxm_buffer_bytes: env
+                .get("FI_OFI_RXM_BUFFER_SIZE")
+                .map_or_else(frugal_rxm_buffer_bytes, |bytes| bytes.trim().parse().ok()),
             fabric_filters: filters.into_iter().filter_map(|name| Some((name, env.get(name)?.to_owned()))).collect(),
         })
     }

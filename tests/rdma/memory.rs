@@ -1,18 +1,13 @@
 //! Registered memory: the cache, and the limit on what a user may lock.
 
-use crate::harness::{Ended, Job, Libfabric};
+use crate::harness::{Ended, Job};
 use crate::host::{self, Network, User};
 
-/// The MiB that an ordinary user may lock: most distributions' default, and for rxm room for its own buffers as well.
-fn limit(network: Network) -> u64 {
-    match network {
-        Network::Verbs => 8,
-        Network::Ofi => 48,
-    }
-}
+/// The KiB that most distributions let an ordinary user lock.
+const LIMIT: u64 = 8 << 10;
 
 fn run_limited(network: Network, arguments: &str) -> Option<Ended> {
-    network.run_as(User::Ordinary(limit(network) << 10), network.job(2, arguments))
+    network.run_as(User::Ordinary(LIMIT), network.job(2, arguments))
 }
 
 on_both_networks!(
@@ -54,15 +49,14 @@ fn a_message_above_the_locked_limit_arrives_after_one_warning(network: Network) 
     warnings.sort_unstable();
     assert_eq!(warnings.len(), 2, "{stderr}");
     for (rank, warning) in warnings.into_iter().enumerate() {
-        let phrases = [&format!("rank {rank} "), &format!("limit is {} MiB", limit(network)), "ulimit -l"];
+        let phrases = [&format!("rank {rank} "), "limit is 8 MiB", "ulimit -l"];
         assert!(phrases.iter().all(|phrase| warning.contains(phrase)), "{stderr}");
     }
 }
 
 #[test]
 fn auto_warns_once_and_takes_tcp_where_too_little_may_be_locked() {
-    let job =
-        Job::scenario(2, "parting").networked().libfabric(Libfabric::System).with("FI_TCP_IFACE=lo FI_NET_IFACE=lo");
+    let job = Job::scenario(2, "parting").networked().with("FI_TCP_IFACE=lo FI_NET_IFACE=lo");
     let Some((ended, _)) = host::run(User::Ordinary(64), job) else { return };
     assert_eq!(ended.stderr.lines().count(), 1, "{}", ended.stderr);
     assert!(["tcp", "64 KiB", "ulimit -l"].iter().all(|phrase| ended.stderr.contains(phrase)), "{}", ended.stderr);

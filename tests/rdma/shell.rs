@@ -26,7 +26,8 @@ pub(crate) fn take_turn() -> MutexGuard<'static, ()> {
 pub(crate) fn excuse(why: &str) {
     assert!(std::env::var_os("CI").is_none_or(|ci| ci != "true"), "this test cannot run: {why}");
     // The test runner would swallow `eprintln!`.
-    writeln!(io::stderr(), "NOT RUN: {}: {why}", std::thread::current().name().unwrap()).unwrap();
+    let line = format!("NOT RUN: {}: {why}\n", std::thread::current().name().unwrap());
+    io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// Whether guests can run here. If not, the calling test is excused.

@@ -98,21 +98,30 @@ impl<R> Cache<R> {
     ) -> Option<Lease> {
         let (address, page) = (memory.start.addr(), page_size());
         let pages = address / page * page..address.checked_add(memory.len)?.checked_next_multiple_of(page)?;
-        let wanted = Extent { pages: pages.clone(), access };
+        let mut wanted = Extent { pages: pages.clone(), access };
         let monitor = self.catch_up();
         if let Some(lease) = monitor.and_then(|_| self.find(&wanted)) {
             return Some(lease);
         }
 
+        wanted.access = Access::Write;
         let monitor = monitor.filter(|_| pages.len() <= self.most_bytes);
         if monitor.is_some() {
             self.forget(|extent, leases| leases == 0 && wanted.serves(extent));
             self.shrink(self.most_bytes - pages.len(), MOST_KEPT - 1);
         }
         let whole = Memory { start: memory.start.with_addr(pages.start), len: pages.len() };
-        let registered = register(whole, access).or_else(|_| {
+        // A buffer that is sent is often received into next, so it is registered for both unless it is read-only.
+        let mut attempt = || {
+            wanted.access = Access::Write;
+            register(whole, Access::Write).or_else(|cause| {
+                wanted.access = access;
+                if access == Access::Read { register(whole, access) } else { Err(cause) }
+            })
+        };
+        let registered = attempt().or_else(|_| {
             self.shrink(0, 0);
-            register(whole, access)
+            attempt()
         });
         let registration = registered.inspect_err(|cause| limit::warn(self.rank, memory.len, cause)).ok()?;
         self.totals.misses += 1;

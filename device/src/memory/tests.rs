@@ -85,10 +85,16 @@ fn a_registration_serves_whatever_its_pages_cover() {
 }
 
 #[test]
-fn a_registration_for_writing_replaces_one_for_reading() {
+fn a_sent_buffer_is_registered_for_writing_too_unless_that_is_refused() {
     let (mut bench, area) = Bench::warm();
-    assert!(!bench.hits_for(area.pages(0..4), Access::Write));
+    assert!(bench.hits_for(area.pages(0..4), Access::Write));
+
+    let (mut bench, area) = (Bench::new(16), Area::new(4));
+    let only_reading = |_, access| (access == Access::Read).then(|| bench.live.clone()).ok_or("read-only".into());
+    let lease = bench.cache.acquire(area.pages(0..4), Access::Read, only_reading).unwrap();
+    bench.cache.release(lease);
     assert!(bench.hits(area.pages(0..4)));
+    assert!(!bench.hits_for(area.pages(0..4), Access::Write));
     assert_eq!(bench.live(), 1);
 }
 

@@ -18,6 +18,7 @@ use std::time::Instant;
 pub(crate) use collective::{Offloaded, Offloader};
 use libfabric_sys as sys;
 pub(crate) use preference::has_rdma_adapter;
+pub(crate) use survey::frugal_rxm_buffer_bytes;
 pub use survey::{Candidate, Survey};
 
 use self::bulk::Bulk;
@@ -29,7 +30,7 @@ use super::{CONNECT_PATIENCE, Cause, Intake, Memory, Path, Rest, Sink, Transport
 use crate::Error;
 use crate::copy::Stores;
 use crate::launcher::Launcher;
-use crate::memory::{Cache, Registrations};
+use crate::memory::{Cache, Registrations, lockable_bytes};
 use crate::protocol::HEADER_BYTES;
 use crate::reducer::GRAIN;
 use crate::settings::{BulkMethod, Settings};

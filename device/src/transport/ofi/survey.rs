@@ -12,7 +12,13 @@ use super::preference::{self, Interface, Provider};
 use crate::Error;
 use crate::memory::lockable_bytes;
 use crate::protocol::HEADER_BYTES;
+use crate::reducer::GRAIN;
 use crate::settings::{Settings, Switch};
+
+/// The least size for rxm's buffers, if the limit on locked memory leaves no room for its 2048 of 16 KiB.
+pub(crate) fn frugal_rxm_buffer_bytes() -> Option<usize> {
+    lockable_bytes().filter(|&limit| limit < 64 << 20 && preference::has_rdma_adapter()).map(|_| GRAIN + HEADER_BYTES)
+}
 
 /// A provider on an interface.
 pub struct Candidate {
@@ -134,6 +140,15 @@ impl Loan {
         Some(Self::new("FI_PROVIDER", format!("{list},off_coll")))
     }
 
+    /// The size that [`Settings`] has chosen for rxm's buffers, where that is not the user's.
+    fn of_rxm_buffers(settings: &Settings) -> Option<Self> {
+        let name = "FI_OFI_RXM_BUFFER_SIZE";
+        settings
+            .rxm_buffer_bytes
+            .filter(|_| env::var_os(name).is_none())
+            .map(|bytes| Self::new(name, bytes.to_string()))
+    }
+
     /// rxm sizes the adapter's completion queue for this many peers, and its default is more than some adapters hold.
     fn of_universe(processes: u32) -> Option<Self> {
         let name = "FI_UNIVERSE_SIZE";
@@ -164,6 +179,7 @@ impl Survey {
 
         let _loans = [Loan::of_universe(processes), (settings.offload == Switch::On).then(Loan::of_helper).flatten()];
         let _cache_loans = Loan::of_cache();
+        let _buffer_loan = Loan::of_rxm_buffers(settings);
         let all = sys::FI_MSG | sys::FI_TAGGED | sys::FI_RMA;
         let mut searches = [all, sys::FI_MSG].into_iter().map(|capabilities| search(library, capabilities, one_host));
         let Some(mut candidates) = searches.find(|found| !found.is_empty()) else {
