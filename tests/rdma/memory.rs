@@ -44,7 +44,7 @@ fn a_buffer_used_100_times_is_registered_once(network: Network) {
 
 fn a_message_above_the_locked_limit_arrives_after_one_warning(network: Network) {
     // Rank 0 sends twice.
-    let Some(Ended { stderr, .. }) = run_limited(network, "volley 20 3") else { return };
+    let Some(Ended { stderr, .. }) = run_limited(network, "volley 9 3") else { return };
     let mut warnings: Vec<_> = stderr.lines().collect();
     warnings.sort_unstable();
     assert_eq!(warnings.len(), 2, "{stderr}");

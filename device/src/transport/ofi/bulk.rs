@@ -85,15 +85,18 @@ impl Bulk {
         role: Role,
     ) -> Option<&mut Transfer> {
         let (access, reading, writing) = match (self.method, role) {
-            (BulkMethod::Read, Role::Offered) => (Access::Read, sys::FI_REMOTE_READ, 0),
+            (BulkMethod::Read, Role::Offered) => (Access::Read, sys::FI_REMOTE_READ, sys::FI_READ),
             (BulkMethod::Read, _) => (Access::Write, sys::FI_REMOTE_READ, sys::FI_READ),
-            (BulkMethod::Send, Role::Offered) if memory.len <= self.largest => (Access::Read, sys::FI_SEND, 0),
+            (BulkMethod::Send, Role::Offered) if memory.len <= self.largest => {
+                (Access::Read, sys::FI_SEND, sys::FI_RECV)
+            }
             (BulkMethod::Send, Role::Expecting) => (Access::Write, sys::FI_SEND, sys::FI_RECV),
             _ => return None,
         };
         let is_remote = self.method == BulkMethod::Read && access == Access::Read;
         let lease = if is_remote || endpoint.info.needs(sys::FI_MR_LOCAL) {
-            let register = |pages, _| Ok(endpoint.register(pages, reading | writing)?.expect("the provider needs it"));
+            let flags = |access| if access == Access::Write { reading | writing } else { reading };
+            let register = |pages, access| Ok(endpoint.register(pages, flags(access))?.expect("the provider needs it"));
             Some(self.cache.acquire(memory, access, register)?)
         } else {
             None
