@@ -34,12 +34,18 @@ impl Scenario {
     pub(crate) fn run(&self, world: &Arc<Comm>) {
         match self {
             Self::Volley { mebibytes, transfers } => {
-                // rxm registers its own buffers at first use, which must come before the limit is reached.
-                check_allreduce(world, 0, 100);
+                // As below. A volley of an odd length starts cold, which must work too.
+                if transfers.is_multiple_of(2) {
+                    barrier(world);
+                }
                 let mut pages = Pages::new(mebibytes * MEBIBYTE);
                 (0..*transfers).for_each(|salt| pages.transfer(world, salt));
             }
-            Self::Replace => replace(world),
+            Self::Replace => {
+                // On rxm under a limit, a process's first message is not registered, which would change the counts.
+                barrier(world);
+                replace(world);
+            }
             Self::Spawn => spawn(world),
             Self::SlowReceiver => slow_receiver(world),
             Self::Straggler => straggler(world),
