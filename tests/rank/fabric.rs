@@ -34,16 +34,16 @@ impl Scenario {
     pub(crate) fn run(&self, world: &Arc<Comm>) {
         match self {
             Self::Volley { mebibytes, transfers } => {
-                // As below. A volley of an odd length starts cold, which must work too.
+                // A volley of an odd length starts cold, which must work too.
                 if transfers.is_multiple_of(2) {
-                    barrier(world);
+                    check_allreduce(world, 0, 100);
                 }
                 let mut pages = Pages::new(mebibytes * MEBIBYTE);
                 (0..*transfers).for_each(|salt| pages.transfer(world, salt));
             }
             Self::Replace => {
-                // On rxm under a limit, a process's first message is not registered, which would change the counts.
-                barrier(world);
+                // On rxm under a limit, a first long message may go through the pools, and change the counts.
+                check_allreduce(world, 0, 100);
                 replace(world);
             }
             Self::Spawn => spawn(world),

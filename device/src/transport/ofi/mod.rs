@@ -60,6 +60,8 @@ pub(crate) struct Ofi {
     path: Path,
     inject_bytes: usize,
     on_sockets: bool,
+    /// Whether a frame has been sent without being injected.
+    warm: bool,
     me: u32,
     contacts: Vec<Contact>,
     /// On a fabric, the peers that have been sent injected frames since the last sleep, and the same by peer.
@@ -123,6 +125,7 @@ impl Ofi {
                 .then(|| Collectives::new(&endpoint.info, frame_bytes + HEADER_BYTES)),
             bulk,
             slots: None,
+            warm: false,
             on_sockets,
             inbound: Pool::new(&mut endpoint, receives, buffer_bytes)?,
             outbound: Pool::new(&mut endpoint, sends, buffer_bytes)?,
@@ -227,6 +230,7 @@ impl Ofi {
         if sent {
             self.sent_bytes += len as u64;
             self.outbound.idle.pop_if(|_| !inject);
+            self.warm |= !inject;
             if inject && !self.on_sockets && !std::mem::replace(&mut self.unconfirmed.1[peer as usize], true) {
                 self.unconfirmed.0.push(peer);
             }
@@ -361,8 +365,8 @@ impl Transport for Ofi {
     }
 
     fn offer(&mut self, peer: u32, token: u32, memory: Memory) -> Option<Window> {
-        // rxm registers its own buffers at its first send, and hangs if a long message has used up the limit by then.
-        if !self.on_sockets && self.sent_bytes == 0 && lockable_bytes().is_some() {
+        // rxm registers its own buffers at the first send that is not injected, and hangs if a long message has used up the limit by then.
+        if !self.on_sockets && !self.warm && lockable_bytes().is_some() {
             return None;
         }
         self.bulk.offer(&mut self.endpoint, peer, token, memory)
