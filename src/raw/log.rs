@@ -28,6 +28,10 @@ impl FormatTime for Stamp {
 
 /// A program that has installed a subscriber of its own keeps it, and gets the events there.
 pub(super) fn install(filter: Targets, rank: u32) {
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_timer(Stamp(rank, Instant::now()));
+    // Any other crate in the program could otherwise turn colours on.
+    let lines = tracing_subscriber::fmt::layer()
+        .with_ansi(false)
+        .with_writer(std::io::stderr)
+        .with_timer(Stamp(rank, Instant::now()));
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(filter));
 }
