@@ -17,8 +17,10 @@ mod error;
 mod mapping;
 #[cfg(feature = "server")]
 pub mod server;
+mod whereabouts;
 mod wire;
 
-pub use client::{Client, connect};
+pub use client::{Client, Notice, connect};
 pub use detect::{Launch, detect};
 pub use error::{Error, Result};
+pub use whereabouts::{Whereabouts, report};

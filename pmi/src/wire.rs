@@ -1,6 +1,9 @@
 //! PMI-1's wire format, free of I/O: lines of `key=value` fields parted by spaces, in any order.
 
 use std::fmt;
+use std::str::FromStr;
+
+use crate::Notice;
 
 /// The longest line that either side accepts, without its newline.
 pub(crate) const MAX_LINE: usize = 64 << 10;
@@ -43,6 +46,15 @@ impl Message {
         self.0.split_ascii_whitespace().find_map(|field| field.strip_prefix(key)?.strip_prefix('='))
     }
 
+    pub(crate) fn number<T: FromStr>(&self, key: &str) -> Option<T> {
+        self.field(key)?.parse().ok()
+    }
+
+    /// A field that holds text in hex.
+    pub(crate) fn text(&self, key: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(&hex::decode(self.field(key)?).ok()?).into_owned())
+    }
+
     /// Whether a reply reports success. Some launchers leave `rc` out when it is 0.
     pub(crate) fn succeeded(&self) -> bool {
         self.field("rc").is_none_or(|code| code == "0")
@@ -56,6 +68,15 @@ impl Message {
 impl fmt::Display for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
+    }
+}
+
+impl Notice {
+    pub(crate) fn from_message(message: &Message) -> Option<Self> {
+        Some(match message.field("lost") {
+            Some(_) => Self::Lost { rank: message.number("lost")?, cause: message.text("cause")? },
+            None => Self::Inquiry,
+        })
     }
 }
 

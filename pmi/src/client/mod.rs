@@ -1,24 +1,57 @@
 //! A rank's side of process management.
 
 mod alone;
+mod bell;
 mod pmi1;
 mod receipt;
 
 use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
 
-use crate::{Error, Launch, Result, detect, mapping};
+use rustix::process::Pid;
+
+use crate::{Error, Launch, Result, Whereabouts, detect, mapping};
+
+/// What a launcher tells a rank unasked. Only `rankwise run` does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// A rank has died or been cut off, and the job goes on without it. Barriers no longer wait for it.
+    Lost {
+        /// Its rank in the job.
+        rank: u32,
+        /// A clause that names the rank, such as `rank 2 on n017 was killed by signal 9 (SIGKILL)`.
+        cause: String,
+    },
+    /// The user asks where this rank stands. Reply with [`Client::answer`].
+    Inquiry,
+}
 
 /// A rank's connection to its job.
 ///
-/// Every call but [`barrier_test`](Self::barrier_test) may wait for the launcher, though only barriers and
-/// [`hosts`](Self::hosts) wait for other ranks. After [`Error::Closed`] the job is over and the process should exit.
+/// Every call but [`barrier_test`](Self::barrier_test) and [`notice`](Self::notice) may wait for the launcher, though
+/// only barriers and [`hosts`](Self::hosts) wait for other ranks.
+/// After [`Error::Closed`] the job is over and the process should exit.
 pub trait Client: Send {
     /// This process's rank.
     fn rank(&self) -> u32;
 
     /// The number of ranks in the job.
     fn size(&self) -> u32;
+
+    /// Which of the job's programs this process runs, as in `mpiexec a : b`, counted from 0.
+    fn appnum(&self) -> u32 {
+        0
+    }
+
+    /// How many processes the launcher has room for, if it says.
+    fn universe_size(&self) -> Option<u32> {
+        None
+    }
+
+    /// The process on this host that started the rank. Its affinity mask is what the host's ranks share.
+    fn starter(&self) -> Option<Pid> {
+        None
+    }
 
     /// The host of every rank, numbered from 0 in order of first appearance.
     ///
@@ -43,9 +76,18 @@ pub trait Client: Send {
     /// Whether the barrier is over, or none was entered. Never waits, and fails if the launcher has gone.
     fn barrier_test(&mut self) -> Result<bool>;
 
-    /// What to sleep on: it becomes readable when the barrier ends or the launcher goes.
-    ///
-    /// Call [`barrier_test`](Self::barrier_test) just before sleeping, since a `get` may have read the barrier's end.
+    /// Takes the next notice. Never waits, and fails if the launcher has gone.
+    fn notice(&mut self) -> Result<Option<Notice>> {
+        Ok(None)
+    }
+
+    /// Replies to [`Notice::Inquiry`].
+    fn answer(&mut self, _whereabouts: &Whereabouts) -> Result<()> {
+        Ok(())
+    }
+
+    /// What to sleep on. It is readable once the launcher has gone, and while a notice or the end of a barrier waits
+    /// to be taken, even if another call has read it from the launcher.
     fn descriptor(&self) -> Option<BorrowedFd<'_>>;
 
     /// Tells the launcher that this rank may now exit without harm to the job.

@@ -1,5 +1,6 @@
 //! The PMI-1 client, on a socket inherited from the launcher.
 
+use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::FileTypeExt;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,13 +9,16 @@ use std::{env, fs, io, thread};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, FdFlags, fcntl_setfd, ioctl_fionread, retry_on_intr};
+use rustix::net::sockopt::socket_peercred;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
+use rustix::process::Pid;
 
+use super::bell::Bell;
 use super::receipt::Receipt;
-use super::{Client, check_key, exchange_host_names, exit_status, print_last_words};
+use super::{Client, Notice, check_key, exchange_host_names, exit_status, print_last_words};
 use crate::detect::OUR_LAUNCHER;
 use crate::wire::{self, Decoder, Message};
-use crate::{Error, Result, mapping};
+use crate::{Error, Result, Whereabouts, mapping};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Barrier {
@@ -29,6 +33,10 @@ pub(super) struct Pmi1 {
     decoder: Decoder,
     rank: u32,
     size: u32,
+    appnum: u32,
+    universe_size: Option<u32>,
+    notices: VecDeque<Notice>,
+    bell: Bell,
     /// The name of the job's key-value space.
     space: String,
     barrier: Barrier,
@@ -50,7 +58,11 @@ impl Pmi1 {
     fn join(socket: OwnedFd, rank: u32, size: u32) -> Result<Self> {
         let decoder = Decoder::default();
         let mut this = Self {
+            bell: Bell::beside(&socket)?,
             socket,
+            appnum: 0,
+            universe_size: None,
+            notices: VecDeque::new(),
             decoder,
             rank,
             size,
@@ -63,6 +75,12 @@ impl Pmi1 {
         this.launcher_prints = this.demand(&init, "response_to_init")?.field("launcher") == Some(OUR_LAUNCHER);
         let reply = this.demand(&Message::new("get_my_kvsname"), "my_kvsname")?;
         this.space = reply.field("kvsname").ok_or_else(|| unexpected(&reply))?.to_owned();
+        // A launcher that does not know says -1.
+        this.appnum = this.ask(&Message::new("get_appnum"), "appnum")?.number("appnum").unwrap_or(0);
+        this.universe_size = this.ask(&Message::new("get_universe_size"), "universe_size")?.number("size");
+        if this.launcher_prints {
+            this.send(&Message::new("want_notices"))?;
+        }
         Ok(this)
     }
 
@@ -84,15 +102,19 @@ impl Pmi1 {
         Ok(())
     }
 
-    /// Reads what has arrived, up to the first reply. The end of a barrier may come at any time, and is noted.
+    /// Reads what has arrived, up to the first reply. Notices and a barrier's end may come at any time.
     fn try_receive(&mut self) -> Result<Option<Message>> {
         let mut buffer = [0; 1024];
         loop {
             match self.decoder.pop().map_err(unexpected)? {
+                Some(message) if message.command() == "notice" => {
+                    self.notices.push_back(Notice::from_message(&message).ok_or_else(|| unexpected(message))?);
+                    self.ring()?;
+                }
                 Some(message) if message.command() != "barrier_out" => return Ok(Some(message)),
                 Some(message) if self.barrier == Barrier::Waiting && message.succeeded() => {
                     (self.barrier, self.receipt) = (Barrier::Released, None);
-                    return Ok(None);
+                    self.ring()?;
                 }
                 Some(message) => return Err(unexpected(message)),
                 None => match retry_on_intr(|| recv(&self.socket, &mut buffer, RecvFlags::DONTWAIT)) {
@@ -104,15 +126,22 @@ impl Pmi1 {
         }
     }
 
+    fn ring(&mut self) -> Result<()> {
+        Ok(self.bell.set(self.barrier == Barrier::Released || !self.notices.is_empty())?)
+    }
+
+    /// Reads what has arrived, when no reply is due.
+    fn listen(&mut self) -> Result<()> {
+        self.try_receive()?.map_or(Ok(()), |message| Err(unexpected(message)))
+    }
+
     /// Sends a request and waits for its reply, which may be a refusal.
     fn ask(&mut self, request: &Message, answer: &str) -> Result<Message> {
         self.send(request)?;
         loop {
-            let before = self.barrier;
             match self.try_receive()? {
                 Some(reply) if reply.command() == answer => return Ok(reply),
                 Some(reply) => return Err(unexpected(reply)),
-                None if before != self.barrier => {} // the reply may lie right behind the barrier's end
                 None => self.wait(PollFlags::IN, None)?,
             }
         }
@@ -137,6 +166,18 @@ impl Client for Pmi1 {
 
     fn size(&self) -> u32 {
         self.size
+    }
+
+    fn appnum(&self) -> u32 {
+        self.appnum
+    }
+
+    fn universe_size(&self) -> Option<u32> {
+        self.universe_size
+    }
+
+    fn starter(&self) -> Option<Pid> {
+        socket_peercred(&self.socket).ok().map(|peer| peer.pid)
     }
 
     fn hosts(&mut self) -> Result<Vec<u32>> {
@@ -188,17 +229,33 @@ impl Client for Pmi1 {
     }
 
     fn barrier_test(&mut self) -> Result<bool> {
-        if let Some(message) = self.try_receive()? {
-            return Err(unexpected(message));
-        }
-        if self.barrier == Barrier::Released {
+        let heard = self.listen();
+        if self.barrier != Barrier::Released {
+            heard?;
+        } else {
             self.barrier = Barrier::Outside;
+            self.ring()?;
         }
         Ok(self.barrier == Barrier::Outside)
     }
 
+    fn notice(&mut self) -> Result<Option<Notice>> {
+        let heard = self.listen();
+        let notice = self.notices.pop_front();
+        self.ring()?;
+        notice.map_or(heard.map(|()| None), |notice| Ok(Some(notice)))
+    }
+
+    fn answer(&mut self, whereabouts: &Whereabouts) -> Result<()> {
+        // Cut to fit a line.
+        let call = whereabouts.call[..whereabouts.call.floor_char_boundary(1024)].to_owned();
+        let awaited = whereabouts.awaited.iter().copied().take(wire::MAX_LINE / 16).collect();
+        let bytes = Whereabouts { call, awaited, ..*whereabouts }.to_bytes();
+        self.send(&Message::new("whereabouts").with("value", hex::encode(bytes)))
+    }
+
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.socket.as_fd())
+        Some(self.bell.as_fd())
     }
 
     fn finalize(&mut self) -> Result<()> {
@@ -276,11 +333,14 @@ mod tests {
 
     use super::*;
 
+    const GREETINGS: [&str; 4] =
+        ["cmd=response_to_init\n", "cmd=my_kvsname kvsname=job\n", "cmd=appnum\n", "cmd=universe_size size=-1\n"];
+
     /// Rank 0 of 2, with a launcher that answers each request with the next of `replies` and then hangs up.
     fn scripted(replies: &'static [&str]) -> Pmi1 {
         let (ours, theirs) = UnixStream::pair().unwrap();
         thread::spawn(move || {
-            let replies = ["cmd=response_to_init\n", "cmd=my_kvsname kvsname=job\n"].iter().chain(replies);
+            let replies = GREETINGS.iter().chain(replies);
             for (reply, _) in replies.zip(BufReader::new(&theirs).lines()) {
                 (&theirs).write_all(reply.as_bytes()).unwrap();
             }
@@ -296,6 +356,17 @@ mod tests {
         assert_eq!(client.get(1, "answer").unwrap(), [42]);
         client.barrier().unwrap();
         assert!(client.barrier_test().unwrap());
+    }
+
+    #[test]
+    fn notices_amid_a_get_are_kept_and_keep_the_descriptor_readable() {
+        let mut client = scripted(&["cmd=notice lost=1 cause=6869\ncmd=notice\ncmd=get_result value=.2a\n", ""]);
+        assert_eq!(client.get(1, "answer").unwrap(), [42]);
+        for expected in [Some(Notice::Lost { rank: 1, cause: "hi".into() }), Some(Notice::Inquiry), None] {
+            let mut watched = [PollFd::from_borrowed_fd(client.descriptor().unwrap(), PollFlags::IN)];
+            assert_eq!(poll(&mut watched, Some(&Timespec::default())), Ok(expected.iter().len()));
+            assert_eq!(client.notice().unwrap(), expected);
+        }
     }
 
     #[test]

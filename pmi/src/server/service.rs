@@ -69,6 +69,7 @@ impl Service {
                 Some(value) => success("get_result").with("value", value),
                 None => Message::new("get_result").with("rc", -1).with("msg", "key_not_found"),
             },
+            "want_notices" | "whereabouts" => return Ok(Reply::Nobody),
             "barrier_in" => return self.enter_barrier(rank),
             "finalize" => {
                 self.stages[rank as usize] = Stage::Finalised;
