@@ -222,6 +222,11 @@ impl Device {
         })
     }
 
+    /// As [`wait`](Self::wait), for a thread that makes progress on the program's behalf.
+    pub fn serve<R>(&self, ready: impl FnMut(&mut Engine) -> Option<R>) -> R {
+        self.wait(ready)
+    }
+
     /// Starts an operation and waits for it.
     #[inline(always)]
     pub fn complete(&self, start: impl FnOnce(&mut Engine) -> Request) -> Outcome {

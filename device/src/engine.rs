@@ -61,6 +61,10 @@ impl Request {
     }
 }
 
+/// A message that only [`Engine::receive_claimed`] can take.
+#[derive(Debug)]
+pub struct Claim(Key);
+
 /// A communicator's place in the engine.
 #[derive(Clone, Copy, Debug)]
 pub struct TeamId(u32);
@@ -134,6 +138,8 @@ pub struct Engine {
     shared: Shared,
     /// The traffic of transports that have closed.
     closed: Option<Traffic>,
+    /// How many messages have been claimed.
+    claims: u64,
 }
 
 #[inline]
@@ -148,7 +154,15 @@ impl Engine {
         let shared = Shared::new(settings, &routes);
         let machinery =
             Machinery { routes, protocol, executor: Executor::default(), tally: Tally::default(), patience: 0 };
-        Self { machinery, controls, communicators: Slab::default(), active: Vec::new(), shared, closed: None }
+        Self {
+            machinery,
+            controls,
+            communicators: Slab::default(),
+            active: Vec::new(),
+            shared,
+            closed: None,
+            claims: 0,
+        }
     }
 
     /// Starts a send to process `to`, from the communicator's rank `rank`.
@@ -174,6 +188,18 @@ impl Engine {
     /// Describes the message that such a receive would take now.
     pub fn probe(&self, from: Option<u32>, label: Label<Option<u32>>) -> Option<Outcome> {
         self.machinery.protocol.probe(&pattern(from, label))
+    }
+
+    /// Keeps the message that [`probe`](Self::probe) has just described from all other probes and receives.
+    pub fn claim(&mut self, from: Option<u32>, label: Label<Option<u32>>) -> Option<Claim> {
+        self.claims += 1;
+        self.machinery.protocol.set_aside(&pattern(from, label), Channel::Claimed.of(0), self.claims).map(Claim)
+    }
+
+    /// Starts to receive a claimed message.
+    pub fn receive_claimed(&mut self, Claim(pattern): Claim, region: Region) -> Request {
+        let receive = Receive { pattern, region, signature: None, fold: None, owner: Owner::Caller };
+        Request::new(self.machinery.protocol.receive(&mut self.machinery.routes, receive), Progress::Transfer)
     }
 
     /// Whether [`take`](Self::take) would give the outcome.
@@ -203,10 +229,12 @@ impl Engine {
         Some(outcome)
     }
 
-    /// Ends a receive that has not matched. Any other request goes on.
+    /// Ends a send or a receive that has not matched; a send may have to hear that from its peer. Any other goes on.
     pub fn cancel(&mut self, request: &Request) {
         if let Progress::Transfer(id) = request.0 {
-            self.machinery.protocol.cancel(id);
+            let Machinery { protocol, routes, .. } = &mut self.machinery;
+            protocol.cancel(routes, id);
+            protocol.flush(routes);
         }
     }
 

@@ -75,7 +75,7 @@ pub struct Outcome {
     pub tag: u32,
     /// The bytes received.
     pub bytes: usize,
-    /// Whether the receive was cancelled before it matched.
+    /// Whether it was cancelled before it matched.
     pub cancelled: bool,
     /// What went wrong, if anything.
     pub error: Option<Box<Error>>,

@@ -28,7 +28,7 @@ mod team;
 mod transport;
 
 pub use device::{Device, Threads};
-pub use engine::{Engine, Label, Prepared, Request, TeamId, Traffic};
+pub use engine::{Claim, Engine, Label, Prepared, Request, TeamId, Traffic};
 pub use error::{Error, Outcome};
 pub use launcher::Launcher;
 pub use memory::Registrations;

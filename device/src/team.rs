@@ -19,6 +19,8 @@ pub(crate) enum Channel {
     Leaders,
     /// The agreement on an override's resources.
     Agreement,
+    /// Messages that a matched probe has taken out of the others' reach.
+    Claimed,
 }
 
 impl Channel {

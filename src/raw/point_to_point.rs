@@ -87,7 +87,7 @@ impl Message {
 
 impl Comm {
     #[inline(always)]
-    fn label<T: Copy + Into<Option<u32>>>(&self, tag: T) -> Result<Label<T>> {
+    pub(super) fn label<T: Copy + Into<Option<u32>>>(&self, tag: T) -> Result<Label<T>> {
         let number = tag.into().unwrap_or(0);
         ensure!(number <= TAG_UB, Tag, "tag {number} is out of range; use 0 to {TAG_UB}");
         Ok(Label { context: self.context, tag })
@@ -105,7 +105,7 @@ impl Comm {
 
     /// The process that `source` names, `Some(None)` for any, or `None` for nobody.
     #[inline(always)]
-    fn sender(&self, source: Source) -> Result<Option<Option<u32>>> {
+    pub(super) fn sender(&self, source: Source) -> Result<Option<Option<u32>>> {
         Ok(match source {
             Source::Rank(rank) => Some(Some(self.peer(rank)?)),
             Source::Any => Some(None),

@@ -112,7 +112,7 @@ impl Request {
         Status::of(self.kind, outcome)
     }
 
-    /// Ends a receive that has not matched; its status then says so. Any other operation goes on.
+    /// Ends a send or a receive that has not matched; its status then says so. Any other operation goes on.
     pub fn cancel(&self) {
         self.device.with(|engine| engine.cancel(&self.inner));
     }

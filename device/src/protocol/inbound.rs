@@ -121,8 +121,10 @@ impl Protocol {
                     None => Chore::Withdraw { send, next: Stage::Streaming { receive, moved: 0, len } },
                 });
             }
-            Body::Done { send } => {
+            Body::Retract { send } => self.on_retract(peer, send),
+            Body::Done { send } | Body::Dropped { send } => {
                 self.offered(peer, send, 0)?;
+                self.transfers[send].outcome.cancelled = body == Body::Dropped { send };
                 self.chores.push_back(Chore::Withdraw { send, next: Stage::Done });
             }
             Body::Credit => {}

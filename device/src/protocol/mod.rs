@@ -4,6 +4,7 @@
 //! frames ([`inbound`]); what they call for is noted, and done by [`Protocol::flush`] once the poll has returned.
 
 mod ambush;
+mod cancel;
 mod flow;
 mod inbound;
 mod link;
@@ -172,15 +173,6 @@ impl Protocol {
         if self.take(id).is_none() {
             self.transfers[id].owner = Owner::Nobody;
             self.orphans += 1;
-        }
-    }
-
-    /// Ends a receive that has not matched. Anything else goes on.
-    pub(crate) fn cancel(&mut self, id: u32) {
-        if let Stage::Posted(place) = self.transfers[id].stage {
-            self.posted.remove(place);
-            self.transfers[id].outcome.cancelled = true;
-            self.finish(id);
         }
     }
 

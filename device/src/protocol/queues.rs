@@ -154,9 +154,9 @@ impl<T, const ORDERED: bool> Queues<T, ORDERED> {
         self.nodes[place].age
     }
 
-    #[cfg(test)]
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&Key, &T)> {
-        self.nodes.iter().map(|(_, node)| (&node.key, &node.value))
+    /// Every entry with its place and key, in no particular order.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (u32, &Key, &T)> {
+        self.nodes.iter().map(|(place, node)| (place, &node.key, &node.value))
     }
 
     pub(super) fn get(&self, place: u32) -> &T {

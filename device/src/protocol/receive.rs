@@ -124,4 +124,12 @@ impl Protocol {
         let Arrival { envelope, content } = self.unexpected.get(place);
         Some(Outcome { rank: envelope.rank, tag: envelope.tag as u32, bytes: content.len(), ..Outcome::default() })
     }
+
+    /// Files that message under `context` and `tag` instead, so that only a receive with those finds it.
+    pub(crate) fn set_aside(&mut self, pattern: &Key, context: u64, tag: u64) -> Option<Key> {
+        let (Key { peer, .. }, arrival) = self.unexpected.remove(self.unexpected.first_covered(pattern)?);
+        let key = Key { context, tag, peer };
+        self.unexpected.push(key, arrival);
+        Some(key)
+    }
 }

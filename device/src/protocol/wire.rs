@@ -71,6 +71,14 @@ pub(super) enum Body {
     Done {
         send: u32,
     },
+    /// The sender wants an offer back, unless it has matched.
+    Retract {
+        send: u32,
+    },
+    /// The offer has been given back.
+    Dropped {
+        send: u32,
+    },
     /// Only the prefix matters.
     Credit,
 }
@@ -82,6 +90,8 @@ const ACCEPT: u8 = 4;
 const DATA: u8 = 5;
 const DONE: u8 = 6;
 const CREDIT: u8 = 7;
+const RETRACT: u8 = 8;
+const DROPPED: u8 = 9;
 
 const SIGNED: u8 = 1;
 const SPOILT: u8 = 2;
@@ -167,7 +177,7 @@ impl Body {
                 Self::Head(envelope, _) => envelope.len() + 8,
                 Self::Offer(envelope, _) => envelope.len() + 28,
                 Self::Accept { .. } => 24,
-                Self::Data { .. } | Self::Done { .. } => 4,
+                Self::Data { .. } | Self::Done { .. } | Self::Retract { .. } | Self::Dropped { .. } => 4,
                 Self::Credit => 0,
             }
     }
@@ -192,6 +202,8 @@ impl Body {
             }
             Self::Data { receive } => out.put(start(DATA, 0)).put(receive),
             Self::Done { send } => out.put(start(DONE, 0)).put(send),
+            Self::Retract { send } => out.put(start(RETRACT, 0)).put(send),
+            Self::Dropped { send } => out.put(start(DROPPED, 0)).put(send),
             Self::Credit => out.put(start(CREDIT, 0)),
         };
         out.0
@@ -247,6 +259,8 @@ impl<'a> Frame<'a> {
             }
             DATA => Body::Data { receive: input.get()? },
             DONE => Body::Done { send: input.get()? },
+            RETRACT => Body::Retract { send: input.get()? },
+            DROPPED => Body::Dropped { send: input.get()? },
             CREDIT => Body::Credit,
             _ => return None,
         };
@@ -263,7 +277,7 @@ mod tests {
     proptest! {
         /// Any bytes are refused, or mean a frame that is written and read back unchanged.
         #[test]
-        fn frames_survive_a_round_trip(kind in 0u8..9, rest in prop::collection::vec(any::<u8>(), 0..120)) {
+        fn frames_survive_a_round_trip(kind in 0u8..11, rest in prop::collection::vec(any::<u8>(), 0..120)) {
             let bytes = [&[kind][..], &rest].concat();
             let Some(frame) = Frame::open(&bytes) else { return Ok(()) };
             let Some((body, payload)) = frame.body() else { return Ok(()) };

@@ -116,7 +116,7 @@ impl Process {
 
     fn observe(&self, processes: u32, met: &mut Met) {
         let mut kept = vec![0; processes as usize];
-        for (key, arrival) in self.protocol.unexpected.iter() {
+        for (_, key, arrival) in self.protocol.unexpected.iter() {
             match &arrival.content {
                 Content::Here(block) => kept[key.peer as usize] += block.bytes().len(),
                 Content::Offered(offer) => met.out_of_allowance += u64::from(offer.starved),
