@@ -4,7 +4,7 @@ use rankwise::op::Sum;
 
 fn main() -> rankwise::Result<()> {
     let mut universe = rankwise::init()?;
-    let mut world = universe.world();
+    let world = universe.world();
 
     let steps = 1_000_000;
     let mine = (world.rank()..steps).step_by(world.size()).map(|step| (step as f64 + 0.5) / steps as f64);

@@ -1,16 +1,16 @@
 //! Communicators.
 
 use std::fmt;
-use std::marker::PhantomData;
 use std::sync::Arc;
 
-use crate::{Class, Error, Result, Universe, raw};
+use crate::{Class, Error, Group, Result, raw, universe};
 
-/// A group of ranks with a space of messages of its own. It cannot be used after its [`Universe`] has gone.
+/// A group of ranks with a space of messages of its own. It owns itself, so it can move to a task; once the job has
+/// been [finalized](crate::Universe::finalize), its calls return errors.
 ///
-/// # Threads
-/// Sends and receives take `&self`, so threads can share a communicator for them. All ranks must start a communicator's
-/// collectives in one order, so those take `&mut self`; give each thread a [`dup`](Self::dup).
+/// # Threads and tasks
+/// Sends and receives take `&self`, so threads and tasks can share a communicator for them. All ranks must start a communicator's
+/// collectives in one order, so those take `&mut self`; give each a [`dup`](Self::dup).
 ///
 #[doc = example!(
     "let mut other = world.dup()?;"
@@ -21,19 +21,38 @@ use crate::{Class, Error, Result, Universe, raw};
     "})?;"
 )]
 ///
+/// ```compile_fail,E0499
+/// fn race(world: &mut rankwise::Communicator) {
+///     let one = async { world.ibarrier()?.await };
+///     let other = async { world.ibarrier()?.await };
+///     drop((one, other));
+/// }
+/// ```
+///
 /// # Lengths
 /// A collective checks its slices' lengths first. If one is wrong, it returns an error and takes no part, and the other
 /// ranks go on waiting. An argument that means something only on the root is ignored elsewhere, and may be empty there.
 /// The blocks that `counts` describe lie end to end, in rank order, and fill their slice.
-pub struct Communicator<'u> {
+///
+/// # Two groups
+/// On an [intercommunicator](Self::intercomm_create), ranks in messages, blocks in collectives and [`Root`](crate::Root)s
+/// are those of the other group, and each group's reduction goes to the other. There are no scans and no calls in place.
+pub struct Communicator {
     pub(crate) raw: Arc<raw::Comm>,
-    universe: PhantomData<&'u Universe>,
+    /// How many ranks a message can name.
+    peers: usize,
 }
 
-impl Communicator<'_> {
+impl Communicator {
     /// `raw` must have no other handle that can start collectives.
-    pub(crate) fn new(raw: Arc<raw::Comm>) -> Self {
-        Self { raw, universe: PhantomData }
+    pub(crate) fn new(raw: impl Into<Arc<raw::Comm>>) -> Self {
+        let raw = raw.into();
+        Self { peers: raw.remote_group().unwrap_or(raw.group()).size() as usize, raw }
+    }
+
+    /// The core's communicator, for a collective call that makes another.
+    pub(crate) fn parent(&mut self) -> Result<&raw::Comm> {
+        universe::require_job().map(|()| &*self.raw)
     }
 
     /// The caller's place in it, from 0.
@@ -56,7 +75,7 @@ impl Communicator<'_> {
     ///
     #[doc = example!("assert_eq!(world.dup()?.rank(), world.rank());")]
     pub fn dup(&mut self) -> Result<Self> {
-        Ok(Self::new(self.raw.dup()?.into()))
+        self.parent()?.dup().map(Self::new)
     }
 
     /// The communicator of the ranks that give the same `color`, ordered by `key` and then by their rank here. A rank that
@@ -69,7 +88,69 @@ impl Communicator<'_> {
     pub fn split(&mut self, color: Option<usize>, key: i32) -> Result<Option<Self>> {
         let too_great = |_| Error::new(Class::Arg, format_args!("the color is out of range; use 0 to {}", u32::MAX));
         let color = color.map(u32::try_from).transpose().map_err(too_great)?;
-        Ok(self.raw.split(color, key)?.map(|comm| Self::new(comm.into())))
+        Ok(self.parent()?.split(color, key)?.map(Self::new))
+    }
+
+    /// The communicator of the ranks that share memory with the caller, in their order here. This is a collective.
+    ///
+    #[doc = example!(
+        "let host = world.split_shared()?;"
+        "let gpu = host.rank() % 4;"
+    )]
+    pub fn split_shared(&mut self) -> Result<Self> {
+        let none = || Error::new(Class::Comm, "no rank of the other group shares memory with this one");
+        self.parent()?.split_shared(true, 0)?.map(Self::new).ok_or_else(none)
+    }
+
+    /// Its ranks, or those of the caller's group if it has two.
+    ///
+    #[doc = example!("assert_eq!(world.group().size(), size);")]
+    pub fn group(&self) -> Group {
+        Group(self.raw.group().clone())
+    }
+
+    /// The communicator of `group`, for its members. Ranks give the same group, or disjoint ones. This is a collective.
+    ///
+    #[doc = example!(
+        "let workers = world.create(&world.group().exclude(&[0])?)?;"
+        "assert_eq!(workers.map(|workers| workers.rank()), rank.checked_sub(1));"
+    )]
+    pub fn create(&mut self, group: &Group) -> Result<Option<Self>> {
+        Ok(self.parent()?.create(&group.0)?.map(Self::new))
+    }
+
+    /// An intercommunicator between this communicator's ranks and another's, which call this too.
+    ///
+    /// Rank `leader` here meets the other leader, which is rank `remote_leader` of `bridge`. `tag` tells such meetings
+    /// apart, and matches no message. Those three are ignored on other ranks.
+    ///
+    #[doc = example!(
+        "let mut half = world.split(Some(rank % 2), 0)?.unwrap();"
+        "let mut both = half.intercomm_create(0, world, 1 - rank % 2, 0)?;"
+        "let mut others = [0];"
+        "both.allreduce(&[1], &mut others, op::Sum)?;"
+        "assert_eq!(others, [size - half.size()]);"
+        "assert_eq!(both.remote_group().unwrap().size(), others[0]);"
+        "assert_eq!(both.merge(rank % 2 == 1)?.size(), size);"
+    )]
+    pub fn intercomm_create(&mut self, leader: usize, bridge: &Self, remote_leader: usize, tag: u32) -> Result<Self> {
+        let leader = self.peer(leader, Class::Rank)?;
+        // The core refuses a bad one in a way that the leader's group hears of.
+        let remote_leader = u32::try_from(remote_leader).unwrap_or(u32::MAX);
+        self.parent()?.intercomm_create(leader, Some((&bridge.raw, remote_leader, tag))).map(Self::new)
+    }
+
+    /// The other group, if this is an [intercommunicator](Self::intercomm_create).
+    ///
+    #[doc = example!("assert_eq!(world.remote_group(), None);")]
+    pub fn remote_group(&self) -> Option<Group> {
+        self.raw.remote_group().cloned().map(Group)
+    }
+
+    /// An [intercommunicator](Self::intercomm_create)'s two groups as one. A group that is `high` comes after one that is
+    /// not. This is a collective.
+    pub fn merge(&mut self, high: bool) -> Result<Self> {
+        self.parent()?.merge(high).map(Self::new)
     }
 
     /// Ends every process of the job. The launcher exits with `status`.
@@ -86,18 +167,18 @@ impl Communicator<'_> {
 
     /// `rank` as the core takes it. `class` says whether it is a root.
     #[inline(always)]
-    pub(crate) fn member(&self, rank: usize, class: Class) -> Result<u32> {
-        if rank < self.size() { Ok(rank as u32) } else { Err(self.no_member(rank, class)) }
+    pub(crate) fn peer(&self, rank: usize, class: Class) -> Result<u32> {
+        if rank < self.peers { Ok(rank as u32) } else { Err(self.no_member(rank, class)) }
     }
 
     #[cold]
     fn no_member(&self, rank: usize, class: Class) -> Error {
         let role = if class == Class::Root { "root" } else { "rank" };
-        Error::new(class, format_args!("{role} {rank} is out of range; use 0 to {}", self.size() - 1))
+        Error::new(class, format_args!("{role} {rank} is out of range; use 0 to {}", self.peers - 1))
     }
 }
 
-impl fmt::Debug for Communicator<'_> {
+impl fmt::Debug for Communicator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Communicator").field("rank", &self.rank()).field("size", &self.size()).finish_non_exhaustive()
     }

@@ -1,8 +1,9 @@
 //! Rankwise, an MPI library for RDMA fabrics.
 //!
 //! [`init`] joins the job, and gives a [`Communicator`] of all its ranks. Calls have MPI's names, take slices of an
-//! [`Element`] type, check their lengths and return a [`Result`]. Reductions take an [`op`]. Nonblocking calls take vectors,
-//! and hand them back through a [`Pending`].
+//! [`Element`](trait@Element) type, check their lengths and return a [`Result`]. Reductions take an [`op`]. Nonblocking
+//! calls own their buffers, and hand them back through a [`Pending`], which is a future. [`testing`] runs a test on
+//! several ranks.
 //!
 //! ```
 #![doc = include_str!("../examples/pi.rs")]
@@ -11,17 +12,16 @@
 //! Start a program with `rankwise run -n 4 PROGRAM`. Started alone, it is a job of one rank. The other examples here have
 //! `rankwise::op` in scope, with `world` and its `rank` and `size`.
 
-/// An example for the docs, from its lines. It runs as a test.
+/// An example for the docs, from its lines. It runs as a test, on three ranks.
 macro_rules! example {
     ($($line:expr)+) => {
         concat!(
             "```\n",
             "# use rankwise::op;\n",
-            "# let mut universe = rankwise::init()?;\n",
-            "# let mut world = universe.world();\n",
+            "# rankwise::testing::run(3, |world| {\n",
             "# let (rank, size) = (world.rank(), world.size());\n",
             $($line, "\n",)+
-            "# Ok::<(), rankwise::Error>(())\n",
+            "# Ok(()) });\n",
             "```",
         )
     };
@@ -31,20 +31,29 @@ mod collective;
 mod communicator;
 mod element;
 mod error;
+mod group;
 mod memory;
 pub mod op;
 mod pending;
+mod persistent;
 mod point_to_point;
 #[doc(hidden)]
 pub mod raw;
+pub mod testing;
+mod topology;
 mod universe;
 
+pub use collective::Root;
 pub use communicator::Communicator;
-pub use element::Element;
+pub use element::{Buffer, Element};
 pub use error::{Class, Error, Result};
+pub use group::Group;
 pub use memory::Memory;
 pub use pending::Pending;
+pub use persistent::Persistent;
 pub use point_to_point::{Source, Status, Tag};
+pub use rankwise_derive::Element;
+pub use topology::Neighbors;
 pub use universe::{Universe, init};
 
 /// The library's name and version, and the facts of its build.
@@ -53,3 +62,7 @@ pub use universe::{Universe, init};
 /// assert!(rankwise::VERSION.starts_with("Rankwise "));
 /// ```
 pub const VERSION: &str = concat!("Rankwise ", env!("CARGO_PKG_VERSION"), " (", env!("RANKWISE_BUILD"), ")");
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rust.md")]
+struct Manual;

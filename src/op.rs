@@ -7,6 +7,7 @@ use std::marker::PhantomData;
 use std::sync::{Arc, LazyLock};
 
 use rankwise_datatype::{self as datatype, Layout, Primitive};
+use rankwise_device::UserReduction;
 
 use self::sealed::{Bind, Native};
 use crate::{Element, element, raw};
@@ -20,7 +21,7 @@ use crate::{Element, element, raw};
     "    let mut data = [value];"
     "    comm.allreduce_in_place(&mut data, op).map(|()| data[0])"
     "}"
-    "assert_eq!(combine(&mut world, rank, op::Max)?, size - 1);"
+    "assert_eq!(combine(world, rank, op::Max)?, size - 1);"
 )]
 ///
 /// A pair that MPI does not define does not compile:
@@ -108,8 +109,8 @@ builtin!(MaxLoc on pairs, "The `[value, index]` of greatest value; the lower ind
 
 /// A closure as an operation. Make it once, and pass a reference to each reduction.
 ///
-/// The closure must be associative. It may run on any thread that is in a call of Rankwise's. If it panics, the reduction
-/// returns an error.
+/// The closure must be associative. It may run on any thread that is in a call of Rankwise's, or on the progress thread,
+/// and must not communicate. If it panics, the reduction returns an error.
 ///
 #[doc = example!(
     "let saturating = op::Custom::commutative(u8::saturating_add);"
@@ -147,18 +148,24 @@ impl<T: Element> Custom<T> {
     }
 
     fn new(combine: impl Fn(T, T) -> T + Send + Sync + 'static, commutative: bool) -> Self {
-        let function = Arc::new(move |left: *const u8, right: *mut u8, count| {
-            let (left, right) = (left.cast::<T>(), right.cast::<T>());
-            for index in 0..count {
-                // SAFETY: the core passes `count` elements of the layout below, and any bytes are a `T`.
-                unsafe {
-                    let result = combine(left.add(index).read_unaligned(), right.add(index).read_unaligned());
-                    right.add(index).write_unaligned(result);
-                }
-            }
-        });
+        let op = raw::Op::Packed { reduction: Arc::new(Closure(combine, PhantomData)), commutative };
         let layout = Layout::bytes(element::size::<T>()).expect("a type's size fits an isize");
-        Self { op: raw::Op::User { function, commutative }, layout: layout.into(), element: PhantomData }
+        Self { op, layout: layout.into(), element: PhantomData }
+    }
+}
+
+struct Closure<T, F>(F, PhantomData<fn(T) -> T>);
+
+impl<T: Element, F: Fn(T, T) -> T + Send + Sync> UserReduction for Closure<T, F> {
+    unsafe fn apply(&self, dst: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
+        let (dst, left, right) = (dst.cast::<T>(), left.cast::<T>(), right.cast::<T>());
+        for index in 0..bytes / size_of::<T>() {
+            // SAFETY: all three hold that many elements, and any bytes are a `T`.
+            unsafe {
+                let result = self.0(left.add(index).read_unaligned(), right.add(index).read_unaligned());
+                dst.add(index).write_unaligned(result);
+            }
+        }
     }
 }
 

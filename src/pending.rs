@@ -1,33 +1,97 @@
-//! Nonblocking operations, which own their buffers.
+//! Nonblocking operations, which own their buffers and are futures.
 
-use std::marker::PhantomData;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
-use crate::{Result, Universe, raw};
+use crate::{Result, raw, universe};
 
-/// An operation in flight. It owns its buffers, and [`wait`](Self::wait) hands them back as an `O`.
+/// How long the first poll makes progress itself. A short exchange ends in this time, and a busy runtime might not come
+/// back to the task for much longer.
+const FIRST_POLL: Duration = Duration::from_micros(10);
+/// Until then the task asks to be polled again, since waking it from another thread costs tens of microseconds.
+const YOUTH: Duration = Duration::from_micros(100);
+
+/// An operation in flight. It owns its buffers, and hands them back as an `O` when it is awaited or
+/// [waited](Self::wait) for. If it fails, at its start or later, they are dropped.
 ///
-/// The operation starts in the call that returns this, and advances during any call that waits, tests or probes. If it
-/// fails, at its start or later, its buffers are dropped.
+/// The operation starts in the call that returns this, not at its first poll. It advances while any thread is in a call
+/// of Rankwise's, while any task awaits an operation, and [in the background](crate::Universe::progress_in_background).
 ///
-/// Dropping this does not wait for other ranks. A receive that has not matched is cancelled; one that has loses its message.
-/// A send or a collective goes on, and ends at the latest in [`Universe::finalize`]. Forgetting it leaks the buffers.
+/// As a future it is `Send`, `Unpin` and `'static`, and runs on any executor. It polls for its first 100 µs, and then
+/// leaves the waiting to a thread that sleeps on the transports' descriptors.
 ///
 #[doc = example!(
+    "# let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();"
+    "# runtime.block_on(async {"
     "let sum = world.iallreduce_in_place(vec![1; 1000], op::Sum)?;"
     "// Compute something else here."
-    "assert_eq!(sum.wait()?, [size; 1000]);"
+    "assert_eq!(sum.await?, [size; 1000]);"
+    "# Ok::<(), rankwise::Error>(()) })?;"
 )]
-#[must_use = "wait for it, to get its buffers and to learn whether it failed"]
-pub struct Pending<'u, O: Send + 'static> {
-    /// Empty only while it is being consumed.
-    flight: Option<(raw::Request, O)>,
+///
+/// # Dropping
+/// Dropping it never waits. A receive that has not matched is cancelled; one that has loses its message. A send or a
+/// collective goes on in the background, and [finalizing](crate::Universe::finalize) waits for it. The buffers are freed
+/// when it has ended; forgetting it leaks them. To keep it through a `select!` or a `timeout`, lend it:
+///
+#[doc = example!(
+    "# let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();"
+    "# runtime.block_on(async {"
+    "let mut receive = world.irecv(vec![0], rank, 0)?;"
+    "assert!(tokio::time::timeout(std::time::Duration::from_millis(1), &mut receive).await.is_err());"
+    "world.send(&[7], rank, 0)?;"
+    "assert_eq!(receive.await?.0, [7]);"
+    "# Ok::<(), rankwise::Error>(()) })?;"
+)]
+///
+/// # Buffers in flight
+/// They can be neither read nor written, and nothing that is only borrowed can be put in flight:
+///
+/// ```compile_fail,E0382
+/// fn peek(world: &mut rankwise::Communicator, data: Vec<u8>) -> rankwise::Result<u8> {
+///     let receive = world.irecv(data, 0, 0)?;
+///     Ok(data[0])
+/// }
+/// ```
+///
+/// ```compile_fail,E0505
+/// fn meddle(world: &mut rankwise::Communicator, mut data: Vec<u8>) -> rankwise::Result<Vec<u8>> {
+///     let first = &mut data[0];
+///     let sum = world.iallreduce_in_place(data, rankwise::op::Sum)?;
+///     *first = 1;
+///     sum.wait()
+/// }
+/// ```
+///
+/// ```compile_fail,E0277
+/// fn escape(world: &mut rankwise::Communicator, data: &mut [u8]) {
+///     std::mem::forget(world.irecv(data, 0, 0));
+/// }
+/// ```
+///
+/// # Panics
+/// If it is used again after it has been polled to its end.
+#[must_use = "await it or wait for it, to get its buffers and to learn whether it failed"]
+pub struct Pending<O: Send + 'static> {
+    /// Both are empty once it has ended.
+    flight: Option<Flight>,
+    output: Option<O>,
     conclude: fn(&mut O, raw::Status) -> Result<()>,
-    universe: PhantomData<&'u Universe>,
+    /// When a poll first found it unfinished.
+    since: Option<Instant>,
 }
 
-impl<O: Send + 'static> Pending<'_, O> {
+enum Flight {
+    Held(raw::Request),
+    /// With the progress thread.
+    Parked(raw::Ticket),
+}
+
+const ENDED: &str = "the operation has handed back its buffers already";
+
+impl<O: Send + 'static> Pending<O> {
     /// `output` owns the heap memory that `request` uses.
     #[inline]
     pub(crate) fn new(request: raw::Request, output: O) -> Self {
@@ -41,7 +105,7 @@ impl<O: Send + 'static> Pending<'_, O> {
         output: O,
         conclude: fn(&mut O, raw::Status) -> Result<()>,
     ) -> Self {
-        Self { flight: Some((request, output)), conclude, universe: PhantomData }
+        Self { flight: Some(Flight::Held(request)), output: Some(output), conclude, since: None }
     }
 
     /// Makes progress once. Returns whether [`wait`](Self::wait) would now return at once.
@@ -55,77 +119,85 @@ impl<O: Send + 'static> Pending<'_, O> {
     )]
     #[inline]
     pub fn test(&mut self) -> bool {
-        self.flight.as_ref().is_none_or(|(request, _)| request.test())
+        let request = self.take_request();
+        let ended = universe::has_left() || request.test();
+        self.flight = Some(Flight::Held(request));
+        ended
     }
 
-    /// Waits for the operation to end, and returns its buffers.
+    /// Blocks until the operation has ended, and returns its buffers.
     ///
     #[doc = example!("assert_eq!(world.ibcast(vec![rank], 0)?.wait()?, [0]);")]
     #[inline]
     pub fn wait(mut self) -> Result<O> {
-        let (request, mut output) = self.flight.take().expect("an operation is waited for once");
-        let status = request.wait();
-        (self.conclude)(&mut output, status).map(|()| output)
+        self.finish()
+    }
+
+    #[inline]
+    fn take_request(&mut self) -> raw::Request {
+        match self.flight.take().expect(ENDED) {
+            Flight::Held(request) => request,
+            Flight::Parked(ticket) => ticket.redeem(),
+        }
+    }
+
+    #[inline]
+    fn finish(&mut self) -> Result<O> {
+        let (request, mut output) = (self.take_request(), self.output.take().expect(ENDED));
+        if let Err(error) = universe::require_job()
+            && !request.has_ended()
+        {
+            // It will never end, and a peer may still reach into the buffers.
+            mem::forget((request, output));
+            return Err(error);
+        }
+        (self.conclude)(&mut output, request.wait()).map(|()| output)
     }
 }
 
-impl<O: Send + 'static> Drop for Pending<'_, O> {
+impl<O: Send + 'static> Unpin for Pending<O> {}
+
+impl<O: Send + 'static> Future for Pending<O> {
+    type Output = Result<O>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<O>> {
+        if matches!(&self.flight, Some(Flight::Parked(ticket)) if ticket.renew(context.waker())) {
+            return Poll::Pending;
+        }
+        let waited = loop {
+            if self.test() {
+                return Poll::Ready(self.finish());
+            }
+            let waited = self.since.get_or_insert_with(Instant::now).elapsed();
+            if waited >= FIRST_POLL {
+                break waited;
+            }
+        };
+        if waited >= YOUTH {
+            // Cloning may panic, so it comes while the request is still in its place.
+            let task = context.waker().clone();
+            self.flight = Some(self.take_request().park(task).map_or_else(Flight::Held, Flight::Parked));
+        }
+        if let Some(Flight::Held(_)) = self.flight {
+            context.waker().wake_by_ref();
+        }
+        Poll::Pending
+    }
+}
+
+impl<O: Send + 'static> Drop for Pending<O> {
     #[inline]
     fn drop(&mut self) {
-        if let Some((request, buffers)) = self.flight.take() {
-            adopt(Orphan { request, _buffers: Box::new(buffers) });
+        if self.flight.is_some() {
+            let request = self.take_request();
+            request.withdraw();
+            request.abandon(Box::new(self.output.take()));
         }
     }
 }
 
-impl<O: Send + 'static> fmt::Debug for Pending<'_, O> {
+impl<O: Send + 'static> fmt::Debug for Pending<O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Pending").finish_non_exhaustive()
     }
-}
-
-/// An operation that was dropped in flight.
-struct Orphan {
-    request: raw::Request,
-    _buffers: Box<dyn Send>,
-}
-
-impl Orphan {
-    fn finish(self) {
-        // Nobody is left to hear of an error.
-        let _ = self.request.wait();
-    }
-}
-
-/// The lock is never held during progress, which may run the user's code.
-struct Orphans {
-    list: Vec<Orphan>,
-    /// The length at which to free those that have ended. It doubles with what remains, so each costs a constant time.
-    sweep_at: usize,
-}
-
-fn orphans() -> MutexGuard<'static, Orphans> {
-    static ORPHANS: Mutex<Orphans> = Mutex::new(Orphans { list: Vec::new(), sweep_at: 0 });
-    ORPHANS.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-#[cold]
-fn adopt(orphan: Orphan) {
-    orphan.request.cancel();
-    let mut kept = orphans();
-    kept.list.push(orphan);
-    if kept.list.len() >= kept.sweep_at {
-        let mut list = mem::take(&mut kept.list);
-        drop(kept);
-        list.extract_if(.., |orphan| orphan.request.test()).for_each(Orphan::finish);
-        let mut kept = orphans();
-        kept.list.append(&mut list);
-        kept.sweep_at = 2 * kept.list.len();
-    }
-}
-
-/// Waits for every operation that was dropped in flight.
-pub(crate) fn finish_orphans() {
-    let list = mem::take(&mut orphans().list);
-    list.into_iter().for_each(Orphan::finish);
 }

@@ -3,7 +3,7 @@
 use crate::element::{self, input, output};
 use crate::error::ensure;
 use crate::raw::{self, Mode};
-use crate::{Class, Communicator, Element, Error, Pending, Result};
+use crate::{Buffer, Class, Communicator, Element, Error, Pending, Result, universe};
 
 /// Whom a receive takes a message from. A rank converts to it.
 ///
@@ -85,17 +85,20 @@ impl Status {
 }
 
 /// Sends and receives. Messages from one rank that match the same receive arrive in the order in which they were sent.
-impl<'u> Communicator<'u> {
+/// Between two groups, ranks are those of the other group.
+impl Communicator {
     #[inline(always)]
     fn destination(&self, to: usize) -> Result<Option<u32>> {
-        self.member(to, Class::Rank).map(Some)
+        universe::require_job()?;
+        self.peer(to, Class::Rank).map(Some)
     }
 
     #[inline(always)]
     fn pattern(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<(raw::Source, Option<u32>)> {
+        universe::require_job()?;
         let from = match from.into() {
             Source::Any => raw::Source::Any,
-            Source::Rank(rank) => raw::Source::Rank(self.member(rank, Class::Rank)?),
+            Source::Rank(rank) => raw::Source::Rank(self.peer(rank, Class::Rank)?),
         };
         Ok((from, if let Tag::Is(tag) = tag.into() { Some(tag) } else { None }))
     }
@@ -107,7 +110,7 @@ impl<'u> Communicator<'u> {
     }
 
     #[inline(always)]
-    fn isend_as<T: Element>(&self, mode: Mode, data: Vec<T>, to: usize, tag: u32) -> Result<Pending<'u, Vec<T>>> {
+    fn isend_as<T: Element, B: Buffer<T>>(&self, mode: Mode, data: B, to: usize, tag: u32) -> Result<Pending<B>> {
         // SAFETY: the `Pending` keeps `data` until the send has ended.
         Ok(Pending::new(unsafe { self.raw.isend(input(&data), self.destination(to)?, tag, mode) }?, data))
     }
@@ -228,7 +231,7 @@ impl<'u> Communicator<'u> {
         "assert_eq!(send.wait()?, arrived);"
     )]
     #[inline]
-    pub fn isend<T: Element>(&self, data: Vec<T>, to: usize, tag: u32) -> Result<Pending<'u, Vec<T>>> {
+    pub fn isend<T: Element, B: Buffer<T>>(&self, data: B, to: usize, tag: u32) -> Result<Pending<B>> {
         self.isend_as(Mode::Standard, data, to, tag)
     }
 
@@ -241,11 +244,11 @@ impl<'u> Communicator<'u> {
         "send.wait()?;"
     )]
     #[inline]
-    pub fn issend<T: Element>(&self, data: Vec<T>, to: usize, tag: u32) -> Result<Pending<'u, Vec<T>>> {
+    pub fn issend<T: Element, B: Buffer<T>>(&self, data: B, to: usize, tag: u32) -> Result<Pending<B>> {
         self.isend_as(Mode::Synchronous, data, to, tag)
     }
 
-    /// Starts a [`recv`](Self::recv). The room is the vector's length, not its capacity, and that length does not change.
+    /// Starts a [`recv`](Self::recv). The room is the buffer's length, not a vector's capacity, and that length does not change.
     ///
     #[doc = example!(
         "let receive = world.irecv(vec![0; 4], rank, 0)?;"
@@ -254,12 +257,12 @@ impl<'u> Communicator<'u> {
         "assert_eq!((data, status.count), (vec![7, 8, 0, 0], 2));"
     )]
     #[inline]
-    pub fn irecv<T: Element>(
+    pub fn irecv<T: Element, B: Buffer<T>>(
         &self,
-        mut into: Vec<T>,
+        mut into: B,
         from: impl Into<Source>,
         tag: impl Into<Tag>,
-    ) -> Result<Pending<'u, (Vec<T>, Status)>> {
+    ) -> Result<Pending<(B, Status)>> {
         let (from, tag) = self.pattern(from, tag)?;
         // SAFETY: the `Pending` keeps `into` until the receive has ended, and any bytes are a `T`.
         let request = unsafe { self.raw.irecv(output(&mut into), from, tag) }?;

@@ -1,12 +1,29 @@
 //! Joining the job, and leaving it.
 
-use std::fmt;
 use std::mem::ManuallyDrop;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::{fmt, thread};
 
-use crate::{Communicator, Result, pending, raw};
+use crate::error::ensure;
+use crate::{Communicator, Result, raw};
 
 /// The status with which Rust ends a process that panics.
 const PANICKED: i32 = 101;
+
+/// Set when finalizing begins.
+static LEFT: AtomicBool = AtomicBool::new(false);
+
+#[inline(always)]
+pub(crate) fn has_left() -> bool {
+    LEFT.load(Acquire)
+}
+
+#[inline(always)]
+pub(crate) fn require_job() -> Result<()> {
+    ensure!(!has_left(), Other, "this rank has left its job; finalize the universe after all communication");
+    Ok(())
+}
 
 /// Joins the job. A process that no launcher started is a job of one rank.
 ///
@@ -17,68 +34,108 @@ const PANICKED: i32 = 101;
 /// let mut universe = rankwise::init()?;
 /// println!("I am rank {}", universe.world().rank());
 /// assert!(rankwise::init().is_err());
-/// # Ok::<(), rankwise::Error>(())
+/// universe.finalize()
 /// ```
 pub fn init() -> Result<Universe> {
     // SAFETY: `Threads::Many` asks for nothing.
-    Ok(Universe { runtime: unsafe { raw::init(raw::Threads::Many) }? })
+    let runtime = unsafe { raw::init(raw::Threads::Many) }?;
+    Ok(Universe { runtime, world: Communicator::new(runtime.world().clone()) })
 }
 
 /// This process's part in its job, from [`init`].
 ///
-/// Dropping it [finalizes](Self::finalize), which waits for all other ranks. So a rank that must give up while others may
-/// be waiting for it calls [`Communicator::abort`]. Dropping it during a panic aborts the job.
-///
-/// Nothing can communicate once it is gone:
-///
-/// ```compile_fail,E0505
-/// fn late(mut universe: rankwise::Universe) -> rankwise::Result<()> {
-///     let mut world = universe.world();
-///     universe.finalize()?;
-///     world.barrier()
-/// }
-/// ```
+/// If it is dropped and not [finalized](Self::finalize), the way in which the process exits decides. With success, it
+/// finalizes then. With an error, as when `main` returns one through `?`, it waits for nobody, and the launcher ends the
+/// job. Dropping it during a panic aborts the job at once.
 pub struct Universe {
     runtime: &'static raw::Runtime,
+    world: Communicator,
 }
 
 impl Universe {
-    /// The communicator of all ranks. It borrows the universe exclusively, so there is never a second handle to it.
+    /// The communicator of all ranks. There is never a second handle to it; a task can own a [`dup`](Communicator::dup).
     ///
     /// ```
     /// let mut universe = rankwise::init()?;
-    /// let mut world = universe.world();
-    /// world.barrier()?;
-    /// # Ok::<(), rankwise::Error>(())
+    /// universe.world().barrier()?;
+    /// universe.finalize()
     /// ```
-    pub fn world(&mut self) -> Communicator<'_> {
-        Communicator::new(self.runtime.world().clone())
+    pub fn world(&mut self) -> &mut Communicator {
+        &mut self.world
+    }
+
+    /// From now on, operations advance while the program computes or sleeps, as with `MPIR_CVAR_ASYNC_PROGRESS=1`.
+    ///
+    /// A thread does that, and sleeps when there is nothing to do. Short blocking calls become slower.
+    ///
+    /// ```
+    /// let mut universe = rankwise::init()?;
+    /// universe.progress_in_background()?;
+    /// let sum = universe.world().iallreduce_in_place(vec![1.0; 1 << 20], rankwise::op::Sum)?;
+    /// // Compute something else here.
+    /// sum.wait()?;
+    /// universe.finalize()
+    /// ```
+    pub fn progress_in_background(&self) -> Result<()> {
+        self.runtime.progress_in_background()
     }
 
     /// Completes the operations that were dropped in flight, waits for all ranks to get here, and leaves the job.
     ///
+    /// No other thread should be in a call. Later calls return errors, as do operations that are still unfinished.
+    ///
     /// ```
-    /// rankwise::init()?.finalize()?;
+    /// let mut universe = rankwise::init()?;
+    /// let mut other = universe.world().dup()?;
+    /// universe.finalize()?;
+    /// assert!(other.barrier().is_err());
     /// # Ok::<(), rankwise::Error>(())
     /// ```
     pub fn finalize(self) -> Result<()> {
-        ManuallyDrop::new(self).leave()
+        leave(ManuallyDrop::new(self).runtime)
+    }
+}
+
+fn leave(runtime: &raw::Runtime) -> Result<()> {
+    LEFT.store(true, Release);
+    runtime.finalize()
+}
+
+/// Finalizing waits for all ranks, and they may be waiting for one that has given up. Only its exit status tells.
+#[cfg(target_env = "gnu")]
+fn leave_at_exit(_: &raw::Runtime) {
+    use std::ffi::{c_int, c_void};
+
+    unsafe extern "C" {
+        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
     }
 
-    fn leave(&self) -> Result<()> {
-        pending::finish_orphans();
-        self.runtime.finalize()
+    extern "C" fn at_exit(status: c_int, process: *mut c_void) {
+        // A forked child inherits the handler, but no part in the job.
+        let runtime = raw::runtime().filter(|_| status == 0 && process.addr() == std::process::id() as usize);
+        if let Some(Err(error)) = runtime.map(leave) {
+            eprintln!("rankwise: {error}");
+            // SAFETY: it ends the process, which is exiting and so must not call `exit` again.
+            unsafe { libc::_exit(1) };
+        }
     }
+
+    // SAFETY: the handler has this type, and does not follow its argument. If this fails, the launcher reports the rank.
+    unsafe { on_exit(at_exit, std::ptr::without_provenance_mut(std::process::id() as usize)) };
+}
+
+/// Other C libraries do not tell a handler the exit status.
+#[cfg(not(target_env = "gnu"))]
+fn leave_at_exit(runtime: &raw::Runtime) {
+    leave(runtime).unwrap_or_else(|error| raw::abort(1, Some(&error.to_string())));
 }
 
 impl Drop for Universe {
     fn drop(&mut self) {
-        if std::thread::panicking() {
+        if thread::panicking() {
             raw::abort(PANICKED, Some("this rank panicked, which ends the job"));
         }
-        if let Err(error) = self.leave() {
-            raw::abort(1, Some(&error.to_string()));
-        }
+        leave_at_exit(self.runtime);
     }
 }
 

@@ -1,5 +1,7 @@
 //! A caller's buffer, seen as a stream of packed bytes.
 
+mod runs;
+
 use std::ptr;
 use std::sync::Arc;
 

@@ -2,17 +2,16 @@
 
 use super::call::Call;
 use crate::op::Operation;
-use crate::raw::Collective::{Allreduce, Barrier, Exscan, Scan};
-use crate::{Communicator, Element, Result};
+use crate::{Communicator, Element, Result, Root};
 
 /// Collectives. Every rank calls each, with the same root and operation; see also [lengths](Self#lengths).
-impl Communicator<'_> {
+impl Communicator {
     /// Returns once all ranks have called it.
     ///
     #[doc = example!("world.barrier()?;")]
     #[inline]
     pub fn barrier(&mut self) -> Result<()> {
-        Call::<u8>::new(self, Barrier).run()
+        Call::barrier(self)?.run()
     }
 
     /// Copies the root's `data` to all ranks.
@@ -23,7 +22,7 @@ impl Communicator<'_> {
         "assert_eq!(data, [0; 3]);"
     )]
     #[inline]
-    pub fn bcast<T: Element>(&mut self, data: &mut [T], root: usize) -> Result<()> {
+    pub fn bcast<T: Element>(&mut self, data: &mut [T], root: impl Into<Root>) -> Result<()> {
         Call::bcast(self, data, root)?.run()
     }
 
@@ -35,7 +34,7 @@ impl Communicator<'_> {
         "assert!(rank > 0 || all.into_iter().eq(0..size));"
     )]
     #[inline]
-    pub fn gather<T: Element>(&mut self, send: &[T], recv: &mut [T], root: usize) -> Result<()> {
+    pub fn gather<T: Element>(&mut self, send: &[T], recv: &mut [T], root: impl Into<Root>) -> Result<()> {
         Call::gather(self, send, recv, root)?.run()
     }
 
@@ -48,7 +47,13 @@ impl Communicator<'_> {
         "assert!(rank > 0 || all.ends_with(&[size - 1]));"
     )]
     #[inline]
-    pub fn gatherv<T: Element>(&mut self, send: &[T], recv: &mut [T], counts: &[usize], root: usize) -> Result<()> {
+    pub fn gatherv<T: Element>(
+        &mut self,
+        send: &[T],
+        recv: &mut [T],
+        counts: &[usize],
+        root: impl Into<Root>,
+    ) -> Result<()> {
         Call::gatherv(self, send, recv, counts, root)?.run()
     }
 
@@ -60,7 +65,7 @@ impl Communicator<'_> {
         "assert_eq!(mine, [rank]);"
     )]
     #[inline]
-    pub fn scatter<T: Element>(&mut self, send: &[T], recv: &mut [T], root: usize) -> Result<()> {
+    pub fn scatter<T: Element>(&mut self, send: &[T], recv: &mut [T], root: impl Into<Root>) -> Result<()> {
         Call::scatter(self, send, recv, root)?.run()
     }
 
@@ -73,7 +78,13 @@ impl Communicator<'_> {
         "assert_eq!(mine[rank], 7);"
     )]
     #[inline]
-    pub fn scatterv<T: Element>(&mut self, send: &[T], counts: &[usize], recv: &mut [T], root: usize) -> Result<()> {
+    pub fn scatterv<T: Element>(
+        &mut self,
+        send: &[T],
+        counts: &[usize],
+        recv: &mut [T],
+        root: impl Into<Root>,
+    ) -> Result<()> {
         Call::scatterv(self, send, counts, recv, root)?.run()
     }
 
@@ -180,7 +191,13 @@ impl Communicator<'_> {
         "assert!(rank > 0 || sum == [size]);"
     )]
     #[inline]
-    pub fn reduce<T: Element>(&mut self, send: &[T], recv: &mut [T], op: impl Operation<T>, root: usize) -> Result<()> {
+    pub fn reduce<T: Element>(
+        &mut self,
+        send: &[T],
+        recv: &mut [T],
+        op: impl Operation<T>,
+        root: impl Into<Root>,
+    ) -> Result<()> {
         Call::reduce(self, send, recv, &op, root)?.run()
     }
 
@@ -192,7 +209,12 @@ impl Communicator<'_> {
         "assert_eq!(data, [if rank == 0 { size } else { 1 }]);"
     )]
     #[inline]
-    pub fn reduce_in_place<T: Element>(&mut self, data: &mut [T], op: impl Operation<T>, root: usize) -> Result<()> {
+    pub fn reduce_in_place<T: Element>(
+        &mut self,
+        data: &mut [T],
+        op: impl Operation<T>,
+        root: impl Into<Root>,
+    ) -> Result<()> {
         Call::reduce_in_place(self, data, &op, root)?.run()
     }
 
@@ -205,7 +227,7 @@ impl Communicator<'_> {
     )]
     #[inline]
     pub fn allreduce<T: Element>(&mut self, send: &[T], recv: &mut [T], op: impl Operation<T>) -> Result<()> {
-        Call::elementwise(self, Allreduce, send, recv, &op)?.run()
+        Call::allreduce(self, send, recv, &op)?.run()
     }
 
     /// An [`allreduce`](Self::allreduce) whose result replaces `data`.
@@ -217,7 +239,7 @@ impl Communicator<'_> {
     )]
     #[inline]
     pub fn allreduce_in_place<T: Element>(&mut self, data: &mut [T], op: impl Operation<T>) -> Result<()> {
-        Call::elementwise_in_place(self, Allreduce, data, &op)?.run()
+        Call::allreduce_in_place(self, data, &op)?.run()
     }
 
     /// Combines all ranks' `send`, and deals `counts[r]` elements of the result to each rank `r`.
@@ -265,7 +287,7 @@ impl Communicator<'_> {
     )]
     #[inline]
     pub fn scan<T: Element>(&mut self, send: &[T], recv: &mut [T], op: impl Operation<T>) -> Result<()> {
-        Call::elementwise(self, Scan, send, recv, &op)?.run()
+        Call::scan(self, send, recv, &op)?.run()
     }
 
     /// A [`scan`](Self::scan) whose result replaces `data`.
@@ -277,7 +299,7 @@ impl Communicator<'_> {
     )]
     #[inline]
     pub fn scan_in_place<T: Element>(&mut self, data: &mut [T], op: impl Operation<T>) -> Result<()> {
-        Call::elementwise_in_place(self, Scan, data, &op)?.run()
+        Call::scan_in_place(self, data, &op)?.run()
     }
 
     /// Combines the `send` of all lower ranks in `recv`. Rank 0's `recv` does not change.
@@ -289,7 +311,7 @@ impl Communicator<'_> {
     )]
     #[inline]
     pub fn exscan<T: Element>(&mut self, send: &[T], recv: &mut [T], op: impl Operation<T>) -> Result<()> {
-        Call::elementwise(self, Exscan, send, recv, &op)?.run()
+        Call::exscan(self, send, recv, &op)?.run()
     }
 
     /// An [`exscan`](Self::exscan) whose result replaces `data`, except on rank 0.
@@ -301,6 +323,71 @@ impl Communicator<'_> {
     )]
     #[inline]
     pub fn exscan_in_place<T: Element>(&mut self, data: &mut [T], op: impl Operation<T>) -> Result<()> {
-        Call::elementwise_in_place(self, Exscan, data, &op)?.run()
+        Call::exscan_in_place(self, data, &op)?.run()
+    }
+}
+
+/// Collectives among the [neighbours](Self::neighbors) in a topology. `recv` has a block for each source, and one that
+/// lies off the edge of a grid leaves its block as it was.
+impl Communicator {
+    /// Sends `send` to every destination, and receives a block of `recv` from each source.
+    ///
+    #[doc = example!(
+        "let mut ring = world.cart_create(&[size], &[true])?.unwrap();"
+        "let mut around = [0; 2];"
+        "ring.neighbor_allgather(&[rank], &mut around)?;"
+        "assert_eq!(around, [(rank + size - 1) % size, (rank + 1) % size]);"
+    )]
+    #[inline]
+    pub fn neighbor_allgather<T: Element>(&mut self, send: &[T], recv: &mut [T]) -> Result<()> {
+        Call::neighbor_allgather(self, send, recv)?.run()
+    }
+
+    /// A [`neighbor_allgather`](Self::neighbor_allgather) with a count for each source.
+    ///
+    #[doc = example!(
+        "let mut ring = world.cart_create(&[size], &[true])?.unwrap();"
+        "let counts = [(rank + size - 1) % size, (rank + 1) % size];"
+        "let mut around = vec![0; counts[0] + counts[1]];"
+        "ring.neighbor_allgatherv(&vec![7; rank], &mut around, &counts)?;"
+        "assert!(around.iter().all(|&value| value == 7));"
+    )]
+    #[inline]
+    pub fn neighbor_allgatherv<T: Element>(&mut self, send: &[T], recv: &mut [T], counts: &[usize]) -> Result<()> {
+        Call::neighbor_allgatherv(self, send, recv, counts)?.run()
+    }
+
+    /// Sends a block of `send` to each destination, and receives a block of `recv` from each source: a halo exchange.
+    ///
+    #[doc = example!(
+        "let mut line = world.cart_create(&[size], &[false])?.unwrap();"
+        "let (first, last, mut halo) = (1.0, 2.0, [0.0; 2]);"
+        "line.neighbor_alltoall(&[first, last], &mut halo)?;"
+        "assert_eq!(halo, [if rank > 0 { last } else { 0.0 }, if rank < size - 1 { first } else { 0.0 }]);"
+    )]
+    #[inline]
+    pub fn neighbor_alltoall<T: Element>(&mut self, send: &[T], recv: &mut [T]) -> Result<()> {
+        Call::neighbor_alltoall(self, send, recv)?.run()
+    }
+
+    /// A [`neighbor_alltoall`](Self::neighbor_alltoall) with a count for each destination and each source.
+    ///
+    /// On bytes this does the work of `MPI_Neighbor_alltoallw`.
+    ///
+    #[doc = example!(
+        "let mut ring = world.cart_create(&[size], &[true])?.unwrap();"
+        "let mut halo = [0; 3];"
+        "ring.neighbor_alltoallv(&[1, 2, 2], &[1, 2], &mut halo, &[2, 1])?;"
+        "assert_eq!(halo, [2, 2, 1]);"
+    )]
+    #[inline]
+    pub fn neighbor_alltoallv<T: Element>(
+        &mut self,
+        send: &[T],
+        send_counts: &[usize],
+        recv: &mut [T],
+        recv_counts: &[usize],
+    ) -> Result<()> {
+        Call::neighbor_alltoallv(self, send, send_counts, recv, recv_counts)?.run()
     }
 }

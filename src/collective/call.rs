@@ -8,17 +8,19 @@ use rankwise_datatype::Layout;
 
 use crate::error::ensure;
 use crate::op::Operation;
-use crate::raw::{self, Argument, Arguments, Block, Blocks, Buffer, Collective, Root};
-use crate::{Class, Communicator, Element, Result, element};
+use crate::raw::{self, Argument, Arguments, Block, Blocks, Buffer, Collective, Significance};
+use crate::{Class, Communicator, Element, Result, Root, element, universe};
 
 /// How a slice is divided into blocks.
 #[derive(Clone, Copy)]
 pub(super) enum Parts<'a> {
     /// One block of this many elements.
     One(usize),
-    /// A block of this many for each rank.
+    /// A block of this many for each rank or neighbour.
     Each(usize),
-    /// A block of its own length for each rank.
+    /// A block for each, all of any one length.
+    Equal,
+    /// A block of its own length for each.
     Counts(&'a [usize]),
 }
 
@@ -26,14 +28,20 @@ pub(super) enum Parts<'a> {
 enum Side<'a> {
     Absent,
     InPlace,
-    Slice(*const u8, Parts<'a>),
+    /// The elements in each block.
+    Uniform(*const u8, usize),
+    Listed(*const u8, &'a [usize]),
 }
 
 /// It borrows its slices for `'a`, the output exclusively, and the core reaches no further than the checked [`Parts`].
 pub(super) struct Call<'a, T> {
-    comm: &'a Communicator<'a>,
+    comm: &'a Communicator,
     collective: Collective,
-    root: Root,
+    root: raw::Root,
+    /// The sides that mean something on this rank. The others are ignored.
+    pub(super) sides: Significance,
+    /// How many blocks the send and the receive side have.
+    blocks: (usize, usize),
     send: Side<'a>,
     recv: Side<'a>,
     op: Option<&'a raw::Op>,
@@ -45,14 +53,31 @@ pub(super) struct Call<'a, T> {
 
 impl<'a, T: Element> Call<'a, T> {
     #[inline(always)]
-    pub(super) fn new(comm: &'a Communicator, collective: Collective) -> Self {
-        let (send, recv, layout, scale) = (Side::Absent, Side::Absent, element::byte(), element::size::<T>());
-        Self { comm, collective, root: Root::None, send, recv, op: None, layout, scale, slices: PhantomData }
+    pub(super) fn new(comm: &'a Communicator, collective: Collective) -> Result<Self> {
+        Self::rooted(comm, collective, Root::Elsewhere)
     }
 
     #[inline(always)]
-    pub(super) fn rooted(comm: &'a Communicator, collective: Collective, root: usize) -> Result<Self> {
-        Ok(Self { root: Root::Rank(comm.member(root, Class::Root)?), ..Self::new(comm, collective) })
+    pub(super) fn rooted(comm: &'a Communicator, collective: Collective, root: impl Into<Root>) -> Result<Self> {
+        universe::require_job()?;
+        let root = match root.into() {
+            Root::Rank(rank) => raw::Root::Rank(comm.peer(rank, Class::Root)?),
+            Root::Here => raw::Root::Here,
+            Root::Elsewhere => raw::Root::None,
+        };
+        Ok(Self {
+            comm,
+            collective,
+            root,
+            sides: comm.raw.significance(collective, root)?,
+            blocks: comm.raw.block_counts(collective, false)?,
+            send: Side::Absent,
+            recv: Side::Absent,
+            op: None,
+            layout: element::byte(),
+            scale: element::size::<T>(),
+            slices: PhantomData,
+        })
     }
 
     #[inline(always)]
@@ -63,14 +88,18 @@ impl<'a, T: Element> Call<'a, T> {
 
     #[inline(always)]
     pub(super) fn send(self, data: &'a [T], parts: Parts<'a>) -> Result<Self> {
-        self.check("send", data.len(), parts)?;
-        Ok(Self { send: Side::Slice(data.as_ptr().cast(), parts), ..self })
+        if !self.sides.send {
+            return Ok(self);
+        }
+        Ok(Self { send: self.check("send", data, parts, self.blocks.0)?, ..self })
     }
 
     #[inline(always)]
     pub(super) fn recv(self, data: &'a mut [T], parts: Parts<'a>) -> Result<Self> {
-        self.check("receive", data.len(), parts)?;
-        Ok(Self { recv: Side::Slice(data.as_mut_ptr().cast(), parts), ..self })
+        if !self.sides.recv {
+            return Ok(self);
+        }
+        Ok(Self { recv: self.check("receive", &raw mut *data, parts, self.blocks.1)?, ..self })
     }
 
     /// `data` is both the input and the output.
@@ -82,57 +111,66 @@ impl<'a, T: Element> Call<'a, T> {
     /// The sides of a reduce_scatter, whose `counts` divide the input, though the core takes them with the output.
     #[inline(always)]
     pub(super) fn shares(self, send: &'a [T], recv: &'a mut [T], counts: &'a [usize]) -> Result<Self> {
-        self.check("send", send.len(), Parts::Counts(counts))?;
-        self.check("receive", recv.len(), Parts::One(counts[self.comm.rank()]))?;
-        let recv = Side::Slice(recv.as_mut_ptr().cast(), Parts::Counts(counts));
-        Self { recv, ..self }.send(send, Parts::One(send.len()))
+        self.check("send", send, Parts::Counts(counts), self.blocks.0)?;
+        self.check("receive", recv, Parts::One(counts[self.comm.rank()]), 1)?;
+        let (send, recv) =
+            (Side::Uniform(send.as_ptr().cast(), send.len()), Side::Listed(recv.as_mut_ptr().cast(), counts));
+        Ok(Self { send, recv, ..self })
     }
 
-    /// Divides `len` elements equally among the ranks.
+    /// Blocks as long as this rank's own, which is `count`. Those of another group may have another length.
     #[inline(always)]
-    pub(super) fn equal_parts(&self, len: usize) -> Result<Parts<'a>> {
-        let (collective, ranks) = (self.collective, self.comm.size());
-        ensure!(
-            len.is_multiple_of(ranks),
-            Count,
-            "{collective}'s buffer has {len} elements, which do not make equal blocks for {ranks} ranks"
-        );
-        Ok(Parts::Each(len / ranks))
+    pub(super) fn like(&self, count: usize) -> Parts<'a> {
+        if self.comm.raw.is_inter() { Parts::Equal } else { Parts::Each(count) }
     }
 
+    /// `data` as a side of `blocks` blocks, if `parts` fill it.
     #[inline(always)]
-    fn check(&self, side: &str, len: usize, parts: Parts) -> Result<()> {
-        let (collective, ranks) = (self.collective, self.comm.size());
+    fn check(&self, side: &str, data: *const [T], parts: Parts<'a>, blocks: usize) -> Result<Side<'a>> {
+        let (collective, base, len) = (self.collective, data.cast(), data.len());
+        let whom = if collective.is_neighborhood() { "neighbours" } else { "ranks" };
         match parts {
             Parts::One(count) => {
                 ensure!(len == count, Count, "{collective}'s {side} buffer has {len} elements, but needs {count}");
+                Ok(Side::Uniform(base, count))
             }
-            Parts::Each(count) => ensure!(
-                count.checked_mul(ranks) == Some(len),
-                Count,
-                "{collective}'s {side} buffer has {len} elements, but needs {count} for each of {ranks} ranks"
-            ),
+            Parts::Each(count) => {
+                ensure!(
+                    count.checked_mul(blocks) == Some(len),
+                    Count,
+                    "{collective}'s {side} buffer has {len} elements, but needs {count} for each of {blocks} {whom}"
+                );
+                Ok(Side::Uniform(base, count))
+            }
+            Parts::Equal => {
+                ensure!(
+                    len.is_multiple_of(blocks),
+                    Count,
+                    "{collective}'s {side} buffer has {len} elements, which do not make equal blocks for {blocks} {whom}"
+                );
+                Ok(Side::Uniform(base, len.checked_div(blocks).unwrap_or(0)))
+            }
             Parts::Counts(counts) => {
                 let (given, total) = (counts.len(), counts.iter().map(|&count| count as u128).sum::<u128>());
                 ensure!(
-                    given == ranks,
+                    given == blocks,
                     Count,
-                    "{collective}'s {side} buffer has {given} counts, but needs one for each of {ranks} ranks"
+                    "{collective}'s {side} buffer has {given} counts, but needs one for each of {blocks} {whom}"
                 );
                 ensure!(
                     total == len as u128,
                     Count,
                     "{collective}'s {side} buffer has {len} elements, but its counts add up to {total}"
                 );
+                Ok(Side::Listed(base, counts))
             }
         }
-        Ok(())
     }
 
     /// Describes the blocks of `side`, if it has counts. Asked in order, it takes a constant time for each.
     #[inline(always)]
-    fn blocks(&self, side: Side<'a>) -> impl Fn(usize) -> Result<Block<'a>> {
-        let counts = if let Side::Slice(_, Parts::Counts(counts)) = side { counts } else { &[] };
+    fn describe(&self, side: Side<'a>) -> impl Fn(usize) -> Result<Block<'a>> {
+        let counts = if let Side::Listed(_, counts) = side { counts } else { &[] };
         let cursor = Cell::new((0, 0));
         move |index| {
             let (from, passed) = Some(cursor.get()).filter(|&(from, _)| from <= index).unwrap_or((0, 0));
@@ -145,15 +183,15 @@ impl<'a, T: Element> Call<'a, T> {
 
     #[inline(always)]
     fn lower<R>(&self, enter: impl FnOnce(&Arguments) -> R) -> R {
-        let (send_blocks, recv_blocks) = (self.blocks(self.send), self.blocks(self.recv));
+        let (send_blocks, recv_blocks) = (self.describe(self.send), self.describe(self.recv));
         let (send_blocks, recv_blocks) = (|index| send_blocks(index), |index| recv_blocks(index));
         let argument = |side, block| match side {
             Side::Absent => Argument::Absent,
             Side::InPlace => Argument::InPlace,
-            Side::Slice(base, Parts::One(count) | Parts::Each(count)) => {
+            Side::Uniform(base, count) => {
                 Argument::Buffer(Buffer { base, count: count * self.scale, layout: self.layout })
             }
-            Side::Slice(base, Parts::Counts(_)) => Argument::Blocks(Blocks { base, block }),
+            Side::Listed(base, _) => Argument::Blocks(Blocks { base, block }),
         };
         let (send, recv) = (argument(self.send, &send_blocks), argument(self.recv, &recv_blocks));
         enter(&Arguments { collective: self.collective, root: self.root, send, recv, op: self.op })
@@ -171,5 +209,10 @@ impl<'a, T: Element> Call<'a, T> {
     pub(super) unsafe fn start(self) -> Result<raw::Request> {
         // SAFETY: the caller's promise, and any bytes are a `T`.
         self.lower(|arguments| unsafe { self.comm.raw.icollective(arguments) })
+    }
+
+    /// The slices are not touched until the result is started.
+    pub(super) fn prepare(self) -> Result<raw::Persistent> {
+        self.lower(|arguments| self.comm.raw.collective_init(arguments))
     }
 }

@@ -1,22 +1,56 @@
-//! What each collective asks of its slices, for its blocking and its nonblocking form alike.
+//! What each collective asks of its slices, in all its forms alike.
 
 use super::call::Call;
-use super::call::Parts::{Counts, Each, One};
+use super::call::Parts::{Counts, Each, Equal, One};
 use crate::op::Operation;
-use crate::raw::Collective::{self, *};
-use crate::{Communicator, Element, Result};
+use crate::raw::Collective::*;
+use crate::{Communicator, Element, Result, Root};
+
+impl<'a> Call<'a, u8> {
+    #[inline(always)]
+    pub(super) fn barrier(comm: &'a Communicator) -> Result<Self> {
+        Self::new(comm, Barrier)
+    }
+}
+
+/// The reductions whose output is as long as their input on every rank.
+macro_rules! elementwise {
+    ($($collective:ident: $apart:ident, $in_place:ident;)+) => {$(
+        #[inline(always)]
+        pub(super) fn $apart(
+            comm: &'a Communicator,
+            send: &'a [T],
+            recv: &'a mut [T],
+            op: &'a impl Operation<T>,
+        ) -> Result<Self> {
+            Self::new(comm, $collective)?.combining(op).send(send, One(send.len()))?.recv(recv, One(send.len()))
+        }
+
+        #[inline(always)]
+        pub(super) fn $in_place(comm: &'a Communicator, data: &'a mut [T], op: &'a impl Operation<T>) -> Result<Self> {
+            let parts = One(data.len());
+            Self::new(comm, $collective)?.combining(op).in_place(data, parts)
+        }
+    )+};
+}
 
 impl<'a, T: Element> Call<'a, T> {
     #[inline(always)]
-    pub(super) fn bcast(comm: &'a Communicator, data: &'a mut [T], root: usize) -> Result<Self> {
+    pub(super) fn bcast(comm: &'a Communicator, data: &'a mut [T], root: impl Into<Root>) -> Result<Self> {
         let len = data.len();
         Self::rooted(comm, Bcast, root)?.recv(data, One(len))
     }
 
     #[inline(always)]
-    pub(super) fn gather(comm: &'a Communicator, send: &'a [T], recv: &'a mut [T], root: usize) -> Result<Self> {
-        let call = Self::rooted(comm, Gather, root)?.send(send, One(send.len()))?;
-        if comm.rank() == root { call.recv(recv, Each(send.len())) } else { Ok(call) }
+    pub(super) fn gather(
+        comm: &'a Communicator,
+        send: &'a [T],
+        recv: &'a mut [T],
+        root: impl Into<Root>,
+    ) -> Result<Self> {
+        let call = Self::rooted(comm, Gather, root)?;
+        let parts = call.like(send.len());
+        call.send(send, One(send.len()))?.recv(recv, parts)
     }
 
     #[inline(always)]
@@ -25,17 +59,21 @@ impl<'a, T: Element> Call<'a, T> {
         send: &'a [T],
         recv: &'a mut [T],
         counts: &'a [usize],
-        root: usize,
+        root: impl Into<Root>,
     ) -> Result<Self> {
-        let call = Self::rooted(comm, Gatherv, root)?.send(send, One(send.len()))?;
-        if comm.rank() == root { call.recv(recv, Counts(counts)) } else { Ok(call) }
+        Self::rooted(comm, Gatherv, root)?.send(send, One(send.len()))?.recv(recv, Counts(counts))
     }
 
     #[inline(always)]
-    pub(super) fn scatter(comm: &'a Communicator, send: &'a [T], recv: &'a mut [T], root: usize) -> Result<Self> {
-        let len = recv.len();
-        let call = Self::rooted(comm, Scatter, root)?.recv(recv, One(len))?;
-        if comm.rank() == root { call.send(send, Each(len)) } else { Ok(call) }
+    pub(super) fn scatter(
+        comm: &'a Communicator,
+        send: &'a [T],
+        recv: &'a mut [T],
+        root: impl Into<Root>,
+    ) -> Result<Self> {
+        let (call, len) = (Self::rooted(comm, Scatter, root)?, recv.len());
+        let parts = call.like(len);
+        call.recv(recv, One(len))?.send(send, parts)
     }
 
     #[inline(always)]
@@ -44,23 +82,22 @@ impl<'a, T: Element> Call<'a, T> {
         send: &'a [T],
         counts: &'a [usize],
         recv: &'a mut [T],
-        root: usize,
+        root: impl Into<Root>,
     ) -> Result<Self> {
         let len = recv.len();
-        let call = Self::rooted(comm, Scatterv, root)?.recv(recv, One(len))?;
-        if comm.rank() == root { call.send(send, Counts(counts)) } else { Ok(call) }
+        Self::rooted(comm, Scatterv, root)?.recv(recv, One(len))?.send(send, Counts(counts))
     }
 
     #[inline(always)]
     pub(super) fn allgather(comm: &'a Communicator, send: &'a [T], recv: &'a mut [T]) -> Result<Self> {
-        Self::new(comm, Allgather).send(send, One(send.len()))?.recv(recv, Each(send.len()))
+        let call = Self::new(comm, Allgather)?;
+        let parts = call.like(send.len());
+        call.send(send, One(send.len()))?.recv(recv, parts)
     }
 
     #[inline(always)]
     pub(super) fn allgather_in_place(comm: &'a Communicator, data: &'a mut [T]) -> Result<Self> {
-        let call = Self::new(comm, Allgather);
-        let parts = call.equal_parts(data.len())?;
-        call.in_place(data, parts)
+        Self::new(comm, Allgather)?.in_place(data, Equal)
     }
 
     #[inline(always)]
@@ -70,26 +107,24 @@ impl<'a, T: Element> Call<'a, T> {
         recv: &'a mut [T],
         counts: &'a [usize],
     ) -> Result<Self> {
-        Self::new(comm, Allgatherv).send(send, One(send.len()))?.recv(recv, Counts(counts))
+        Self::new(comm, Allgatherv)?.send(send, One(send.len()))?.recv(recv, Counts(counts))
     }
 
     #[inline(always)]
     pub(super) fn allgatherv_in_place(comm: &'a Communicator, data: &'a mut [T], counts: &'a [usize]) -> Result<Self> {
-        Self::new(comm, Allgatherv).in_place(data, Counts(counts))
+        Self::new(comm, Allgatherv)?.in_place(data, Counts(counts))
     }
 
     #[inline(always)]
     pub(super) fn alltoall(comm: &'a Communicator, send: &'a [T], recv: &'a mut [T]) -> Result<Self> {
-        let call = Self::new(comm, Alltoall);
-        let parts = call.equal_parts(send.len())?;
-        call.send(send, parts)?.recv(recv, parts)
+        let call = Self::new(comm, Alltoall)?;
+        let parts = call.like(send.len() / comm.size());
+        call.send(send, Equal)?.recv(recv, parts)
     }
 
     #[inline(always)]
     pub(super) fn alltoall_in_place(comm: &'a Communicator, data: &'a mut [T]) -> Result<Self> {
-        let call = Self::new(comm, Alltoall);
-        let parts = call.equal_parts(data.len())?;
-        call.in_place(data, parts)
+        Self::new(comm, Alltoall)?.in_place(data, Equal)
     }
 
     #[inline(always)]
@@ -100,7 +135,7 @@ impl<'a, T: Element> Call<'a, T> {
         recv: &'a mut [T],
         recv_counts: &'a [usize],
     ) -> Result<Self> {
-        Self::new(comm, Alltoallv).send(send, Counts(send_counts))?.recv(recv, Counts(recv_counts))
+        Self::new(comm, Alltoallv)?.send(send, Counts(send_counts))?.recv(recv, Counts(recv_counts))
     }
 
     #[inline(always)]
@@ -109,10 +144,11 @@ impl<'a, T: Element> Call<'a, T> {
         send: &'a [T],
         recv: &'a mut [T],
         op: &'a impl Operation<T>,
-        root: usize,
+        root: impl Into<Root>,
     ) -> Result<Self> {
-        let call = Self::rooted(comm, Reduce, root)?.combining(op).send(send, One(send.len()))?;
-        if comm.rank() == root { call.recv(recv, One(send.len())) } else { Ok(call) }
+        let call = Self::rooted(comm, Reduce, root)?.combining(op);
+        let parts = One(if call.sides.send { send.len() } else { recv.len() });
+        call.send(send, parts)?.recv(recv, parts)
     }
 
     #[inline(always)]
@@ -120,10 +156,10 @@ impl<'a, T: Element> Call<'a, T> {
         comm: &'a Communicator,
         data: &'a mut [T],
         op: &'a impl Operation<T>,
-        root: usize,
+        root: impl Into<Root>,
     ) -> Result<Self> {
         let (call, parts) = (Self::rooted(comm, Reduce, root)?.combining(op), One(data.len()));
-        if comm.rank() == root { call.in_place(data, parts) } else { call.send(data, parts) }
+        if call.sides.recv { call.in_place(data, parts) } else { call.send(data, parts) }
     }
 
     #[inline(always)]
@@ -134,7 +170,7 @@ impl<'a, T: Element> Call<'a, T> {
         counts: &'a [usize],
         op: &'a impl Operation<T>,
     ) -> Result<Self> {
-        Self::new(comm, ReduceScatter).combining(op).shares(send, recv, counts)
+        Self::new(comm, ReduceScatter)?.combining(op).shares(send, recv, counts)
     }
 
     #[inline(always)]
@@ -145,29 +181,43 @@ impl<'a, T: Element> Call<'a, T> {
         op: &'a impl Operation<T>,
     ) -> Result<Self> {
         let len = recv.len();
-        Self::new(comm, ReduceScatterBlock).combining(op).send(send, Each(len))?.recv(recv, One(len))
+        Self::new(comm, ReduceScatterBlock)?.combining(op).send(send, Each(len))?.recv(recv, One(len))
     }
 
-    /// An allreduce, a scan or an exscan.
+    elementwise! {
+        Allreduce: allreduce, allreduce_in_place;
+        Scan: scan, scan_in_place;
+        Exscan: exscan, exscan_in_place;
+    }
+
     #[inline(always)]
-    pub(super) fn elementwise(
+    pub(super) fn neighbor_allgather(comm: &'a Communicator, send: &'a [T], recv: &'a mut [T]) -> Result<Self> {
+        Self::new(comm, NeighborAllgather)?.send(send, One(send.len()))?.recv(recv, Equal)
+    }
+
+    #[inline(always)]
+    pub(super) fn neighbor_allgatherv(
         comm: &'a Communicator,
-        collective: Collective,
         send: &'a [T],
         recv: &'a mut [T],
-        op: &'a impl Operation<T>,
+        counts: &'a [usize],
     ) -> Result<Self> {
-        Self::new(comm, collective).combining(op).send(send, One(send.len()))?.recv(recv, One(send.len()))
+        Self::new(comm, NeighborAllgatherv)?.send(send, One(send.len()))?.recv(recv, Counts(counts))
     }
 
     #[inline(always)]
-    pub(super) fn elementwise_in_place(
+    pub(super) fn neighbor_alltoall(comm: &'a Communicator, send: &'a [T], recv: &'a mut [T]) -> Result<Self> {
+        Self::new(comm, NeighborAlltoall)?.send(send, Equal)?.recv(recv, Equal)
+    }
+
+    #[inline(always)]
+    pub(super) fn neighbor_alltoallv(
         comm: &'a Communicator,
-        collective: Collective,
-        data: &'a mut [T],
-        op: &'a impl Operation<T>,
+        send: &'a [T],
+        send_counts: &'a [usize],
+        recv: &'a mut [T],
+        recv_counts: &'a [usize],
     ) -> Result<Self> {
-        let parts = One(data.len());
-        Self::new(comm, collective).combining(op).in_place(data, parts)
+        Self::new(comm, NeighborAlltoallv)?.send(send, Counts(send_counts))?.recv(recv, Counts(recv_counts))
     }
 }

@@ -23,6 +23,7 @@ pub struct Config {
     /// What is set and will have no effect.
     pub warnings: Vec<String>,
     pub(super) controls: Arc<Controls>,
+    pub(super) async_progress: bool,
     pub(super) log: Option<Targets>,
     pub(super) stats: Option<PathBuf>,
     /// What must be the same on all ranks, but for settings at their defaults.
@@ -38,6 +39,11 @@ impl Config {
     fn read_from(mut reader: Reader) -> Result<Self, rankwise_cvars::Error> {
         let device = Settings::read(&mut reader)?;
         let controls = Arc::new(Controls::read(&mut reader, |path| File::open(path))?);
+        let async_progress = reader.read(&Setting::flag(
+            "MPIR_CVAR_ASYNC_PROGRESS",
+            false,
+            "Advance operations between calls too, on a thread that sleeps when there is nothing to do.",
+        ))?;
         let stats = reader
             .read(&Setting::path("RANKWISE_STATS", "A folder in which each rank writes rank-N.json at finalize."))?;
         let log = Setting::text(
@@ -74,6 +80,7 @@ impl Config {
             entries: reader.entries().cloned().collect(),
             warnings,
             controls,
+            async_progress,
             log: log.transpose()?,
             stats,
             facts,

@@ -3,6 +3,7 @@
 use rankwise_device::{self as device, Claim, Device, Engine, Outcome};
 
 use super::request::Kind;
+use super::staging::Epilogue;
 use super::{Buffer, Comm, Request, Source, Status};
 use crate::Result;
 
@@ -23,13 +24,11 @@ impl Matched {
             return Ok(Request::new(self.device, device::Request::done(Outcome::default()), Kind::NullReceive, None));
         };
         // SAFETY: the caller's promise.
-        let region = unsafe { into.region() }?;
-        Ok(Request::new(
-            self.device,
-            self.device.with(|engine| engine.receive_claimed(claim, region)),
-            Kind::Receive,
-            None,
-        ))
+        let mut region = unsafe { into.region() }?;
+        // SAFETY: the request keeps the epilogue until it has ended.
+        let epilogue = unsafe { Epilogue::of_message(&mut region, true) }?;
+        let inner = self.device.with(|engine| engine.receive_claimed(claim, region));
+        Ok(Request::new(self.device, inner, Kind::Receive, epilogue))
     }
 }
 

@@ -24,6 +24,13 @@ pub enum Op {
         /// Whether operands may be taken out of rank order.
         commutative: bool,
     },
+    /// The user's, on packed elements. Binding it allocates nothing.
+    Packed {
+        /// Its code.
+        reduction: Arc<dyn UserReduction>,
+        /// Whether operands may be taken out of rank order.
+        commutative: bool,
+    },
 }
 
 impl Op {
@@ -37,6 +44,7 @@ impl Op {
                     None => Err(undefined(op, layout)),
                 }
             }
+            Self::Packed { ref reduction, .. } => Ok((Reducer::User(reduction.clone()), layout.size().max(1))),
             Self::User { ref function, .. } => Ok((
                 Reducer::User(Arc::new(Bound { function: function.clone(), layout: layout.clone() })),
                 layout.size().max(1),
@@ -60,7 +68,7 @@ fn undefined(op: datatype::Op, layout: &Layout) -> Error {
 ///
 /// # Safety
 /// The buffer contract, with `inout` as the output. The two do not overlap.
-pub unsafe fn reduce_local(input: Buffer, inout: *mut u8, op: &Op) -> Result<()> {
+pub(super) unsafe fn reduce_local(input: Buffer, inout: *mut u8, op: &Op) -> Result<()> {
     let ((reducer, _), bytes) = (op.bind(input.layout)?, input.bytes()?);
     // SAFETY: the caller's promise. Packed copies are of `bytes` bytes, and outlive their regions.
     unsafe {

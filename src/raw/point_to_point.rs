@@ -3,7 +3,8 @@
 use rankwise_device::{self as device, Device, Engine, Label, Outcome, Region};
 
 use super::request::{Kind, Repeatable};
-use super::{Buffer, Comm, Persistent, Request, Status};
+use super::staging::Epilogue;
+use super::{Buffer, Comm, Persistent, Request, Status, gpu};
 use crate::Result;
 use crate::error::ensure;
 
@@ -60,7 +61,29 @@ impl Message {
     }
 
     #[inline(always)]
+    fn is_on_gpu(&self) -> bool {
+        matches!(self, Self::Send { data: buffer, .. } | Self::Receive { into: buffer, .. } if gpu::holds(&[buffer]))
+    }
+
+    /// Starts it on a host copy of its buffer.
+    #[cold]
+    fn staged(mut self, device: &'static Device) -> Request {
+        let kind = self.kind();
+        let (Self::Send { data: buffer, .. } | Self::Receive { into: buffer, .. }) = &mut self else {
+            unreachable!("a message to nobody has no buffer")
+        };
+        // SAFETY: the request keeps the epilogue until it has ended.
+        match unsafe { Epilogue::of_message(buffer, kind == Kind::Receive) } {
+            Ok(epilogue) => Request::new(device, device.with(|engine| self.start(engine)), kind, epilogue),
+            Err(error) => Request::failed(device, &error),
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn request(self, device: &'static Device) -> Request {
+        if self.is_on_gpu() {
+            return self.staged(device);
+        }
         let kind = self.kind();
         Request::new(
             device,
@@ -74,7 +97,10 @@ impl Message {
     }
 
     #[inline(always)]
-    pub(super) fn complete(self, device: &Device) -> Status {
+    pub(super) fn complete(self, device: &'static Device) -> Status {
+        if self.is_on_gpu() {
+            return self.staged(device).wait();
+        }
         Status::of(
             self.kind(),
             device.complete(

@@ -4,9 +4,10 @@ use std::mem::ManuallyDrop;
 
 use rankwise_device::{self as device, Device, Engine, Outcome};
 
-use super::Source;
-use super::collective::{Epilogue, Recipe};
+use super::collective::Recipe;
 use super::point_to_point::Message;
+use super::staging::Epilogue;
+use super::{Source, progress};
 use crate::{Error, Result};
 
 /// How an operation ended. All but a receive's are empty: from any source, with any tag and no bytes.
@@ -60,7 +61,7 @@ pub(super) enum Kind {
 /// Dropping a send or a receive lets it go on unobserved, so its buffer stays under contract. Dropping a collective waits.
 #[must_use = "an operation ends only when it is waited for or tested"]
 pub struct Request {
-    device: &'static Device,
+    pub(super) device: &'static Device,
     inner: ManuallyDrop<device::Request>,
     kind: Kind,
     epilogue: Option<Box<Epilogue>>,
@@ -88,6 +89,18 @@ impl Request {
         Self { device, inner: ManuallyDrop::new(inner), kind, epilogue }
     }
 
+    /// One that could not start.
+    #[cold]
+    pub(super) fn failed(device: &'static Device, error: &Error) -> Self {
+        let outcome = Outcome { error: Some(device::Error::Setup(error.to_string()).into()), ..Outcome::default() };
+        Self::new(device, device::Request::done(outcome), Kind::Other, None)
+    }
+
+    /// Whether [`wait`](Self::wait) would return at once. It makes no progress.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.device.with(|engine| engine.is_done(&self.inner))
+    }
+
     /// Makes progress once. Returns whether [`wait`](Self::wait) would now return at once.
     #[inline]
     pub fn test(&self) -> bool {
@@ -106,15 +119,36 @@ impl Request {
     #[inline(always)]
     fn conclude(&mut self, inner: device::Request) -> Status {
         let outcome = inner.into_outcome().unwrap_or_else(|inner| self.device.finish(inner));
-        if let Some(epilogue) = self.epilogue.take().filter(|_| outcome.error.is_none()) {
-            epilogue.run();
+        match self.epilogue.take() {
+            None => Status::of(self.kind, outcome),
+            Some(epilogue) => self.conclude_staged(&epilogue, outcome),
         }
-        Status::of(self.kind, outcome)
+    }
+
+    #[inline(never)]
+    fn conclude_staged(&self, epilogue: &Epilogue, outcome: Outcome) -> Status {
+        if epilogue.of_message {
+            progress::sweep(self.device);
+        }
+        let copied = epilogue.run(outcome.bytes, outcome.error.is_some());
+        let status = Status::of(self.kind, outcome);
+        Status { error: status.error.or(copied.err()), ..status }
     }
 
     /// Ends a send or a receive that has not matched; its status then says so. Any other operation goes on.
     pub fn cancel(&self) {
         self.device.with(|engine| engine.cancel(&self.inner));
+    }
+
+    /// Cancels it if it is a receive, since nobody will look at what arrives.
+    pub(crate) fn withdraw(&self) {
+        self.device.with(|engine| self.withdraw_in(engine));
+    }
+
+    pub(super) fn withdraw_in(&self, engine: &mut Engine) {
+        if self.kind == Kind::Receive {
+            engine.cancel(&self.inner);
+        }
     }
 }
 
@@ -122,6 +156,9 @@ impl Drop for Request {
     fn drop(&mut self) {
         // SAFETY: the request is not used again.
         let inner = unsafe { ManuallyDrop::take(&mut self.inner) };
+        if let Some(epilogue) = self.epilogue.take_if(|epilogue| epilogue.of_message) {
+            return Self::new(self.device, inner, self.kind, Some(epilogue)).abandon(Box::new(()));
+        }
         let unfinished =
             if self.epilogue.is_some() { Some(inner) } else { self.device.with(|engine| engine.disown(inner)) };
         if let Some(collective) = unfinished {

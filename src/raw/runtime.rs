@@ -10,7 +10,7 @@ use rankwise_cvars::Env;
 use rankwise_device::{Device, Launcher, Threads};
 
 use super::comm::CONTEXTS_PER_COMM;
-use super::{Comm, Config, Group, Poll, log, stats};
+use super::{Comm, Config, Group, Poll, gpu, log, progress, stats};
 use crate::error::ensure;
 use crate::{Error, Result};
 
@@ -97,6 +97,7 @@ impl Runtime {
             config.warnings.iter().for_each(|warning| eprintln!("rankwise: warning: {warning}"));
         }
         let stats = config.stats.as_deref().map(stats::prepare).transpose()?;
+        let threads = if config.async_progress { Threads::Many } else { threads };
         // SAFETY: the caller's promise.
         let device = unsafe { Device::open(launcher, &config.device, config.controls.clone(), &config.facts, threads) };
         let device = device.map_err(|error| Error::from_device(&error))?;
@@ -109,6 +110,13 @@ impl Runtime {
         }));
         let world = Arc::new(Comm::within(process, 0, Group::of((0..size).collect(), rank), None));
         let alone = Arc::new(Comm::within(process, CONTEXTS_PER_COMM, Group::of([rank].into(), rank), None));
+        gpu::watch();
+        if threads == Threads::Many {
+            progress::allow();
+        }
+        if config.async_progress {
+            progress::always(&process.device)?;
+        }
         Ok(Self { process, world, alone, stats })
     }
 
@@ -136,6 +144,16 @@ impl Runtime {
         self.process.device.test(|engine| ready(&Poll(engine)))
     }
 
+    /// Whether `MPIR_CVAR_ASYNC_PROGRESS` is set, so that a user's operation may run beside the program's threads.
+    pub fn has_progress_thread(&self) -> bool {
+        progress::is_always()
+    }
+
+    /// Does what `MPIR_CVAR_ASYNC_PROGRESS` does, under [`Threads::Many`].
+    pub(crate) fn progress_in_background(&self) -> Result<()> {
+        progress::always(&self.process.device)
+    }
+
     /// What the transports have carried so far.
     pub fn traffic(&self) -> rankwise_device::Traffic {
         self.process.device.with(|engine| engine.traffic())
@@ -151,6 +169,7 @@ impl Runtime {
     pub fn finalize(&self) -> Result<()> {
         ensure!(!self.is_finalized(), Other, "MPI has been finalized before");
         let device = &self.process.device;
+        progress::finish(device);
         let left = device.finalize();
         self.process.finalized.store(true, Release);
         left.map_err(|error| Error::from_device(&error))?;

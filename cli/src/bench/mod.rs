@@ -44,7 +44,8 @@ pub(crate) fn refuse(error: &clap::Error) -> ExitCode {
 fn in_job(body: impl FnOnce(&mut Communicator) -> Result<u8>) -> ExitCode {
     let fail = |error: Error| -> ! { raw::abort(1, Some(&error.to_string())) };
     let mut universe = rankwise::init().unwrap_or_else(|error| fail(error));
-    body(&mut universe.world()).unwrap_or_else(|error| fail(error)).into()
+    let status = body(universe.world()).and_then(|status| universe.finalize().map(|()| status));
+    status.unwrap_or_else(|error| fail(error)).into()
 }
 
 fn run(world: &mut Communicator, operations: &[Operation], options: &Options) -> Result<()> {

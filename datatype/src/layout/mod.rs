@@ -2,6 +2,7 @@
 
 mod build;
 mod copy;
+mod runs;
 mod shape;
 mod signature;
 

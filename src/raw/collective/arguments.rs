@@ -124,9 +124,14 @@ impl Comm {
         Ok(Significance { send, recv })
     }
 
+    /// The sources and the destinations of a neighbourhood collective's blocks.
+    pub(crate) fn neighbor_lists(&self) -> [&[Option<u32>]; 2] {
+        [&self.roster.edges.sources, &self.roster.edges.destinations]
+    }
+
     /// How many blocks each side has.
     #[inline(always)]
-    fn block_counts(&self, collective: Collective, in_place: bool) -> Result<(usize, usize)> {
+    pub(crate) fn block_counts(&self, collective: Collective, in_place: bool) -> Result<(usize, usize)> {
         use Collective::*;
         let (peers, edges, size) = (self.peers().len(), &self.roster.edges, self.size() as usize);
         ensure!(
@@ -203,7 +208,8 @@ impl Comm {
             let (bound, element_bytes) = op.bind(layout)?;
             (reducer, key.element_bytes) = (Some(bound), element_bytes as u64);
             key.builtin_op = matches!(op, Op::Builtin(_));
-            key.commutative = !matches!(op, Op::User { commutative: false, .. });
+            key.commutative =
+                !matches!(op, Op::User { commutative: false, .. } | Op::Packed { commutative: false, .. });
         }
         Ok(Operation { key, send_counts, recv_counts, send: input.region, recv: output.region, reducer })
     }

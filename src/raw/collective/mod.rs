@@ -1,16 +1,16 @@
 //! A collective's way down: its arguments are resolved once, and the gate sends it to the device or to a generic plan.
 
 mod arguments;
-mod staging;
+mod role;
 
 use std::cell::Cell;
 
 pub use arguments::{Argument, Arguments, Significance};
-use rankwise_algorithms::{Form, Key};
+use rankwise_algorithms::Form;
 use rankwise_device::{self as device, Device, Engine, Operation, Origin, Outcome, Prepared, Reducer, Region};
-pub(super) use staging::Epilogue;
 
 use self::arguments::Counts;
+use self::role::{Role, needs_copies, needs_epilogue};
 use super::request::{Kind, Repeatable};
 use super::{Comm, Persistent, Request};
 use crate::{Error, Result};
@@ -18,8 +18,7 @@ use crate::{Error, Result};
 /// A persistent collective.
 pub(super) struct Recipe {
     prepared: Prepared,
-    key: Key,
-    rank: u32,
+    role: Role,
     buffers: [Region; 2],
     reducer: Option<Reducer>,
 }
@@ -27,7 +26,14 @@ pub(super) struct Recipe {
 impl Recipe {
     pub(super) fn start(&self, device: &'static Device) -> Request {
         let [mut send, mut recv] = self.buffers.clone();
-        let epilogue = Epilogue::stage(&self.key, self.reducer.as_ref(), self.rank, [&mut send, &mut recv]);
+        let mut epilogue = None;
+        if needs_epilogue(self.reducer.as_ref(), [&send, &recv]) {
+            // SAFETY: the request keeps the epilogue until it has ended.
+            match unsafe { self.role.stage(self.reducer.as_ref(), [&mut send, &mut recv]) } {
+                Ok(staged) => epilogue = staged,
+                Err(error) => return Request::failed(device, &error),
+            }
+        }
         Request::new(
             device,
             device.with(|engine| engine.start(self.prepared.clone(), send, recv)),
@@ -94,7 +100,9 @@ impl Comm {
 
     #[inline(always)]
     fn complete(&self, operation: &mut Operation, origin: Origin) -> Result<()> {
-        let epilogue = Epilogue::stage_operation(operation, self.rank());
+        if needs_copies(operation.reducer.as_ref(), [&operation.send, &operation.recv]) {
+            return self.begin(operation, origin)?.wait().result().map(drop);
+        }
         if let Some(error) = self
             .device()
             .complete(
@@ -105,7 +113,6 @@ impl Comm {
         {
             return Err(Error::from_device(&error));
         }
-        epilogue.inspect(|epilogue| epilogue.run());
         Ok(())
     }
 
@@ -115,17 +122,29 @@ impl Comm {
     /// As for [`collective`](Self::collective).
     #[inline(always)]
     pub unsafe fn icollective(&self, arguments: &Arguments) -> Result<Request> {
+        // SAFETY: the caller's promise.
+        unsafe { self.icollective_for(Origin::Program, arguments) }
+    }
+
+    /// # Safety
+    /// As for [`collective`](Self::collective).
+    #[inline(always)]
+    pub(super) unsafe fn icollective_for(&self, origin: Origin, arguments: &Arguments) -> Result<Request> {
         with_counts(arguments, |counts| {
             // SAFETY: the caller's promise.
-            Ok(self.begin(&mut unsafe { self.resolve(arguments, Form::Nonblocking, counts) }?))
+            self.begin(&mut unsafe { self.resolve(arguments, Form::Nonblocking, counts) }?, origin)
         })
     }
 
     #[inline(never)]
-    fn begin(&self, operation: &mut Operation) -> Request {
-        let epilogue = Epilogue::stage_operation(operation, self.rank());
-        let inner = self.device().with(|engine| self.dispatch(engine, operation, Origin::Program));
-        Request::new(self.device(), inner, Kind::Other, epilogue)
+    fn begin(&self, operation: &mut Operation, origin: Origin) -> Result<Request> {
+        let (Operation { key, reducer, send, recv, .. }, mut epilogue) = (&mut *operation, None);
+        if needs_epilogue(reducer.as_ref(), [send, recv]) {
+            // SAFETY: the request keeps the epilogue until it has ended.
+            epilogue = unsafe { Role::of(self, key).stage(reducer.as_ref(), [send, recv]) }?;
+        }
+        let inner = self.device().with(|engine| self.dispatch(engine, operation, origin));
+        Ok(Request::new(self.device(), inner, Kind::Other, epilogue))
     }
 
     /// Sets up a collective, which is itself a collective call. The buffers are not touched until it is started.
@@ -138,7 +157,7 @@ impl Comm {
             let prepared = self.device().with(|engine| engine.prepare(self.team, &operation, Origin::Program));
             let prepared = prepared.map_err(|error| Error::from_device(&error))?;
             let Operation { key, send, recv, reducer, .. } = operation;
-            let recipe = Recipe { prepared, key, rank: self.rank(), buffers: [send, recv], reducer };
+            let recipe = Recipe { prepared, role: Role::of(self, &key), buffers: [send, recv], reducer };
             Ok(Persistent { device: self.device(), what: Repeatable::Collective(Box::new(recipe)) })
         })
     }

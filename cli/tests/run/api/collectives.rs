@@ -1,7 +1,10 @@
 //! Collectives. `rankwise bench` checks the plain blocking forms with equal counts; these are the rest.
 
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
 use rankwise::op::{Custom, MaxLoc, Sum};
-use rankwise::{Class, Element};
+use rankwise::{Class, Element, Pending, Persistent, Result};
 
 use super::{on_all_sizes, refused};
 
@@ -86,12 +89,9 @@ fn nonblocking_and_in_place_forms_are_right() {
 }
 
 /// Digits in a row. Joining two is associative but not commutative.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Element)]
 #[repr(C, align(32))]
 struct Digits([u64; 4]);
-
-// SAFETY: 32 bytes of integers.
-unsafe impl Element for Digits {}
 
 #[test]
 fn operations_take_their_operands_in_order() {
@@ -135,6 +135,71 @@ fn wrong_lengths_are_refused_before_anything_is_sent() {
         let mut sum = [0];
         world.allreduce(&[1], &mut sum, Sum)?;
         assert_eq!(sum, [size]);
+        Ok(())
+    });
+}
+
+#[test]
+fn persistent_collectives_start_in_any_order_and_outlive_their_communicator() {
+    on_all_sizes(|world| {
+        let (rank, size, mut comm) = (world.rank(), world.size(), world.dup()?);
+        let mut calls = vec![
+            comm.allreduce_in_place_init(vec![0; 20_000], &Custom::commutative(usize::wrapping_add))?,
+            comm.scan_init(vec![0; 3], vec![0; 3], Sum)?,
+            comm.bcast_init(vec![0; 5], size - 1)?,
+        ];
+        drop(comm);
+        for round in 1..4 {
+            calls.iter_mut().for_each(|call| call.input_mut().fill(round + rank));
+            let backwards = (rank + round) % 2 == 0;
+            if backwards {
+                calls.reverse();
+            }
+            let flights: Vec<_> = calls.into_iter().map(Persistent::start).collect::<Result<_>>()?;
+            calls = flights.into_iter().map(Pending::wait).collect::<Result<_>>()?;
+            if backwards {
+                calls.reverse();
+            }
+            let expected = [(round..round + size).sum(), (round..=round + rank).sum(), round + size - 1];
+            for (call, expected) in calls.iter().zip(expected) {
+                assert!(call.output().iter().all(|&value| value == expected));
+            }
+        }
+        Ok(())
+    });
+}
+
+/// Counts each thread's allocations.
+struct Counting;
+
+thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
+
+// SAFETY: it passes every call on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(memory, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+fn warm_closure_reductions_allocate_nothing() {
+    rankwise::testing::run(2, |world| {
+        let (op, mut sum) = (Custom::commutative(|a: u64, b| a + b), [0]);
+        world.allreduce(&[1], &mut sum, &op)?;
+        let before = ALLOCATIONS.get();
+        (0..1000).try_for_each(|_| world.allreduce(&[1], &mut sum, &op))?;
+        // The first message that comes early makes room for itself, whenever that is.
+        assert!(ALLOCATIONS.get() - before < 100 && sum == [2]);
         Ok(())
     });
 }

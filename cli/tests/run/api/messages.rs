@@ -2,16 +2,12 @@
 
 use std::{mem, thread};
 
-use rankwise::{Class, Communicator, Source, Tag};
+use rankwise::{Class, Source, Tag};
 
-use super::{on_all_sizes, refused};
+use super::{neighbors, on_all_sizes, refused};
 
 /// Elements in a message that waits for its receive.
 const LONG: usize = 100_000;
-
-fn neighbors(comm: &Communicator) -> (usize, usize) {
-    ((comm.rank() + comm.size() - 1) % comm.size(), (comm.rank() + 1) % comm.size())
-}
 
 #[test]
 fn messages_go_round_a_ring() {

@@ -1,0 +1,42 @@
+//! Rankwise as a git dependency of a crate outside the checkout.
+
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs};
+
+use crate::harness::{finish, run};
+
+/// Runs a command that may take as long as a cold build.
+#[track_caller]
+fn succeed(folder: &Path, words: &[&str]) {
+    let output = Command::new("timeout").arg("3000").args(words).current_dir(folder).output().unwrap();
+    assert!(output.status.success(), "{words:?}: {}", String::from_utf8_lossy(&output.stderr));
+}
+
+/// The README's Rust example.
+fn example() -> &'static str {
+    let (_, rest) = include_str!("../../../../README.md").split_once("```rust\n").unwrap();
+    rest.split_once("```").unwrap().0
+}
+
+/// It builds the last commit from nothing, so it runs only in the full suite. The example is a doctest too.
+#[test]
+fn the_readmes_example_builds_from_a_git_url_and_runs() {
+    if env::var_os("RANKWISE_TEST_FULL").is_none() {
+        return eprintln!("left out, since it needs a cold build; set RANKWISE_TEST_FULL=1");
+    }
+    let (checkout, folder) = (Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap(), tempfile::tempdir().unwrap());
+    let manifest = format!(
+        "[package]\nname = \"outside\"\nedition = \"2024\"\n\n[dependencies]\nrankwise = {{ git = \"file://{}\" }}\n",
+        checkout.display()
+    );
+    fs::create_dir(folder.path().join("src")).unwrap();
+    fs::write(folder.path().join("Cargo.toml"), manifest).unwrap();
+    fs::write(folder.path().join("src/main.rs"), example()).unwrap();
+    // A build script that looked for a system library would use one of these.
+    let blinded = ["PKG_CONFIG=false", "CMAKE=false", "CXX=false", "LIBCLANG_PATH=/dev/null"];
+    succeed(folder.path(), &[&["env"], &blinded[..], &[env!("CARGO"), "build", "--target-dir", "target"]].concat());
+
+    let ended = finish(run("-n 4").arg(folder.path().join("target/debug/outside"))).succeeded();
+    assert_eq!(ended.sorted_lines(), [0, 1, 2, 3].map(|rank| format!("rank {rank} of 4: the ranks add up to 6")));
+}

@@ -1,0 +1,237 @@
+//! Progress in the background: a thread that advances all operations, wakes the tasks that await some, and sees out those
+//! that their owners have abandoned.
+//!
+//! The thread starts at first need, and sleeps on the transports' descriptors. Unless `MPIR_CVAR_ASYNC_PROGRESS` is set,
+//! it leaves the device alone while no request is on its board. The board's lock is taken after the device's, and no
+//! user's code runs under it, wakers and destructors included.
+
+use std::collections::BTreeMap;
+use std::mem::{self, MaybeUninit};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
+use std::thread::{self, JoinHandle};
+use std::{panic, ptr};
+
+use rankwise_device::{Device, Engine};
+
+use super::{Poll, Request};
+use crate::{Class, Error, Result};
+
+static BOARD: Mutex<Board> = Mutex::new(Board {
+    waiting: BTreeMap::new(),
+    ended: BTreeMap::new(),
+    tickets: 0,
+    thread: Thread::Barred,
+    always: false,
+});
+/// Wakes the thread when the board is no longer empty.
+static POSTED: Condvar = Condvar::new();
+
+enum Thread {
+    /// The device has no lock, so callers look after the board.
+    Barred,
+    Unneeded,
+    Running(JoinHandle<()>),
+    Stopped,
+}
+
+/// Who wants to know when a request ends.
+enum Claim {
+    Task(Waker),
+    /// Nobody, but these buffers must last until then.
+    Orphan(Box<dyn Send>),
+}
+
+/// What is left to do, with no lock held, for a request that has ended.
+enum Sequel {
+    Wake(Waker),
+    Conclude(Request, Box<dyn Send>),
+}
+
+impl Sequel {
+    fn run(self) {
+        match self {
+            Self::Wake(task) => task.wake(),
+            // Nobody is left to hear of an error.
+            Self::Conclude(request, _buffers) => drop(request.wait()),
+        }
+    }
+}
+
+struct Board {
+    waiting: BTreeMap<u64, (Request, Claim)>,
+    /// Those whose tasks have been woken.
+    ended: BTreeMap<u64, Request>,
+    tickets: u64,
+    thread: Thread,
+    /// Whether the thread advances requests that are not on the board too.
+    always: bool,
+}
+
+fn board() -> MutexGuard<'static, Board> {
+    BOARD.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Board {
+    /// Never under the device's lock, which is not really held while the process has one thread.
+    fn start(&mut self, device: &'static Device) -> Result<()> {
+        if let Thread::Unneeded = self.thread {
+            let thread = thread::Builder::new().name("rankwise-progress".into()).spawn(move || run(device));
+            let failed = |error| Error::new(Class::Other, format_args!("cannot start the progress thread: {error}"));
+            self.thread = Thread::Running(thread.map_err(failed)?);
+        }
+        Ok(())
+    }
+
+    fn post(&mut self, request: Request, claim: Claim) -> Ticket {
+        self.tickets += 1;
+        self.waiting.insert(self.tickets, (request, claim));
+        POSTED.notify_one();
+        Ticket(self.tickets)
+    }
+
+    fn is_stopped(&self) -> bool {
+        matches!(self.thread, Thread::Stopped)
+    }
+
+    fn has_work(&self) -> bool {
+        !self.is_stopped() && (self.always || !self.waiting.is_empty())
+    }
+
+    fn take_off(&mut self, mut is_over: impl FnMut(&Request) -> bool) -> Vec<Sequel> {
+        let over = self.waiting.extract_if(.., |_, (request, _)| is_over(request));
+        let sequels = over.map(|(ticket, (request, claim))| match claim {
+            Claim::Orphan(buffers) => Sequel::Conclude(request, buffers),
+            Claim::Task(task) => {
+                self.ended.insert(ticket, request);
+                Sequel::Wake(task)
+            }
+        });
+        sequels.collect()
+    }
+
+    fn take_ended(&mut self, engine: &Engine) -> Vec<Sequel> {
+        self.take_off(|request| Poll(engine).is_complete(request))
+    }
+
+    fn orphans(&self) -> impl Iterator<Item = &Request> {
+        self.waiting.values().filter(|(_, claim)| matches!(claim, Claim::Orphan(_))).map(|(request, _)| request)
+    }
+}
+
+fn run(device: &'static Device) {
+    let mut signals = MaybeUninit::uninit();
+    // SAFETY: the set is filled before it is read. The program's signals are for its own threads.
+    unsafe {
+        libc::sigfillset(signals.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_BLOCK, signals.as_ptr(), ptr::null_mut());
+    }
+    let is_idle = |board: &mut Board| !board.has_work() && !board.is_stopped();
+    while !POSTED.wait_while(board(), is_idle).unwrap_or_else(PoisonError::into_inner).is_stopped() {
+        let sequels = device.serve(|engine| {
+            let mut board = board();
+            let sequels = board.take_ended(engine);
+            (!sequels.is_empty() || !board.has_work()).then_some(sequels)
+        });
+        for sequel in sequels {
+            // A waker or a destructor that panics has been reported, and the other requests still need this thread.
+            let _ = panic::catch_unwind(panic::AssertUnwindSafe(|| sequel.run()));
+        }
+    }
+}
+
+/// Says that the device has its lock, so that there may be a thread.
+pub(super) fn allow() {
+    board().thread = Thread::Unneeded;
+}
+
+/// Has the thread advance every operation from now on.
+pub(super) fn always(device: &'static Device) -> Result<()> {
+    let mut board = board();
+    board.always = true;
+    POSTED.notify_one();
+    board.start(device)
+}
+
+/// Whether [`always`] has been called.
+pub(super) fn is_always() -> bool {
+    board().always
+}
+
+/// The claim on a request that has been [parked](Request::park).
+pub(crate) struct Ticket(u64);
+
+impl Ticket {
+    /// Changes the task to wake. Returns false if the last has been woken already.
+    pub(crate) fn renew(&self, task: &Waker) -> bool {
+        let mut claim = Claim::Task(task.clone());
+        let renewed = board().waiting.get_mut(&self.0).map(|(_, old)| mem::swap(old, &mut claim));
+        renewed.is_some()
+    }
+
+    /// Takes the request back, ended or not.
+    pub(crate) fn redeem(self) -> Request {
+        let mut board = board();
+        let (waiting, ended) = (board.waiting.remove(&self.0), board.ended.remove(&self.0));
+        drop(board);
+        waiting.map(|(request, _)| request).or(ended).expect("a ticket's request is on the board")
+    }
+}
+
+impl Request {
+    /// Leaves it with the thread, which wakes `task` when it has ended. It comes back if it has ended, or there is no thread.
+    pub(crate) fn park(self, task: Waker) -> Result<Ticket, Self> {
+        self.post(Claim::Task(task)).map_err(|(request, _)| request)
+    }
+
+    /// Lets it run to its end unobserved, and drops `buffers` then. [`finish`] waits for that.
+    pub(crate) fn abandon(self, buffers: Box<dyn Send>) {
+        let (device, claim) = (self.device, Claim::Orphan(buffers));
+        match if self.has_ended() { Err((self, claim)) } else { self.post(claim) } {
+            Ok(_) => sweep(device),
+            Err((request, _buffers)) if request.has_ended() => drop(request.wait()),
+            // The job has been left, and a peer may still reach into the buffers.
+            Err(both) => mem::forget(both),
+        }
+    }
+
+    fn post(self, claim: Claim) -> Result<Ticket, (Self, Claim)> {
+        let device = self.device;
+        let unattended = board().start(device).is_err() && matches!(claim, Claim::Task(_));
+        if unattended || board().is_stopped() {
+            return Err((self, claim));
+        }
+        // Under the device's lock, the request cannot end between this look and its posting.
+        let posted = device.test(|engine| {
+            let mut board = board();
+            let refused = Poll(engine).is_complete(&self) || board.is_stopped();
+            Some(if refused { Err((self, claim)) } else { Ok(board.post(self, claim)) })
+        });
+        posted.expect("the closure always answers")
+    }
+}
+
+/// Concludes the abandoned requests that have ended, if there is no thread to do it.
+pub(super) fn sweep(device: &Device) {
+    let unattended = {
+        let board = board();
+        !board.waiting.is_empty() && !matches!(board.thread, Thread::Running(_))
+    };
+    if unattended {
+        device.with(|engine| board().take_ended(engine)).into_iter().for_each(Sequel::run);
+    }
+}
+
+/// Ends the thread, and then the abandoned requests. Tasks are woken, whether or not their requests have ended.
+pub(super) fn finish(device: &Device) {
+    let thread = mem::replace(&mut board().thread, Thread::Stopped);
+    POSTED.notify_one();
+    // Lending the engine also wakes the thread.
+    device.with(|engine| board().orphans().for_each(|orphan| orphan.withdraw_in(engine)));
+    if let Thread::Running(thread) = thread {
+        thread.join().expect("the progress thread catches its panics");
+    }
+    device.wait(|engine| board().orphans().all(|orphan| Poll(engine).is_complete(orphan)).then_some(()));
+    let sequels = board().take_off(|_| true);
+    sequels.into_iter().for_each(Sequel::run);
+}
