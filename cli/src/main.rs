@@ -4,6 +4,7 @@ mod bench;
 mod explain;
 mod info;
 mod run;
+mod status;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -15,10 +16,14 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "rankwise", bin_name = "rankwise", version, propagate_version = true)]
 enum Command {
-    Run(run::Options),
+    Run(Box<run::Options>),
+    Status(status::Options),
     Info(info::Options),
     Bench(bench::Options),
     Explain(explain::Options),
+    /// Start one host's ranks, on behalf of `rankwise run`
+    #[command(hide = true)]
+    Proxy,
 }
 
 fn main() -> ExitCode {
@@ -29,7 +34,9 @@ fn main() -> ExitCode {
         Err(error) => error.exit(),
     };
     match command {
-        Command::Run(options) => run::main(options),
+        Command::Run(options) => run::main(*options),
+        Command::Status(options) => status::main(&options),
+        Command::Proxy => rankwise_pmi::server::serve_host().into(),
         Command::Info(options) => info::main(&options),
         Command::Bench(options) => bench::main(&options),
         Command::Explain(options) => explain::main(options),

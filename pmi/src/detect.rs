@@ -13,6 +13,16 @@ pub enum Launch {
         /// The launcher's name, as far as its variables show.
         launcher: &'static str,
     },
+    /// A launcher offers PMI-2 on the descriptor in `PMI_FD`.
+    Pmi2 {
+        /// The launcher's name.
+        launcher: &'static str,
+    },
+    /// A launcher offers PMIx.
+    Pmix {
+        /// The launcher's name, as far as its variables show.
+        launcher: &'static str,
+    },
     /// The process is one of several tasks, and cannot reach the others.
     Unsupported {
         /// Who started the process.
@@ -27,6 +37,8 @@ impl fmt::Display for Launch {
         match self {
             Self::Alone => f.write_str("none (a job of one rank)"),
             Self::Pmi1 { launcher } => write!(f, "{launcher}, through PMI-1"),
+            Self::Pmi2 { launcher } => write!(f, "{launcher}, through PMI-2"),
+            Self::Pmix { launcher } => write!(f, "{launcher}, through PMIx"),
             Self::Unsupported { launcher, remedy } => write!(f, "{launcher}, which is not supported; {remedy}"),
         }
     }
@@ -37,7 +49,7 @@ pub(crate) const LAUNCHER_VARIABLE: &str = "PMI_LAUNCHER";
 /// How `rankwise run` names itself, there and on the wire.
 pub(crate) const OUR_LAUNCHER: &str = "rankwise";
 
-const USE_SRUN: &str = "start it with `srun --mpi=pmi2`";
+const USE_SRUN: &str = "start it with `srun --mpi=pmi2` or `srun --mpi=pmix`";
 const USE_OURS: &str = "start it with `rankwise run` or MPICH's `mpiexec`";
 
 /// Says which launcher and protocol the environment shows, without connecting.
@@ -60,6 +72,7 @@ fn classify(var: impl Fn(&str) -> Option<String>) -> Launch {
             () if var(LAUNCHER_VARIABLE).as_deref() == Some(OUR_LAUNCHER) => "rankwise run",
             () if has("I_MPI_HYDRA_TOPOLIB") || has("I_MPI_PIN_INFO") => "Intel's mpiexec",
             () if has("MPI_LOCALNRANKS") => "Hydra",
+            () if srun && has("PMI_JOBID") => return Launch::Pmi2 { launcher: "srun" },
             () if srun => "srun",
             () => "an unknown launcher",
         };
@@ -71,9 +84,10 @@ fn classify(var: impl Fn(&str) -> Option<String>) -> Launch {
     if has("PMIX_RANK") || has("OMPI_COMM_WORLD_SIZE") {
         return match (number("OMPI_COMM_WORLD_SIZE"), srun_tasks) {
             (Some(1), _) | (None, Some(1)) => Launch::Alone,
-            (Some(_), _) => unsupported("Open MPI's mpirun (PMIx)", USE_OURS),
-            (None, Some(_)) => unsupported("`srun --mpi=pmix`", USE_SRUN),
-            (None, None) => unsupported("a launcher that offers only PMIx", USE_OURS),
+            _ if !has("PMIX_RANK") => unsupported("an Open MPI without PMIx", USE_OURS),
+            (Some(_), _) => Launch::Pmix { launcher: "Open MPI's mpirun" },
+            (None, Some(_)) => Launch::Pmix { launcher: "srun" },
+            (None, None) => Launch::Pmix { launcher: "an unknown launcher" },
         };
     }
     if srun_tasks > Some(1) {
@@ -112,9 +126,7 @@ mod tests {
         for (variables, remedy) in [
             ("SLURM_PROCID=0 SLURM_NTASKS=2", "--mpi=pmi2"),
             ("SLURM_JOB_ID=5 SLURM_STEP_ID=0 SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2", "--mpi=pmi2"),
-            ("PMIX_RANK=0 SLURM_PROCID=0 SLURM_NTASKS=2", "--mpi=pmi2"),
-            ("PMIX_RANK=0 OMPI_COMM_WORLD_SIZE=2 SLURM_PROCID=0 SLURM_NTASKS=1", "rankwise run"),
-            ("PMIX_RANK=0", "rankwise run"),
+            ("OMPI_COMM_WORLD_SIZE=2", "rankwise run"),
             ("PMI_PORT=localhost:1 PMI_ID=0", "-pmi-port"),
             ("PMI_RANK=0 PMI_SIZE=2", "rankwise run"),
         ] {
@@ -127,5 +139,7 @@ mod tests {
     fn the_innermost_launcher_wins() {
         let launch = under("PMI_FD=5 MPI_LOCALNRANKS=2 SLURM_PROCID=0 SLURM_NTASKS=2");
         assert_eq!(launch, Launch::Pmi1 { launcher: "Hydra" });
+        let launch = under("PMIX_RANK=0 OMPI_COMM_WORLD_SIZE=2 SLURM_PROCID=0 SLURM_NTASKS=1");
+        assert_eq!(launch, Launch::Pmix { launcher: "Open MPI's mpirun" });
     }
 }

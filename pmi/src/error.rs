@@ -17,6 +17,17 @@ pub enum Error {
         /// What to do instead.
         remedy: &'static str,
     },
+    /// The launcher speaks PMIx, but the library that does cannot be loaded, or cannot reach it.
+    #[error(
+        "cannot join a job started by {launcher}: {problem}; install PMIx (on Debian, libpmix2), put the launcher's own \
+         libpmix.so.2 on LD_LIBRARY_PATH, or use `rankwise run` or `srun --mpi=pmi2`"
+    )]
+    NoPmix {
+        /// Who started the process.
+        launcher: &'static str,
+        /// What went wrong.
+        problem: String,
+    },
     /// One of the launcher's variables is missing or makes no sense.
     #[error("{name} {problem}; start the program with `rankwise run`, or unset PMI_FD and PMI_SIZE to run it alone")]
     Environment {

@@ -16,6 +16,18 @@ pub(crate) fn parse(text: &str, size: usize) -> Option<Vec<u32>> {
     Some(number_distinct(pattern.into_iter().cycle().take(size)))
 }
 
+/// Spells the host of each rank, briefly if hosts follow each other with equal shares.
+#[cfg(any(test, feature = "server"))]
+pub(crate) fn format(hosts: &[u32]) -> String {
+    // A list of hosts that starts over is spelt once. Only the first return to host 0 is tried.
+    let restart = (1..hosts.len()).find(|&rank| hosts[rank] == hosts[0] && hosts[rank - 1] != hosts[0]);
+    let period = restart.filter(|&period| hosts.starts_with(&hosts[period..])).unwrap_or(hosts.len());
+    let runs: Vec<_> = hosts[..period].chunk_by(u32::eq).map(|run| (run[0], run.len())).collect();
+    let blocks = runs.chunk_by(|&(host, each), &next| next == (host + 1, each));
+    let items: String = blocks.map(|block| format!(",({},{},{})", block[0].0, block.len(), block[0].1)).collect();
+    format!("(vector{items})")
+}
+
 /// Gives equal items equal numbers, from 0 in order of first appearance.
 pub(crate) fn number_distinct<T: Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<u32> {
     let mut numbers = HashMap::new();
@@ -89,6 +101,11 @@ mod tests {
     }
 
     #[test]
+    fn a_large_job_is_spelt_briefly() {
+        assert_eq!(format(&Vec::from_iter((0..100_000).map(|rank| rank / 8 % 1000))), "(vector,(0,1000,8))");
+    }
+
+    #[test]
     fn nonsense_is_refused() {
         for text in ["", "unknown", "(vector,)", "(vector,(0,1,0))", "(vector,(0,1,1)", "(vector,[0]x)", "(vector,0))"]
         {
@@ -101,7 +118,8 @@ mod tests {
         fn runs_of_ranks_round_trip(runs in proptest::collection::vec((0..5u32, 1..4usize), 1..8)) {
             let text: String = runs.iter().map(|(host, ranks)| format!(",({host},1,{ranks})")).collect();
             let hosts = number_distinct(runs.iter().flat_map(|&(host, ranks)| std::iter::repeat_n(host, ranks)));
-            prop_assert_eq!(parse(&format!("(vector{text})"), hosts.len()), Some(hosts));
+            prop_assert_eq!(parse(&format!("(vector{text})"), hosts.len()), Some(hosts.clone()));
+            prop_assert_eq!(parse(&format(&hosts), hosts.len()), Some(hosts));
         }
 
         #[test]

@@ -1,40 +1,55 @@
-//! PMI-1's wire format, free of I/O: lines of `key=value` fields parted by spaces, in any order.
+//! The wire formats of PMI-1 and PMI-2, free of I/O. In both, a message is `key=value` fields in any order.
 
 use std::fmt;
 use std::str::FromStr;
 
-use crate::Notice;
-
-/// The longest line that either side accepts, without its newline.
+/// The longest message that either side accepts, without its framing.
 pub(crate) const MAX_LINE: usize = 64 << 10;
+/// The width of the decimal length before a PMI-2 message.
+const HEADER: usize = 6;
 
-/// Bytes that are not PMI-1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Dialect {
+    /// Lines, with fields parted by spaces.
+    One,
+    /// A length, then fields that each end in `;`. One within a value is doubled.
+    Two,
+}
+
+/// Bytes that are not PMI.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Malformed {
-    #[error("a line of more than {MAX_LINE} bytes")]
+    #[error("a message of more than {MAX_LINE} bytes")]
     TooLong,
-    #[error("a line that is no PMI-1 command: {0:.80}")]
+    #[error("a message that does not begin with its length")]
+    NoLength,
+    #[error("a message that is no PMI command: {0:.80}")]
     NoCommand(String),
 }
 
 /// One request or reply.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Message(String);
+pub(crate) struct Message(Vec<(String, String)>);
 
 impl Message {
     pub(crate) fn new(command: &str) -> Self {
-        Self(format!("cmd={command}"))
+        Self(Vec::new()).with("cmd", command)
     }
 
-    /// Adds a field. The value must hold no space or newline.
+    /// Adds a field. For PMI-1 the value must hold no space or newline.
     pub(crate) fn with(mut self, key: &str, value: impl fmt::Display) -> Self {
-        self.0 += &format!(" {key}={value}");
+        self.0.push((key.to_owned(), value.to_string()));
         self
     }
 
-    fn parse(line: &[u8]) -> Result<Self, Malformed> {
-        let message = Self(String::from_utf8_lossy(line).into_owned());
-        if message.command().is_empty() { Err(Malformed::NoCommand(format!("{:?}", message.0))) } else { Ok(message) }
+    fn parse(bytes: &[u8], dialect: Dialect) -> Result<Self, Malformed> {
+        let text = String::from_utf8_lossy(bytes);
+        let pair = |field: &str| field.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned()));
+        let message = Self(match dialect {
+            Dialect::One => text.split_ascii_whitespace().filter_map(pair).collect(),
+            Dialect::Two => split_at_semicolons(&text).filter_map(|field| pair(&field)).collect(),
+        });
+        if message.command().is_empty() { Err(Malformed::NoCommand(format!("{text:?}"))) } else { Ok(message) }
     }
 
     /// The command; `mcmd` opens one that spans several lines.
@@ -43,7 +58,7 @@ impl Message {
     }
 
     pub(crate) fn field(&self, key: &str) -> Option<&str> {
-        self.0.split_ascii_whitespace().find_map(|field| field.strip_prefix(key)?.strip_prefix('='))
+        self.0.iter().find(|(name, _)| name == key).map(|(_, value)| &**value)
     }
 
     pub(crate) fn number<T: FromStr>(&self, key: &str) -> Option<T> {
@@ -60,24 +75,31 @@ impl Message {
         self.field("rc").is_none_or(|code| code == "0")
     }
 
-    pub(crate) fn to_line(&self) -> Vec<u8> {
-        [self.0.as_bytes(), b"\n"].concat()
+    pub(crate) fn encode(&self, dialect: Dialect) -> Vec<u8> {
+        match dialect {
+            Dialect::One => format!("{self}\n").into(),
+            Dialect::Two => {
+                let body: String =
+                    self.0.iter().map(|(key, value)| format!("{key}={};", value.replace(';', ";;"))).collect();
+                format!("{:<HEADER$}{body}", body.len()).into()
+            }
+        }
     }
 }
 
 impl fmt::Display for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        let space = |index| if index == 0 { "" } else { " " };
+        self.0.iter().enumerate().try_for_each(|(index, (key, value))| write!(f, "{}{key}={value}", space(index)))
     }
 }
 
-impl Notice {
-    pub(crate) fn from_message(message: &Message) -> Option<Self> {
-        Some(match message.field("lost") {
-            Some(_) => Self::Lost { rank: message.number("lost")?, cause: message.text("cause")? },
-            None => Self::Inquiry,
-        })
-    }
+fn split_at_semicolons(text: &str) -> impl Iterator<Item = String> {
+    let mut rest = text.chars().peekable();
+    std::iter::from_fn(move || {
+        rest.peek()?;
+        Some(std::iter::from_fn(|| rest.next().filter(|&c| c != ';' || rest.next_if_eq(&';').is_some())).collect())
+    })
 }
 
 /// Cuts a stream of bytes into messages.
@@ -90,12 +112,24 @@ impl Decoder {
     }
 
     /// Takes the next message, if all of it has arrived.
-    pub(crate) fn pop(&mut self) -> Result<Option<Message>, Malformed> {
-        let Some(end) = self.0.iter().take(MAX_LINE + 1).position(|&byte| byte == b'\n') else {
-            return if self.0.len() > MAX_LINE { Err(Malformed::TooLong) } else { Ok(None) };
+    pub(crate) fn pop(&mut self, dialect: Dialect) -> Result<Option<Message>, Malformed> {
+        let (start, end) = match dialect {
+            Dialect::One => match self.0.iter().take(MAX_LINE + 1).position(|&byte| byte == b'\n') {
+                Some(newline) => (0, newline + 1),
+                None if self.0.len() > MAX_LINE => return Err(Malformed::TooLong),
+                None => return Ok(None),
+            },
+            Dialect::Two => {
+                let Some(header) = self.0.get(..HEADER) else { return Ok(None) };
+                match str::from_utf8(header).ok().and_then(|digits| digits.trim().parse::<usize>().ok()) {
+                    Some(length @ ..=MAX_LINE) => (HEADER, HEADER + length),
+                    Some(_) => return Err(Malformed::TooLong),
+                    None => return Err(Malformed::NoLength),
+                }
+            }
         };
-        let message = Message::parse(&self.0[..end]);
-        self.0.drain(..=end);
+        let Some(message) = self.0.get(start..end).map(|bytes| Message::parse(bytes, dialect)) else { return Ok(None) };
+        self.0.drain(..end);
         message.map(Some)
     }
 }
@@ -127,30 +161,40 @@ mod tests {
 
     #[test]
     fn replies_are_read_by_key() {
-        let reply = Message::parse(b"rc=-1  msg=no_such_key cmd=get_result value=a=b\r").unwrap();
+        let reply = Message::parse(b"rc=-1  msg=no_such_key cmd=get_result value=a=b\r", Dialect::One).unwrap();
         assert_eq!((reply.command(), reply.field("value"), reply.field("val")), ("get_result", Some("a=b"), None));
         assert!(!reply.succeeded());
-        assert!(Message::parse(b"cmd=barrier_out tag=3").unwrap().succeeded());
+        assert!(Message::parse(b"cmd=barrier_out tag=3", Dialect::One).unwrap().succeeded());
+    }
+
+    #[test]
+    fn pmi2_lengths_and_semicolons_are_read() {
+        let pop = |bytes: &[u8]| Decoder(bytes.to_vec()).pop(Dialect::Two);
+        assert_eq!(pop(b"    19cmd=abort;"), Ok(None));
+        assert_eq!(pop(b"19    cmd=abort;m=a;;b c;"), Ok(Some(Message::new("abort").with("m", "a;b c"))));
+        assert_eq!(pop(b"999999"), Err(Malformed::TooLong));
+        assert_eq!(pop(b"-1    "), Err(Malformed::NoLength));
     }
 
     #[test]
     fn an_endless_line_is_refused() {
         let mut decoder = Decoder::default();
         decoder.feed(&[b'x'; MAX_LINE]);
-        assert_eq!(decoder.pop(), Ok(None));
+        assert_eq!(decoder.pop(Dialect::One), Ok(None));
         decoder.feed(b"x");
-        assert_eq!(decoder.pop(), Err(Malformed::TooLong));
+        assert_eq!(decoder.pop(Dialect::One), Err(Malformed::TooLong));
     }
 
     proptest! {
         #[test]
-        fn messages_survive_any_cutting(sent in vec(btree_map("k[a-z_]{0,8}", "[!-~]{0,20}", 0..5), 0..6), cut in 1..50usize) {
+        fn messages_survive_any_cutting(sent in vec(btree_map("k[a-z_]{0,8}", "[!-~]{0,20}", 0..5), 0..6), cut in 1..50usize, two: bool) {
+            let dialect = if two { Dialect::Two } else { Dialect::One };
             let build = |fields| Iterator::fold(fields, Message::new("put"), |m, (k, v): (&String, _)| m.with(k, v));
-            let stream: Vec<u8> = sent.iter().flat_map(|fields| build(fields.iter()).to_line()).collect();
+            let stream: Vec<u8> = sent.iter().flat_map(|fields| build(fields.iter()).encode(dialect)).collect();
             let (mut decoder, mut received) = (Decoder::default(), Vec::new());
             for piece in stream.chunks(cut) {
                 decoder.feed(piece);
-                received.extend(std::iter::from_fn(|| decoder.pop().unwrap()));
+                received.extend(std::iter::from_fn(|| decoder.pop(dialect).unwrap()));
             }
             prop_assert_eq!(received.len(), sent.len());
             for (message, fields) in received.iter().zip(&sent) {
@@ -162,7 +206,7 @@ mod tests {
         fn garbage_costs_only_its_own_line(garbage in vec(any::<u8>(), 0..300)) {
             let mut decoder = Decoder::default();
             decoder.feed(&[&garbage, &b"\ncmd=finalize\n"[..]].concat());
-            let last = std::iter::from_fn(|| decoder.pop().transpose()).last();
+            let last = std::iter::from_fn(|| decoder.pop(Dialect::One).transpose()).last();
             prop_assert_eq!(last, Some(Ok(Message::new("finalize"))));
         }
 

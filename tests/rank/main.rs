@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use rankwise::raw::{self, Threads};
-use rankwise_pmi::server::{Binding, Job, launch};
+use rankwise_pmi::server::{Job, Program, launch};
 
 #[derive(Parser)]
 struct Options {
@@ -63,16 +63,9 @@ fn forbid(call: libc::c_long) {
 fn main() -> ExitCode {
     let options = Options::parse();
     if let Some(ranks) = options.n {
-        let (program, arguments) = (std::env::current_exe().unwrap().into(), std::env::args_os().skip(3).collect());
-        let job = Job {
-            program,
-            arguments,
-            ranks,
-            environment: Vec::new(),
-            folder: None,
-            binding: Binding::Auto,
-            label: true,
-        };
+        let (path, arguments) = (std::env::current_exe().unwrap().into(), std::env::args_os().skip(3).collect());
+        let program = Program { path, arguments, ranks: Some(ranks), ..Program::default() };
+        let job = Job { label: true, ..Job::new(vec![program]) };
         return launch(&job).into();
     }
     options.forbid.into_iter().for_each(forbid);

@@ -74,20 +74,26 @@ fn nothing_outlives_success_or_failure() {
     }
 }
 
+fn parent(process: Pid) -> Pid {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.as_raw_nonzero())).unwrap();
+    Pid::from_raw(status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok()).unwrap()).unwrap()
+}
+
 #[test]
 fn nothing_outlives_the_launcher() {
     type Kill = fn(Pid, Pid) -> rustix::io::Result<()>;
-    let kills: [(Kill, _); 4] = [
+    let kills: [(Kill, _); 5] = [
         (|front, _| kill_process(front, Signal::TERM), Some(143)),
         (|front, _| kill_process(front, Signal::KILL), None),
         (|front, _| kill_process_group(front, Signal::KILL), None),
-        (|_, keeper| kill_process(keeper, Signal::KILL), Some(137)),
+        (|_, proxy| kill_process(proxy, Signal::KILL), Some(1)),
+        (|_, proxy| kill_process(parent(proxy), Signal::KILL), Some(137)),
     ];
     for (kill, status) in kills {
         let mut job = Running::start(script("-n 2", &format!("{FAMILY} $PPID; wait")).process_group(0));
         let pids = job.lines(2);
-        let keeper = Pid::from_raw(pids[0].rsplit(' ').next().unwrap().parse().unwrap()).unwrap();
-        kill(Pid::from_child(&job.child), keeper).unwrap();
+        let proxy = Pid::from_raw(pids[0].rsplit(' ').next().unwrap().parse().unwrap()).unwrap();
+        kill(Pid::from_child(&job.child), proxy).unwrap();
         assert_eq!(job.finish().status, status);
         assert_gone(&pids);
     }

@@ -2,14 +2,20 @@
 
 mod alone;
 mod bell;
-mod pmi1;
+mod pmix;
 mod receipt;
+mod socket;
 
 use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
 
+use rustix::io::ioctl_fionread;
 use rustix::process::Pid;
 
+use crate::wire::Dialect;
 use crate::{Error, Launch, Result, Whereabouts, detect, mapping};
 
 /// What a launcher tells a rank unasked. Only `rankwise run` does.
@@ -101,10 +107,14 @@ pub trait Client: Send {
 
 /// Joins the job that the environment describes, or makes one of a single rank if there is no launcher.
 pub fn connect() -> Result<Box<dyn Client>> {
+    static CONNECTED: AtomicBool = AtomicBool::new(false);
     match detect() {
         Launch::Alone => Ok(Box::new(alone::Alone::default())),
-        Launch::Pmi1 { .. } => Ok(Box::new(pmi1::Pmi1::from_environment()?)),
         Launch::Unsupported { launcher, remedy } => Err(Error::Unsupported { launcher, remedy }),
+        _ if CONNECTED.swap(true, Ordering::Relaxed) => Err(Error::AlreadyConnected),
+        Launch::Pmi1 { .. } => Ok(Box::new(socket::Socket::from_environment(Dialect::One)?)),
+        Launch::Pmi2 { .. } => Ok(Box::new(socket::Socket::from_environment(Dialect::Two)?)),
+        Launch::Pmix { launcher } => Ok(Box::new(pmix::Pmix::join(launcher)?)),
     }
 }
 
@@ -130,4 +140,14 @@ fn exchange_host_names(client: &mut impl Client) -> Result<Vec<u32>> {
 /// Prints in one write, so that ranks' lines do not mix. A process that is about to exit can do nothing about failure.
 fn print_last_words(message: &str) {
     let _ = io::stderr().write_all(format!("{}\n", message.trim_end()).as_bytes());
+}
+
+/// Gives the launcher a moment to read standard error, as Hydra drops what is left in the pipe when a job aborts.
+fn await_stderr_reader() {
+    for _ in 0..100 {
+        if !ioctl_fionread(io::stderr()).is_ok_and(|unread| unread > 0) {
+            break;
+        }
+        thread::sleep(Duration::from_millis(2));
+    }
 }

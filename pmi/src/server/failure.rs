@@ -1,34 +1,71 @@
 //! Why a job failed: what the user reads, and the launcher's exit status.
 
+use std::ffi::OsString;
+use std::fmt;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use rustix::process::WaitStatus;
+use serde::{Deserialize, Serialize};
+
+use super::placement::MAX_RANKS;
 use crate::client::exit_status;
+
+/// A rank and its host.
+#[derive(Debug)]
+pub(super) struct Who {
+    pub(super) rank: u32,
+    pub(super) host: String,
+}
+
+impl fmt::Display for Who {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rank {} on {}", self.rank, self.host)
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
-    #[error("cannot find the program {0:?}; give its path, or add its folder to PATH")]
-    NoProgram(PathBuf),
-    #[error("cannot run {0:?}: {1}; name an executable file")]
-    NotExecutable(PathBuf, io::Error),
-    #[error("cannot work in {0:?}: {1}; give -wdir a folder that exists")]
-    NoFolder(PathBuf, io::Error),
-    #[error("{ranks} ranks need {needed} open files, but the limit is {limit}; raise it with `ulimit -Hn`")]
-    FileLimit { ranks: u32, needed: u64, limit: u64 },
-    #[error("cannot start rank {0}: {1}; ask for fewer ranks, or raise the limits that `ulimit -a` shows")]
-    Spawn(u32, io::Error),
-    #[error("rank {rank} on {} exited with status {status}", host())]
-    Exited { rank: u32, status: u8 },
-    #[error("rank {rank} on {} was killed by {}", host(), signal_name(*signal))]
-    Killed { rank: u32, signal: i32 },
-    #[error("rank {rank} on {} aborted the job with code {code}", host())]
-    Aborted { rank: u32, code: i32, message: Option<String> },
-    #[error("rank {0} on {host} exited without calling MPI_Finalize", host = host())]
-    Unfinalized(u32),
-    #[error("rank {0} on {host} has exited, but other ranks wait for it; all must call MPI_Init", host = host())]
-    Absent(u32),
-    #[error("rank {0} on {host} {1}; start it with the launcher of the MPI that it uses", host = host())]
-    Protocol(u32, String),
+    #[error("a job can have {MAX_RANKS} ranks at most; ask for fewer")]
+    TooManyRanks,
+    #[error("{0} would get more ranks than its max_slots={1}; ask for fewer, or add hosts")]
+    HostFull(String, u32),
+    #[error("no network interface called {0:?} has an address; give -iface one that `ip address` shows")]
+    NoInterface(String),
+    #[error("cannot run the remote shell {0:?}: {1}; install it, or name another with -launcher-exec")]
+    NoShell(OsString, io::Error),
+    #[error(
+        "cannot start ranks on {0}: the remote shell {1}; it must log in there, and find rankwise at the same path"
+    )]
+    ShellExited(String, String),
+    #[error("{0} has not joined the job in {1} s; check that it can connect to this host, or raise -host-timeout")]
+    NeverJoined(String, u64),
+    #[error("{0} cannot join its job: {1}")]
+    CannotJoin(String, io::Error),
+    #[error("lost the host {host}, and with it {what}: {why}")]
+    HostLost { host: String, what: String, why: String },
+    #[error("cannot find the program {1:?} on {0}; give its path, or add its folder to PATH")]
+    NoProgram(String, PathBuf),
+    #[error("cannot run {1:?} on {0}: {2}; name an executable file")]
+    NotExecutable(String, PathBuf, io::Error),
+    #[error("cannot work in {1:?} on {0}: {2}; give -wdir a folder that exists")]
+    NoFolder(String, PathBuf, io::Error),
+    #[error("{ranks} ranks on {host} need {needed} open files, but the limit is {limit}; raise it with `ulimit -Hn`")]
+    FileLimit { host: String, ranks: usize, needed: u64, limit: u64 },
+    #[error("cannot start {0}: {1}; ask for fewer ranks, or raise the limits that `ulimit -a` shows")]
+    Spawn(Who, io::Error),
+    #[error("{0} exited with status {1}")]
+    Exited(Who, u8),
+    #[error("{0} was killed by {name}", name = signal_name(*.1))]
+    Killed(Who, i32),
+    #[error("{who} aborted the job with code {code}")]
+    Aborted { who: Who, code: i32, message: Option<String> },
+    #[error("{0} exited without calling MPI_Finalize")]
+    Unfinalized(Who),
+    #[error("{0} has exited, but other ranks wait for it; all must call MPI_Init")]
+    Absent(Who),
+    #[error("{0} {1}; start it with the launcher of the MPI that it uses")]
+    Protocol(Who, String),
     #[error("killed the ranks that were still running after {}", signal_name(*.0))]
     Interrupted(i32),
     #[error("the launcher was killed by {}", signal_name(*.0))]
@@ -46,36 +83,60 @@ impl From<rustix::io::Errno> for Failure {
 }
 
 impl Failure {
-    /// The exit status, by the shell's conventions.
-    pub(super) fn status(&self) -> u8 {
-        match *self {
-            Self::NoProgram(_) => 127,
-            Self::NotExecutable(..) => 126,
-            Self::Exited { status, .. } => status,
-            Self::Aborted { code, .. } => exit_status(code),
-            Self::Killed { signal, .. } | Self::Interrupted(signal) | Self::LauncherKilled(signal) => {
-                128 + signal as u8
-            }
-            _ => 1,
-        }
-    }
-
-    /// The line for standard error.
-    pub(super) fn line(&self) -> String {
-        match self {
-            Self::Aborted { message: Some(message), .. } => format!("{}\n", message.trim_end()),
-            _ => format!("rankwise: {self}\n"),
-        }
-    }
-
-    /// Prints the line, if standard error still takes it, and returns the status.
-    pub(super) fn report(&self) -> u8 {
-        let _ = io::stderr().write_all(self.line().as_bytes());
-        self.status()
+    /// Prints its line, if standard error still takes it, and returns the status.
+    pub(super) fn report(self) -> u8 {
+        let verdict = Verdict::from(self);
+        let _ = io::stderr().write_all(verdict.line().as_bytes());
+        verdict.status
     }
 }
 
-fn host() -> String {
+/// A failure as it travels between hosts.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Verdict {
+    /// The exit status, by the shell's conventions.
+    pub(super) status: u8,
+    pub(super) text: String,
+    /// Whether the text is a rank's own, to be shown as it is.
+    is_quoted: bool,
+}
+
+impl From<Failure> for Verdict {
+    fn from(failure: Failure) -> Self {
+        let status = match failure {
+            Failure::TooManyRanks | Failure::HostFull(..) | Failure::NoInterface(_) => 2,
+            Failure::NoProgram(..) => 127,
+            Failure::NotExecutable(..) => 126,
+            Failure::Exited(_, status) => status,
+            Failure::Aborted { code, .. } => exit_status(code),
+            Failure::Killed(_, signal) | Failure::Interrupted(signal) | Failure::LauncherKilled(signal) => {
+                128 + signal as u8
+            }
+            _ => 1,
+        };
+        match failure {
+            Failure::Aborted { message: Some(text), .. } => Self { status, text, is_quoted: true },
+            _ => Self { status, text: failure.to_string(), is_quoted: false },
+        }
+    }
+}
+
+impl Verdict {
+    /// The line for standard error.
+    pub(super) fn line(&self) -> String {
+        format!("{}{}\n", if self.is_quoted { "" } else { "rankwise: " }, self.text.trim_end())
+    }
+}
+
+/// How a process has ended, as a predicate.
+pub(super) fn describe(end: WaitStatus) -> String {
+    match end.terminating_signal() {
+        Some(signal) => format!("was killed by {}", signal_name(signal)),
+        None => format!("exited with status {}", end.exit_status().unwrap_or(1)),
+    }
+}
+
+pub(super) fn this_host() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 

@@ -1,23 +1,21 @@
-//! The PMI-1 client, on a socket inherited from the launcher.
+//! The PMI-1 and PMI-2 client, on a socket inherited from the launcher.
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::FileTypeExt;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
-use std::{env, fs, io, thread};
+use std::{env, fs};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::{Errno, FdFlags, fcntl_setfd, ioctl_fionread, retry_on_intr};
+use rustix::io::{Errno, FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::net::sockopt::socket_peercred;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use rustix::process::Pid;
 
 use super::bell::Bell;
 use super::receipt::Receipt;
-use super::{Client, Notice, check_key, exchange_host_names, exit_status, print_last_words};
+use super::{Client, Notice, await_stderr_reader, check_key, exchange_host_names, exit_status, print_last_words};
 use crate::detect::OUR_LAUNCHER;
-use crate::wire::{self, Decoder, Message};
+use crate::wire::{self, Decoder, Dialect, Message};
 use crate::{Error, Result, Whereabouts, mapping};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,8 +26,9 @@ enum Barrier {
     Released,
 }
 
-pub(super) struct Pmi1 {
+pub(super) struct Socket {
     socket: OwnedFd,
+    dialect: Dialect,
     decoder: Decoder,
     rank: u32,
     size: u32,
@@ -42,51 +41,72 @@ pub(super) struct Pmi1 {
     barrier: Barrier,
     /// Set while the launcher may not have read our entry into the barrier.
     receipt: Option<Receipt>,
-    /// Whether the launcher takes an abort's message and prints it.
-    launcher_prints: bool,
+    /// Whether the launcher is `rankwise run`, which sends notices and prints an abort's message.
+    is_ours: bool,
 }
 
-impl Pmi1 {
-    pub(super) fn from_environment() -> Result<Self> {
+impl Socket {
+    pub(super) fn from_environment(dialect: Dialect) -> Result<Self> {
         let (rank, size) = (number("PMI_RANK")?, number("PMI_SIZE")?);
         if rank >= size {
             return Err(Error::Environment { name: "PMI_RANK", problem: format!("is {rank} in a job of {size}") });
         }
-        Self::join(adopt(number("PMI_FD")?)?, rank, size)
+        Self::join(adopt(number("PMI_FD")?)?, dialect, rank, size)
     }
 
-    fn join(socket: OwnedFd, rank: u32, size: u32) -> Result<Self> {
-        let decoder = Decoder::default();
+    fn join(socket: OwnedFd, dialect: Dialect, rank: u32, size: u32) -> Result<Self> {
         let mut this = Self {
             bell: Bell::beside(&socket)?,
             socket,
+            dialect: Dialect::One, // in which both begin
+            decoder: Decoder::default(),
+            rank,
+            size,
             appnum: 0,
             universe_size: None,
             notices: VecDeque::new(),
-            decoder,
-            rank,
-            size,
             space: String::new(),
             barrier: Barrier::Outside,
             receipt: None,
-            launcher_prints: false,
+            is_ours: false,
         };
-        let init = Message::new("init").with("pmi_version", 1).with("pmi_subversion", 1);
-        this.launcher_prints = this.demand(&init, "response_to_init")?.field("launcher") == Some(OUR_LAUNCHER);
-        let reply = this.demand(&Message::new("get_my_kvsname"), "my_kvsname")?;
-        this.space = reply.field("kvsname").ok_or_else(|| unexpected(&reply))?.to_owned();
-        // A launcher that does not know says -1.
-        this.appnum = this.ask(&Message::new("get_appnum"), "appnum")?.number("appnum").unwrap_or(0);
-        this.universe_size = this.ask(&Message::new("get_universe_size"), "universe_size")?.number("size");
-        if this.launcher_prints {
-            this.send(&Message::new("want_notices"))?;
-        }
+        if dialect == Dialect::One { this.greet_in_pmi1() } else { this.greet_in_pmi2() }?;
         Ok(this)
+    }
+
+    fn init(&mut self, version: u32, subversion: u32) -> Result<Message> {
+        let init = Message::new("init").with("pmi_version", version).with("pmi_subversion", subversion);
+        self.demand(&init)
+    }
+
+    // For a number that it does not know, a launcher says -1.
+    fn greet_in_pmi1(&mut self) -> Result<()> {
+        self.is_ours = self.init(1, 1)?.field("launcher") == Some(OUR_LAUNCHER);
+        self.space = self.demand_field("get_my_kvsname", "kvsname")?;
+        self.appnum = self.ask(&Message::new("get_appnum"))?.number("appnum").unwrap_or(0);
+        self.universe_size = self.ask(&Message::new("get_universe_size"))?.number("size");
+        if self.is_ours { self.send(&Message::new("want_notices")) } else { Ok(()) }
+    }
+
+    fn greet_in_pmi2(&mut self) -> Result<()> {
+        self.init(2, 0)?;
+        self.dialect = Dialect::Two;
+        let job = env::var("PMI_JOBID").unwrap_or_default();
+        let init = Message::new("fullinit").with("pmijobid", job).with("pmirank", self.rank).with("threaded", "FALSE");
+        self.appnum = self.demand(&init)?.number("appnum").unwrap_or(0);
+        self.space = self.demand_field("job-getid", "jobid")?;
+        self.universe_size = self.attribute("universeSize")?.and_then(|size| size.parse().ok());
+        Ok(())
+    }
+
+    /// The name of a command in the launcher's dialect.
+    fn word(&self, one: &'static str, two: &'static str) -> &'static str {
+        if self.dialect == Dialect::One { one } else { two }
     }
 
     fn send(&mut self, message: &Message) -> Result<()> {
         self.receipt.take().map_or(Ok(()), Receipt::wait)?;
-        let line = message.to_line();
+        let line = message.encode(self.dialect);
         let mut rest = &line[..];
         while !rest.is_empty() {
             match retry_on_intr(|| send(&self.socket, rest, SendFlags::NOSIGNAL)) {
@@ -106,17 +126,27 @@ impl Pmi1 {
     fn try_receive(&mut self) -> Result<Option<Message>> {
         let mut buffer = [0; 1024];
         loop {
-            match self.decoder.pop().map_err(unexpected)? {
-                Some(message) if message.command() == "notice" => {
-                    self.notices.push_back(Notice::from_message(&message).ok_or_else(|| unexpected(message))?);
+            match self.decoder.pop(self.dialect).map_err(unexpected)? {
+                Some(message) => {
+                    match message.command() {
+                        "inquiry" if self.notices.contains(&Notice::Inquiry) => {}
+                        "inquiry" => self.notices.push_back(Notice::Inquiry),
+                        "lost" => {
+                            let loss =
+                                message.number("rank").filter(|&rank| rank < self.size).zip(message.text("cause"));
+                            let (rank, cause) = loss.ok_or_else(|| unexpected(&message))?;
+                            self.notices.push_back(Notice::Lost { rank, cause });
+                        }
+                        command if command != self.word("barrier_out", "kvs-fence-response") => {
+                            return Ok(Some(message));
+                        }
+                        _ if self.barrier == Barrier::Waiting && message.succeeded() => {
+                            (self.barrier, self.receipt) = (Barrier::Released, None);
+                        }
+                        _ => return Err(unexpected(message)),
+                    }
                     self.ring()?;
                 }
-                Some(message) if message.command() != "barrier_out" => return Ok(Some(message)),
-                Some(message) if self.barrier == Barrier::Waiting && message.succeeded() => {
-                    (self.barrier, self.receipt) = (Barrier::Released, None);
-                    self.ring()?;
-                }
-                Some(message) => return Err(unexpected(message)),
                 None => match retry_on_intr(|| recv(&self.socket, &mut buffer, RecvFlags::DONTWAIT)) {
                     Err(Errno::AGAIN) => return Ok(None),
                     Ok((0, _)) => return Err(Error::Closed),
@@ -136,7 +166,13 @@ impl Pmi1 {
     }
 
     /// Sends a request and waits for its reply, which may be a refusal.
-    fn ask(&mut self, request: &Message, answer: &str) -> Result<Message> {
+    fn ask(&mut self, request: &Message) -> Result<Message> {
+        let answer = match (self.dialect, request.command()) {
+            (Dialect::Two, command) => format!("{command}-response"),
+            (_, "init") => "response_to_init".to_owned(),
+            (_, "finalize") => "finalize_ack".to_owned(),
+            (_, command) => command.strip_prefix("get_").map_or_else(|| format!("{command}_result"), str::to_owned),
+        };
         self.send(request)?;
         loop {
             match self.try_receive()? {
@@ -148,18 +184,40 @@ impl Pmi1 {
     }
 
     /// Like [`ask`](Self::ask), but a refusal is an error.
-    fn demand(&mut self, request: &Message, answer: &str) -> Result<Message> {
-        let reply = self.ask(request, answer)?;
+    fn demand(&mut self, request: &Message) -> Result<Message> {
+        let reply = self.ask(request)?;
         if reply.succeeded() { Ok(reply) } else { Err(unexpected(reply)) }
     }
 
+    fn demand_field(&mut self, command: &str, key: &str) -> Result<String> {
+        let reply = self.demand(&Message::new(command))?;
+        reply.field(key).map(str::to_owned).ok_or_else(|| unexpected(reply))
+    }
+
+    fn value(&mut self, request: Message, key: &str) -> Result<Option<String>> {
+        let reply = self.ask(&request.with("key", key))?;
+        let is_found = reply.succeeded() && reply.field("found").is_none_or(|found| found.eq_ignore_ascii_case("true"));
+        Ok(reply.field("value").filter(|_| is_found).map(str::to_owned))
+    }
+
+    /// What a rank has put.
     fn look_up(&mut self, key: &str) -> Result<Option<String>> {
-        let reply = self.ask(&Message::new("get").with("kvsname", &self.space).with("key", key), "get_result")?;
-        Ok(reply.field("value").filter(|_| reply.succeeded()).map(str::to_owned))
+        match self.dialect {
+            Dialect::One => self.value(Message::new("get").with("kvsname", &self.space), key),
+            Dialect::Two => self.value(Message::new("kvs-get").with("jobid", &self.space).with("srcid", -1), key),
+        }
+    }
+
+    /// What the launcher says of the job.
+    fn attribute(&mut self, key: &str) -> Result<Option<String>> {
+        match self.dialect {
+            Dialect::One => self.look_up(key),
+            Dialect::Two => self.value(Message::new("info-getjobattr"), key),
+        }
     }
 }
 
-impl Client for Pmi1 {
+impl Client for Socket {
     fn rank(&self) -> u32 {
         self.rank
     }
@@ -181,7 +239,7 @@ impl Client for Pmi1 {
     }
 
     fn hosts(&mut self) -> Result<Vec<u32>> {
-        match self.look_up(mapping::KEY)?.and_then(|text| mapping::parse(&text, self.size as usize)) {
+        match self.attribute(mapping::KEY)?.and_then(|text| mapping::parse(&text, self.size as usize)) {
             Some(hosts) => Ok(hosts),
             None => exchange_host_names(self),
         }
@@ -190,8 +248,11 @@ impl Client for Pmi1 {
     fn put(&mut self, key: &str, value: &[u8]) -> Result<()> {
         check_key(key)?;
         for (index, chunk) in wire::to_chunks(value).enumerate() {
-            let put = Message::new("put").with("kvsname", &self.space).with("key", chunk_key(self.rank, key, index));
-            self.demand(&put.with("value", chunk), "put_result")?;
+            let put = match self.dialect {
+                Dialect::One => Message::new("put").with("kvsname", &self.space),
+                Dialect::Two => Message::new("kvs-put"),
+            };
+            self.demand(&put.with("key", chunk_key(self.rank, key, index)).with("value", chunk))?;
         }
         Ok(())
     }
@@ -222,7 +283,7 @@ impl Client for Pmi1 {
     fn barrier_enter(&mut self) -> Result<()> {
         if self.barrier == Barrier::Outside {
             let receipt = Receipt::for_next_write(&self.socket)?;
-            self.send(&Message::new("barrier_in"))?;
+            self.send(&Message::new(self.word("barrier_in", "kvs-fence")))?;
             (self.barrier, self.receipt) = (Barrier::Waiting, Some(receipt));
         }
         Ok(())
@@ -259,15 +320,18 @@ impl Client for Pmi1 {
     }
 
     fn finalize(&mut self) -> Result<()> {
-        self.demand(&Message::new("finalize"), "finalize_ack")?;
-        self.launcher_prints = false;
+        self.demand(&Message::new("finalize"))?;
+        self.is_ours = false;
         Ok(())
     }
 
     fn abort(&mut self, code: i32, message: Option<&str>) -> ! {
-        let abort = Message::new("abort").with("exitcode", code);
+        let abort = match self.dialect {
+            Dialect::One => Message::new("abort").with("exitcode", code),
+            Dialect::Two => Message::new("abort").with("isworld", "TRUE").with("msg", format_args!("code {code}")),
+        };
         let text = message.map_or("", |text| &text[..text.floor_char_boundary(wire::MAX_LINE / 4)]);
-        if !(self.launcher_prints && self.send(&abort.clone().with("text", hex::encode(text))).is_ok()) {
+        if !(self.is_ours && self.send(&abort.clone().with("text", hex::encode(text))).is_ok()) {
             if let Some(message) = message {
                 print_last_words(message);
                 await_stderr_reader();
@@ -297,16 +361,12 @@ fn number<T: std::str::FromStr>(name: &'static str) -> Result<T> {
 
 /// Takes over the launcher's socket, and keeps it from programs that this rank starts.
 fn adopt(descriptor: RawFd) -> Result<OwnedFd> {
-    static ADOPTED: AtomicBool = AtomicBool::new(false);
-    if ADOPTED.swap(true, Ordering::Relaxed) {
-        return Err(Error::AlreadyConnected);
-    }
     if !is_socket(descriptor) {
         let problem =
             format!("is {descriptor}, which is not an open socket (did a wrapper or a parent rank close it?)");
         return Err(Error::Environment { name: "PMI_FD", problem });
     }
-    // SAFETY: the descriptor is open, the launcher passed it for this use alone, and `ADOPTED` admits one owner.
+    // SAFETY: the descriptor is open, the launcher passed it for this use alone, and `connect` admits one owner.
     let socket = unsafe { OwnedFd::from_raw_fd(descriptor) };
     fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
     Ok(socket)
@@ -316,20 +376,11 @@ fn is_socket(descriptor: RawFd) -> bool {
     fs::metadata(format!("/proc/self/fd/{descriptor}")).is_ok_and(|file| file.file_type().is_socket())
 }
 
-/// Gives the launcher a moment to read standard error, as Hydra drops what is left in the pipe when a job aborts.
-fn await_stderr_reader() {
-    for _ in 0..100 {
-        if !ioctl_fionread(io::stderr()).is_ok_and(|unread| unread > 0) {
-            break;
-        }
-        thread::sleep(Duration::from_millis(2));
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::io::{BufRead, BufReader, Write};
     use std::os::unix::net::UnixStream;
+    use std::thread;
 
     use super::*;
 
@@ -337,7 +388,7 @@ mod tests {
         ["cmd=response_to_init\n", "cmd=my_kvsname kvsname=job\n", "cmd=appnum\n", "cmd=universe_size size=-1\n"];
 
     /// Rank 0 of 2, with a launcher that answers each request with the next of `replies` and then hangs up.
-    fn scripted(replies: &'static [&str]) -> Pmi1 {
+    fn scripted(replies: &'static [&str]) -> Socket {
         let (ours, theirs) = UnixStream::pair().unwrap();
         thread::spawn(move || {
             let replies = GREETINGS.iter().chain(replies);
@@ -345,7 +396,7 @@ mod tests {
                 (&theirs).write_all(reply.as_bytes()).unwrap();
             }
         });
-        Pmi1::join(ours.into(), 0, 2).unwrap()
+        Socket::join(ours.into(), Dialect::One, 0, 2).unwrap()
     }
 
     #[test]
@@ -360,7 +411,7 @@ mod tests {
 
     #[test]
     fn notices_amid_a_get_are_kept_and_keep_the_descriptor_readable() {
-        let mut client = scripted(&["cmd=notice lost=1 cause=6869\ncmd=notice\ncmd=get_result value=.2a\n", ""]);
+        let mut client = scripted(&["cmd=lost rank=1 cause=6869\ncmd=inquiry\ncmd=get_result value=.2a\n", ""]);
         assert_eq!(client.get(1, "answer").unwrap(), [42]);
         for expected in [Some(Notice::Lost { rank: 1, cause: "hi".into() }), Some(Notice::Inquiry), None] {
             let mut watched = [PollFd::from_borrowed_fd(client.descriptor().unwrap(), PollFlags::IN)];

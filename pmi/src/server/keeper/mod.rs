@@ -1,0 +1,416 @@
+//! The process that runs the job: it joins the proxies' barriers, writes their output, and decides how the job ends.
+
+mod inquiry;
+mod output;
+mod remote;
+mod roll;
+mod start;
+
+use std::io;
+use std::time::Duration;
+
+use rustix::process::{Pid, WaitOptions, wait};
+pub use start::launch;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio::task::AbortHandle;
+use tokio::time::{sleep, timeout};
+
+use self::inquiry::Inquiry;
+use self::output::Output;
+use self::remote::Door;
+use self::roll::{Barrier, Roll};
+use self::start::Started;
+use super::deadline::{Deadline, FAILURE_GRACE, LINGER, SIGNAL_GRACE};
+use super::descendants::Descendants;
+use super::failure::{Failure, Verdict, Who, describe};
+use super::front::{Front, is_fatal};
+use super::link::{Link, Outbox};
+use super::placement::{Placement, Site};
+use super::protocol::{Exit, Order, Report, Setup, Stream, encode, nonsense};
+use super::{Job, register, status};
+use crate::whereabouts::name_ranks;
+
+/// How long after its ranks' time is up a proxy must have said that they are gone.
+const PROXY_GRACE: Duration = Duration::from_secs(2);
+/// So many values of the longest kind fit a frame.
+const VALUES_A_FRAME: usize = 128;
+
+enum Event {
+    Joined(u32, TcpStream),
+    Heard(u32, io::Result<Report>),
+    /// A piece of this host's output has been written.
+    Written(u32),
+    Unread(Stream),
+    Asked(UnixStream),
+}
+
+enum State {
+    /// Its remote shell has started, and its proxy has yet to connect.
+    Awaited(Pid, Link),
+    Running(AbortHandle),
+    /// Its processes are gone, but output may still come.
+    Cleared(AbortHandle),
+    Gone,
+}
+
+struct Host {
+    site: Site,
+    orders: Outbox,
+    state: State,
+}
+
+struct Keeper<'a> {
+    job: &'a Job,
+    hosts: Vec<Host>,
+    /// How many of them are not gone.
+    remaining: usize,
+    /// The host of each rank.
+    homes: Vec<u32>,
+    /// The task that lets proxies in, while some are awaited.
+    door: Option<AbortHandle>,
+    events: mpsc::UnboundedSender<Event>,
+    roll: Roll,
+    /// What ranks have put since the last barrier.
+    values: Vec<(String, String)>,
+    output: Output,
+    inquiry: Inquiry,
+    /// The status of the first failure.
+    status: Option<u8>,
+    /// The failure to explain at the end, and whether a death that comes to light later may be what caused it.
+    verdict: Option<(Verdict, bool)>,
+    /// The last fatal signal from outside.
+    interrupted: Option<i32>,
+    /// When the hosts that have not joined will be given up.
+    joining: Deadline,
+    /// When the hosts that still have processes will be given up. It is set once the job is ending.
+    ending: Deadline,
+    /// When output that nobody reads will be given up.
+    impatience: Deadline,
+}
+
+impl<'a> Keeper<'a> {
+    fn new(
+        job: &'a Job,
+        id: u32,
+        placement: Placement,
+        started: Vec<Started>,
+        door: Option<Door>,
+        setup: impl Fn(&Site) -> Setup,
+    ) -> io::Result<(Self, mpsc::UnboundedReceiver<Event>)> {
+        let (events, inbox) = mpsc::unbounded_channel();
+        let post = || {
+            let events = events.clone();
+            move |event| drop(events.send(event))
+        };
+        // A sandbox that forbids the socket costs only `rankwise status`.
+        if let (Ok(listener), post) = (status::listen(id), post()) {
+            tokio::spawn(inquiry::attend(listener, move |asker| post(Event::Asked(asker))));
+        }
+        let (count, joined) = (started.len(), post());
+        let door = door.map(|door| door.attend(count, move |host, stream| joined(Event::Joined(host, stream))));
+        let mut this = Self {
+            job,
+            hosts: Vec::new(),
+            remaining: count,
+            door: door.map(|door| tokio::spawn(door).abort_handle()),
+            roll: Roll::new(placement.homes.len() as u32),
+            values: Vec::new(),
+            output: Output::start(job.label, post())?,
+            inquiry: Inquiry::new(job, id, &placement),
+            homes: placement.homes,
+            events,
+            status: None,
+            verdict: None,
+            interrupted: None,
+            joining: Deadline::default(),
+            ending: Deadline::default(),
+            impatience: Deadline::default(),
+        };
+        for ((number, site), started) in (0..).zip(placement.sites).zip(started) {
+            let (orders, link) = Link::new();
+            orders.send(&Order::Start(setup(&site).into()));
+            let state = match started {
+                Started::Forked(socket) => this.connect(number, link, register(socket)?, None),
+                Started::Invited(shell) => {
+                    this.joining.within(job.host_timeout);
+                    State::Awaited(shell, link)
+                }
+            };
+            this.hosts.push(Host { site, orders, state });
+        }
+        Ok((this, inbox))
+    }
+
+    /// Runs the job and returns its status.
+    async fn run(mut self, front: Front, mut events: mpsc::UnboundedReceiver<Event>) -> Result<u8, Failure> {
+        let mut child_exited = signal(SignalKind::child())?;
+        self.reap();
+        while self.remaining > 0 {
+            tokio::select! {
+                biased;
+                (signal, delivered) = front.signal() => self.pass_signal(signal, delivered),
+                _ = child_exited.recv() => self.reap(),
+                () = self.inquiry.deadline.passed() => self.inquiry.conclude(&self.roll),
+                Some(event) = events.recv() => self.handle(event),
+                () = self.joining.passed() => self.give_up_joining(),
+                () = self.ending.passed() => self.give_up_ending(),
+                () = self.impatience.passed() => (0..self.hosts.len() as u32).for_each(|host| self.dismiss(host)),
+            }
+        }
+        // Proxies and remote shells exit once their connections close.
+        let _ = timeout(LINGER, async {
+            while Descendants::exist() && child_exited.recv().await.is_some() {
+                self.reap();
+            }
+        })
+        .await;
+
+        // Output waits for a slow reader, but not once the user has asked to stop.
+        let impatience = async {
+            let signal = match self.interrupted {
+                Some(signal) => signal,
+                None => front.fatal_signal().await,
+            };
+            sleep(LINGER).await;
+            Verdict::from(Failure::Interrupted(signal)).status
+        };
+        tokio::select! {
+            written = self.output.finish(self.verdict.map(|(verdict, _)| verdict)) => written.map_err(Failure::Output)?,
+            status = impatience => return Ok(status),
+        }
+        Ok(self.status.unwrap_or(0))
+    }
+
+    fn connect(
+        &self,
+        host: u32,
+        link: Link,
+        stream: impl AsyncRead + AsyncWrite + Send + 'static,
+        limit: Option<Duration>,
+    ) -> State {
+        let events = self.events.clone();
+        let carrying = link.run(stream, limit, move |report| drop(events.send(Event::Heard(host, report))));
+        State::Running(tokio::spawn(carrying).abort_handle())
+    }
+
+    fn broadcast(&self, order: &Order) {
+        let frame = encode(order);
+        self.hosts.iter().for_each(|host| host.orders.send_frame(frame.clone()));
+    }
+
+    /// The numbers of the hosts whose states pass a test.
+    fn hosts_where(&self, test: impl Fn(&State) -> bool) -> Vec<u32> {
+        (0..).zip(&self.hosts).filter(|(_, host)| test(&host.state)).map(|(number, _)| number).collect()
+    }
+
+    fn awaited(&self) -> Vec<u32> {
+        self.hosts_where(|state| matches!(state, State::Awaited(..)))
+    }
+
+    fn name(&self, host: u32) -> String {
+        self.hosts[host as usize].site.name.clone()
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Joined(host, stream) => self.welcome(host, stream),
+            Event::Heard(host, _) if matches!(self.hosts[host as usize].state, State::Gone) => {}
+            Event::Heard(host, report) => {
+                if let Err(error) = report.and_then(|report| self.hear(host, report)) {
+                    self.lose_host(host, &error);
+                }
+                self.check_barrier();
+            }
+            Event::Written(host) => self.hosts[host as usize].orders.send(&Order::Credit),
+            Event::Unread(stream) => self.broadcast(&Order::Close(stream)),
+            Event::Asked(asker) => {
+                if self.inquiry.ask(asker) {
+                    self.broadcast(&Order::Inquire);
+                }
+            }
+        }
+    }
+
+    fn welcome(&mut self, number: u32, stream: TcpStream) {
+        let Some(host) = self.hosts.get_mut(number as usize) else { return };
+        self.hosts[number as usize].state = match std::mem::replace(&mut host.state, State::Gone) {
+            State::Awaited(_, link) => self.connect(number, link, stream, Some(self.job.host_timeout)),
+            other => other,
+        };
+        if self.awaited().is_empty() {
+            self.door.take().inspect(AbortHandle::abort);
+        }
+    }
+
+    fn hear(&mut self, host: u32, report: Report) -> io::Result<()> {
+        if report.rank().is_some_and(|rank| self.homes.get(rank as usize) != Some(&host)) {
+            return Err(nonsense());
+        }
+        match report {
+            Report::Put { key, value } => self.values.push((key, value)),
+            Report::Entered(rank) => self.roll.enter(rank),
+            Report::Answer(rank, answer) => self.inquiry.note(rank, answer),
+            Report::Finalised(rank) => self.roll.finalise(rank),
+            Report::Exited(rank, exit) => self.bury(rank, exit),
+            Report::Failed { culprit, verdict } => self.fail(culprit, verdict, true),
+            Report::Output(piece) => self.output.write(Some(host), piece),
+            Report::Tail(piece) => self.output.hold(piece),
+            Report::Cleared { killed } => {
+                if let Some(signal) = self.interrupted.filter(|_| killed) {
+                    self.record(Failure::Interrupted(signal).into(), false);
+                }
+                let state = &mut self.hosts[host as usize].state;
+                if let State::Running(link) = state {
+                    *state = State::Cleared(link.clone());
+                }
+                self.check_impatience();
+            }
+            Report::Done => self.dismiss(host),
+        }
+        Ok(())
+    }
+
+    fn bury(&mut self, rank: u32, exit: Exit) {
+        self.roll.exit(rank);
+        match exit {
+            Exit::Clean => {}
+            // The others may still be writing their results.
+            Exit::Late(verdict) => self.record(verdict, false),
+            // Another host's complaint about a broken connection can overtake the news of the death that broke it.
+            Exit::Struck(verdict) if self.job.auto_cleanup && matches!(self.verdict, Some((_, true))) => {
+                (self.status, self.verdict) = (Some(verdict.status), Some((verdict, false)));
+            }
+            Exit::Early(verdict) | Exit::Struck(verdict) => self.lose(vec![(rank, verdict.text.clone())], verdict),
+        }
+    }
+
+    /// Ends the job over the loss of some ranks, each given with its cause, or else tells the others.
+    fn lose(&mut self, ranks: Vec<(u32, String)>, verdict: Verdict) {
+        let goes_on = !self.job.auto_cleanup && !self.ending.is_set();
+        for (rank, cause) in ranks {
+            self.roll.lose(rank, cause.clone());
+            if goes_on {
+                self.broadcast(&Order::Lost { rank, cause });
+            }
+        }
+        if goes_on {
+            self.status.get_or_insert(verdict.status);
+            self.output.say(verdict);
+        } else {
+            self.fail(None, verdict, false);
+        }
+    }
+
+    fn lose_host(&mut self, host: u32, error: &io::Error) {
+        self.dismiss(host);
+        let Site { name, ranks, .. } = &self.hosts[host as usize].site;
+        let ranks: Vec<_> = ranks.iter().map(|&(rank, _)| rank).filter(|&rank| self.roll.is_active(rank)).collect();
+        let cause = |&rank: &u32| (rank, format!("rank {rank} on {name} was lost with its host: {error}"));
+        let what = if ranks.is_empty() { "its last output".to_owned() } else { name_ranks(ranks.iter().copied()) };
+        let failure = Failure::HostLost { host: name.clone(), what, why: error.to_string() };
+        self.lose(ranks.iter().map(cause).collect(), failure.into());
+    }
+
+    fn check_barrier(&mut self) {
+        loop {
+            match self.roll.barrier() {
+                // Ranks that are being ended must not be let go on as if the lost had never been.
+                _ if self.ending.is_set() && self.status.is_some() => return,
+                Barrier::Open => return,
+                Barrier::Over => {
+                    for values in std::mem::take(&mut self.values).chunks(VALUES_A_FRAME) {
+                        self.broadcast(&Order::Values(values.to_vec()));
+                    }
+                    return self.broadcast(&Order::Release);
+                }
+                Barrier::Hopeless(rank) => {
+                    let host = self.name(self.homes[rank as usize]);
+                    self.bury(rank, Exit::Early(Failure::Absent(Who { rank, host }).into()));
+                }
+            }
+        }
+    }
+
+    fn record(&mut self, verdict: Verdict, may_be_an_effect: bool) {
+        self.status.get_or_insert(verdict.status);
+        self.verdict.get_or_insert((verdict, may_be_an_effect));
+    }
+
+    /// Ends the job, unless it is ending already.
+    fn fail(&mut self, culprit: Option<u32>, verdict: Verdict, may_be_an_effect: bool) {
+        self.record(verdict, may_be_an_effect);
+        if !self.ending.is_set() {
+            self.broadcast(&Order::Stop { culprit });
+            self.end_within(FAILURE_GRACE);
+        }
+    }
+
+    fn end_within(&mut self, grace: Duration) {
+        self.ending.within(grace + PROXY_GRACE);
+        self.awaited().into_iter().for_each(|host| self.dismiss(host));
+    }
+
+    fn pass_signal(&mut self, signal: i32, delivered: bool) {
+        if signal == libc::SIGKILL {
+            self.interrupted = Some(signal);
+            self.record(Failure::LauncherKilled(signal).into(), false);
+            return (0..self.hosts.len() as u32).for_each(|host| self.dismiss(host));
+        }
+        for host in &self.hosts {
+            host.orders.send(&Order::Signal { signal, delivered: delivered && !host.site.is_remote });
+        }
+        if is_fatal(signal) {
+            self.interrupted = Some(signal);
+            if !self.awaited().is_empty() {
+                self.record(Failure::Interrupted(signal).into(), false);
+            }
+            self.end_within(SIGNAL_GRACE);
+            self.check_impatience();
+        }
+    }
+
+    fn check_impatience(&mut self) {
+        if self.interrupted.is_some() && self.hosts_where(|state| matches!(state, State::Running(_))).is_empty() {
+            self.impatience.within(LINGER);
+        }
+    }
+
+    /// Notices the remote shells that have exited before their proxies could join.
+    fn reap(&mut self) {
+        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+            for host in self.hosts_where(|state| matches!(state, State::Awaited(shell, _) if *shell == pid)) {
+                self.fail(None, Failure::ShellExited(self.name(host), describe(status)).into(), false);
+            }
+        }
+    }
+
+    fn give_up_joining(&mut self) {
+        self.joining = Deadline::default();
+        if let Some(&host) = self.awaited().first() {
+            self.fail(None, Failure::NeverJoined(self.name(host), self.job.host_timeout.as_secs()).into(), false);
+        }
+    }
+
+    /// A proxy whose connection closes kills its ranks, and so does one that is cut off.
+    fn give_up_ending(&mut self) {
+        for host in self.hosts_where(|state| matches!(state, State::Running(_))) {
+            self.lose_host(host, &io::Error::other("it has not said that its ranks have ended"));
+        }
+        self.ending = Deadline::default();
+        self.ending.within(self.job.host_timeout);
+        self.check_impatience();
+    }
+
+    /// Hangs up on a host.
+    fn dismiss(&mut self, host: u32) {
+        match std::mem::replace(&mut self.hosts[host as usize].state, State::Gone) {
+            State::Gone => return,
+            State::Running(link) | State::Cleared(link) => link.abort(),
+            State::Awaited(shell, _) => _ = rustix::process::kill_process(shell, rustix::process::Signal::KILL),
+        }
+        self.remaining -= 1;
+    }
+}
