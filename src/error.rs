@@ -67,7 +67,7 @@ impl Error {
     pub(crate) fn from_device(error: &device::Error) -> Self {
         let class = match error {
             device::Error::Truncated { .. } => Class::Truncate,
-            device::Error::Mismatch { .. } => Class::NotSame,
+            device::Error::Mismatch(_) | device::Error::Dissent { .. } => Class::NotSame,
             device::Error::Peer { .. } => Class::ProcFailed,
             device::Error::NoMemory(_) => Class::NoMem,
             _ => Class::Other,

@@ -19,15 +19,18 @@ pub enum Error {
         /// The buffer's length.
         room: usize,
     },
-    /// Two ranks disagree about a collective.
-    #[error("{} on rank {rank}", here.contrast(there))]
-    Mismatch {
+    /// Two ranks disagree about a collective. The text names both, and what each has given.
+    #[error("{0}")]
+    Mismatch(String),
+    /// A mismatch as its data shows it. The engine makes it an [`Error::Mismatch`] if it still knows the communicator.
+    #[error("rank {peer} disagrees about a collective: it has {there}, and this rank {here}")]
+    Dissent {
         /// This rank's call.
         here: Signature,
         /// The other rank's.
         there: Signature,
-        /// The other rank.
-        rank: u32,
+        /// The other's rank in the job.
+        peer: u32,
     },
     /// The collective failed on a rank whose data this one needs.
     #[error("the collective failed on rank {0}, whose data this rank needs; see that rank's error")]
@@ -52,6 +55,13 @@ pub enum Error {
     /// The process is out of memory.
     #[error("cannot allocate {0} bytes of scratch space; use shorter vectors or give the job more memory")]
     NoMemory(usize),
+}
+
+impl Error {
+    /// Whether a communicator's ranks can no longer keep in step after it. Any other error spoils one call alone.
+    pub(crate) fn is_grave(&self) -> bool {
+        matches!(self, Self::Mismatch(_) | Self::Dissent { .. } | Self::Peer { .. })
+    }
 }
 
 impl From<rankwise_pmi::Error> for Error {

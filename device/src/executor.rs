@@ -1,9 +1,10 @@
 //! Runs plans over the protocol. One executor serves blocking, nonblocking and persistent collectives.
 //!
 //! A step that fails does not stop its run. The other steps go on, and the run's messages are marked as spoilt, so that
-//! ranks which depend on this one neither wait for ever nor take bad data for good.
+//! ranks which depend on this one neither wait for ever nor take bad data for good. After a grave error the run is halted
+//! instead, and it is the engine that tells those ranks.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use crate::protocol::{Envelope, Key, Owner, Protocol, Receive, Started};
 use crate::reducer::Fold;
 use crate::slab::Slab;
 use crate::spare::Block;
+use crate::team::Channel;
 use crate::transport::Transport;
 use crate::{Error, Outcome, Reducer, Region, Signature, UserReduction};
 
@@ -32,9 +34,10 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
+    /// It depends on the past, so that ranks which have disagreed wait, and have their ledgers compared.
     #[inline]
     fn tag(&self, message: u32) -> u64 {
-        u64::from(self.number) << 32 | u64::from(message)
+        u64::from(self.number) << 32 | u64::from(message ^ u32::from(self.signature.past) << 16)
     }
 }
 
@@ -51,9 +54,20 @@ struct Run {
     landings: Vec<Landing>,
     left: usize,
     error: Option<Box<Error>>,
+    /// Whether its remaining steps do nothing.
+    halted: bool,
 }
 
 impl Run {
+    #[cold]
+    fn fail(&mut self, protocol: &mut Protocol, error: Box<Error>) {
+        if error.is_grave() && !self.halted {
+            protocol.raise(self.schedule.context, &error);
+            (self.error, self.halted) = (Some(error), true);
+        } else {
+            self.error.get_or_insert(error);
+        }
+    }
     #[inline]
     fn region(&self, span: Span) -> Region {
         const { assert!(Buffer::Send as usize == 0 && Buffer::Recv as usize == 1 && Buffer::Scratch as usize == 2) };
@@ -90,6 +104,8 @@ pub(crate) struct Executor {
     pub(crate) callbacks: VecDeque<Callback>,
     /// The vectors of finished runs, so that the next allocates none.
     spare_lists: Vec<(Vec<u32>, Vec<Landing>)>,
+    /// Why the communicators with these contexts run no more plans.
+    verdicts: BTreeMap<u64, Error>,
 }
 
 impl Executor {
@@ -102,6 +118,9 @@ impl Executor {
         (send, recv): (Region, Region),
         error: Option<Box<Error>>,
     ) -> Result<u32, Error> {
+        if let Some(verdict) = self.verdict(Channel::context_of(schedule.context)) {
+            return Err(verdict.clone());
+        }
         let steps = schedule.plan.steps();
         let mut scratch = protocol.spare.take(usize::try_from(schedule.plan.scratch_bytes()).unwrap_or(usize::MAX))?;
         let (mut waiting, landings) = self.spare_lists.pop().unwrap_or_default();
@@ -109,7 +128,7 @@ impl Executor {
         waiting.extend(steps.iter().map(|step| step.waits_for));
         // SAFETY: the run keeps the block until all its steps have completed.
         let (buffers, left) = ([send, recv, unsafe { scratch.region() }], steps.len());
-        let id = self.runs.insert(Run { schedule, buffers, scratch, waiting, landings, left, error });
+        let id = self.runs.insert(Run { schedule, buffers, scratch, waiting, landings, left, error, halted: false });
         for &step in self.runs[id].schedule.plan.roots() {
             self.ready.push_back((id, step));
         }
@@ -128,6 +147,40 @@ impl Executor {
         protocol.spare.give(scratch);
         self.spare_lists.push((waiting, landings));
         Some(Outcome::of(error))
+    }
+
+    /// The runs that have not ended.
+    pub(crate) fn running(&self) -> impl Iterator<Item = (u32, &Schedule)> {
+        self.runs.iter().filter(|(_, run)| run.left > 0).map(|(id, run)| (id, &run.schedule))
+    }
+
+    #[inline]
+    pub(crate) fn verdict(&self, context: u64) -> Option<&Error> {
+        self.verdicts.get(&context)
+    }
+
+    /// Ends a communicator's runs with `verdict`, as soon as no peer can touch their buffers, and refuses all later ones.
+    /// Returns whether any call gets the error that way.
+    pub(crate) fn halt(
+        &mut self,
+        protocol: &mut Protocol,
+        transport: &mut impl Transport,
+        context: u64,
+        verdict: Error,
+    ) -> bool {
+        let is_doomed = |channel| Channel::context_of(channel) == context;
+        let doomed =
+            self.runs.iter().filter(|(_, run)| is_doomed(run.schedule.context) && (run.left > 0 || run.halted));
+        let doomed: Vec<_> = doomed.map(|(id, _)| id).collect();
+        for &id in &doomed {
+            (self.runs[id].error, self.runs[id].halted) = (Some(Box::new(verdict.clone())), true);
+            protocol.cancel_run(transport, id);
+        }
+        protocol.discard(is_doomed);
+        protocol.flush(transport);
+        self.verdicts.insert(context, verdict);
+        self.advance(protocol, transport);
+        doomed.iter().any(|&id| self.runs[id].schedule.context != Channel::Agreement.of(context))
     }
 
     /// Starts all steps that can start. Returns whether anything happened.
@@ -160,6 +213,9 @@ impl Executor {
     #[inline]
     fn begin(&mut self, protocol: &mut Protocol, transport: &mut impl Transport, id: u32, step: u32) {
         let run = &mut self.runs[id];
+        if run.halted {
+            return self.complete(protocol, id, step, None);
+        }
         let Schedule { rank, context, signature, .. } = run.schedule;
         let (owner, signature) = (Owner::Step { run: id, step }, Some(signature));
         let (from, number, region, fold) = match run.schedule.plan.steps()[step as usize].action {
@@ -250,8 +306,8 @@ impl Executor {
     #[inline(always)]
     fn complete(&mut self, protocol: &mut Protocol, id: u32, step: u32, error: Option<Box<Error>>) {
         let run = &mut self.runs[id];
-        if error.is_some() && run.error.is_none() {
-            run.error = error;
+        if let Some(error) = error {
+            run.fail(protocol, error);
         }
         if let Some(place) = run.landings.iter().position(|(owner, _)| *owner == step) {
             protocol.spare.give(run.landings.swap_remove(place).1);

@@ -15,20 +15,30 @@ pub struct Launcher {
     pub rank: u32,
     /// The number of processes in the job.
     pub size: u32,
+    /// Which of the job's programs this process runs, counted from 0.
+    pub appnum: u32,
+    /// How many processes the launcher has room for, if it says.
+    pub universe_size: Option<u32>,
 }
 
 impl Launcher {
     /// Joins the job that the environment describes. A process can do so once.
     pub fn connect() -> Result<Self, Error> {
         let client = rankwise_pmi::connect()?;
-        Ok(Self { rank: client.rank(), size: client.size(), client: Arc::new(Mutex::new(client)) })
+        Ok(Self {
+            rank: client.rank(),
+            size: client.size(),
+            appnum: client.appnum(),
+            universe_size: client.universe_size(),
+            client: Arc::new(Mutex::new(client)),
+        })
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Box<dyn Client>> {
         self.client.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Becomes readable when a barrier ends or the launcher goes.
+    /// Becomes readable when a barrier ends, a notice comes or the launcher goes.
     pub(crate) fn fd(&self) -> Option<RawFd> {
         self.lock().descriptor().map(|fd| fd.as_raw_fd())
     }

@@ -10,6 +10,8 @@ mod engine;
 mod error;
 mod executor;
 mod launcher;
+mod ledger;
+mod memcheck;
 mod memory;
 mod overrides;
 mod patience;
@@ -33,6 +35,8 @@ pub use error::{Error, Outcome};
 pub use launcher::Launcher;
 pub use memory::Registrations;
 pub use planner::Origin;
+#[cfg(feature = "fuzzing")]
+pub use protocol::fuzz;
 pub use reducer::{Reducer, UserReduction};
 pub use region::Region;
 pub use settings::Settings;

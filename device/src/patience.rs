@@ -1,6 +1,5 @@
 //! How a waiting thread spends its time: it spins, then yields, then sleeps.
 
-use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
@@ -89,6 +88,12 @@ impl<'a> Patience<'a> {
         *self = Self::new(self.contention);
     }
 
+    /// Whether the wait has gone on beyond what spinning is for.
+    #[inline]
+    pub(crate) fn is_worn(&self) -> bool {
+        self.waited >= SPIN
+    }
+
     /// Whether it is time to sleep.
     #[inline]
     pub(crate) fn is_spent(&self) -> bool {
@@ -123,13 +128,10 @@ impl<'a> Patience<'a> {
 
 /// How many cores the host's ranks have between them.
 ///
-/// A rank that is bound to one core cannot tell that from its own mask, so the launcher's counts too. It is the process at
-/// the other end of the PMI socket.
+/// A rank that is bound to one core cannot tell that from its own mask, so the launcher's counts too.
 pub(crate) fn cores(launcher: &Launcher) -> usize {
-    // SAFETY: the launcher's descriptor stays open until finalize.
-    let socket = launcher.fd().map(|fd| unsafe { BorrowedFd::borrow_raw(fd) });
-    let starter = socket.and_then(|socket| rustix::net::sockopt::socket_peercred(socket).ok());
-    let masks = [sched_getaffinity(None).ok(), starter.and_then(|starter| sched_getaffinity(Some(starter.pid)).ok())];
+    let starter = launcher.lock().starter();
+    let masks = [sched_getaffinity(None).ok(), starter.and_then(|starter| sched_getaffinity(Some(starter)).ok())];
     let allowed = (0..CpuSet::MAX_CPU).filter(|&cpu| masks.iter().flatten().any(|mask| mask.is_set(cpu))).count();
     let allowed = if masks[0].is_some() { allowed } else { usize::MAX };
     quota().map_or(allowed, |quota| quota.min(allowed))

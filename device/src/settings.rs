@@ -1,6 +1,7 @@
 //! The device's settings.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use rankwise_cvars::{Error, Reader, Setting};
 
@@ -109,6 +110,7 @@ pub struct Settings {
     pub(crate) eager_bytes: Option<usize>,
     pub(crate) largest_message: usize,
     pub(crate) unexpected_bytes: usize,
+    pub(crate) timeout: Option<Duration>,
     /// The size of rxm's eager buffers, where the user or the limit on locked memory sets it.
     pub(crate) rxm_buffer_bytes: Option<usize>,
     /// Those of libfabric's variables that hide providers or interfaces.
@@ -180,6 +182,12 @@ impl Settings {
             64 << 20,
             "The memory that a rank gives to messages that come before their receives; each peer gets at least 16k.",
         );
+        let timeout = Setting::integer(
+            "RANKWISE_TIMEOUT",
+            0,
+            0..=i32::MAX.into(),
+            "End the job, with a report of who waits for whom, once a call has waited this many seconds; 0 never does.",
+        );
         let size = |bytes: u64| usize::try_from(bytes).unwrap_or(usize::MAX);
         let env = reader.env();
         let filters = ["FI_PROVIDER", "FI_PROVIDER_PATH", "FI_TCP_IFACE", "FI_NET_IFACE", "FI_VERBS_IFACE"];
@@ -198,6 +206,7 @@ impl Settings {
             eager_bytes: Some(size(reader.read(&eager.within(0..=4 << 20).must_agree())?)).filter(|&bytes| bytes > 0),
             largest_message: size(reader.read(&largest.within(2 << 10..=1 << 40).must_agree())?),
             unexpected_bytes: size(reader.read(&unexpected.must_agree())?),
+            timeout: Some(Duration::from_secs(reader.read(&timeout)? as u64)).filter(|timeout| !timeout.is_zero()),
             rxm_buffer_bytes: env
                 .get("FI_OFI_RXM_BUFFER_SIZE")
                 .map_or_else(frugal_rxm_buffer_bytes, |bytes| bytes.trim().parse().ok()),

@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use rankwise_algorithms::{Collective, Root};
 use rankwise_datatype::Op;
 
-use crate::{Error, Operation, Reducer};
+use crate::{Error, Operation, Origin, Reducer};
 
 /// A collective with its root, operation and size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -14,18 +14,27 @@ use crate::{Error, Operation, Reducer};
 pub struct Signature {
     bytes: u64,
     root: u32,
-    collective: u16,
-    op: u16,
+    collective: u8,
+    op: u8,
+    /// A digest of the communicator's earlier collectives. Ranks that differ in it take no data from each other.
+    pub(crate) past: u16,
 }
 
-const NO_OP: u16 = u16::MAX;
-const USER_OP: u16 = u16::MAX - 1;
+const NO_OP: u8 = u8::MAX;
+const USER_OP: u8 = u8::MAX - 1;
+/// Marks a collective that the library makes for itself.
+const INNER: u8 = 0x40;
 
 impl Signature {
-    /// Between two groups, ranks spell the root differently and may differ in size, so those are left out. So are the
-    /// sizes of calls with a count for each rank, except in reduce_scatter, where all ranks give the same list.
+    /// Stands for the freeing of a communicator, or for finalize.
+    pub(crate) const END: Self = Self { bytes: 0, root: 0, collective: 0x80, op: NO_OP, past: 0 };
+
+    /// Between two groups, ranks spell the root differently, may differ in size and need not all give an operation, so
+    /// those are left out. So are the sizes of calls with a count for each rank, except in reduce_scatter, where all ranks
+    /// give the same list.
     #[inline(always)]
-    pub(crate) fn new(Operation { key, recv_counts, reducer, .. }: &Operation, between_groups: bool) -> Self {
+    pub(crate) fn new(operation: &Operation, between_groups: bool, origin: Origin) -> Self {
+        let Operation { key, recv_counts, reducer, .. } = operation;
         Self {
             bytes: match key.collective {
                 _ if between_groups => 0,
@@ -37,43 +46,77 @@ impl Signature {
                 Root::Rank(root) if !between_groups => root,
                 _ => 0,
             },
-            collective: key.collective as u16,
+            collective: key.collective as u8 | if origin == Origin::Program { 0 } else { INNER },
             op: match reducer {
-                None => NO_OP,
-                Some(Reducer::Builtin { op, .. }) => *op as u16,
-                Some(Reducer::User(_)) => USER_OP,
+                Some(Reducer::Builtin { op, .. }) if !between_groups => *op as u8,
+                Some(Reducer::User(_)) if !between_groups => USER_OP,
+                _ => NO_OP,
             },
+            past: 0,
         }
     }
 
-    /// Checks data that `rank` sent under the signature `there`, perhaps marked as spoilt by a failure.
+    pub(crate) fn is_end(self) -> bool {
+        self.collective == Self::END.collective
+    }
+
+    /// Checks data that process `peer` sent under the signature `there`, perhaps marked as spoilt by a failure.
     #[inline(always)]
-    pub(crate) fn admit(self, there: Self, spoilt: bool, rank: u32) -> Result<(), Box<Error>> {
+    pub(crate) fn admit(self, there: Self, spoilt: bool, peer: u32) -> Result<(), Box<Error>> {
         if bytemuck::cast::<_, u128>(self) == bytemuck::cast(there) && !spoilt {
             Ok(())
         } else {
-            Err(self.refuse(there, rank))
+            Err(self.refuse(there, peer))
         }
     }
 
     #[cold]
-    fn refuse(self, there: Self, rank: u32) -> Box<Error> {
-        Box::new(if self == there { Error::Upstream(rank) } else { Error::Mismatch { here: self, there, rank } })
+    fn refuse(self, there: Self, peer: u32) -> Box<Error> {
+        Box::new(if self == there { Error::Upstream(peer) } else { Error::Dissent { here: self, there, peer } })
     }
 
-    /// The first difference, as the beginning of a sentence.
-    pub(crate) fn contrast(&self, there: &Self) -> String {
-        let differing = self.facts().into_iter().zip(there.facts()).find(|(here, there)| here != there);
-        let (here, there) = differing.unwrap_or_default();
-        format!("the call has {here} here, but {there}")
+    fn collective(self) -> Option<Collective> {
+        Collective::ALL.get(usize::from(self.collective)).copied()
     }
 
-    fn facts(self) -> [String; 4] {
-        let Self { bytes, root, collective, op } = self;
-        let listed = collective == Collective::ReduceScatter as u16;
-        let size = if listed { format!("counts whose digest is {bytes:016x}") } else { format!("{bytes} bytes") };
-        let collective = Collective::ALL.get(usize::from(collective)).map_or("an unknown collective", |c| c.name());
-        let op = Op::ALL.get(usize::from(op)).map_or("a user operation".to_owned(), |op| format!("operation {op:?}"));
-        [format!("collective {collective}"), format!("root {root}"), op, size]
+    /// What the user would call it.
+    pub(crate) fn name(self) -> &'static str {
+        match self.collective() {
+            Some(collective) => collective.name(),
+            None if self.is_end() => "MPI_Finalize or MPI_Comm_free",
+            None => "a call that makes a communicator",
+        }
+    }
+
+    /// Those of its root, operation and size that it has.
+    pub(crate) fn facts(self) -> Vec<String> {
+        let Some(collective) = self.collective() else { return Vec::new() };
+        let root = collective.is_rooted().then(|| format!("root {}", self.root));
+        let op = (self.op != NO_OP).then(|| match Op::ALL.get(usize::from(self.op)) {
+            Some(op) => format!("operation MPI_{}", format!("{op:?}").to_uppercase()),
+            None => "a user operation".to_owned(),
+        });
+        let size = match collective {
+            Collective::ReduceScatter => Some(format!("counts whose digest is {:016x}", self.bytes)),
+            _ if collective.has_counts() || collective.is_neighborhood() || collective == Collective::Barrier => None,
+            _ => Some(format!("{} bytes", self.bytes)),
+        };
+        [root, op, size].into_iter().flatten().collect()
+    }
+
+    /// Says how the call at `place` differs between the processes `me` and `peer`, unless only its past does.
+    pub(crate) fn contrast(self, there: Self, place: &str, [me, peer]: [u32; 2]) -> Option<String> {
+        if self.collective != there.collective {
+            return Some(format!("{place} is {} on rank {me}, but {} on rank {peer}", self.name(), there.name()));
+        }
+        let (here, there) = self.facts().into_iter().zip(there.facts()).find(|(here, there)| here != there)?;
+        Some(format!("{} ({place}) has {here} on rank {me}, but {there} on rank {peer}", self.name()))
+    }
+}
+
+impl std::fmt::Display for Signature {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name())?;
+        self.facts().iter().try_for_each(|fact| write!(f, ", {fact}"))
     }
 }

@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::settings::{Settings, Switch};
 use crate::transport::shm::{Doorbell, Shm};
-use crate::transport::{Prospect, Routes};
+use crate::transport::{Key, Prospect, Routes};
 use crate::{Error, Launcher, patience};
 
 const FACTS_KEY: &str = "facts";
 const TERMS_KEY: &str = "terms";
+const SECRET_KEY: &str = "key";
 
 pub(crate) struct Startup {
     pub(crate) routes: Routes,
@@ -40,6 +41,7 @@ pub(crate) fn start(
         launcher.lock().put(FACTS_KEY, lines.as_bytes())?;
         if let Some(prospect) = &prospect {
             launcher.lock().put(TERMS_KEY, prospect.terms(settings).as_bytes())?;
+            launcher.lock().put(SECRET_KEY, bytemuck::bytes_of(&Key::draw()?))?;
         }
         if let Some(Prospect::Ofi(_, Some(warning))) = &prospect {
             eprintln!("rankwise: warning: {warning}");
@@ -55,7 +57,9 @@ pub(crate) fn start(
         doorbell.filter(|_| locals.len() > 1).map(|doorbell| Shm::attach(doorbell, launcher, &locals, single_copy));
     let shm = shm.transpose()?;
     let network = prospect.map(|prospect| {
-        let network = prospect.meet(&from_first(TERMS_KEY)?, settings, launcher, one_host)?;
+        let key = bytemuck::try_pod_read_unaligned(&launcher.lock().get(0, SECRET_KEY)?)
+            .map_err(|_| Error::Setup("rank 0 runs another version of Rankwise".to_owned()))?;
+        let network = prospect.meet(&from_first(TERMS_KEY)?, settings, launcher, one_host, key)?;
         launcher.lock().barrier()?;
         Ok::<_, Error>(network)
     });

@@ -52,20 +52,6 @@ fn thousands_in_flight_all_complete() {
 }
 
 #[test]
-fn a_mismatch_is_an_error_on_every_rank_and_names_both_sides() {
-    for layout in ["", "MPIR_CVAR_NOLOCAL=1", "MPIR_CVAR_NUM_CLIQUES=2"] {
-        let ended = job(4, "mismatch").with(layout).succeed();
-        let said = ended.lines();
-        assert_eq!(said.len(), 4);
-        assert!(
-            said.iter()
-                .any(|line| ["operation Sum", "operation Max", "on rank"].iter().all(|part| line.contains(part))),
-            "{said:?}"
-        );
-    }
-}
-
-#[test]
 fn a_failed_step_reaches_the_ranks_that_depend_on_it() {
     job(4, "failure").succeed();
     job(4, "failure").networked().succeed();

@@ -4,6 +4,8 @@ mod algorithms;
 mod collectives;
 mod harness;
 mod messages;
+mod mismatches;
 mod overrides;
 mod rdma_overrides;
+mod safety;
 mod startup;

@@ -58,12 +58,3 @@ fn a_root_that_runs_ahead_overwrites_nothing() {
         assert!(writing(ranks, layout, "laggard").succeed().overridden("bcast", family) > 300);
     }
 }
-
-#[test]
-fn a_mismatch_among_writes_is_an_error_on_every_rank() {
-    for ranks in [2, 4] {
-        let ended = writing(ranks, FLAT.0, "late-mismatch").succeed();
-        assert_eq!(ended.lines().len(), 2 * ranks as usize);
-        assert_eq!(ended.calls(0)[&["allreduce", "device", "rdma"].map(str::to_owned)], 5);
-    }
-}

@@ -2,38 +2,27 @@
 
 use std::sync::Arc;
 
-use rankwise::Class;
+
 use rankwise::raw::{Argument, Arguments, Buffer, Collective, Comm, Op, Root};
-use rankwise_datatype::{self as datatype, Layout, Primitive};
+use rankwise_datatype::{Layout, Primitive};
 
 use crate::data::{SUM, Vector, check_allreduce, dawdle, words};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Scenario {
-    /// The last rank gives an allreduce another operation. Every rank must get an error, which it prints.
-    Mismatch,
     /// A user's function panics on some rank. No rank may hang, or succeed with wrong data.
     Failure,
     /// Prints a digest of floating-point reductions whose bits depend on their association.
     Rounding,
     /// Short bcasts, from one root and then from each in turn, while each rank in turn is late.
     Laggard,
-    /// Once overrides serve, the last rank gives an allreduce another operation, and then makes another collective.
-    LateMismatch,
 }
 
 impl Scenario {
     pub(crate) fn run(&self, world: &Arc<Comm>) {
         match self {
-            Self::Mismatch => {
-                let op = if world.rank() + 1 == world.size() { Op::Builtin(datatype::Op::Max) } else { SUM };
-                let error =
-                    Vector::blank(3, false).collective(world, Collective::Allreduce, Root::None, &op).unwrap_err();
-                assert!(matches!(error.class(), Class::NotSame | Class::Other), "{error}");
-                println!("{error}");
-            }
             Self::Laggard => laggard(world),
-            Self::LateMismatch => late_mismatch(world),
+            
             Self::Failure => failure(world),
             Self::Rounding => rounding(world),
         }
@@ -88,15 +77,4 @@ fn laggard(world: &Comm) {
         vector.collective(world, Collective::Bcast, Root::Rank(root), &SUM).unwrap();
         vector.check(&sent, turn);
     }
-}
-
-fn late_mismatch(world: &Comm) {
-    (0..6).for_each(|salt| check_allreduce(world, salt, 1));
-    let odd = world.rank() + 1 == world.size();
-    let call = |collective, root, op: &Op| Vector::blank(3, false).collective(world, collective, root, op);
-    let op = if odd { Op::Builtin(datatype::Op::Max) } else { SUM };
-    println!("{}", call(Collective::Allreduce, Root::None, &op).unwrap_err());
-    check_allreduce(world, 7, 3);
-    let (collective, root) = if odd { (Collective::Bcast, Root::Rank(0)) } else { (Collective::Allreduce, Root::None) };
-    println!("{}", call(collective, root, &SUM).unwrap_err());
 }

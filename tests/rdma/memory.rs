@@ -43,15 +43,11 @@ fn a_buffer_used_100_times_is_registered_once(network: Network) {
 }
 
 fn a_message_above_the_locked_limit_arrives_after_one_warning(network: Network) {
-    // Rank 0 sends twice.
+    // A rank's first long message may go through the pools untried. Rank 0 sends twice, and rank 1 once.
     let Some(Ended { stderr, .. }) = run_limited(network, "volley 9 3") else { return };
-    let mut warnings: Vec<_> = stderr.lines().collect();
-    warnings.sort_unstable();
-    assert_eq!(warnings.len(), 2, "{stderr}");
-    for (rank, warning) in warnings.into_iter().enumerate() {
-        let phrases = [&format!("rank {rank} "), "limit is 8 MiB", "ulimit -l"];
-        assert!(phrases.iter().all(|phrase| warning.contains(phrase)), "{stderr}");
-    }
+    let warnings = |rank| stderr.lines().filter(|line| line.contains(&format!("rank {rank} "))).count();
+    assert!(warnings(0) == 1 && warnings(1) <= 1, "{stderr}");
+    assert!(stderr.lines().all(|line| line.contains("limit is 8 MiB") && line.contains("ulimit -l")), "{stderr}");
 }
 
 #[test]

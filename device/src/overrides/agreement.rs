@@ -11,7 +11,7 @@ use super::rdma::{self, Address, Cube, Plot};
 use crate::engine::Machinery;
 use crate::team::{Channel, Team};
 use crate::transport::ofi::Offloader;
-use crate::{Operation, Origin, Region};
+use crate::{Operation, Origin, Region, Signature};
 
 /// In a vote: the rank cannot.
 const NO: u8 = u8::MAX;
@@ -61,7 +61,7 @@ impl Ballot {
         // SAFETY: the ballot keeps the votes, unread, until the run has ended.
         let recv = unsafe { Region::bytes(votes.as_mut_ptr(), votes.len()) };
         let operation = Operation { key, send_counts: &[], recv_counts: &[], send: Region::EMPTY, recv, reducer: None };
-        let name = team.next(Channel::Agreement);
+        let name = team.next(Channel::Agreement, Signature::new(&operation, false, Origin::Library));
         let run = team
             .schedule(name, &operation, Origin::Library)
             .and_then(|(schedule, _)| machinery.run(schedule, (operation.send, operation.recv), None));
@@ -133,6 +133,11 @@ impl Agreement {
         !matches!(self, Self::Unasked | Self::Settled)
     }
 
+    /// The plan of the ballot under way.
+    pub(super) fn run(&self) -> Option<u32> {
+        if let Self::Voting(ballot, ..) | Self::Confirming(ballot, _) = self { ballot.run } else { None }
+    }
+
     /// Takes the next step if it can. Returns whether it did.
     pub(super) fn advance(
         &mut self,
@@ -173,6 +178,10 @@ impl Agreement {
                     (Some(group), None) => Self::settle(group, false, resources, machinery, shared),
                     (None, _) => Self::Settled,
                 }
+            }
+            Self::Joining { .. } if machinery.executor.verdict(team.context).is_some() => {
+                shared.joining = false;
+                Self::Settled
             }
             Self::Joining { group, started } => {
                 let mut offloader = machinery.routes.offloader().expect("it has prepared the group");

@@ -216,10 +216,10 @@ impl Composer<'_> {
         if self.writes {
             return self.stages.push_back(Stage::Rdma(rdma::Call::new(&operation)));
         }
-        let name = leaders.next(Channel::Leaders);
+        let name = leaders.next(Channel::Leaders, self.standing.signature);
         match leaders.schedule(name, &operation, Origin::Program) {
             Ok((mut schedule, _)) => {
-                (schedule.rank, schedule.signature) = (self.roster.rank, self.standing.signature);
+                schedule.rank = self.roster.rank;
                 self.stages.push_back(Stage::Launch(schedule, (operation.send, operation.recv)));
             }
             Err(error) => self.standing.error = Some(Box::new(error)),

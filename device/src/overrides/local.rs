@@ -16,7 +16,7 @@ impl Local {
     /// The board of the caller's node, on which each rank has the lane that `lane_of` gives.
     pub(super) fn new(shm: &Shm, roster: &Roster, lane_of: impl Fn(u32) -> u8) -> Self {
         let ranks = roster.nodes.ranks_on(roster.nodes.node_of(roster.rank));
-        let board = shm.board(ranks.iter().map(|&rank| (rank, roster.processes[rank as usize], lane_of(rank))));
+        let board = shm.board(ranks.iter().map(|&rank| (roster.processes[rank as usize], lane_of(rank))));
         let seat = Seat { me: roster.nodes.local_rank(roster.rank) as usize, members: ranks.len() };
         let mut memory = vec![0; TEMPORARY_BYTES];
         // SAFETY: the memory is kept, untouched, for as long as the board on which the exchanges run.

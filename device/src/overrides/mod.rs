@@ -26,10 +26,10 @@ use crate::engine::Machinery;
 use crate::protocol::Started;
 use crate::settings::Switch;
 use crate::slab::Slab;
-use crate::team::Team;
+use crate::team::{Name, Team};
 use crate::transport::shm::Standing;
 use crate::transport::{Network, Routes};
-use crate::{Error, Layer, Operation, Origin, Outcome, Reducer, Settings};
+use crate::{Error, Layer, Operation, Origin, Outcome, Reducer, Settings, Signature};
 
 /// Among the calls that an override could serve, the one at which the ranks start to agree. A communicator that is made
 /// for a call or two never takes anything.
@@ -87,7 +87,7 @@ struct Deferred {
     /// All but its counts.
     operation: Operation<'static>,
     recv_counts: Vec<u64>,
-    name: (u64, u32),
+    name: Name,
     ticket: u32,
 }
 
@@ -172,7 +172,8 @@ impl Overrides {
         if self.calls < SERVING_CALL || self.agreement.is_under_way() {
             return self.offer_early(team, operation, machinery, shared);
         }
-        let (mut standing, mut attempt) = (Standing::of(operation), Attempt::Untouched);
+        let signature = team.sign(operation, false, Origin::Program);
+        let (mut standing, mut attempt) = (Standing { signature, error: None }, Attempt::Untouched);
         if let (Some(local), Some(shm)) = (&mut self.resources.local, &mut machinery.routes.shm)
             && entry.shm
             && self.queue.is_empty()
@@ -185,7 +186,7 @@ impl Overrides {
         } else {
             self.enqueue(team, operation, (standing, attempt), machinery, shared)?
         };
-        team.admit(key.form);
+        team.admit(key.form, signature);
         Some(started)
     }
 
@@ -200,8 +201,8 @@ impl Overrides {
     ) -> Option<Started> {
         self.compose(team, operation, attempt, &mut standing, machinery)?;
         let ticket = shared.tickets.insert(None);
-        self.queue.end_call(standing, ticket);
-        self.advance_queue(machinery, shared);
+        self.queue.end_call(standing, team.ledger.count() as u32, ticket);
+        self.advance_queue(team, machinery, shared);
         Some(shared.take(ticket).map_or(Started::Pending(ticket), Started::Done))
     }
 
@@ -220,7 +221,8 @@ impl Overrides {
         (self.calls > SERVING_CALL).then(|| {
             let Operation { key, send, recv, reducer, recv_counts, .. } = operation.clone();
             let operation = Operation { key, send_counts: &[], recv_counts: &[], send, recv, reducer };
-            let (name, ticket) = (team.admit(key.form), shared.tickets.insert(None));
+            let name = team.admit(key.form, team.sign(&operation, false, Origin::Program));
+            let ticket = shared.tickets.insert(None);
             self.deferred.push_back(Deferred { operation, recv_counts: recv_counts.to_vec(), name, ticket });
             Started::Pending(ticket)
         })
@@ -287,15 +289,15 @@ impl Overrides {
     }
 
     #[inline(always)]
-    fn advance_queue(&mut self, machinery: &mut Machinery, shared: &mut Shared) -> bool {
-        self.queue.advance(&mut self.resources, machinery, shared)
+    fn advance_queue(&mut self, team: &Team, machinery: &mut Machinery, shared: &mut Shared) -> bool {
+        self.queue.advance(team.context, &mut self.resources, machinery, shared)
     }
 
     /// Returns whether anything happened.
     #[inline(always)]
     pub(crate) fn advance(&mut self, team: &mut Team, machinery: &mut Machinery, shared: &mut Shared) -> bool {
         let agreed = self.agreement.is_under_way() && self.advance_agreement(team, machinery, shared);
-        agreed | self.advance_queue(machinery, shared)
+        agreed | self.advance_queue(team, machinery, shared)
     }
 
     #[cold]
@@ -305,11 +307,11 @@ impl Overrides {
             self.deferred.pop_front_if(|_| !self.agreement.is_under_way())
         {
             let operation = Operation { recv_counts: &recv_counts, ..operation };
-            let mut standing = Standing::of(&operation);
+            let mut standing = Standing { signature: name.signature, error: None };
             if self.compose(team, &operation, Attempt::Untouched, &mut standing, machinery).is_none() {
                 standing.error = self.queue_generic(team, name, &operation, machinery).err().map(Box::new);
             }
-            self.queue.end_call(standing, ticket);
+            self.queue.end_call(standing, name.number, ticket);
         }
         busy
     }
@@ -318,7 +320,7 @@ impl Overrides {
     fn queue_generic(
         &mut self,
         team: &mut Team,
-        name: (u64, u32),
+        name: Name,
         operation: &Operation,
         machinery: &mut Machinery,
     ) -> Result<(), Error> {
@@ -330,15 +332,51 @@ impl Overrides {
         Ok(())
     }
 
+    /// Ends all calls with `verdict`, and takes no more. Returns whether there were any.
+    pub(crate) fn condemn(&mut self, verdict: &Error, shared: &mut Shared) -> bool {
+        let had_calls = self.oldest().is_some();
+        self.table.fill(Entry::default());
+        self.queue.condemn(verdict);
+        for Deferred { ticket, .. } in self.deferred.drain(..) {
+            shared.tickets[ticket] = Some(Outcome::failed(verdict.clone()));
+        }
+        // Peers and the provider may yet write to these, so they never go back.
+        (self.resources.cube, self.resources.group) = (None, None);
+        had_calls
+    }
+
+    /// The number, signature and ticket of each call that has not ended.
+    fn calls(&self) -> impl Iterator<Item = (u32, Signature, u32)> {
+        let deferred = self.deferred.iter().map(|Deferred { name, ticket, .. }| (name.number, name.signature, *ticket));
+        self.queue.calls().chain(deferred)
+    }
+
+    pub(crate) fn oldest(&self) -> Option<u32> {
+        self.calls().next().map(|(number, ..)| number)
+    }
+
+    pub(crate) fn call_of(&self, ticket: u32) -> Option<(u32, Signature)> {
+        self.calls().find(|&(.., own)| own == ticket).map(|(number, signature, _)| (number, signature))
+    }
+
+    /// The processes that the oldest call waits for.
+    pub(crate) fn awaited(&self, machinery: &Machinery) -> Vec<u32> {
+        match self.agreement.run() {
+            Some(run) => machinery.protocol.peers_of_run(run).collect(),
+            None => self.queue.awaited(&self.resources, machinery),
+        }
+    }
+
     /// Gives back the resources of a communicator that is [idle](Self::is_idle).
-    pub(crate) fn release(self, machinery: &mut Machinery, shared: &mut Shared) {
-        if let Some(cube) = self.resources.cube {
+    pub(crate) fn release(&mut self, machinery: &mut Machinery, shared: &mut Shared) {
+        let resources = std::mem::take(&mut self.resources);
+        if let Some(cube) = resources.cube {
             cube.release(&mut shared.pool);
         }
-        if let Some((local, shm)) = self.resources.local.zip(machinery.routes.shm.as_mut()) {
+        if let Some((local, shm)) = resources.local.zip(machinery.routes.shm.as_mut()) {
             shm.leave(local.board);
         }
-        if let Some((group, mut offloader)) = self.resources.group.zip(machinery.routes.offloader()) {
+        if let Some((group, mut offloader)) = resources.group.zip(machinery.routes.offloader()) {
             offloader.leave(group);
         }
     }

@@ -14,8 +14,9 @@ use super::rdma;
 use crate::engine::Machinery;
 use crate::executor::Schedule;
 use crate::spare::Block;
+use crate::team::Channel;
 use crate::transport::shm::Standing;
-use crate::{Error, Outcome, Region, Roster};
+use crate::{Error, Outcome, Region, Roster, Signature};
 
 pub(super) enum Stage {
     Exchange(Exchange),
@@ -37,8 +38,8 @@ pub(super) enum Stage {
     Rdma(rdma::Call),
     /// Frees the scratch space of the stages before it.
     Release(Block),
-    /// Ends a call, and gives its outcome to this ticket.
-    End(u32),
+    /// Ends a call.
+    End,
 }
 
 fn unshuffle(to: &Region, from: &Region, offset: usize, roster: &Roster) {
@@ -49,12 +50,20 @@ fn unshuffle(to: &Region, from: &Region, offset: usize, roster: &Roster) {
     }
 }
 
+struct Call {
+    standing: Standing,
+    number: u32,
+    /// Where its outcome goes.
+    ticket: u32,
+}
+
 #[derive(Default)]
 pub(super) struct Queue {
     pub(super) stages: VecDeque<Stage>,
     /// One for each `End` among the stages.
-    calls: VecDeque<Standing>,
+    calls: VecDeque<Call>,
     launched: VecDeque<u32>,
+    condemned: bool,
 }
 
 impl Queue {
@@ -65,21 +74,49 @@ impl Queue {
 
     /// Closes the stages of one call.
     #[inline]
-    pub(super) fn end_call(&mut self, standing: Standing, ticket: u32) {
-        self.stages.push_back(Stage::End(ticket));
-        self.calls.push_back(standing);
+    pub(super) fn end_call(&mut self, standing: Standing, number: u32, ticket: u32) {
+        self.stages.push_back(Stage::End);
+        self.calls.push_back(Call { standing, number, ticket });
     }
 
-    /// Runs stages until one has to wait. Returns whether anything happened.
+    /// The number, signature and ticket of each call.
+    pub(super) fn calls(&self) -> impl Iterator<Item = (u32, Signature, u32)> {
+        self.calls.iter().map(|call| (call.number, call.standing.signature, call.ticket))
+    }
+
+    /// Leaves nothing to do but to wait for the plans that have been launched, and to end the calls with `verdict`.
+    pub(super) fn condemn(&mut self, verdict: &Error) {
+        self.condemned = true;
+        self.stages.retain(|stage| matches!(stage, Stage::Release(_) | Stage::End));
+        self.launched.iter().for_each(|_| self.stages.push_front(Stage::Await));
+        self.calls.iter_mut().for_each(|call| call.standing.error = Some(Box::new(verdict.clone())));
+    }
+
+    /// The processes that the first stage waits for.
+    pub(super) fn awaited(&self, resources: &Resources, machinery: &Machinery) -> Vec<u32> {
+        match (self.stages.front(), &resources.local, &resources.cube) {
+            (Some(Stage::Exchange(exchange)), Some(local), _) => exchange.awaited(&local.board),
+            (Some(Stage::Rdma(_)), _, Some(cube)) => Vec::from_iter(cube.awaited()),
+            _ => self.launched.iter().flat_map(|&run| machinery.protocol.peers_of_run(run)).collect(),
+        }
+    }
+
+    /// Runs stages until one has to wait, or a grave error stops the communicator with `context`. Returns whether anything happened.
     #[inline]
     pub(super) fn advance(
         &mut self,
+        context: u64,
         resources: &mut Resources,
         machinery: &mut Machinery,
         shared: &mut Shared,
     ) -> bool {
         let mut busy = false;
-        while let (Some(stage), Some(standing)) = (self.stages.front_mut(), self.calls.front_mut()) {
+        while let (Some(stage), Some(Call { standing, ticket, .. })) = (self.stages.front_mut(), self.calls.front_mut())
+        {
+            if let Some(error) = standing.error.as_ref().filter(|error| error.is_grave() && !self.condemned) {
+                machinery.protocol.raise(Channel::Collective.of(context), error);
+                break;
+            }
             let done = match stage {
                 Stage::Exchange(exchange) => {
                     let shm = machinery.routes.shm.as_mut().zip(resources.local.as_mut());
@@ -92,7 +129,7 @@ impl Queue {
                     let cube = resources.cube.as_mut().expect("writes are queued only where there are slots");
                     cube.advance(call, standing, &shared.pool, machinery)
                 }
-                Stage::End(ticket) => {
+                Stage::End => {
                     shared.tickets[*ticket] = Some(Outcome::of(standing.error.take()));
                     self.calls.pop_front();
                     true
@@ -134,10 +171,10 @@ fn run(stage: &mut Stage, standing: &mut Standing, launched: &mut VecDeque<u32>,
             result = ended;
         }
         Stage::Release(block) => machinery.protocol.spare.give(std::mem::take(block)),
-        Stage::Exchange(_) | Stage::Rdma(_) | Stage::End(_) => unreachable!("the queue runs these itself"),
+        Stage::Exchange(_) | Stage::Rdma(_) | Stage::End => unreachable!("the queue runs these itself"),
     }
     if let Err(error) = result {
-        standing.error.get_or_insert(error);
+        standing.fail(error);
     }
     true
 }

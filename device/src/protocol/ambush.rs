@@ -6,7 +6,7 @@
 use super::wire::Frame;
 use super::{Key, Protocol};
 use crate::transport::{Cause, Path, Sink, Transport};
-use crate::{Outcome, Region};
+use crate::{Outcome, Region, memcheck};
 
 struct Ambush<'a> {
     protocol: &'a mut Protocol,
@@ -20,6 +20,7 @@ struct Ambush<'a> {
 impl Ambush<'_> {
     #[inline(always)]
     fn catch(&mut self, bytes: &[u8]) -> Option<(u32, u32, usize)> {
+        memcheck::arrived(bytes.as_ptr(), bytes.len());
         let frame = Frame::open(bytes)?;
         let (peer, (envelope, payload)) = (frame.prefix.from, frame.eager()?);
         let link = self.protocol.links.get_mut(peer)?;

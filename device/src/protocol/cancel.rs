@@ -27,6 +27,23 @@ impl Protocol {
         self.finish(id);
     }
 
+    /// Cancels all that a plan's run has under way.
+    pub(crate) fn cancel_run(&mut self, transport: &mut impl Transport, run: u32) {
+        let transfers: Vec<_> = self.transfers_of_run(run).map(|(id, _)| id).collect();
+        transfers.into_iter().for_each(|id| self.cancel(transport, id));
+    }
+
+    /// Drops the data of collectives' messages that will never be received. Offers are their senders' to take back.
+    pub(crate) fn discard(&mut self, is_doomed: impl Fn(u64) -> bool) {
+        let doomed = self.unexpected.iter().filter(|(_, key, Arrival { envelope, content })| {
+            envelope.signature.is_some() && is_doomed(key.context) && matches!(content, Content::Here(_))
+        });
+        for place in doomed.map(|(place, ..)| place).collect::<Vec<_>>() {
+            let (key, arrival) = self.unexpected.remove(place);
+            self.links.release(key.peer, arrival.content.len());
+        }
+    }
+
     pub(super) fn on_retract(&mut self, peer: u32, send: u32) {
         let is_retracted = |key: &Key, Arrival { envelope, content }: &Arrival| {
             // One that has been set aside lies under another context, and counts as matched.

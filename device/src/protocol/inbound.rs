@@ -3,7 +3,8 @@
 use super::link::Assembly;
 use super::receive::{Arrival, Content};
 use super::wire::{Body, CONTINUES, Envelope, Frame, Offer};
-use super::{Chore, Key, Protocol, Stage};
+use super::{Chore, Key, LETTERS, Protocol, Stage, Transfer};
+use crate::memcheck;
 use crate::spare::Block;
 use crate::transport::{Cause, Path, Sink};
 
@@ -20,6 +21,7 @@ fn key_of(peer: u32, envelope: &Envelope) -> Key {
 impl Sink for Protocol {
     #[inline(never)]
     fn frame(&mut self, path: &Path, bytes: &[u8]) -> bool {
+        memcheck::arrived(bytes.as_ptr(), bytes.len());
         let Some(frame) = Frame::open(bytes).filter(|frame| self.links.has(frame.prefix.from)) else {
             tracing::warn!(len = bytes.len(), "dropped a frame that names no process of this job");
             return true;
@@ -39,6 +41,8 @@ impl Sink for Protocol {
             self.fail(token, cause.clone());
             return self.lost(peer, cause);
         }
+        let Transfer { region, outcome, .. } = &self.transfers[token];
+        region.contiguous().inspect(|&start| memcheck::arrived(start, outcome.bytes));
         if let Stage::Moving { notify: Some(send) } = stage {
             self.answer(peer, Body::Done { send });
         }
@@ -132,11 +136,14 @@ impl Protocol {
         Ok(())
     }
 
-    /// Checks that `send` was offered to `peer` with at least `len` bytes. Returns whether it was exposed.
-    fn offered(&self, peer: u32, send: u32, len: usize) -> Result<bool, Refusal> {
+    /// Takes the one answer to `send`, if that was offered to `peer` with at least `len` bytes. Returns whether it was exposed.
+    fn offered(&mut self, peer: u32, send: u32, len: usize) -> Result<bool, Refusal> {
         let transfer = self.transfers.get(send).filter(|send| send.peer == peer && len <= send.region.len());
         match transfer.map(|transfer| transfer.stage) {
-            Some(Stage::Offered { exposed }) => Ok(exposed),
+            Some(Stage::Offered { exposed, answered: false }) => {
+                self.transfers[send].stage = Stage::Offered { exposed, answered: true };
+                Ok(exposed)
+            }
             _ => Err(MALFORMED),
         }
     }
@@ -153,11 +160,18 @@ impl Protocol {
         true
     }
 
+    /// Keeps a message that has come before its receive.
+    #[inline(always)]
+    fn shelve(&mut self, peer: u32, envelope: Envelope, content: Content) {
+        self.alert |= envelope.context == LETTERS;
+        self.unexpected.push(key_of(peer, &envelope), Arrival { envelope, content });
+    }
+
     #[inline(always)]
     fn on_eager(&mut self, peer: u32, envelope: &Envelope, payload: &[u8]) -> Result<(), Refusal> {
         if !self.hand_over(peer, envelope, payload) {
             let content = Content::Here(self.keep(payload, payload.len())?);
-            self.unexpected.push(key_of(peer, envelope), Arrival { envelope: *envelope, content });
+            self.shelve(peer, *envelope, content);
         }
         Ok(())
     }
@@ -194,7 +208,7 @@ impl Protocol {
                     self.spare.give(block);
                     None
                 } else {
-                    self.unexpected.push(key_of(peer, &envelope), Arrival { envelope, content: Content::Here(block) });
+                    self.shelve(peer, envelope, Content::Here(block));
                     None
                 }
             }
@@ -222,14 +236,13 @@ impl Protocol {
             self.links.widen(peer);
             self.links.list(peer);
         }
-        let key = key_of(peer, &envelope);
-        match self.posted.take(&key) {
+        match self.posted.take(&key_of(peer, &envelope)) {
             Some(id) => {
                 self.transfers[id].meet(peer, &envelope, offer.len);
                 self.transfers[id].stage = Stage::Matched(offer);
                 self.chores.push_back(Chore::Accept(id));
             }
-            None => drop(self.unexpected.push(key, Arrival { envelope, content: Content::Offered(offer) })),
+            None => self.shelve(peer, envelope, Content::Offered(offer)),
         }
     }
 }

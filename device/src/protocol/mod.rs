@@ -6,8 +6,13 @@
 mod ambush;
 mod cancel;
 mod flow;
+#[cfg(any(test, feature = "fuzzing"))]
+#[cfg_attr(not(feature = "fuzzing"), expect(unreachable_pub))]
+pub mod fuzz;
 mod inbound;
+mod inspect;
 mod link;
+mod loss;
 mod outbound;
 mod queues;
 mod receive;
@@ -17,6 +22,7 @@ mod wire;
 
 use std::collections::VecDeque;
 
+pub(crate) use inspect::Pending;
 pub(crate) use queues::{ANY_PEER, ANY_TAG, Key};
 pub(crate) use receive::Receive;
 pub(crate) use wire::{Envelope, HEADER_BYTES};
@@ -30,6 +36,9 @@ use crate::slab::Slab;
 use crate::spare::Spare;
 use crate::transport::{Cause, Transport, Window};
 use crate::{Error, Outcome, Region};
+
+/// The context of what the engines tell each other. No communicator's channel is this one.
+pub(crate) const LETTERS: u64 = u64::MAX;
 
 /// Who learns that a transfer has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +68,7 @@ enum Stage {
     /// A send that waits for the answer to its offer. The transport holds its memory if it is `exposed`.
     Offered {
         exposed: bool,
+        answered: bool,
     },
     /// A send whose first `len` bytes leave in frames.
     Streaming {
@@ -122,6 +132,13 @@ pub(crate) struct Protocol {
     /// Transfers that belong to nobody and have not ended.
     orphans: usize,
     pub(crate) spare: Spare,
+    losses: Vec<(u32, Cause)>,
+    /// Losses that the next receive from any source in a context is to hear of.
+    untold: Vec<(u64, Error)>,
+    /// Grave errors in collectives, with their communicators' contexts.
+    pub(crate) alarms: Vec<(u64, Error)>,
+    /// Set by a new loss, alarm or letter, all of which are the engine's business.
+    pub(crate) alert: bool,
 }
 
 impl Protocol {
@@ -137,6 +154,10 @@ impl Protocol {
             finished: VecDeque::new(),
             orphans: 0,
             spare: Spare::default(),
+            losses: Vec::new(),
+            untold: Vec::new(),
+            alarms: Vec::new(),
+            alert: false,
         }
     }
 
@@ -176,10 +197,14 @@ impl Protocol {
         }
     }
 
-    /// Why `peer` can no longer be reached, if that is so.
-    #[inline]
-    pub(crate) fn loss(&self, peer: u32) -> Option<&Cause> {
-        self.links.get(peer)?.lost.as_ref()
+    /// This process's rank in the job.
+    pub(crate) fn me(&self) -> u32 {
+        self.me
+    }
+
+    /// Whether the job has such a process.
+    pub(crate) fn has(&self, peer: u32) -> bool {
+        self.links.has(peer)
     }
 
     /// Whether something waits for room or credits, which may come with no frame to announce them.
@@ -205,44 +230,6 @@ impl Protocol {
                 self.transfers.remove(id);
                 self.orphans -= 1;
             }
-        }
-    }
-
-    fn fail(&mut self, id: u32, cause: Cause) {
-        let transfer = &mut self.transfers[id];
-        transfer.outcome.error = Some(Box::new(Error::Peer { peer: transfer.peer, cause }));
-        self.finish(id);
-    }
-
-    /// Ends everything that depends on `peer`. What the transport is moving ends when it says so.
-    #[cold]
-    fn abandon(&mut self, transport: &mut impl Transport, peer: u32, cause: Cause) {
-        tracing::debug!(peer, cause, "lost a peer");
-        let link = self.links.open(peer, || transport.path(peer));
-        link.lost.get_or_insert_with(|| cause.clone());
-        (link.sends, link.streams, link.answers, link.early) = Default::default();
-        link.assembly = None;
-
-        let involved = self.transfers.iter().filter(|(_, transfer)| transfer.peer == peer);
-        let involved: Vec<_> = involved.map(|(id, transfer)| (id, transfer.stage)).collect();
-        self.chores.retain(|chore| match chore {
-            Chore::Accept(id) | Chore::Deliver { send: id, .. } | Chore::Withdraw { send: id, .. } => {
-                self.transfers[*id].peer != peer
-            }
-            Chore::Abandon(other, _) => *other != peer,
-        });
-        for (id, stage) in involved {
-            match stage {
-                Stage::Done => continue,
-                Stage::Moving { .. } => {
-                    transport.withdraw(peer, id);
-                    continue;
-                }
-                Stage::Exposed(_) | Stage::Offered { exposed: true } => transport.withdraw(peer, id),
-                Stage::Posted(place) => drop(self.posted.remove(place)),
-                _ => {}
-            }
-            self.fail(id, cause.clone());
         }
     }
 }

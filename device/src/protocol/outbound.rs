@@ -136,7 +136,7 @@ impl Protocol {
             Chore::Withdraw { send, next } => {
                 let transfer = &mut self.transfers[send];
                 let peer = transfer.peer;
-                if let Stage::Offered { exposed: true } = std::mem::replace(&mut transfer.stage, next) {
+                if let Stage::Offered { exposed: true, .. } = std::mem::replace(&mut transfer.stage, next) {
                     transport.withdraw(peer, send);
                 }
                 if let Stage::Done = next {
@@ -252,7 +252,7 @@ impl Protocol {
         let sent =
             link.emit(transport, (self.me, transfer.peer), &Body::Offer(transfer.envelope, offer), 0, |_, _| {})?;
         if sent {
-            transfer.stage = Stage::Offered { exposed: window.is_some() };
+            transfer.stage = Stage::Offered { exposed: window.is_some(), answered: false };
             link.sends.pop_front();
         }
         Ok(sent)

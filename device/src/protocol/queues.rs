@@ -24,6 +24,11 @@ impl Key {
         self.peer == ANY_PEER || self.tag == ANY_TAG
     }
 
+    /// Whether it takes any sender's messages in `context`.
+    pub(super) fn is_open_in(&self, context: u64) -> bool {
+        self.peer == ANY_PEER && self.context == context
+    }
+
     #[inline(always)]
     pub(super) fn covers(&self, message: &Self) -> bool {
         self.context == message.context
@@ -215,6 +220,10 @@ impl Posted {
         let (pattern, receive) = self.queues.remove(place);
         self.wild -= usize::from(pattern.is_wild());
         receive
+    }
+
+    pub(super) fn pattern(&self, place: u32) -> Key {
+        self.queues.nodes[place].key
     }
 
     /// Takes the oldest receive that covers `message`. Only four patterns can.

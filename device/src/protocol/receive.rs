@@ -30,7 +30,7 @@ pub(super) enum Content {
 }
 
 impl Content {
-    fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         match self {
             Self::Here(block) => block.bytes().len(),
             Self::Offered(offer) => offer.len,
@@ -54,7 +54,7 @@ impl Transfer {
     fn object(&mut self, envelope: &Envelope, len: usize) {
         let room = self.region.len();
         let signatures = self.envelope.signature.zip(envelope.signature);
-        let refusal = signatures.and_then(|(here, there)| here.admit(there, envelope.spoilt, envelope.rank).err());
+        let refusal = signatures.and_then(|(here, there)| here.admit(there, envelope.spoilt, self.peer).err());
         // A failed collective's data is not stored, so that a fold never meets half an element.
         self.outcome.bytes = if refusal.is_some() || self.fold.is_some() { 0 } else { len.min(room) };
         self.outcome.error =
@@ -84,18 +84,12 @@ impl Protocol {
         if let Some(place) = self.unexpected.first_covered(&pattern) {
             return self.claim(transport, place, transfer);
         }
-        if let Some(failure) = self.failure_of(peer) {
+        if let Some(failure) = self.failure_of(&pattern) {
             return Started::Done(failure);
         }
         let id = self.transfers.insert(transfer);
         self.transfers[id].stage = Stage::Posted(self.posted.push(pattern, id));
         Started::Pending(id)
-    }
-
-    #[inline]
-    fn failure_of(&self, peer: u32) -> Option<Outcome> {
-        let cause = self.links.get(peer)?.lost.clone()?;
-        Some(Outcome::failed(Error::Peer { peer, cause }))
     }
 
     fn claim(&mut self, transport: &mut impl Transport, place: u32, mut transfer: Transfer) -> Started {
@@ -119,8 +113,8 @@ impl Protocol {
     }
 
     /// Describes the message that a receive with `pattern` would take now.
-    pub(crate) fn probe(&self, pattern: &Key) -> Option<Outcome> {
-        let Some(place) = self.unexpected.first_covered(pattern) else { return self.failure_of(pattern.peer) };
+    pub(crate) fn probe(&mut self, pattern: &Key) -> Option<Outcome> {
+        let Some(place) = self.unexpected.first_covered(pattern) else { return self.failure_of(pattern) };
         let Arrival { envelope, content } = self.unexpected.get(place);
         Some(Outcome { rank: envelope.rank, tag: envelope.tag as u32, bytes: content.len(), ..Outcome::default() })
     }

@@ -1,5 +1,6 @@
 //! Thin carriers of frames and bulk data. Everything that MPI means by a message is the protocol's business.
 
+mod key;
 mod loopback;
 mod network;
 pub(crate) mod ofi;
@@ -10,6 +11,7 @@ pub(crate) mod verbs;
 use std::fmt::Display;
 use std::time::Duration;
 
+pub(crate) use key::Key;
 pub(crate) use network::Network;
 pub use network::Prospect;
 pub(crate) use routes::Routes;

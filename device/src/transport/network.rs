@@ -2,7 +2,7 @@
 
 use super::ofi::{Offloader, Ofi, Survey, has_rdma_adapter};
 use super::verbs::{self, Port, Verbs};
-use super::{Cause, Intake, Memory, Path, Rest, Sink, Transport, Window};
+use super::{Cause, Intake, Key, Memory, Path, Rest, Sink, Transport, Window};
 use crate::copy::Stores;
 use crate::memory::Registrations;
 use crate::settings::{NetworkKind, Settings, Switch};
@@ -63,15 +63,21 @@ impl Prospect {
         settings: &Settings,
         launcher: &Launcher,
         one_host: bool,
+        key: Key,
     ) -> Result<Network, Error> {
         if terms.starts_with("native verbs") {
             let ports = if let Self::Verbs(ports) = self { ports } else { Self::ports(settings)? };
-            return Ok(Network::Verbs(Box::new(Verbs::open(pick(ports, terms, Port::terms)?, settings, launcher)?)));
+            return Ok(Network::Verbs(Box::new(Verbs::open(
+                pick(ports, terms, Port::terms)?,
+                settings,
+                launcher,
+                key,
+            )?)));
         }
         let survey =
             if let Self::Ofi(survey, _) = self { survey } else { Survey::take(settings, launcher.size, one_host)? };
         let candidate = pick(survey.candidates, terms, |candidate| candidate.terms(settings))?;
-        Ok(Network::Ofi(Box::new(Ofi::open(candidate, settings, launcher)?)))
+        Ok(Network::Ofi(Box::new(Ofi::open(candidate, settings, launcher, key)?)))
     }
 }
 
@@ -116,6 +122,11 @@ impl Network {
 
     pub(crate) fn is_drained(&self) -> bool {
         either!(self, transport => transport.is_drained())
+    }
+
+    /// Warns, once each, of the peers that `matter` and have long been called in vain.
+    pub(crate) fn warn_of_silence(&mut self, matter: impl Fn(u32) -> bool) {
+        either!(self, transport => transport.warn_of_silence(matter))
     }
 
     /// Begins the last pass of progress before a sleep.

@@ -98,7 +98,8 @@ fn exchange_frames(me: usize, all: &[Process], lengths: &[&[usize]]) {
         let mut known = Known::default();
         for (index, &len) in lengths[me - 1].iter().enumerate() {
             let pushed = all[me].wait(Position::default, |drowsy| {
-                let pushed = reader.inbox.push(&mut known, drowsy, len, |frame| frame.fill((me << 4 | index) as u8));
+                let pushed =
+                    reader.inbox.push(&mut known, drowsy, len, |_| {}, |frame| frame.fill((me << 4 | index) as u8));
                 (pushed != Pushed::Full).then_some(pushed)
             });
             if pushed == Pushed::Wake {
@@ -140,7 +141,7 @@ fn writers_share_an_inbox() {
 }
 
 /// Goes through rounds as a board does. Returns whether all sources posted.
-fn take_part(me: usize, all: &[Process], rounds: u64, posts: impl Fn(usize, u64) -> bool) -> bool {
+fn take_part(me: usize, all: &[Process], rounds: u64, posts: impl Fn(usize, u64) -> bool) {
     let (own, mut horizon) = (&all[me], 2);
     let announce = || {
         own.lane
@@ -159,44 +160,30 @@ fn take_part(me: usize, all: &[Process], rounds: u64, posts: impl Fn(usize, u64)
             announce();
         }
         for (_, other) in all.iter().enumerate().filter(|&(other, _)| other != me && posts(other, round)) {
-            if !own.wait(Position::default, |drowsy| other.lane.has_posted(round, drowsy)) {
-                return false;
-            }
+            own.wait(Position::default, |drowsy| other.lane.has_posted(round, drowsy).then_some(()));
             // SAFETY: the round is posted, and not finished here.
             assert_eq!(unsafe { other.lane.read(round, 0..8) }, [round as u8 + 1; 8]);
         }
         own.lane.finish_before(round + 1);
         announce();
     }
-    true
 }
 
 #[test]
 fn a_root_that_runs_ahead_waits_for_its_slots() {
-    model(2, [2, 3], |me, all| assert!(take_part(me, all, 3, |member, _| member == 0)));
-    model(3, [1, 2], |me, all| assert!(take_part(me, all, 3, |member, _| member == 0)));
+    model(2, [2, 3], |me, all| take_part(me, all, 3, |member, _| member == 0));
+    model(3, [1, 2], |me, all| take_part(me, all, 3, |member, _| member == 0));
 }
 
 #[test]
 fn members_that_all_post_wake_each_other() {
-    model(2, [2, 3], |me, all| assert!(take_part(me, all, 3, |_, _| true)));
-}
-
-#[test]
-fn giving_up_wakes_those_that_wait() {
-    model(2, [4, 6], |me, all| {
-        if me == 1 {
-            return assert!(!take_part(me, all, 1, |_, _| true));
-        }
-        all[0].lane.give_up();
-        all[0].lane.bell.is_watched().then(|| all[1].rouse());
-    });
+    model(2, [2, 3], |me, all| take_part(me, all, 3, |_, _| true));
 }
 
 #[test]
 fn a_lane_is_reused_only_after_all_have_left() {
     model(2, [4, 6], |me, all| {
-        assert!(take_part(me, all, 1, |member, _| member == 0));
+        take_part(me, all, 1, |member, _| member == 0);
         all[0].lane.leave();
         if me == 0 && all[0].lane.reclaim(2) {
             // SAFETY: the lane is as new.

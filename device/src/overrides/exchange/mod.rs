@@ -266,24 +266,26 @@ impl Exchange {
     #[inline(always)]
     pub(super) fn advance(&mut self, board: &mut Board, shm: &mut Shm, standing: &mut Standing) -> (bool, bool) {
         let mut moved = false;
-        while board.broken().is_none() && self.taken < self.rhythm.rounds {
-            if !(self.try_post(board, shm, standing)
-                | (board.broken().is_none() && self.try_take(board, shm, standing)))
-            {
+        while self.taken < self.rhythm.rounds {
+            if !(self.try_post(board, shm, standing) | self.try_take(board, shm, standing)) {
                 break;
             }
             moved = true;
         }
-        let (done, broken) = (self.taken == self.rhythm.rounds, board.broken().is_some());
+        let done = self.taken == self.rhythm.rounds;
         if done {
             board.conclude(self.rhythm.rounds);
-        } else if let Some(error) = board.broken() {
-            standing.error = Some(Box::new(error.clone()));
         }
-        if moved || broken {
+        if moved {
             board.announce(shm);
         }
-        (moved, done || broken)
+        (moved, done)
+    }
+
+    /// The processes whose posts it lacks, or else those that have yet to clear the slot of its own.
+    pub(super) fn awaited(&self, board: &Board) -> Vec<u32> {
+        let silent = board.silent(self.taken, self.rhythm.sources.clone());
+        if silent.is_empty() { board.laggards(self.posted) } else { silent }
     }
 }
 

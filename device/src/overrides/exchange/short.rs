@@ -65,7 +65,7 @@ impl Short {
     ) -> Attempt {
         let (Shape { posts, sources, .. }, me) = (&self.shape, self.seat.me);
         let width = self.bytes * self.shape.parts(self.seat);
-        if board.broken().is_some() || *posts && !board.is_clear(shm, 0) {
+        if *posts && !board.is_clear(shm, 0) {
             return Attempt::Untouched;
         }
         if *posts {
@@ -81,7 +81,7 @@ impl Short {
         }
         for member in sources.clone().filter(|&member| member != me) {
             while board.awaits(shm, 0, member, standing) {
-                if patience == 0 || board.broken().is_some() {
+                if patience == 0 {
                     board.announce(shm);
                     return Attempt::Posted;
                 }

@@ -14,10 +14,7 @@ use crate::seal::{SEAL_BYTES, seal, unseal};
 use crate::transport::shm::Standing;
 use crate::{Error, Roster, Signature};
 
-/// How many of a link's slots carry calls.
-const DEPTH: u64 = SLOTS_PER_LINK as u64 - 1;
-/// The slot in which a neighbour says that it has given up.
-const ALARM: usize = SLOTS_PER_LINK - 1;
+const DEPTH: u64 = SLOTS_PER_LINK as u64;
 /// In place of a tree's root.
 const EXCHANGE: u32 = u32::MAX;
 
@@ -27,9 +24,7 @@ pub(super) const DATA_BYTES: usize = SLOT_BYTES - SEAL_BYTES - size_of::<Header>
 #[repr(C)]
 struct Header {
     signature: Signature,
-    /// The root of the writer's tree, or [`EXCHANGE`].
-    pattern: u32,
-    spoilt: u32,
+    spoilt: u64,
 }
 
 type Room = [u64; SLOT_BYTES / 8];
@@ -37,7 +32,6 @@ type Room = [u64; SLOT_BYTES / 8];
 #[derive(Clone, Copy)]
 struct Neighbor {
     member: u32,
-    rank: u32,
     process: u32,
     address: Address,
 }
@@ -45,7 +39,7 @@ struct Neighbor {
 pub(in crate::overrides) struct Cube {
     corner: Corner,
     plot: Plot,
-    /// By link. One that has been told that the cube is broken is struck off.
+    /// By link.
     neighbors: Vec<Option<Neighbor>>,
     /// How many calls have ended here.
     calls: u64,
@@ -57,8 +51,6 @@ pub(in crate::overrides) struct Cube {
     value: [u8; DATA_BYTES],
     /// How much of `value` is known.
     len: usize,
-    /// Why the members no longer keep in step.
-    broken: Option<Box<Error>>,
 }
 
 impl Cube {
@@ -67,18 +59,21 @@ impl Cube {
         let corner = corner(roster);
         let neighbor = |member: u32| {
             let rank = roster.nodes.leaders()[member as usize];
-            Neighbor { member, rank, process: roster.processes[rank as usize], address: address_of(rank) }
+            Neighbor { member, process: roster.processes[rank as usize], address: address_of(rank) }
         };
         let neighbors = (0..corner.links()).map(|link| corner.neighbor(link).map(neighbor)).collect();
         let (steps, value) = (Vec::new(), [0; DATA_BYTES]);
-        Self { corner, plot, neighbors, calls: 0, settled: 0, pattern: EXCHANGE, steps, value, len: 0, broken: None }
+        Self { corner, plot, neighbors, calls: 0, settled: 0, pattern: EXCHANGE, steps, value, len: 0 }
     }
 
-    /// Gives the slots back, unless a write may still be on its way to them.
     pub(in crate::overrides) fn release(&self, pool: &mut Pool) {
-        if self.broken.is_none() {
-            pool.give(&self.plot, self.calls + DEPTH);
-        }
+        pool.give(&self.plot, self.calls + DEPTH);
+    }
+
+    /// The process that the next step depends on.
+    pub(in crate::overrides) fn awaited(&self) -> Option<u32> {
+        let (Step::Write(link) | Step::Take(link) | Step::Merge(link)) = *self.steps.last()?;
+        Some(self.neighbors[link]?.process)
     }
 
     /// Takes `call` as far as it goes. Returns whether it is over.
@@ -89,14 +84,10 @@ impl Cube {
         pool: &Pool,
         machinery: &mut Machinery,
     ) -> bool {
-        if self.broken.is_none() {
-            match self.proceed(call, standing, pool, machinery) {
-                Ok(over) => return over,
-                Err(error) => self.broken = Some(error),
-            }
-        }
-        standing.error = standing.error.take().or_else(|| self.broken.clone());
-        self.raise_alarm(standing, machinery)
+        self.proceed(call, standing, pool, machinery).unwrap_or_else(|error| {
+            standing.fail(error);
+            false
+        })
     }
 
     fn begin(&mut self, call: &Call) {
@@ -110,7 +101,7 @@ impl Cube {
         call.input.read(0, &mut self.value[..self.len]);
     }
 
-    /// An error breaks the cube. One that leaves the members in step only spoils the call.
+    /// An error is grave. One that leaves the members in step only spoils the call.
     fn proceed(
         &mut self,
         call: &Call,
@@ -126,18 +117,17 @@ impl Cube {
             let (Step::Write(link) | Step::Take(link) | Step::Merge(link)) = step;
             let neighbor = self.neighbors[link].expect("a pattern uses only the links that there are");
             if step == Step::Write(link) {
-                if !self.write(neighbor, (link, slot, self.calls), standing, machinery)? {
+                if !self.write(neighbor, (link, slot), standing, machinery)? {
                     return Ok(false);
                 }
-            } else if let Some((header, data)) = self.read(pool, (link, slot, self.calls), &mut room) {
-                self.check_pattern(&header, neighbor, standing)?;
-                match standing.signature.admit(header.signature, header.spoilt != 0, neighbor.rank) {
-                    Ok(()) if standing.error.is_none() => self.absorb(data, step, neighbor, call),
-                    result => standing.error = standing.error.take().or(result.err()),
-                }
             } else {
-                check_contact(neighbor, machinery)?;
-                return self.check_silence(link, standing, pool).map(|()| false);
+                let Some((header, data)) = self.read(pool, (link, slot), &mut room) else { return Ok(false) };
+                if !standing.hear(header.signature, header.spoilt != 0, neighbor.process) {
+                    return Ok(false);
+                }
+                if standing.error.is_none() {
+                    self.absorb(data, step, neighbor, call);
+                }
             }
             self.steps.pop();
         }
@@ -171,18 +161,16 @@ impl Cube {
     fn write(
         &self,
         to: Neighbor,
-        (link, slot, call): (usize, usize, u64),
+        (link, slot): (usize, usize),
         standing: &Standing,
         machinery: &mut Machinery,
     ) -> Result<bool, Box<Error>> {
-        check_contact(to, machinery)?;
-        let header =
-            Header { signature: standing.signature, pattern: self.pattern, spoilt: standing.error.is_some().into() };
+        let header = Header { signature: standing.signature, spoilt: standing.error.is_some().into() };
         let fill = |message: &mut [u8]| {
             let (head, data) = message[SEAL_BYTES..].split_at_mut(size_of::<Header>());
             head.copy_from_slice(bytemuck::bytes_of(&header));
             data.copy_from_slice(&self.value[..self.len]);
-            seal(message, to.address.first + call);
+            seal(message, to.address.first + self.calls);
         };
         let network = machinery.routes.network.as_mut().expect("slots exist only where there is a network");
         network
@@ -190,53 +178,9 @@ impl Cube {
             .map_err(|cause| Box::new(Error::Peer { peer: to.process, cause }))
     }
 
-    fn read<'a>(
-        &self,
-        pool: &Pool,
-        (link, slot, call): (usize, usize, u64),
-        room: &'a mut Room,
-    ) -> Option<(Header, &'a [u8])> {
-        let payload = unseal(pool.slot(&self.plot, link, slot), self.plot.address.first + call, room)?;
+    fn read<'a>(&self, pool: &Pool, (link, slot): (usize, usize), room: &'a mut Room) -> Option<(Header, &'a [u8])> {
+        let payload = unseal(pool.slot(&self.plot, link, slot), self.plot.address.first + self.calls, room)?;
         let (header, data) = payload.split_at_checked(size_of::<Header>())?;
         Some((bytemuck::pod_read_unaligned(header), data))
     }
-
-    fn check_pattern(&self, header: &Header, from: Neighbor, standing: &Standing) -> Result<(), Box<Error>> {
-        if header.pattern == self.pattern {
-            Ok(())
-        } else {
-            standing.signature.admit(header.signature, true, from.rank)
-        }
-    }
-
-    /// Looks for a sign that nothing will come on `awaited`: its alarm, or a neighbour that follows another pattern.
-    fn check_silence(&self, awaited: usize, standing: &Standing, pool: &Pool) -> Result<(), Box<Error>> {
-        let mut room = Room::default();
-        for (link, neighbor) in self.neighbors.iter().enumerate() {
-            let Some(neighbor) = *neighbor else { continue };
-            if let Some((header, _)) = self.read(pool, (link, (self.calls % DEPTH) as usize, self.calls), &mut room) {
-                self.check_pattern(&header, neighbor, standing)?;
-            } else if link == awaited && self.read(pool, (link, ALARM, 0), &mut room).is_some() {
-                return Err(Box::new(Error::Upstream(neighbor.rank)));
-            }
-        }
-        Ok(())
-    }
-
-    /// Tells each neighbour that can be reached, once, not to wait for this member. Returns whether all have been told.
-    #[cold]
-    fn raise_alarm(&mut self, standing: &Standing, machinery: &mut Machinery) -> bool {
-        for link in 0..self.neighbors.len() {
-            self.neighbors[link] = self.neighbors[link]
-                .filter(|&neighbor| self.write(neighbor, (link, ALARM, 0), standing, machinery) == Ok(false));
-        }
-        self.neighbors.iter().all(Option::is_none)
-    }
-}
-
-fn check_contact(Neighbor { process, .. }: Neighbor, machinery: &Machinery) -> Result<(), Box<Error>> {
-    machinery
-        .protocol
-        .loss(process)
-        .map_or(Ok(()), |cause| Err(Box::new(Error::Peer { peer: process, cause: cause.clone() })))
 }

@@ -135,7 +135,8 @@ impl Bulk {
         };
         transfer.posted = memory.len;
         let (context, descriptor) = (transfer.context, self.transfers[&token].descriptor(&self.cache));
-        let (Memory { start, len }, tag) = (memory, u64::from(token));
+        let (Memory { start, len }, tag) =
+            (memory, u64::from(token) ^ endpoint.key.derive(2) & endpoint.info.tag_mask());
         // SAFETY: the protocol keeps the memory, and `contexts` the context, until the completion.
         let code = unsafe {
             call!(endpoint.raw(), tagged.recv(start.cast(), len, descriptor, sys::FI_ADDR_UNSPEC, tag, 0, context))

@@ -10,7 +10,7 @@ use super::fid::{Fid, Info, call, describe, text};
 use super::survey::Candidate;
 use crate::Error;
 use crate::launcher::Launcher;
-use crate::transport::{Cause, Memory};
+use crate::transport::{Cause, Key, Memory};
 
 const ADDRESS_KEY: &str = "ofi";
 
@@ -73,12 +73,14 @@ pub(super) struct Endpoint {
     /// Each process's place in the vector, once it has been looked up.
     addresses: Vec<sys::fi_addr_t>,
     launcher: Launcher,
+    pub(super) key: Key,
+    /// Where the provider lets us choose the keys of registrations, they begin where no stranger would guess.
     next_key: u64,
 }
 
 impl Endpoint {
     /// Opens it and publishes its address, which peers can read after the launcher's next barrier.
-    pub(super) fn open(candidate: Candidate, launcher: Launcher, processes: u32) -> Result<Self, Error> {
+    pub(super) fn open(candidate: Candidate, launcher: Launcher, processes: u32, key: Key) -> Result<Self, Error> {
         let Candidate { info, known, .. } = candidate;
         let failed = |step: &'static str| {
             let info = &info;
@@ -144,7 +146,8 @@ impl Endpoint {
             wait_fd,
             addresses,
             launcher,
-            next_key: 0,
+            key,
+            next_key: key.derive(1),
         };
         ready?;
         opened.launcher.lock().put(ADDRESS_KEY, &name[..len])?;

@@ -174,6 +174,11 @@ impl Info {
         self.get().caps & capabilities == capabilities
     }
 
+    /// Bits of a tag that are ours to use. Providers keep the highest for themselves.
+    pub(super) fn tag_mask(&self) -> u64 {
+        u64::MAX.checked_shr(self.endpoint().mem_tag_format.leading_zeros().max(16)).unwrap_or(0)
+    }
+
     pub(super) fn needs(&self, mr_mode: i32) -> bool {
         self.domain().mr_mode & mr_mode != 0
     }

@@ -26,7 +26,7 @@ use self::collective::Collectives;
 use self::endpoint::{Context, Endpoint, Purpose, Registration};
 use self::fid::call;
 use self::pool::Pool;
-use super::{CONNECT_PATIENCE, Cause, Intake, Memory, Path, Rest, Sink, Transport, Window, warn_unconnected};
+use super::{CONNECT_PATIENCE, Cause, Intake, Key, Memory, Path, Rest, Sink, Transport, Window, warn_unconnected};
 use crate::Error;
 use crate::copy::Stores;
 use crate::launcher::Launcher;
@@ -42,10 +42,9 @@ const INJECT_BYTES: usize = 256;
 #[derive(Clone, Copy)]
 enum Contact {
     None,
-    /// Refused since this many seconds after the transport opened.
-    Trying(u32),
-    /// Made, or warned about.
-    Settled,
+    /// Refused so far.
+    Trying,
+    Made,
 }
 
 /// The fields are in the order in which they must close, once the endpoint is shut.
@@ -66,7 +65,8 @@ pub(crate) struct Ofi {
     contacts: Vec<Contact>,
     /// On a fabric, the peers that have been sent injected frames since the last sleep, and the same by peer.
     unconfirmed: (Vec<u32>, Vec<bool>),
-    opened: Instant,
+    /// The peers that have refused their first frames and have not been warned about, and since when.
+    trying: Vec<(u32, Instant)>,
     /// A failure that cannot be put down to one peer.
     broken: Option<Cause>,
     /// Whether the provider has refused a frame since the last sleep. Nothing announces that it has room again.
@@ -83,7 +83,12 @@ impl Drop for Ofi {
 
 impl Ofi {
     /// Opens `candidate` and publishes its address.
-    pub(crate) fn open(candidate: Candidate, settings: &Settings, launcher: &Launcher) -> Result<Self, Error> {
+    pub(crate) fn open(
+        candidate: Candidate,
+        settings: &Settings,
+        launcher: &Launcher,
+        key: Key,
+    ) -> Result<Self, Error> {
         candidate.check_locked_memory(settings)?;
         let (frame_bytes, largest) = (candidate.frame_bytes(settings), candidate.largest_message(settings));
         if frame_bytes < GRAIN {
@@ -113,7 +118,7 @@ impl Ofi {
         );
 
         let (me, processes, on_sockets) = (launcher.rank, launcher.size, candidate.is_on_sockets());
-        let mut endpoint = Endpoint::open(candidate, launcher.clone(), processes)?;
+        let mut endpoint = Endpoint::open(candidate, launcher.clone(), processes, key)?;
         let buffer_bytes = path.frame_bytes + HEADER_BYTES;
         let pool_bytes = Pool::bytes(&endpoint);
         let count = |queue: usize| (pool_bytes / buffer_bytes).clamp(8, 256).min(queue.div_ceil(2).max(1));
@@ -135,7 +140,7 @@ impl Ofi {
             me,
             contacts: vec![Contact::None; processes as usize],
             unconfirmed: (Vec::new(), vec![false; processes as usize]),
-            opened: Instant::now(),
+            trying: Vec::new(),
             broken: None,
             refused: false,
             sent_bytes: 0,
@@ -223,7 +228,7 @@ impl Ofi {
             }
         };
         let sent = self.endpoint.posted(code).map_err(|cause| self.blame(peer, &cause))?;
-        if !matches!(self.contacts[peer as usize], Contact::Settled) {
+        if !matches!(self.contacts[peer as usize], Contact::Made) {
             self.note_contact(peer, sent);
         }
         self.refused |= !sent;
@@ -272,17 +277,19 @@ impl Ofi {
     /// A first send is refused until the connection stands.
     #[cold]
     fn note_contact(&mut self, peer: u32, sent: bool) {
-        let now = self.opened.elapsed().as_secs() as u32;
-        self.contacts[peer as usize] = match self.contacts[peer as usize] {
-            _ if sent => Contact::Settled,
-            Contact::Trying(since) if u64::from(now - since) > CONNECT_PATIENCE.as_secs() => {
-                let (here, there) = (self.endpoint.spell(self.me), self.endpoint.spell(peer));
-                warn_unconnected((self.me, &here), (peer, &there), "FI_TCP_IFACE or FI_VERBS_IFACE");
-                Contact::Settled
-            }
-            Contact::None => Contact::Trying(now),
-            contact => contact,
-        };
+        match std::mem::replace(&mut self.contacts[peer as usize], if sent { Contact::Made } else { Contact::Trying }) {
+            Contact::None if !sent => self.trying.push((peer, Instant::now())),
+            _ if sent => self.trying.retain(|&(other, _)| other != peer),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn warn_of_silence(&mut self, matter: impl Fn(u32) -> bool) {
+        for (peer, _) in self.trying.extract_if(.., |(peer, since)| since.elapsed() > CONNECT_PATIENCE && matter(*peer))
+        {
+            let (here, there) = (self.endpoint.spell(self.me), self.endpoint.spell(peer));
+            warn_unconnected((self.me, &here), (peer, &there), "FI_TCP_IFACE or FI_VERBS_IFACE");
+        }
     }
 
     #[inline]
@@ -299,9 +306,13 @@ impl Ofi {
                     Ok(0) => {}
                     Ok(len) => {
                         // SAFETY: the provider has written `len` bytes of this buffer, and let go of it.
-                        sink.frame(&self.path, unsafe { slice::from_raw_parts(self.inbound.start(buffer), len) });
+                        match self.endpoint.key.check(unsafe { slice::from_raw_parts(self.inbound.start(buffer), len) })
+                        {
+                            Some(frame) => drop(sink.frame(&self.path, frame)),
+                            None => tracing::warn!(len, "dropped a frame that lacks the job's key"),
+                        }
                     }
-                    // Its sender died part-way, which the launcher knows more about.
+                    // It is a stranger's and too long, or its sender died part-way, which the launcher knows more about.
                     Err(cause) => tracing::warn!(cause, "a frame broke off"),
                 }
                 self.inbound.idle.push(buffer);
@@ -341,7 +352,8 @@ impl Transport for Ofi {
 
     #[inline]
     fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
-        self.transmit(peer, None, len, |frame| fill(frame, Stores::Cached))
+        let key = self.endpoint.key;
+        self.transmit(peer, None, len + Key::BYTES, |frame| fill(key.sign(frame), Stores::Cached))
     }
 
     #[inline]

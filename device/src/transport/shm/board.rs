@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{LANES, Lane, SLOT_BYTES, Shm};
 use crate::copy::Stores;
-use crate::{Error, Operation, Signature};
+use crate::{Error, Signature};
 
 /// What every post begins with.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -40,8 +40,7 @@ struct Member {
     lane: &'static Lane,
     /// Its number on the host.
     local: usize,
-    /// Its rank in the communicator.
-    rank: u32,
+    process: u32,
 }
 
 /// What a collective call tells its peers, and has learnt from them.
@@ -52,9 +51,23 @@ pub(crate) struct Standing {
 }
 
 impl Standing {
+    /// Keeps the first error, or the first grave one.
+    #[cold]
+    pub(crate) fn fail(&mut self, error: Box<Error>) {
+        if self.error.as_ref().is_none_or(|first| error.is_grave() && !first.is_grave()) {
+            self.error = Some(error);
+        }
+    }
+
+    /// Whether the call may go on with what process `peer` has sent under `signature`, which is then of the same size.
     #[inline(always)]
-    pub(crate) fn of(operation: &Operation) -> Self {
-        Self { signature: Signature::new(operation, false), error: None }
+    pub(crate) fn hear(&mut self, signature: Signature, spoilt: bool, peer: u32) -> bool {
+        let Err(error) = self.signature.admit(signature, spoilt, peer) else { return true };
+        // A disagreement in the past is left to the ledgers, which can say what it was.
+        if signature.past == self.signature.past {
+            self.fail(error);
+        }
+        signature == self.signature
     }
 }
 
@@ -67,8 +80,6 @@ pub(crate) struct Board {
     base: u64,
     /// All members have cleared the rounds before this one.
     horizon: u64,
-    /// Why the members no longer count rounds alike.
-    broken: Option<Box<Error>>,
 }
 
 /// The posts of one round.
@@ -107,17 +118,17 @@ impl Shm {
         self.tenancies[usize::from(lane)] = Tenancy::Free;
     }
 
-    /// The board of these `(rank, process, lane)`s, of which this process is one.
-    pub(crate) fn board(&self, members: impl Iterator<Item = (u32, u32, u8)>) -> Board {
+    /// The board of these `(process, lane)`s, of which this process is one.
+    pub(crate) fn board(&self, members: impl Iterator<Item = (u32, u8)>) -> Board {
         let mut own = None;
-        let members = members.enumerate().map(|(place, (rank, process, lane))| {
+        let members = members.enumerate().map(|(place, (process, lane))| {
             let local = self.local(process).expect("a board's members share the host");
             own = own.or((local == self.me).then_some((place, lane)));
-            Member { lane: &self.areas[local].lanes[usize::from(lane) % LANES], local, rank }
+            Member { lane: &self.areas[local].lanes[usize::from(lane) % LANES], local, process }
         });
         let members = members.collect();
         let (me, own_lane) = own.expect("this process is a member");
-        Board { members, me, own_lane, base: 0, horizon: 0, broken: None }
+        Board { members, me, own_lane, base: 0, horizon: 0 }
     }
 
     /// Lets go of a board. Each lane returns to its pool once all members have.
@@ -131,9 +142,16 @@ impl Board {
     /// The most data in one post.
     pub(crate) const POST_BYTES: usize = SLOT_BYTES;
 
-    #[inline]
-    pub(crate) fn broken(&self) -> Option<&Error> {
-        self.broken.as_deref()
+    /// The processes of those other `members` that have not posted in `round`.
+    pub(crate) fn silent(&self, round: u64, members: Range<usize>) -> Vec<u32> {
+        let others = members.filter(|&member| member != self.me).map(|member| &self.members[member]);
+        others.filter(|member| !member.lane.has_posted(self.base + round, false)).map(|member| member.process).collect()
+    }
+
+    /// The processes that have not finished with the slot of `round`.
+    pub(crate) fn laggards(&self, round: u64) -> Vec<u32> {
+        let lagging = self.members.iter().filter(|member| member.lane.clears(self.base + round, false).is_none());
+        lagging.map(|member| member.process).collect()
     }
 
     /// Whether all members have finished with the slot of `round`.
@@ -181,29 +199,16 @@ impl Board {
         }
     }
 
-    /// Whether `member` has yet to post in `round`. A post of another collective breaks the board for good.
+    /// Whether `member` has yet to post in `round`. A post of another collective does not count, and fails the call.
     #[inline(always)]
-    pub(crate) fn awaits(&mut self, shm: &Shm, round: u64, member: usize, standing: &mut Standing) -> bool {
-        let Member { lane, rank, .. } = self.members[member];
-        let verdict = match lane.has_posted(self.base + round, shm.drowsy) {
-            None => return true,
-            Some(false) => Err(Box::new(Error::Upstream(rank))),
-            Some(true) => {
-                // SAFETY: the round is posted, and this member has not finished it.
-                let note: Note = bytemuck::pod_read_unaligned(unsafe { lane.read(self.base + round, 0..SHORT_START) });
-                match standing.signature.admit(note.signature, note.spoilt != 0, rank) {
-                    Err(spoilt) if note.signature == standing.signature => {
-                        standing.error.get_or_insert(spoilt);
-                        Ok(())
-                    }
-                    verdict => verdict,
-                }
-            }
-        };
-        let Err(error) = verdict else { return false };
-        self.members[self.me].lane.give_up();
-        self.broken = Some(error);
-        true
+    pub(crate) fn awaits(&self, shm: &Shm, round: u64, member: usize, standing: &mut Standing) -> bool {
+        let Member { lane, process, .. } = self.members[member];
+        if !lane.has_posted(self.base + round, shm.drowsy) {
+            return true;
+        }
+        // SAFETY: the round is posted, and this member has not finished it.
+        let note: Note = bytemuck::pod_read_unaligned(unsafe { lane.read(self.base + round, 0..SHORT_START) });
+        !standing.hear(note.signature, note.spoilt != 0, process)
     }
 
     #[inline(always)]

@@ -83,9 +83,16 @@ impl<const CELLS: usize, const HEAP: usize> Inbox<CELLS, HEAP> {
     }
 
     /// Adds the frame that `fill` writes. `known` is what this writer last saw of the reader's position, and is read again
-    /// only when the inbox looks full.
+    /// only when the inbox looks full. `intend` is told each cell that the writer tries for, before it tries.
     #[inline(always)]
-    pub(super) fn push(&self, known: &mut Known, drowsy: bool, len: usize, fill: impl FnOnce(&mut [u8])) -> Pushed {
+    pub(super) fn push(
+        &self,
+        known: &mut Known,
+        drowsy: bool,
+        len: usize,
+        intend: impl Fn(u32),
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Pushed {
         let mut tail = self.tail.0.load(Relaxed);
         let (at, range, end) = loop {
             let at = Position::unpack(tail);
@@ -107,7 +114,8 @@ impl<const CELLS: usize, const HEAP: usize> Inbox<CELLS, HEAP> {
                     continue;
                 }
             }
-            match self.tail.0.compare_exchange(tail, end.pack(), Relaxed, Relaxed) {
+            intend(at.cell);
+            match self.tail.0.compare_exchange(tail, end.pack(), Release, Relaxed) {
                 Ok(_) => break (at, range, end),
                 Err(now) => tail = now,
             }
@@ -139,6 +147,19 @@ impl<const CELLS: usize, const HEAP: usize> Inbox<CELLS, HEAP> {
         *head = next;
         self.head.0.store(next.pack(), Release);
         Some(result)
+    }
+
+    /// The number of the cell at `head`, if a writer has it and has not finished its frame.
+    pub(super) fn unfinished(&self, head: Position) -> Option<u32> {
+        let is_begun = Position::unpack(self.tail.0.load(Acquire)) != head;
+        (is_begun && self.cells[head.cell as usize % CELLS].stamp.load(Acquire) != head.cell.wrapping_add(1))
+            .then_some(head.cell)
+    }
+
+    /// Passes over the [unfinished](Self::unfinished) frame of `len` bytes that a dead writer has left at `head`.
+    pub(super) fn skip(&self, head: &mut Position, len: usize) {
+        *head = Self::place(*head, len).1;
+        self.head.0.store(head.pack(), Release);
     }
 
     /// Marks the reader at `head` as asleep. Fails if a frame has been begun, since its writer would not wake it.

@@ -9,9 +9,6 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::bell::{Apart, Bell};
 use super::sync::{AtomicU32, AtomicU64, Bytes};
 
-/// A stamp and a count that pass every test, so that nobody waits for a member that has given up.
-const BROKEN: u64 = u64::MAX;
-
 /// The flag shares its cache line with the first bytes.
 #[repr(C, align(64))]
 pub(super) struct Slot<const BYTES: usize> {
@@ -42,7 +39,7 @@ impl<const SLOTS: usize, const BYTES: usize> Lane<SLOTS, BYTES> {
     pub(super) fn clears(&self, round: u64, drowsy: bool) -> Option<u64> {
         let mut horizon = 0;
         let cleared = self.bell.test(drowsy, || {
-            horizon = self.finished.0.load(Acquire).saturating_add(SLOTS as u64);
+            horizon = self.finished.0.load(Acquire) + SLOTS as u64;
             round < horizon
         });
         cleared.then_some(horizon)
@@ -60,15 +57,9 @@ impl<const SLOTS: usize, const BYTES: usize> Lane<SLOTS, BYTES> {
         slot.stamp.store(round + 1, Release);
     }
 
-    /// `Some(true)` once `round` is posted, and `Some(false)` if the owner has given up.
     #[inline(always)]
-    pub(super) fn has_posted(&self, round: u64, drowsy: bool) -> Option<bool> {
-        let mut stamp = 0;
-        let changed = self.bell.test(drowsy, || {
-            stamp = self.slot(round).stamp.load(Acquire);
-            stamp > round
-        });
-        changed.then_some(stamp == round + 1)
+    pub(super) fn has_posted(&self, round: u64, drowsy: bool) -> bool {
+        self.bell.test(drowsy, || self.slot(round).stamp.load(Acquire) == round + 1)
     }
 
     /// # Safety
@@ -83,12 +74,6 @@ impl<const SLOTS: usize, const BYTES: usize> Lane<SLOTS, BYTES> {
     #[inline(always)]
     pub(super) fn finish_before(&self, round: u64) {
         self.finished.0.store(round, Release);
-    }
-
-    /// The owner will read and post no more.
-    pub(super) fn give_up(&self) {
-        self.finish_before(BROKEN);
-        self.slots.iter().for_each(|slot| slot.stamp.store(BROKEN, Release));
     }
 
     /// A member, the owner included, will not look at the lane again.

@@ -2,18 +2,20 @@
 
 mod bell;
 mod board;
+mod death;
 mod gauge;
 mod inbox;
 mod lane;
 mod segment;
 mod sync;
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 pub(crate) use board::{Board, Posts, Standing};
 pub(crate) use segment::Doorbell;
 
 use self::board::Tenancy;
+use self::death::Intent;
 use self::gauge::Gauge;
 use self::inbox::{Known, Position, Pushed};
 use self::segment::{Area, Token};
@@ -176,10 +178,13 @@ impl Transport for Shm {
     fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
         let local = self.numbers[peer as usize] as usize;
         let (inbox, known, gauge) = (&self.areas[local].inbox, &mut self.peers[local].inbox, &mut self.gauge);
+        let intent = &self.areas[self.me].intent.0;
         match inbox.push(
             known,
             self.drowsy,
             len,
+            #[inline(always)]
+            |cell| intent.store(Intent { reader: local, cell, len }.pack(), Release),
             #[inline(always)]
             |frame| {
                 gauge.write(
@@ -189,7 +194,10 @@ impl Transport for Shm {
                 )
             },
         ) {
-            Pushed::Full => return Ok(false),
+            Pushed::Full => {
+                intent.store(0, Release);
+                return Ok(false);
+            }
             Pushed::Queued => {}
             Pushed::Wake => self.ring(local),
         }

@@ -14,7 +14,7 @@ use rustix::io::retry_on_intr;
 use rustix::net::{self, RecvAncillaryMessage, SendAncillaryMessage, SocketAddrUnix};
 use rustix::{fs, mm, process};
 
-use super::{INBOX_CELLS, INBOX_HEAP, LANES, Lane, inbox::Inbox};
+use super::{INBOX_CELLS, INBOX_HEAP, LANES, Lane, bell::Apart, inbox::Inbox};
 use crate::Error;
 use crate::launcher::Launcher;
 
@@ -30,6 +30,8 @@ pub(super) struct Area {
     /// Where the process keeps its token in its own memory. Reading it there proves that `pid` means that process.
     pub(super) token_address: AtomicU64,
     pub(super) pid: AtomicU32,
+    /// The frame that it has last begun to write, by which a reader gets past it if it dies there.
+    pub(super) intent: Apart<AtomicU64>,
     pub(super) inbox: Inbox<INBOX_CELLS, INBOX_HEAP>,
     pub(super) lanes: [Lane; LANES],
 }
@@ -156,6 +158,12 @@ impl Doorbell {
     pub(super) fn ring(&self, area: &Area) -> bool {
         net::sendto(&self.socket, &[0], net::SendFlags::DONTWAIT, &address(area.token()))
             != Err(rustix::io::Errno::AGAIN)
+    }
+
+    /// Whether the owner of `area` has ended. One that is stopped or busy still has its doorbell.
+    pub(super) fn is_gone(area: &Area) -> bool {
+        let probe = net::socket_with(net::AddressFamily::UNIX, net::SocketType::DGRAM, net::SocketFlags::CLOEXEC, None);
+        probe.and_then(|probe| net::connect(probe, &address(area.token()))) == Err(rustix::io::Errno::CONNREFUSED)
     }
 
     pub(super) fn silence(&self) {

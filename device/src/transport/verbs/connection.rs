@@ -46,6 +46,8 @@ pub(super) struct Connection {
     pub(super) since: Instant,
     /// How long after `since` the next greeting is due.
     pub(super) due: Duration,
+    /// Whether the user has been told that the peer does not answer.
+    pub(super) warned: bool,
     /// Free places in the send queue.
     room: u32,
     /// Requests since the last signalled one.
@@ -76,6 +78,7 @@ impl Connection {
             state: State::Calling,
             since: Instant::now(),
             due: Duration::ZERO,
+            warned: false,
             room,
             silent: 0,
             signalled: VecDeque::new(),

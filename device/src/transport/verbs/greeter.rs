@@ -9,13 +9,14 @@ use verbs_sys as sys;
 
 use super::adapter::{Adapter, Address, Pool};
 use super::objects::{Owned, Pair, Work};
-use crate::transport::Cause;
+use crate::transport::{Cause, Key};
 
 /// The number of slots in each direction.
 pub(super) const SLOTS: u32 = 64;
 /// A received datagram begins with room for its routing header.
 const ROUTING_BYTES: usize = 40;
-const SLOT_BYTES: usize = 64;
+const GREETING_BYTES: usize = Key::BYTES + size_of::<Greeting>();
+const SLOT_BYTES: usize = ROUTING_BYTES + GREETING_BYTES;
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -35,11 +36,13 @@ pub(super) struct Greeter {
     /// The slots for receiving, and then those for sending.
     pool: Pool,
     idle: Vec<u32>,
+    /// Every greeting begins with it. Pairs connect only through greetings, so frames need none.
+    job_key: Key,
     pub(super) address: Address,
 }
 
 impl Greeter {
-    pub(super) fn open(adapter: &Adapter) -> Result<Self, Cause> {
+    pub(super) fn open(adapter: &Adapter, job_key: Key) -> Result<Self, Cause> {
         // It keeps out a stray greeting meant for an earlier owner of the pair's number. The top bit is privileged.
         let key = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()) as u32 >> 1;
         let pool = adapter.pool(2 * SLOTS, SLOT_BYTES, 0)?;
@@ -57,7 +60,7 @@ impl Greeter {
         let reads = port.limits.max_qp_rd_atom.min(port.limits.max_qp_init_rd_atom).clamp(1, 16) as u8;
         let address =
             Address { gid: port.gid, pair: pair.number(), key, lid: port.attributes.lid, mtu: port.mtu as u8, reads };
-        let greeter = Self { pair, pool, idle: (SLOTS..2 * SLOTS).collect(), address };
+        let greeter = Self { pair, pool, idle: (SLOTS..2 * SLOTS).collect(), job_key, address };
         (0..SLOTS).try_for_each(|slot| greeter.listen(slot))?;
         Ok(greeter)
     }
@@ -80,8 +83,9 @@ impl Greeter {
         (request.wr.ud.ah, request.wr.ud.remote_qpn, request.wr.ud.remote_qkey) = (route.raw(), peer.pair, peer.key);
         // SAFETY: the slot is idle until the completion, and connections keep their routes for as long as the pair lives.
         unsafe {
-            self.pool.start(slot).cast::<Greeting>().write(greeting);
-            self.pair.post(request, self.pool.part(slot, size_of::<Greeting>()))
+            let bytes = std::slice::from_raw_parts_mut(self.pool.start(slot), GREETING_BYTES);
+            self.job_key.sign(bytes).copy_from_slice(bytemuck::bytes_of(&greeting));
+            self.pair.post(request, self.pool.part(slot, GREETING_BYTES))
         }
     }
 
@@ -91,9 +95,11 @@ impl Greeter {
 
     /// The greeting that has come in `slot`, which then listens again.
     pub(super) fn read(&self, slot: u32, len: u32) -> Result<Option<Greeting>, Cause> {
-        // SAFETY: the receive has completed, and the slot is long enough and aligned.
-        let greeting = unsafe { self.pool.start(slot).add(ROUTING_BYTES).cast::<Greeting>().read() };
+        // SAFETY: the receive has completed, so the adapter has let go of the slot.
+        let bytes = unsafe { std::slice::from_raw_parts(self.pool.start(slot), SLOT_BYTES) };
+        let signed = bytes.get(ROUTING_BYTES..len as usize).and_then(|bytes| self.job_key.check(bytes));
+        let greeting = signed.and_then(|bytes| bytemuck::try_pod_read_unaligned(bytes).ok());
         self.listen(slot)?;
-        Ok((len as usize == ROUTING_BYTES + size_of::<Greeting>()).then_some(greeting))
+        Ok(greeting)
     }
 }

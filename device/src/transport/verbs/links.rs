@@ -119,15 +119,18 @@ impl Links {
         if waited < connection.due {
             return Ok(());
         }
-        let before = std::mem::replace(&mut connection.due, waited + waited.clamp(shortest, longest));
-        if before < CONNECT_PATIENCE && connection.due >= CONNECT_PATIENCE {
-            warn_unconnected(
-                (self.launcher.rank, &self.greeter.address),
-                (peer, &connection.address),
-                "RANKWISE_VERBS_DEVICE",
-            );
-        }
+        connection.due = waited + waited.clamp(shortest, longest);
         connection.greet(&mut self.greeter, self.launcher.rank)
+    }
+
+    pub(super) fn warn_of_silence(&mut self, matter: impl Fn(u32) -> bool) {
+        for &peer in &self.calling {
+            let connection = self.connections[peer as usize].as_mut().expect("only a connection calls");
+            if connection.due > CONNECT_PATIENCE && matter(peer) && !std::mem::replace(&mut connection.warned, true) {
+                let here = (self.launcher.rank, &self.greeter.address as _);
+                warn_unconnected(here, (peer, &connection.address), "RANKWISE_VERBS_DEVICE");
+            }
+        }
     }
 
     pub(super) fn answer(&mut self, adapter: &Adapter, greeting: Greeting) -> Result<(), Cause> {

@@ -23,7 +23,7 @@ use self::links::{Links, Target};
 use self::objects::{Registration, Work};
 use self::reads::Reads;
 use self::ring::{Rings, Writer};
-use super::{Cause, Intake, Memory, Path, Rest, Sink, Transport, Window};
+use super::{Cause, Intake, Key, Memory, Path, Rest, Sink, Transport, Window};
 use crate::Error;
 use crate::copy::Stores;
 use crate::launcher::Launcher;
@@ -59,10 +59,10 @@ pub(crate) struct Verbs {
 
 impl Verbs {
     /// Opens `port` and publishes its address.
-    pub(crate) fn open(port: Port, settings: &Settings, launcher: &Launcher) -> Result<Self, Error> {
+    pub(crate) fn open(port: Port, settings: &Settings, launcher: &Launcher, key: Key) -> Result<Self, Error> {
         let name = port.to_string();
         tracing::info!(port = name, "opening verbs");
-        let verbs = Self::try_open(port, settings, launcher).map_err(|cause| {
+        let verbs = Self::try_open(port, settings, launcher, key).map_err(|cause| {
             Error::Setup(format!(
                 "{name}: {cause}; check `ulimit -l`, or choose another adapter with RANKWISE_VERBS_DEVICE"
             ))
@@ -71,7 +71,7 @@ impl Verbs {
         Ok(verbs)
     }
 
-    fn try_open(port: Port, settings: &Settings, launcher: &Launcher) -> Result<Self, Cause> {
+    fn try_open(port: Port, settings: &Settings, launcher: &Launcher, key: Key) -> Result<Self, Cause> {
         // The pools take at most half of what may be locked.
         let locked = rustix::process::getrlimit(rustix::process::Resource::Memlock).current;
         let affordable = locked.map_or(u64::MAX, |bytes| bytes / 4 / BUFFER_BYTES as u64).max(16);
@@ -83,7 +83,7 @@ impl Verbs {
 
         let adapter = Adapter::open(port, &settings.verbs, buffers, reserved + budget)?;
         let (inbound, outbound) = (adapter.pool(buffers, BUFFER_BYTES, 0)?, adapter.pool(buffers, BUFFER_BYTES, 0)?);
-        let (rings, greeter) = (Rings::new(&adapter)?, Greeter::open(&adapter)?);
+        let (rings, greeter) = (Rings::new(&adapter)?, Greeter::open(&adapter, key)?);
         let eager_bytes = settings.eager_bytes.unwrap_or(16 << 10);
         let frame_bytes = FRAME_BYTES.min(eager_bytes.max(GRAIN));
         let mut verbs = Self {
@@ -113,6 +113,10 @@ impl Verbs {
 
     pub(crate) fn is_drained(&self) -> bool {
         self.links.outstanding == 0
+    }
+
+    pub(crate) fn warn_of_silence(&mut self, matter: impl Fn(u32) -> bool) {
+        self.links.warn_of_silence(matter);
     }
 
     /// Begins the last pass before a sleep.

@@ -1,17 +1,32 @@
 //! Everything that the device's lock guards. Nothing here blocks.
 
+mod audit;
+mod failure;
+mod post;
+mod whereabouts;
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rankwise_algorithms::{Collective, Controls, Level};
 
+use self::audit::Audit;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) use self::post::Letter;
+use self::post::Post;
+use self::whereabouts::{Asked, Inquiries};
 use crate::executor::{Callback, Called, Executor, Schedule};
+use crate::ledger::Statement;
 use crate::overrides::{Overrides, Shared};
 use crate::protocol::{ANY_PEER, ANY_TAG, Envelope, Key, Owner, Protocol, Receive, Started};
 use crate::slab::Slab;
 use crate::tally::Tally;
 use crate::team::{Channel, Team};
 use crate::transport::{Network, Rest, Routes};
-use crate::{Error, Launcher, Layer, Operation, Origin, Outcome, Region, Registrations, Roster, Settings, Usage};
+use crate::{
+    Error, Launcher, Layer, Operation, Origin, Outcome, Region, Registrations, Roster, Settings, Usage, memcheck,
+};
 
 /// What a message is known by. `T` is the tag: a number on a send, and perhaps a wildcard on a receive.
 #[derive(Clone, Copy, Debug)]
@@ -75,6 +90,7 @@ pub struct Prepared {
     schedule: Schedule,
     /// What the statistics list it as, if it is the program's.
     listing: Option<(Collective, &'static str)>,
+ input: memcheck::Input,
 }
 
 /// What the transports have carried.
@@ -126,6 +142,7 @@ struct Communicator {
     /// Whether it is in the engine's list of those with overrides at work.
     active: bool,
     dissolved: bool,
+    audit: Audit,
 }
 
 /// Starts operations and advances them.
@@ -133,6 +150,8 @@ pub struct Engine {
     machinery: Machinery,
     controls: Arc<Controls>,
     communicators: Slab<Box<Communicator>>,
+    /// Their ids, by their contexts.
+    places: BTreeMap<u64, u32>,
     active: Vec<u32>,
     /// After the machinery, so that its slots outlive the network.
     shared: Shared,
@@ -140,6 +159,17 @@ pub struct Engine {
     closed: Option<Traffic>,
     /// How many messages have been claimed.
     claims: u64,
+    post: Post,
+    /// How many of the protocol's losses have been dealt with.
+    mourned: usize,
+    /// Whether the launcher has told of any.
+    is_told: bool,
+    /// Last statements, with their senders, on communicators that this process has yet to make.
+    early: BTreeMap<u64, (u32, Statement)>,
+    /// The contexts and errors of mismatches that no call has reported.
+    unheard: Vec<(u64, Error)>,
+    asked: Cell<Asked>,
+    inquiries: Inquiries,
 }
 
 #[inline]
@@ -162,12 +192,21 @@ impl Engine {
             shared,
             closed: None,
             claims: 0,
+            places: BTreeMap::new(),
+            post: Post::default(),
+            mourned: 0,
+            is_told: false,
+            early: BTreeMap::new(),
+            unheard: Vec::new(),
+            asked: Cell::default(),
+            inquiries: Inquiries::default(),
         }
     }
 
     /// Starts a send to process `to`, from the communicator's rank `rank`.
     #[inline(always)]
     pub fn send(&mut self, to: u32, rank: u32, label: Label<u32>, data: &Region, synchronous: bool) -> Request {
+        memcheck::check(data);
         let Machinery { protocol, routes, .. } = &mut self.machinery;
         let (context, tag) = (Channel::PointToPoint.of(label.context), label.tag.into());
         let envelope = Envelope { context, tag, rank, signature: None, spoilt: false };
@@ -186,7 +225,8 @@ impl Engine {
     }
 
     /// Describes the message that such a receive would take now.
-    pub fn probe(&self, from: Option<u32>, label: Label<Option<u32>>) -> Option<Outcome> {
+    pub fn probe(&mut self, from: Option<u32>, label: Label<Option<u32>>) -> Option<Outcome> {
+        self.asked.set(Asked::Probe(pattern(from, label)));
         self.machinery.protocol.probe(&pattern(from, label))
     }
 
@@ -207,16 +247,25 @@ impl Engine {
     pub fn is_done(&self, request: &Request) -> bool {
         match request.0 {
             Progress::Done(_) => true,
-            Progress::Transfer(id) => self.machinery.protocol.is_done(id),
-            Progress::Run(id) => self.machinery.executor.is_done(id),
-            Progress::Override(ticket) => self.shared.is_done(ticket),
+            Progress::Transfer(id) => self.machinery.protocol.is_done(id) || self.not_yet(Asked::Transfer(id)),
+            Progress::Run(id) => self.machinery.executor.is_done(id) || self.not_yet(Asked::Run(id)),
+            Progress::Override(ticket) => self.shared.is_done(ticket) || self.not_yet(Asked::Override(ticket)),
             Progress::Taken => false,
         }
+    }
+
+    #[inline(always)]
+    fn not_yet(&self, asked: Asked) -> bool {
+        self.asked.set(asked);
+        false
     }
 
     /// The outcome of a request that has ended. It is given once.
     #[inline(always)]
     pub fn take(&mut self, request: &mut Request) -> Option<Outcome> {
+        if !self.is_done(request) {
+            return None;
+        }
         let outcome = match &mut request.0 {
             Progress::Done(outcome) => std::mem::take(outcome),
             Progress::Transfer(id) => self.machinery.protocol.take(*id)?,
@@ -252,14 +301,40 @@ impl Engine {
     pub fn form_team(&mut self, context: u64, roster: Arc<Roster>) -> TeamId {
         let team = Team::new(context, roster, Level::Whole, self.controls.clone());
         let overrides = Overrides::new(&team, &mut self.machinery, &mut self.shared);
-        TeamId(self.communicators.insert(Box::new(Communicator { team, overrides, active: false, dissolved: false })))
+        let audit = Audit::default();
+        let id = self.communicators.insert(Box::new(Communicator {
+            team,
+            overrides,
+            active: false,
+            dissolved: false,
+            audit,
+        }));
+        self.places.insert(context, id);
+        self.inherit(id);
+        if let Some((from, statement)) = self.early.remove(&context) {
+            self.file(context, from, statement);
+        }
+        TeamId(id)
     }
 
-    /// Forgets a communicator, once its collectives have ended.
+    /// Forgets a communicator, once its collectives have ended and its ledger has been compared.
     pub fn dissolve(&mut self, TeamId(id): TeamId) {
         self.communicators[id].dissolved = true;
-        if !self.communicators[id].active {
-            self.communicators.remove(id).overrides.release(&mut self.machinery, &mut self.shared);
+        self.close_ledger(id);
+        // A program that only makes and frees communicators may never wait, and so never read its letters.
+        self.progress();
+    }
+
+    /// Lets go of as much of a dissolved communicator as is no longer needed.
+    fn sweep(&mut self, id: u32) {
+        let Communicator { team, overrides, active: false, dissolved: true, audit } = &mut *self.communicators[id]
+        else {
+            return;
+        };
+        overrides.release(&mut self.machinery, &mut self.shared);
+        if audit.is_settled() {
+            self.places.remove(&team.context);
+            self.communicators.remove(id);
         }
     }
 
@@ -267,7 +342,9 @@ impl Engine {
     #[inline(always)]
     pub fn try_override(&mut self, TeamId(id): TeamId, operation: &Operation) -> Option<Request> {
         let Communicator { team, overrides, active, .. } = &mut *self.communicators[id];
-        let started = overrides.offer(team, operation, &mut self.machinery, &mut self.shared);
+        memcheck::Input::of(operation, &team.roster).check();
+ let started = overrides.offer(team, operation, &mut self.machinery, &mut self.shared);
+
         if !*active && !overrides.is_idle() {
             *active = true;
             self.active.push(id);
@@ -279,20 +356,34 @@ impl Engine {
     #[inline(never)]
     pub fn prepare(&mut self, TeamId(id): TeamId, operation: &Operation, origin: Origin) -> Result<Prepared, Error> {
         let team = &mut self.communicators[id].team;
-        let name = team.admit(operation.key.form);
+        
+        let signature = team.sign(operation, team.roster.remote_size().is_some(), origin);
+        let name = team.admit(operation.key.form, signature);
         let (schedule, algorithm) = team.schedule(name, operation, origin)?;
-        Ok(Prepared { schedule, listing: (origin == Origin::Program).then_some((operation.key.collective, algorithm)) })
+        let listing = (origin == Origin::Program).then_some((operation.key.collective, algorithm));
+ Ok(Prepared { schedule, listing, input: memcheck::Input::of(operation, &team.roster) })
     }
 
     /// Starts a prepared collective on buffers of the shape that it was prepared for.
     #[inline(never)]
     pub fn start(&mut self, prepared: Prepared, send: Region, recv: Region) -> Request {
         if let Some((collective, algorithm)) = prepared.listing {
+ prepared.input.check();
             self.machinery.tally.count(collective, Layer::Generic, algorithm);
         }
+        let context = Channel::context_of(prepared.schedule.context);
         match self.machinery.run(prepared.schedule, (send, recv), None) {
-            Ok(run) => self.machinery.take_run(run).map_or(Request(Progress::Run(run)), Request::done),
-            Err(error) => Request::done(Outcome::failed(error)),
+            Ok(run) => {
+                // The run may have failed already, and its caller may not be back.
+                if self.machinery.protocol.alert {
+                    self.attend();
+                }
+                self.machinery.take_run(run).map_or(Request(Progress::Run(run)), Request::done)
+            }
+            Err(error) => {
+                self.unheard.retain(|&(other, _)| other != context);
+                Request::done(Outcome::failed(error))
+            }
         }
     }
 
@@ -307,7 +398,12 @@ impl Engine {
     pub(crate) fn progress(&mut self) -> bool {
         let Machinery { routes, protocol, executor, .. } = &mut self.machinery;
         let busy = protocol.progress(routes) | executor.advance(protocol, routes);
-        busy | (!self.active.is_empty() && self.advance_overrides())
+        let busy = busy | (!self.active.is_empty() && self.advance_overrides());
+        if self.machinery.protocol.alert {
+            self.attend();
+            return busy || !self.post.is_expecting();
+        }
+        busy
     }
 
     #[inline(never)]
@@ -315,14 +411,12 @@ impl Engine {
         let mut busy = false;
         for place in (0..self.active.len()).rev() {
             let id = self.active[place];
-            let Communicator { team, overrides, active, dissolved } = &mut *self.communicators[id];
+            let Communicator { team, overrides, active, .. } = &mut *self.communicators[id];
             busy |= overrides.advance(team, &mut self.machinery, &mut self.shared);
             if overrides.is_idle() {
                 *active = false;
                 self.active.swap_remove(place);
-                if *dissolved {
-                    self.dissolve(TeamId(id));
-                }
+                self.sweep(id);
             }
         }
         busy
@@ -354,8 +448,26 @@ impl Engine {
         self.machinery.routes.wake();
     }
 
-    pub(crate) fn is_drained(&self) -> bool {
-        self.active.is_empty() && self.machinery.protocol.is_drained() && self.machinery.routes.is_drained()
+    /// Whether no peer is owed anything. What a transport has for a peer that is lost may never leave.
+    pub(crate) fn is_drained(&mut self) -> bool {
+        let is_sent = self.post.is_sent(&mut self.machinery);
+        let Machinery { protocol, routes, .. } = &self.machinery;
+        is_sent && self.active.is_empty() && protocol.is_drained() && (routes.is_drained() || self.mourned > 0)
+    }
+
+    /// Looks for trouble that announces itself to nobody. A caller that has waited long gives the peers that it waits for.
+    pub(crate) fn inspect_routes(&mut self, awaited: Option<Vec<u32>>) {
+        let Machinery { protocol, routes, .. } = &mut self.machinery;
+        if let Some(network) = &mut routes.network {
+            network.warn_of_silence(|peer| !protocol.has_only_letters_for(peer));
+        }
+        let Some(shm) = &mut routes.shm else { return };
+        shm.clear_wreckage();
+        for peer in awaited.map(|awaited| shm.departed(&awaited)).unwrap_or_default() {
+            if self.machinery.protocol.losses().iter().all(|&(lost, _)| lost != peer) {
+                self.lose(peer, "its process has ended".to_owned());
+            }
+        }
     }
 
     pub(crate) fn close(&mut self) {

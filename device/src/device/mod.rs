@@ -1,5 +1,8 @@
 //! The lock around the engine, and waiting.
 
+mod finalize;
+mod watch;
+
 use std::cell::UnsafeCell;
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
@@ -7,17 +10,19 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use rankwise_algorithms::Controls;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
+use self::watch::{Caller, PERIOD, Watch};
 use crate::patience::{Contention, Patience};
 use crate::startup::{self, Startup};
 use crate::transport::Rest;
 use crate::{Engine, Error, Launcher, Outcome, Request, Settings};
 
 /// How long a sleep may last while work can come that wakes nobody.
-const NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+const NAP: Duration = Duration::from_millis(1);
 
 /// How many threads use a device at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +41,7 @@ struct State {
     watched: bool,
     /// Threads that sleep behind it, on the condition variable.
     followers: usize,
+    watch: Watch,
 }
 
 /// A process's means of communication.
@@ -50,6 +56,7 @@ pub struct Device {
     contention: Contention,
     launcher: Launcher,
     nodes: Vec<u32>,
+    timeout: Option<Duration>,
 }
 
 // SAFETY: `state` is reached only through a `Guard`, which holds the mutex unless no other thread can be in the device.
@@ -137,7 +144,13 @@ impl Device {
         })?;
         let engine = Engine::new(&launcher, settings, controls, routes);
         Ok(Self {
-            state: UnsafeCell::new(State { engine, entered: false, watched: false, followers: 0 }),
+            state: UnsafeCell::new(State {
+                engine,
+                entered: false,
+                watched: false,
+                followers: 0,
+                watch: Watch::default(),
+            }),
             mutex: Mutex::new(()),
             alone: alone_flag(threads),
             stirred: Condvar::new(),
@@ -145,6 +158,7 @@ impl Device {
             contention: Contention::new(crowded),
             launcher,
             nodes,
+            timeout: settings.timeout,
         })
     }
 
@@ -205,7 +219,11 @@ impl Device {
         let (result, busy) = self.guarded(|mut guard| {
             guard.stirs = false;
             let (mut guard, busy) = self.pass(guard);
-            (ready(guard.engine()), busy)
+            let result = ready(guard.engine());
+            if result.is_none() {
+                self.look(guard, &mut Caller::Tests);
+            }
+            (result, busy)
         });
         if self.contention.is_crowded() && !busy && result.is_none() {
             std::thread::yield_now();
@@ -215,16 +233,22 @@ impl Device {
 
     /// Makes progress until `ready` has an answer.
     #[inline]
-    pub fn wait<R>(&self, mut ready: impl FnMut(&mut Engine) -> Option<R>) -> R {
-        self.guarded(|mut guard| match ready(guard.engine()) {
-            Some(result) => result,
-            None => self.wait_holding(guard, ready),
-        })
+    pub fn wait<R>(&self, ready: impl FnMut(&mut Engine) -> Option<R>) -> R {
+        self.wait_as(Caller::Waits(None), ready)
     }
 
-    /// As [`wait`](Self::wait), for a thread that makes progress on the program's behalf.
+    /// As [`wait`](Self::wait), for a thread that makes progress on the program's behalf. It does not count as a call of
+    /// the program's in reports, has no time limit, and sleeps where that would yield.
     pub fn serve<R>(&self, ready: impl FnMut(&mut Engine) -> Option<R>) -> R {
-        self.wait(ready)
+        self.wait_as(Caller::Serves, ready)
+    }
+
+    #[inline(always)]
+    fn wait_as<R>(&self, caller: Caller, mut ready: impl FnMut(&mut Engine) -> Option<R>) -> R {
+        self.guarded(|mut guard| match ready(guard.engine()) {
+            Some(result) => result,
+            None => self.wait_holding(guard, caller, ready),
+        })
     }
 
     /// Starts an operation and waits for it.
@@ -253,11 +277,16 @@ impl Device {
 
     #[inline(never)]
     fn wait_for(&self, guard: Guard, mut request: Request) -> Outcome {
-        self.wait_holding(guard, |engine| engine.take(&mut request))
+        self.wait_holding(guard, Caller::Waits(None), |engine| engine.take(&mut request))
     }
 
     #[inline(always)]
-    fn wait_holding<'a, R>(&'a self, mut guard: Guard<'a>, mut ready: impl FnMut(&mut Engine) -> Option<R>) -> R {
+    fn wait_holding<'a, R>(
+        &'a self,
+        mut guard: Guard<'a>,
+        mut caller: Caller,
+        mut ready: impl FnMut(&mut Engine) -> Option<R>,
+    ) -> R {
         let mut patience = Patience::new(&self.contention);
         loop {
             let busy;
@@ -267,9 +296,14 @@ impl Device {
                 return result;
             }
             if busy {
+                (guard, _) = self.look(guard, &mut caller);
                 patience.renew();
-            } else if patience.is_spent() {
-                let stirred;
+            } else if patience.is_spent() || patience.is_worn() && matches!(caller, Caller::Serves) {
+                let (looked, stirred);
+                (guard, looked) = self.look(guard, &mut caller);
+                if looked {
+                    continue;
+                }
                 (guard, stirred) = self.sleep(guard);
                 if stirred {
                     patience.renew();
@@ -293,7 +327,7 @@ impl Device {
         if guard.state().watched {
             let held = guard.held.take().expect("a second thread means that the lock is in use");
             (guard.state().entered, guard.state().followers) = (false, guard.state().followers + 1);
-            guard.held = Some(self.stirred.wait(held).unwrap_or_else(PoisonError::into_inner));
+            guard.held = Some(self.stirred.wait_timeout(held, PERIOD).unwrap_or_else(PoisonError::into_inner).0);
             (guard.state().entered, guard.state().followers) = (true, guard.state().followers - 1);
             return (guard, false);
         }
@@ -303,36 +337,27 @@ impl Device {
         };
         guard.state().watched = true;
         drop(guard);
-        self.block(rests);
+        let is_addressed = self.block(rests);
         let mut guard = self.lock();
+        if is_addressed {
+            guard.state().watch.hasten();
+        }
         let _ = rustix::io::read(&self.nudge, &mut [0; 8]);
         guard.engine().wake();
         (guard.state().watched, guard.stirs) = (false, false);
         (guard, false)
     }
 
-    fn block(&self, rests: [Rest; 2]) {
+    /// Returns whether the launcher has something to say.
+    fn block(&self, rests: [Rest; 2]) -> bool {
         let nudge = self.nudge.as_fd();
         let mut fds = [self.launcher.fd(), rests[0].fd, rests[1].fd, None].map(|fd| {
             // SAFETY: the launcher and the transports keep their descriptors open until finalize.
             PollFd::from_borrowed_fd(fd.map_or(nudge, |fd| unsafe { BorrowedFd::borrow_raw(fd) }), PollFlags::IN)
         });
+        let longest = if rests.iter().any(|rest| rest.brief) { NAP } else { PERIOD };
         // A signal only ends the sleep early.
-        let _ = poll(&mut fds, rests.iter().any(|rest| rest.brief).then_some(&NAP));
-        if !fds[0].revents().is_empty() {
-            let heard = self.launcher.lock().barrier_test();
-            heard.unwrap_or_else(|error| self.launcher.abort(1, Some(&error.to_string())));
-        }
-    }
-
-    /// Delivers all that was sent, waits for all ranks to get here, and closes the network and the launcher's connection.
-    ///
-    /// Closing an endpoint discards what is in flight, so each rank keeps up progress until all have finished.
-    pub fn finalize(&self) -> Result<(), Error> {
-        self.wait(|engine| engine.is_drained().then_some(()));
-        self.launcher.lock().barrier_enter()?;
-        self.wait(|_| self.launcher.lock().barrier_test().map(|over| over.then_some(())).transpose())?;
-        self.with(Engine::close);
-        Ok(self.launcher.lock().finalize()?)
+        let _ = poll(&mut fds, Timespec::try_from(longest).ok().as_ref());
+        self.launcher.fd().is_some() && !fds[0].revents().is_empty()
     }
 }

@@ -1,0 +1,49 @@
+//! Leaving the job.
+
+use std::time::{Duration, Instant};
+
+use super::Device;
+use crate::{Engine, Error};
+
+/// How long a rank waits, once all have reached finalize, for the last of their statements.
+const LAST_POST: Duration = Duration::from_secs(2);
+/// How long it waits for a barrier that a lost rank may never enter.
+const VAIN_BARRIER: Duration = Duration::from_secs(10);
+
+impl Device {
+    /// Delivers all that was sent, waits for all ranks to get here, and closes the network and the launcher's connection.
+    /// A mismatch that no call has reported is its error.
+    ///
+    /// Closing an endpoint discards what is in flight, so each rank keeps up progress until all have finished.
+    pub fn finalize(&self) -> Result<(), Error> {
+        self.with(Engine::close_ledgers);
+        self.await_the_end(|engine| engine.is_drained().then_some(()));
+        self.meet_the_others()?;
+        let met = Instant::now();
+        self.await_the_end(|engine| (engine.is_audited() || met.elapsed() > LAST_POST).then_some(()));
+        self.with(Engine::close);
+        self.launcher.lock().finalize()?;
+        self.with(Engine::unheard).map_or(Ok(()), Err)
+    }
+
+    /// A launcher that tells of losses leaves the lost out of its barrier. Any other would wait for them for ever.
+    fn meet_the_others(&self) -> Result<(), Error> {
+        self.launcher.lock().barrier_enter()?;
+        let mut bereft = None;
+        self.await_the_end(|engine| match self.launcher.lock().barrier_test() {
+            Ok(true) => Some(Ok(())),
+            Ok(false) => {
+                let loss = engine.unannounced_loss()?;
+                (bereft.get_or_insert_with(Instant::now).elapsed() > VAIN_BARRIER).then_some(Err(loss))
+            }
+            Err(error) => Some(Err(error.into())),
+        })
+    }
+
+    fn await_the_end<R>(&self, mut ready: impl FnMut(&mut Engine) -> Option<R>) -> R {
+        self.wait(|engine| {
+            engine.note_finalize();
+            ready(engine)
+        })
+    }
+}

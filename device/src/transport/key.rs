@@ -1,0 +1,48 @@
+//! The job's key, without which nothing from the network is heeded.
+//!
+//! Rank 0 draws it, and the others get it from the launcher. It crosses the network as it is, so it keeps out strangers and
+//! other jobs, but not somebody who can read the job's traffic.
+
+use std::hash::{DefaultHasher, Hasher};
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::Error;
+
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub(crate) struct Key([u8; Key::BYTES]);
+
+impl Key {
+    pub(crate) const BYTES: usize = 8;
+
+    pub(crate) fn draw() -> Result<Self, Error> {
+        let mut bytes = [0; Self::BYTES];
+        rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()).map_err(|errno| {
+            Error::Setup(format!("cannot draw the job's key: {errno}; allow the getrandom system call"))
+        })?;
+        Ok(Self(bytes))
+    }
+
+    /// A number for one `purpose` of this process's own, which a stranger cannot guess.
+    pub(crate) fn derive(self, purpose: u8) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(&self.0);
+        hasher.write_u8(purpose);
+        hasher.finish()
+    }
+
+    /// Writes the key at the start of `frame`, and returns the rest.
+    #[inline(always)]
+    pub(crate) fn sign(self, frame: &mut [u8]) -> &mut [u8] {
+        let (key, rest) = frame.split_at_mut(Self::BYTES);
+        key.copy_from_slice(&self.0);
+        rest
+    }
+
+    /// The rest of a frame that begins with the key.
+    #[inline(always)]
+    pub(crate) fn check(self, frame: &[u8]) -> Option<&[u8]> {
+        frame.strip_prefix(&self.0)
+    }
+}

@@ -1,0 +1,108 @@
+//! A run of seeded collectives, in the midst of which one rank is killed or stopped.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rankwise::raw::{Argument, Arguments, Buffer, Collective, Comm, Mode, Root, Source};
+use rankwise::{Class, Result};
+
+use crate::data::{SUM, Vector, total, words};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Fate {
+    /// The survivors must get right data or an error that names the victim, and can then talk among themselves.
+    Killed,
+    /// For some seconds, as in a debugger. Nobody may get an error.
+    Stopped,
+    /// The ranks go on until something else ends the job.
+    Spared,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    fate: Fate,
+    seed: u64,
+}
+
+/// Has the kernel send this process a signal after `delay`, wherever it then is.
+fn schedule(signal: libc::c_int, delay: Duration) {
+    // SAFETY: zeros are valid in these structures, which outlive the calls.
+    unsafe {
+        let (mut event, mut when, mut timer): (libc::sigevent, libc::itimerspec, libc::timer_t) = std::mem::zeroed();
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, signal);
+        (when.it_value.tv_sec, when.it_value.tv_nsec) = (delay.as_secs() as _, delay.subsec_nanos().into());
+        assert_eq!(libc::timer_create(libc::CLOCK_MONOTONIC, &raw mut event, &raw mut timer), 0);
+        assert_eq!(libc::timer_settime(timer, 0, &raw const when, std::ptr::null_mut()), 0);
+    }
+}
+
+impl Options {
+    pub(crate) fn run(&self, world: &Arc<Comm>) {
+        let mut random = fastrand::Rng::with_seed(self.seed);
+        let (victim, fatal_turn) = (random.u32(..world.size()), random.u64(..40));
+        let delay = Duration::from_micros(random.u64(1..1 << random.clone().u32(4..13)));
+        let others = world.split((world.rank() != victim).then_some(0), 0).unwrap();
+        println!("{} {victim}", std::process::id());
+        // The victim must not die while another rank is still making that communicator.
+        match &others {
+            Some(_) => Vector::blank(0, false).send(world, victim, 0),
+            None => (1..world.size()).for_each(|_| drop(Vector::blank(0, false).recv(world, Source::Any, None))),
+        }
+        let turns = if self.fate == Fate::Stopped { 200 } else { u64::MAX };
+        let ended = (0..turns).try_for_each(|turn| {
+            match self.fate {
+                _ if (world.rank(), turn) != (victim, fatal_turn) => {}
+                Fate::Killed => schedule(libc::SIGKILL, delay),
+                Fate::Stopped => {
+                    schedule(libc::SIGSTOP, delay);
+                    schedule(libc::SIGCONT, Duration::from_secs(4));
+                }
+                Fate::Spared => {}
+            }
+            checked_call(world, turn, &mut random)
+        });
+        if self.fate == Fate::Stopped {
+            return ended.unwrap();
+        }
+        let error = ended.unwrap_err();
+        assert!(error.class() == Class::ProcFailed && error.to_string().contains(&format!("rank {victim} ")), "{error}");
+        let others = others.unwrap();
+        let mut random = fastrand::Rng::with_seed(self.seed);
+        (0..10).for_each(|turn| checked_call(&others, turn, &mut random).unwrap());
+        let mut word = Vector::blank(1, false);
+        // SAFETY: the vector outlives the call.
+        let sent = unsafe { world.send(word.buffer(), Some(victim), 0, Mode::Synchronous) };
+        assert_eq!(sent.unwrap_err().class(), Class::ProcFailed);
+        println!("survived");
+    }
+}
+
+/// One collective, whose data must be right if it succeeds.
+fn checked_call(comm: &Comm, turn: u64, random: &mut fastrand::Rng) -> Result<()> {
+    use Collective::*;
+    let collective = random.choice([Barrier, Bcast, Reduce, Allreduce, Allgather, Alltoall]).unwrap();
+    let (count, root, blocks) = (random.choice([1, 20, 600, 3000, 20_000]).unwrap(), random.u32(..comm.size()), random.bool());
+    let (rank, size) = (comm.rank(), comm.size() as usize);
+    let of = |rank: u32, count| words([turn, rank.into(), 0], count);
+    let share = |from| of(from, count * size)[rank as usize * count..][..count].to_vec();
+    let (input, expected) = match collective {
+        Barrier => (Vec::new(), Vec::new()),
+        Bcast => (Vec::new(), of(root, count)),
+        Reduce if rank != root => (of(rank, count), Vec::new()),
+        Reduce | Allreduce => (of(rank, count), total(comm, turn, count)),
+        Allgather => (of(rank, count), (0..comm.size()).flat_map(|from| of(from, count)).collect()),
+        _ => (of(rank, count * size), (0..comm.size()).flat_map(share).collect()),
+    };
+    let is_source = collective == Bcast && rank == root;
+    let mut input = Vector::new(&input, false);
+    let mut output = if is_source { Vector::new(&expected, false) } else { Vector::blank(expected.len(), false) };
+    let [send, recv] = [&mut input, &mut output].map(|vector| {
+        let Buffer { base, layout, .. } = vector.buffer();
+        Argument::Buffer(Buffer { base, count, layout })
+    });
+    let arguments = Arguments { collective, root: Root::Rank(root), send, recv, op: Some(&SUM) };
+    // SAFETY: the vectors outlive the operation.
+    unsafe { if blocks { comm.collective(&arguments) } else { comm.icollective(&arguments)?.wait().result().map(drop) } }?;
+    output.check(&expected, (collective, turn));
+    Ok(())
+}
