@@ -14,7 +14,9 @@ const PATHS: [&str; 5] = [
 /// Runs three ranks, and checks that one is told of `usual` on some rank and of `odd` on rank `rank`.
 fn check(calls: &str, rank: u32, [usual, odd]: [&str; 2]) {
     let settings = PATHS.into_iter().flat_map(|path| [(path, 0, 0), (path, 8, 0), (path, 8, 100), (path, 0, 100)]);
-    let settings = settings.enumerate().filter(|(index, _)| either(true, index % 5 == calls.len() % 5 || *index < 8 && index % 4 == 1));
+    let settings = settings
+        .enumerate()
+        .filter(|(index, _)| either(true, index % 5 == calls.len() % 5 || *index < 8 && index % 4 == 1));
     std::thread::scope(|scope| {
         for (_, (path, before, after)) in settings {
             scope.spawn(move || {
@@ -25,8 +27,9 @@ fn check(calls: &str, rank: u32, [usual, odd]: [&str; 2]) {
                 let phrases = [format!("{usual} on rank "), format!("{odd} on rank {rank}")];
                 let names_both = |line: &str| phrases.iter().all(|phrase| line.contains(phrase));
                 let place = format!("collective {} on ", before + 1);
-                assert!(!said.is_empty(), "{} said nothing", ended.command);
-                assert!(said.lines().all(|line| names_both(line) && line.contains(&place)), "{}\n{said}", ended.command);
+                let mut errors = said.lines().filter(|line| !line.contains("exited with status")).peekable();
+                assert!(errors.peek().is_some(), "{} said nothing", ended.command);
+                assert!(errors.all(|line| names_both(line) && line.contains(&place)), "{}\n{said}", ended.command);
             });
         }
     });

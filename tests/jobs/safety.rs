@@ -8,10 +8,14 @@ use crate::harness::{Job, LIBFABRICS, job};
 fn a_time_limit_ends_the_job_with_a_report() {
     for path in ["", "MPIR_CVAR_NOLOCAL=1"] {
         let ended = job(5, "stuck").with(path).with("RANKWISE_TIMEOUT=10").finish();
-        let has = |phrases: &[&str]| ended.stderr.lines().any(|line| phrases.iter().all(|phrase| line.contains(phrase)));
+        let has =
+            |phrases: &[&str]| ended.stderr.lines().any(|line| phrases.iter().all(|phrase| line.contains(phrase)));
         let is_whole = has(&["RANKWISE_TIMEOUT=10"])
             && has(&["rank 0: in a receive with tag 5 on MPI_COMM_WORLD", "waiting for rank 1"])
-            && has(&["ranks 2-4: in allreduce (collective 7 on MPI_COMM_WORLD, operation MPI_SUM, 8 bytes)", "waiting for ranks 0"])
+            && has(&[
+                "ranks 2-4: in allreduce (collective 7 on MPI_COMM_WORLD, operation MPI_SUM, 8 bytes)",
+                "waiting for ranks 0",
+            ])
             && has(&["rank 1: not arrived"]);
         assert!(!ended.succeeded && is_whole, "{}", ended.stderr);
     }

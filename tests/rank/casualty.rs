@@ -65,7 +65,10 @@ impl Options {
             return ended.unwrap();
         }
         let error = ended.unwrap_err();
-        assert!(error.class() == Class::ProcFailed && error.to_string().contains(&format!("rank {victim} ")), "{error}");
+        assert!(
+            error.class() == Class::ProcFailed && error.to_string().contains(&format!("rank {victim} ")),
+            "{error}"
+        );
         let others = others.unwrap();
         let mut random = fastrand::Rng::with_seed(self.seed);
         (0..10).for_each(|turn| checked_call(&others, turn, &mut random).unwrap());
@@ -81,7 +84,8 @@ impl Options {
 fn checked_call(comm: &Comm, turn: u64, random: &mut fastrand::Rng) -> Result<()> {
     use Collective::*;
     let collective = random.choice([Barrier, Bcast, Reduce, Allreduce, Allgather, Alltoall]).unwrap();
-    let (count, root, blocks) = (random.choice([1, 20, 600, 3000, 20_000]).unwrap(), random.u32(..comm.size()), random.bool());
+    let (count, root, blocks) =
+        (random.choice([1, 20, 600, 3000, 20_000]).unwrap(), random.u32(..comm.size()), random.bool());
     let (rank, size) = (comm.rank(), comm.size() as usize);
     let of = |rank: u32, count| words([turn, rank.into(), 0], count);
     let share = |from| of(from, count * size)[rank as usize * count..][..count].to_vec();
@@ -102,7 +106,9 @@ fn checked_call(comm: &Comm, turn: u64, random: &mut fastrand::Rng) -> Result<()
     });
     let arguments = Arguments { collective, root: Root::Rank(root), send, recv, op: Some(&SUM) };
     // SAFETY: the vectors outlive the operation.
-    unsafe { if blocks { comm.collective(&arguments) } else { comm.icollective(&arguments)?.wait().result().map(drop) } }?;
+    unsafe {
+        if blocks { comm.collective(&arguments) } else { comm.icollective(&arguments)?.wait().result().map(drop) }
+    }?;
     output.check(&expected, (collective, turn));
     Ok(())
 }

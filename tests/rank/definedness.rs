@@ -23,19 +23,22 @@ fn fresh(count: usize, gaps: bool) -> Buffer<'static> {
 impl Scenario {
     pub(crate) fn run(&self, world: &Arc<Comm>) {
         match self {
-            Self::Defined => [(1, false), (100, true), (1000, false), (20_000, false)].into_iter().for_each(|(count, gaps)| {
-                let buffer = fresh(count, gaps);
-                let word = |index: usize| buffer.base.cast_mut().cast::<u64>().wrapping_add(index << usize::from(gaps));
-                // SAFETY: the memory holds `count` words, and each is written or received before it is read.
-                unsafe {
-                    if world.rank() == 0 {
-                        (0..count).for_each(|index| word(index).write(index as u64));
-                        return world.send(buffer, Some(1), 0, Mode::Standard).unwrap();
+            Self::Defined => {
+                [(1, false), (100, true), (1000, false), (20_000, false)].into_iter().for_each(|(count, gaps)| {
+                    let buffer = fresh(count, gaps);
+                    let word =
+                        |index: usize| buffer.base.cast_mut().cast::<u64>().wrapping_add(index << usize::from(gaps));
+                    // SAFETY: the memory holds `count` words, and each is written or received before it is read.
+                    unsafe {
+                        if world.rank() == 0 {
+                            (0..count).for_each(|index| word(index).write(index as u64));
+                            return world.send(buffer, Some(1), 0, Mode::Standard).unwrap();
+                        }
+                        assert_eq!(world.recv(buffer, Source::Rank(0), None).unwrap().error, None);
+                        (0..count).for_each(|index| assert_eq!(word(index).read(), index as u64));
                     }
-                    assert_eq!(world.recv(buffer, Source::Rank(0), None).unwrap().error, None);
-                    (0..count).for_each(|index| assert_eq!(word(index).read(), index as u64));
-                }
-            }),
+                })
+            }
             // SAFETY: the memory is allocated, and Rust code never looks at its values.
             Self::Undefined => unsafe {
                 let buffer = fresh(4, false);

@@ -2,15 +2,20 @@
 //!
 //! With `-n` it launches that many copies of itself; without, it is one of them.
 
+mod casualty;
 mod collectives;
 mod data;
+mod definedness;
+mod disagreement;
 mod fabric;
 mod messages;
 mod resources;
+mod strangers;
 mod surprises;
 
 use std::num::NonZeroU32;
-use std::process::ExitCode;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
 
 use clap::Parser;
 use rankwise::raw::{self, Threads};
@@ -27,13 +32,23 @@ struct Options {
     /// Set `NAME=VALUE` on the last rank alone.
     #[arg(long)]
     on_last: Option<String>,
+    /// Run each rank under valgrind.
+    #[arg(long)]
+    valgrind: bool,
     #[command(subcommand)]
     scenario: Scenario,
 }
 
 #[derive(clap::Subcommand)]
 enum Scenario {
+    Casualty(casualty::Options),
     Collectives(collectives::Options),
+    #[command(flatten)]
+    Definedness(definedness::Scenario),
+    #[command(flatten)]
+    Disagreement(disagreement::Scenario),
+    #[command(flatten)]
+    Strangers(strangers::Scenario),
     #[command(flatten)]
     Fabric(fabric::Scenario),
     #[command(flatten)]
@@ -68,6 +83,10 @@ fn main() -> ExitCode {
         let job = Job { label: true, ..Job::new(vec![program]) };
         return launch(&job).into();
     }
+    if options.valgrind {
+        let arguments = std::env::args_os().filter(|argument| argument != "--valgrind");
+        panic!("cannot run valgrind: {}", Command::new("valgrind").arg("--quiet").args(arguments).exec());
+    }
     options.forbid.into_iter().for_each(forbid);
     let number = |name| std::env::var(name).unwrap().parse::<u32>().unwrap();
     if let Some((name, value)) = options.on_last.as_ref().and_then(|pair| pair.split_once('='))
@@ -76,18 +95,30 @@ fn main() -> ExitCode {
         // SAFETY: there is no other thread yet.
         unsafe { std::env::set_var(name, value) };
     }
+    if matches!(&options.scenario, Scenario::Strangers(scenario) if scenario.pose(number("PMI_RANK"))) {
+        return ExitCode::SUCCESS;
+    }
     // A failed check must not unwind into destructors that wait for other ranks.
     std::panic::set_hook(Box::new(|panic| raw::abort(101, Some(&panic.to_string()))));
     // SAFETY: any number of threads may use a runtime that is made for many.
     let runtime = unsafe { raw::init(Threads::Many) }.unwrap();
     let world = runtime.world();
     match options.scenario {
+        Scenario::Casualty(options) => options.run(world),
         Scenario::Collectives(options) => options.run(world),
+        Scenario::Definedness(scenario) => scenario.run(world),
+        Scenario::Disagreement(scenario) => scenario.run(world),
+        Scenario::Strangers(scenario) => scenario.run(world),
         Scenario::Fabric(scenario) => scenario.run(world),
         Scenario::Messages(scenario) => scenario.run(world),
         Scenario::Resources(scenario) => scenario.run(world),
         Scenario::Surprises(scenario) => scenario.run(world),
     }
-    runtime.finalize().unwrap();
-    ExitCode::SUCCESS
+    runtime.finalize().map_or_else(
+        |error| {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
 }

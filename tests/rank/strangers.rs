@@ -66,7 +66,10 @@ fn own_port() -> SocketAddr {
     let listens = |&fd: &libc::c_int| {
         let (mut flag, mut len) = (0, size_of::<libc::c_int>() as libc::socklen_t);
         // SAFETY: the flag has `len` bytes.
-        unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_ACCEPTCONN, (&raw mut flag).cast(), &raw mut len) == 0 && flag == 1 }
+        unsafe {
+            libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_ACCEPTCONN, (&raw mut flag).cast(), &raw mut len) == 0
+                && flag == 1
+        }
     };
     // SAFETY: the socket is open, and is not closed here.
     let address = |fd| ManuallyDrop::new(unsafe { TcpListener::from_raw_fd(fd) }).local_addr().ok();
@@ -78,7 +81,9 @@ fn own_port() -> SocketAddr {
 fn pester(address: SocketAddr) {
     let mut random = fastrand::Rng::with_seed(1);
     let noise = [1, 7, 64, 100_000].map(|len| std::iter::repeat_with(|| random.u8(..)).take(len).collect::<Vec<_>>());
-    for garbage in noise.iter().map(Vec::as_slice).chain([&b""[..], b"GET / HTTP/1.0\r\n\r\n", &[0; 4096], &[0xff; 4096]]) {
+    for garbage in
+        noise.iter().map(Vec::as_slice).chain([&b""[..], b"GET / HTTP/1.0\r\n\r\n", &[0; 4096], &[0xff; 4096]])
+    {
         let mut stream = TcpStream::connect(address).unwrap();
         // The provider may hang up at any byte.
         let _ = stream.write_all(garbage);

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-
 use rankwise::raw::{Argument, Arguments, Buffer, Collective, Comm, Op, Root};
 use rankwise_datatype::{Layout, Primitive};
 
@@ -22,7 +21,7 @@ impl Scenario {
     pub(crate) fn run(&self, world: &Arc<Comm>) {
         match self {
             Self::Laggard => laggard(world),
-            
+
             Self::Failure => failure(world),
             Self::Rounding => rounding(world),
         }

@@ -90,7 +90,7 @@ pub struct Prepared {
     schedule: Schedule,
     /// What the statistics list it as, if it is the program's.
     listing: Option<(Collective, &'static str)>,
- input: memcheck::Input,
+    input: memcheck::Input,
 }
 
 /// What the transports have carried.
@@ -343,7 +343,7 @@ impl Engine {
     pub fn try_override(&mut self, TeamId(id): TeamId, operation: &Operation) -> Option<Request> {
         let Communicator { team, overrides, active, .. } = &mut *self.communicators[id];
         memcheck::Input::of(operation, &team.roster).check();
- let started = overrides.offer(team, operation, &mut self.machinery, &mut self.shared);
+        let started = overrides.offer(team, operation, &mut self.machinery, &mut self.shared);
 
         if !*active && !overrides.is_idle() {
             *active = true;
@@ -356,19 +356,19 @@ impl Engine {
     #[inline(never)]
     pub fn prepare(&mut self, TeamId(id): TeamId, operation: &Operation, origin: Origin) -> Result<Prepared, Error> {
         let team = &mut self.communicators[id].team;
-        
+
         let signature = team.sign(operation, team.roster.remote_size().is_some(), origin);
         let name = team.admit(operation.key.form, signature);
         let (schedule, algorithm) = team.schedule(name, operation, origin)?;
         let listing = (origin == Origin::Program).then_some((operation.key.collective, algorithm));
- Ok(Prepared { schedule, listing, input: memcheck::Input::of(operation, &team.roster) })
+        Ok(Prepared { schedule, listing, input: memcheck::Input::of(operation, &team.roster) })
     }
 
     /// Starts a prepared collective on buffers of the shape that it was prepared for.
     #[inline(never)]
     pub fn start(&mut self, prepared: Prepared, send: Region, recv: Region) -> Request {
         if let Some((collective, algorithm)) = prepared.listing {
- prepared.input.check();
+            prepared.input.check();
             self.machinery.tally.count(collective, Layer::Generic, algorithm);
         }
         let context = Channel::context_of(prepared.schedule.context);
