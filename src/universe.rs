@@ -34,7 +34,8 @@ pub(crate) fn require_job() -> Result<()> {
 /// let mut universe = rankwise::init()?;
 /// println!("I am rank {}", universe.world().rank());
 /// assert!(rankwise::init().is_err());
-/// universe.finalize()
+/// universe.finalize()?;
+/// # Ok::<(), rankwise::Error>(())
 /// ```
 pub fn init() -> Result<Universe> {
     // SAFETY: `Threads::Many` asks for nothing.
@@ -58,7 +59,8 @@ impl Universe {
     /// ```
     /// let mut universe = rankwise::init()?;
     /// universe.world().barrier()?;
-    /// universe.finalize()
+    /// universe.finalize()?;
+    /// # Ok::<(), rankwise::Error>(())
     /// ```
     pub fn world(&mut self) -> &mut Communicator {
         &mut self.world
@@ -74,7 +76,8 @@ impl Universe {
     /// let sum = universe.world().iallreduce_in_place(vec![1.0; 1 << 20], rankwise::op::Sum)?;
     /// // Compute something else here.
     /// sum.wait()?;
-    /// universe.finalize()
+    /// universe.finalize()?;
+    /// # Ok::<(), rankwise::Error>(())
     /// ```
     pub fn progress_in_background(&self) -> Result<()> {
         self.runtime.progress_in_background()

@@ -13,13 +13,19 @@ fn succeed(folder: &Path, words: &[&str]) {
     assert!(output.status.success(), "{words:?}: {}", String::from_utf8_lossy(&output.stderr));
 }
 
-/// The README's Rust example.
-fn example() -> &'static str {
-    let (_, rest) = include_str!("../../../../README.md").split_once("```rust\n").unwrap();
-    rest.split_once("```").unwrap().0
+/// The first Rust example on a page.
+fn example(page: &str) -> &str {
+    page.split_once("```rust\n").unwrap().1.split_once("```").unwrap().0
 }
 
-/// It builds the last commit from nothing, so it runs only in the full suite. The example is a doctest too.
+const README: &str = include_str!("../../../../README.md");
+
+#[test]
+fn the_readmes_example_is_the_manuals_which_is_a_doctest() {
+    assert_eq!(example(README), example(include_str!("../../../../docs/rust.md")));
+}
+
+/// It builds the last commit from nothing, so it runs only in the full suite.
 #[test]
 fn the_readmes_example_builds_from_a_git_url_and_runs() {
     if env::var_os("RANKWISE_TEST_FULL").is_none() {
@@ -32,7 +38,7 @@ fn the_readmes_example_builds_from_a_git_url_and_runs() {
     );
     fs::create_dir(folder.path().join("src")).unwrap();
     fs::write(folder.path().join("Cargo.toml"), manifest).unwrap();
-    fs::write(folder.path().join("src/main.rs"), example()).unwrap();
+    fs::write(folder.path().join("src/main.rs"), example(README)).unwrap();
     // A build script that looked for a system library would use one of these.
     let blinded = ["PKG_CONFIG=false", "CMAKE=false", "CXX=false", "LIBCLANG_PATH=/dev/null"];
     succeed(folder.path(), &[&["env"], &blinded[..], &[env!("CARGO"), "build", "--target-dir", "target"]].concat());
