@@ -21,7 +21,7 @@ use crate::{Class, Error, Group, Result, raw, universe};
     "})?;"
 )]
 ///
-/// ```compile_fail,E0499
+/// ```compile_fail,E0524
 /// fn race(world: &mut rankwise::Communicator) {
 ///     let one = async { world.ibarrier()?.await };
 ///     let other = async { world.ibarrier()?.await };

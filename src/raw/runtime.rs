@@ -132,6 +132,16 @@ impl Runtime {
         &self.alone
     }
 
+    /// `MPI_APPNUM`: which of the job's programs this process runs, counted from 0.
+    pub fn appnum(&self) -> u32 {
+        self.process.device.launcher().appnum
+    }
+
+    /// `MPI_UNIVERSE_SIZE`: how many processes the launcher has room for, if it says.
+    pub fn universe_size(&self) -> Option<u32> {
+        self.process.device.launcher().universe_size
+    }
+
     /// Makes progress until `ready`, which must not call into Rankwise but through its argument, has an answer.
     #[inline]
     pub fn wait_until<R>(&self, mut ready: impl FnMut(&Poll) -> Option<R>) -> R {
