@@ -1,5 +1,6 @@
 //! Variables and tuning files, as a site would set them.
 
+mod any_file;
 #[path = "../common/mod.rs"]
 mod common;
 mod manual;

@@ -1,12 +1,15 @@
 //! Running jobs under a time limit.
 
-use std::io::{BufRead, BufReader, Read};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::OwnedFd;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::mpsc;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 pub(crate) const RANKWISE: &str = env!("CARGO_BIN_EXE_rankwise");
 const LIMIT: Duration = Duration::from_secs(60);
@@ -40,12 +43,16 @@ pub(crate) struct Running {
 
 impl Running {
     pub(crate) fn start(command: &mut Command) -> Self {
+        Self::within(LIMIT, command)
+    }
+
+    fn within(limit: Duration, command: &mut Command) -> Self {
         let spawned = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child = spawned.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}; run ci/setup"));
         let process = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).unwrap();
         let (_watchdog, dropped) = mpsc::channel();
         thread::spawn(move || {
-            let _ = dropped.recv_timeout(LIMIT);
+            let _ = dropped.recv_timeout(limit);
             pidfd_send_signal(process, Signal::KILL)
         });
         Self { stdout: child.stdout.take().map(BufReader::new), child, _watchdog }
@@ -103,14 +110,61 @@ impl Ended {
 /// Waits until none of the processes whose ids are in `lines` still runs.
 #[track_caller]
 pub(crate) fn assert_gone(lines: &[String]) {
-    let start = Instant::now();
     for pid in lines.iter().flat_map(|line| line.split(' ')) {
         let stat = format!("/proc/{}/stat", pid.parse::<u32>().unwrap());
-        while std::fs::read_to_string(&stat).is_ok_and(|stat| !stat.contains(") Z ")) {
-            assert!(start.elapsed() < LIMIT, "process {pid} was left behind");
-            thread::sleep(Duration::from_millis(10));
-        }
+        eventually(|| std::fs::read_to_string(&stat).ok().is_none_or(|stat| stat.contains(") Z ")).then_some(()));
     }
+}
+
+/// Tries until there is a result.
+#[track_caller]
+pub(crate) fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        match attempt() {
+            Some(result) => return result,
+            None => assert!(start.elapsed() < LIMIT, "it never happened"),
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A new terminal's keyboard, and the terminal.
+pub(crate) fn terminal() -> (File, OwnedFd) {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let keyboard = File::from(openpt(flags).unwrap());
+    unlockpt(&keyboard).unwrap();
+    let terminal = ioctl_tiocgptpeer(&keyboard, flags).unwrap();
+    (keyboard, terminal)
+}
+
+/// Has `command` run the calling test alone, with `marker` set.
+pub(crate) fn again(mut command: Command, marker: &str) -> Command {
+    let test = thread::current().name().unwrap().to_owned();
+    command.arg(env::current_exe().unwrap()).args(["--exact", &test, "--nocapture", "-q"]).env(marker, "1");
+    command
+}
+
+/// Whether this process runs under a script in `ci/` that makes namespaces. If not, runs the calling test there.
+pub(crate) fn inside(script: &str) -> bool {
+    const INSIDE: &str = "TEST_IN_NAMESPACES";
+    const NOT_ALLOWED: i32 = 77;
+    if env::var_os(INSIDE).is_some() {
+        return true;
+    }
+    let script = Command::new(format!("{}/../ci/{script}", env!("CARGO_MANIFEST_DIR")));
+    match Running::within(4 * LIMIT, again(script, INSIDE).stdin(Stdio::null())).finish() {
+        ended if ended.status == Some(NOT_ALLOWED) => excuse(ended.stderr.trim()),
+        ended => assert!(String::from_utf8_lossy(&ended.succeeded().stdout).contains("1 passed")),
+    }
+    false
+}
+
+/// Says that the calling test needs privileges that the user lacks, or under `CI=true` fails it.
+pub(crate) fn excuse(why: &str) {
+    assert_ne!(env::var("CI").as_deref(), Ok("true"), "{why}");
+    // Directly, since the test runner keeps what a passing test prints.
+    writeln!(std::io::stderr(), "NOT RUN: {}: {why}", thread::current().name().unwrap()).unwrap();
 }
 
 /// Sends all of a job's traffic through libfabric's tcp provider, on loopback.

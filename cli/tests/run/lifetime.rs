@@ -1,14 +1,12 @@
 //! How jobs end, and that nothing outlives them.
 
-use std::fs::File;
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
-use crate::harness::{RANKWISE, Running, assert_gone, finish, script};
+use crate::harness::{RANKWISE, Running, assert_gone, finish, script, terminal};
 
 /// Prints the ids of a rank, its child, and an orphan in another session, all deaf to SIGTERM.
 const FAMILY: &str = "trap '' TERM; sleep 300 & echo $$ $! $(setsid sleep 300 >/dev/null & echo $!)";
@@ -49,10 +47,7 @@ fn signals_reach_every_rank() {
 
 #[test]
 fn a_terminal_gives_input_and_ctrl_c() {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let mut keyboard = File::from(openpt(flags).unwrap());
-    unlockpt(&keyboard).unwrap();
-    let terminal = ioctl_tiocgptpeer(&keyboard, flags).unwrap();
+    let (mut keyboard, terminal) = terminal();
     let text = "read -r word; echo got $word; exec sleep 300";
     let mut job = Running::start(
         Command::new("setsid").args(["--ctty", RANKWISE, "run", "-n", "2", "sh", "-c", text]).stdin(terminal),

@@ -2,9 +2,11 @@
 
 mod api;
 mod bench;
+mod cluster;
 mod harness;
 mod info;
 mod lifetime;
 mod options;
 mod output;
 mod pmi;
+mod survival;

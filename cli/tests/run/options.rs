@@ -47,6 +47,13 @@ fn bad_input_gets_one_message() {
         ("-n 0 true", "1 or more"),
         ("-n -2 true", "1 or more"),
         ("-bind-to moon true", "moon"),
+        ("-ppn 0 true", "1 or more"),
+        ("-hosts a:x true", "slots"),
+        ("-f /no/such/file true", "/no/such/file"),
+        ("-f /dev/null true", "no host"),
+        ("-f /dev/zero true", "no host file"),
+        ("-n 4000000000 true", "fewer"),
+        ("true :", "PROGRAM"),
         ("-frob true", "frob"),
         ("-n 2", "PROGRAM"),
     ] {

@@ -8,20 +8,26 @@ use std::{env, thread};
 
 use rankwise_pmi::{Client, Error, Launch, connect, detect};
 
-use crate::harness::{Ended, finish, run};
+use crate::harness::{Ended, OVER_TCP, RANKWISE, again, eventually, finish, inside, run};
 
 const AS_RANK: &str = "RANKWISE_TEST_AS_RANK";
+/// Has rank 1 abort.
+const ABORT: &str = "RANKWISE_TEST_ABORT";
 /// Over how many hosts the launcher deals the ranks.
 const HOSTS: &str = "RANKWISE_TEST_HOSTS";
 
+/// Makes the calling test the program of `launcher`.
+pub(crate) fn with_ranks(launcher: Command) -> Command {
+    again(launcher, AS_RANK)
+}
+
 /// Runs the calling test under `launcher`.
-fn as_ranks(mut launcher: Command) -> Ended {
-    let test = thread::current().name().unwrap().to_owned();
-    finish(launcher.arg(env::current_exe().unwrap()).args(["--exact", &test, "--nocapture", "-q"]).env(AS_RANK, "1"))
+pub(crate) fn as_ranks(launcher: Command) -> Ended {
+    finish(&mut with_ranks(launcher))
 }
 
 /// The job, if this process is one of the ranks.
-fn joined() -> Option<Box<dyn Client>> {
+pub(crate) fn joined() -> Option<Box<dyn Client>> {
     env::var_os(AS_RANK)?;
     Some(connect().unwrap_or_else(|error| {
         eprintln!("{error}");
@@ -50,40 +56,117 @@ fn alone(variables: &str) -> Command {
     command
 }
 
+fn assert_ranks_exchange_values(launcher: Command, size: usize, protocol: &str) {
+    let ended = as_ranks(launcher).succeeded();
+    let text = String::from_utf8_lossy(&ended.stdout);
+    assert_eq!(text.matches(&format!("{protocol}: one of {size};")).count(), size, "{text}");
+}
+
 #[test]
 fn ranks_exchange_values() {
+    if let Some(job) = joined() {
+        return exchange_values(job);
+    }
+    assert_ranks_exchange_values(alone(""), 1, "rank)");
+    assert_ranks_exchange_values(run("-n 256"), 256, "PMI-1");
+    let two_hosts = hydras().into_iter().take(2).chain([run("-n 3")]).map(|mut launcher| {
+        launcher.args(["-launcher", "fork", "-hosts", "127.0.0.1,127.0.0.2"]).env(HOSTS, "2");
+        launcher
+    });
+    two_hosts.chain(hydras()).for_each(|launcher| assert_ranks_exchange_values(launcher, 3, "PMI-1"));
+}
+
+/// Checks a launcher of 3 ranks with a client, with a whole MPI program, and with an abort.
+fn try_launcher(launcher: impl Fn() -> Command, protocol: &str, abort_status: Option<i32>) {
+    assert_ranks_exchange_values(launcher(), 3, protocol);
+    let bench = [RANKWISE, "bench", "--ops", "allreduce", "--sizes", "8,64k", "--time", "0.001"];
+    let ended = finish(launcher().args(bench).envs(OVER_TCP)).succeeded();
+    assert!(String::from_utf8_lossy(&ended.stdout).contains("ranks: 3"));
+    let ended = finish(with_ranks(launcher()).env(ABORT, "1"));
+    assert!(ended.stderr.contains("a bad setting") && ended.status != Some(0), "{}", ended.stderr);
+    assert!(abort_status.is_none_or(|status| ended.status == Some(status)), "{:?}", ended.status);
+}
+
+#[test]
+fn jobs_run_under_slurm() {
+    if let Some(job) = joined() {
+        exchange_values(job);
+    } else if inside("slurm") {
+        // Slurm's PMI-2 kills an aborted job, and its PMIx races that against the rank's own exit.
+        try_launcher(|| alone("srun -n 3 --mpi=pmi2"), "srun, through PMI-2", None);
+        try_launcher(|| alone("srun -n 3 --mpi=pmix"), "srun, through PMIx", None);
+        let ended = as_ranks(alone("srun -n 3 --mpi=none"));
+        assert!(ended.status == Some(9) && ended.stderr.contains("srun --mpi=pmi2"), "{}", ended.stderr);
+    }
+}
+
+#[test]
+fn jobs_run_under_open_mpis_mpirun() {
+    if let Some(job) = joined() {
+        exchange_values(job);
+    } else if inside("hosts") {
+        let mpirun = || {
+            let mut command = Command::new(peer("ompi/bin/mpirun"));
+            command.args(["--allow-run-as-root", "--oversubscribe", "-n", "3"]).stdin(Stdio::null());
+            command
+        };
+        try_launcher(mpirun, "Open MPI's mpirun, through PMIx", Some(7));
+    }
+}
+
+#[test]
+fn programs_are_numbered() {
     let Some(mut job) = joined() else {
-        let ours = [(alone(""), 1), (run("-n 3"), 3), (run("-n 256"), 256)];
-        let two_hosts = hydras().into_iter().take(2).map(|mut hydra| {
-            hydra.args(["-launcher", "fork", "-hosts", "127.0.0.1,127.0.0.2"]).env(HOSTS, "2");
-            hydra
-        });
-        for (launcher, size) in ours.into_iter().chain(two_hosts.chain(hydras()).map(|hydra| (hydra, 3))) {
-            let ended = as_ranks(launcher).succeeded();
-            assert_eq!(String::from_utf8_lossy(&ended.stdout).matches(&format!("one of {size};")).count(), size);
-        }
-        return;
+        let mut first = with_ranks(run("-n 2"));
+        first.args([":", "-n", "1"]);
+        return drop(as_ranks(first).succeeded());
     };
+    assert_eq!((job.appnum(), job.size(), job.universe_size()), (job.rank() / 2, 3, Some(3)));
+    job.finalize().unwrap();
+}
+
+fn exchange_values(mut job: Box<dyn Client>) {
+    if env::var_os(ABORT).is_some() {
+        job.barrier().unwrap();
+        while job.rank() != 1 {
+            thread::park();
+        }
+        job.abort(7, Some("a bad setting"));
+    }
     let value = |rank: u32| -> Vec<u8> { (0..3000 + rank).map(|i| (i * 7 + rank) as u8).collect() };
     let (rank, size) = (job.rank(), job.size());
     let next = (rank + 1) % size;
     let hosts = env::var(HOSTS).map_or(1, |hosts| hosts.parse().unwrap());
     assert_eq!(job.hosts().unwrap(), Vec::from_iter((0..size).map(|rank| rank % hosts)));
     job.put("long", &value(rank)).unwrap();
+    let folder = (rank == 0).then(|| tempfile::tempdir().unwrap());
+    if let Some(folder) = &folder {
+        job.put("folder", folder.path().to_str().unwrap().as_bytes()).unwrap();
+    }
     job.put("empty", b"").unwrap();
     job.barrier().unwrap();
     assert_eq!(job.get(next, "empty").unwrap(), b"");
     assert!(matches!(job.get(next, "absent"), Err(Error::Missing { .. })));
 
+    // Rank 0 enters only when told to, so the last rank's test must return while the barrier cannot end.
+    let sign = PathBuf::from(String::from_utf8(job.get(0, "folder").unwrap()).unwrap()).join("tested");
+    if rank == 0 && size > 1 {
+        eventually(|| sign.exists().then_some(()));
+    }
     job.barrier_enter().unwrap();
     assert_eq!(job.get(next, "long").unwrap(), value(next));
+    if rank > 0 && next == 0 {
+        assert!(!job.barrier_test().unwrap());
+        assert_eq!(job.notice().unwrap(), None);
+        std::fs::write(sign, "").unwrap();
+    }
     job.barrier().unwrap();
     assert!(job.barrier_test().unwrap());
 
     let child = Command::new("sh").args(["-c", "test -S /proc/self/fd/${PMI_FD:-none}"]).status().unwrap();
     assert!(!child.success(), "a rank's child has inherited its socket");
     job.finalize().unwrap();
-    println!("one of {size};");
+    println!("{}: one of {size};", detect());
 }
 
 #[test]

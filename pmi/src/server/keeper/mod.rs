@@ -1,5 +1,6 @@
 //! The process that runs the job: it joins the proxies' barriers, writes their output, and decides how the job ends.
 
+mod ending;
 mod inquiry;
 mod output;
 mod remote;
@@ -9,7 +10,7 @@ mod start;
 use std::io;
 use std::time::Duration;
 
-use rustix::process::{Pid, WaitOptions, wait};
+use rustix::process::Pid;
 pub use start::launch;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
@@ -23,18 +24,15 @@ use self::output::Output;
 use self::remote::Door;
 use self::roll::{Barrier, Roll};
 use self::start::Started;
-use super::deadline::{Deadline, FAILURE_GRACE, LINGER, SIGNAL_GRACE};
+use super::deadline::{Deadline, LINGER};
 use super::descendants::Descendants;
-use super::failure::{Failure, Verdict, Who, describe};
-use super::front::{Front, is_fatal};
+use super::failure::{Failure, Verdict, Who};
+use super::front::Front;
 use super::link::{Link, Outbox};
 use super::placement::{Placement, Site};
 use super::protocol::{Exit, Order, Report, Setup, Stream, encode, nonsense};
 use super::{Job, register, status};
-use crate::whereabouts::name_ranks;
 
-/// How long after its ranks' time is up a proxy must have said that they are gone.
-const PROXY_GRACE: Duration = Duration::from_secs(2);
 /// So many values of the longest kind fit a frame.
 const VALUES_A_FRAME: usize = 128;
 
@@ -259,8 +257,8 @@ impl<'a> Keeper<'a> {
             Report::Output(piece) => self.output.write(Some(host), piece),
             Report::Tail(piece) => self.output.hold(piece),
             Report::Cleared { killed } => {
-                if let Some(signal) = self.interrupted.filter(|_| killed) {
-                    self.record(Failure::Interrupted(signal).into(), false);
+                if killed {
+                    self.blame_interruption();
                 }
                 let state = &mut self.hosts[host as usize].state;
                 if let State::Running(link) = state {
@@ -271,47 +269,6 @@ impl<'a> Keeper<'a> {
             Report::Done => self.dismiss(host),
         }
         Ok(())
-    }
-
-    fn bury(&mut self, rank: u32, exit: Exit) {
-        self.roll.exit(rank);
-        match exit {
-            Exit::Clean => {}
-            // The others may still be writing their results.
-            Exit::Late(verdict) => self.record(verdict, false),
-            // Another host's complaint about a broken connection can overtake the news of the death that broke it.
-            Exit::Struck(verdict) if self.job.auto_cleanup && matches!(self.verdict, Some((_, true))) => {
-                (self.status, self.verdict) = (Some(verdict.status), Some((verdict, false)));
-            }
-            Exit::Early(verdict) | Exit::Struck(verdict) => self.lose(vec![(rank, verdict.text.clone())], verdict),
-        }
-    }
-
-    /// Ends the job over the loss of some ranks, each given with its cause, or else tells the others.
-    fn lose(&mut self, ranks: Vec<(u32, String)>, verdict: Verdict) {
-        let goes_on = !self.job.auto_cleanup && !self.ending.is_set();
-        for (rank, cause) in ranks {
-            self.roll.lose(rank, cause.clone());
-            if goes_on {
-                self.broadcast(&Order::Lost { rank, cause });
-            }
-        }
-        if goes_on {
-            self.status.get_or_insert(verdict.status);
-            self.output.say(verdict);
-        } else {
-            self.fail(None, verdict, false);
-        }
-    }
-
-    fn lose_host(&mut self, host: u32, error: &io::Error) {
-        self.dismiss(host);
-        let Site { name, ranks, .. } = &self.hosts[host as usize].site;
-        let ranks: Vec<_> = ranks.iter().map(|&(rank, _)| rank).filter(|&rank| self.roll.is_active(rank)).collect();
-        let cause = |&rank: &u32| (rank, format!("rank {rank} on {name} was lost with its host: {error}"));
-        let what = if ranks.is_empty() { "its last output".to_owned() } else { name_ranks(ranks.iter().copied()) };
-        let failure = Failure::HostLost { host: name.clone(), what, why: error.to_string() };
-        self.lose(ranks.iter().map(cause).collect(), failure.into());
     }
 
     fn check_barrier(&mut self) {
@@ -332,85 +289,5 @@ impl<'a> Keeper<'a> {
                 }
             }
         }
-    }
-
-    fn record(&mut self, verdict: Verdict, may_be_an_effect: bool) {
-        self.status.get_or_insert(verdict.status);
-        self.verdict.get_or_insert((verdict, may_be_an_effect));
-    }
-
-    /// Ends the job, unless it is ending already.
-    fn fail(&mut self, culprit: Option<u32>, verdict: Verdict, may_be_an_effect: bool) {
-        self.record(verdict, may_be_an_effect);
-        if !self.ending.is_set() {
-            self.broadcast(&Order::Stop { culprit });
-            self.end_within(FAILURE_GRACE);
-        }
-    }
-
-    fn end_within(&mut self, grace: Duration) {
-        self.ending.within(grace + PROXY_GRACE);
-        self.awaited().into_iter().for_each(|host| self.dismiss(host));
-    }
-
-    fn pass_signal(&mut self, signal: i32, delivered: bool) {
-        if signal == libc::SIGKILL {
-            self.interrupted = Some(signal);
-            self.record(Failure::LauncherKilled(signal).into(), false);
-            return (0..self.hosts.len() as u32).for_each(|host| self.dismiss(host));
-        }
-        for host in &self.hosts {
-            host.orders.send(&Order::Signal { signal, delivered: delivered && !host.site.is_remote });
-        }
-        if is_fatal(signal) {
-            self.interrupted = Some(signal);
-            if !self.awaited().is_empty() {
-                self.record(Failure::Interrupted(signal).into(), false);
-            }
-            self.end_within(SIGNAL_GRACE);
-            self.check_impatience();
-        }
-    }
-
-    fn check_impatience(&mut self) {
-        if self.interrupted.is_some() && self.hosts_where(|state| matches!(state, State::Running(_))).is_empty() {
-            self.impatience.within(LINGER);
-        }
-    }
-
-    /// Notices the remote shells that have exited before their proxies could join.
-    fn reap(&mut self) {
-        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
-            for host in self.hosts_where(|state| matches!(state, State::Awaited(shell, _) if *shell == pid)) {
-                self.fail(None, Failure::ShellExited(self.name(host), describe(status)).into(), false);
-            }
-        }
-    }
-
-    fn give_up_joining(&mut self) {
-        self.joining = Deadline::default();
-        if let Some(&host) = self.awaited().first() {
-            self.fail(None, Failure::NeverJoined(self.name(host), self.job.host_timeout.as_secs()).into(), false);
-        }
-    }
-
-    /// A proxy whose connection closes kills its ranks, and so does one that is cut off.
-    fn give_up_ending(&mut self) {
-        for host in self.hosts_where(|state| matches!(state, State::Running(_))) {
-            self.lose_host(host, &io::Error::other("it has not said that its ranks have ended"));
-        }
-        self.ending = Deadline::default();
-        self.ending.within(self.job.host_timeout);
-        self.check_impatience();
-    }
-
-    /// Hangs up on a host.
-    fn dismiss(&mut self, host: u32) {
-        match std::mem::replace(&mut self.hosts[host as usize].state, State::Gone) {
-            State::Gone => return,
-            State::Running(link) | State::Cleared(link) => link.abort(),
-            State::Awaited(shell, _) => _ = rustix::process::kill_process(shell, rustix::process::Signal::KILL),
-        }
-        self.remaining -= 1;
     }
 }

@@ -1,0 +1,5 @@
+//! PMI-1 requests and replies.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| rankwise_pmi::server::checks::pmi1(bytes));

@@ -1,0 +1,5 @@
+//! PMI-2 replies.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| rankwise_pmi::server::checks::pmi2(bytes));

@@ -1,0 +1,5 @@
+//! What the launcher's processes send each other.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| rankwise_pmi::server::checks::proxy_wire(bytes));
