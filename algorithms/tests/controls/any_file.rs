@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rankwise_algorithms::analysis::Job;
-use rankwise_algorithms::{Collective, Controls, Key, NodeMap, Root, Selector};
+use rankwise_algorithms::{Call, Collective, Controls, Key, NodeMap, Root, Selector};
 use rankwise_cvars::{Env, Reader};
 
 /// A file is refused with a reason, or else leads all ranks to one algorithm. Returns whether it was accepted.
@@ -19,7 +19,8 @@ pub(crate) fn check(file: &[u8]) -> bool {
     for (collective, bytes) in [(Collective::Allreduce, 8), (Collective::Bcast, 1 << 20), (Collective::Alltoall, 64)] {
         let element_bytes = if collective.is_reduction() { 8 } else { 1 };
         let key = Key { root: Root::Rank(0), element_bytes, ..Key::new(collective, bytes) };
-        let choose = |call: &_| Selector::new(controls.clone()).select(call).ok().map(|found| found.chosen.to_string());
+        let choose =
+            |call: &Call| Selector::new(controls.clone()).select(call).ok().map(|found| found.chosen.to_string());
         let choices: Vec<_> = Job::new(key, NodeMap::one_per_node(3)).map(choose).collect();
         assert!(choices.iter().all(|choice| *choice == choices[0]), "the ranks are split: {choices:?}");
     }

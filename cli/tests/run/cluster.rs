@@ -153,7 +153,7 @@ fn a_host_that_is_cut_off_is_lost_but_a_stopped_rank_is_not() {
         esac
         pmi barrier_in; while [[ $reply = cmd=lost* ]]; do read -r reply <&$PMI_FD; done; pmi finalize; echo done"#;
     let start = |options| {
-        let mut job = Running::start(&mut script(&format!("-host-timeout 10 {options}"), &text));
+        let mut job = Running::start(&mut script(&format!("-host-timeout 10 {options}"), text));
         let last = job.lines(3).into_iter().find_map(|line| Some(line.strip_prefix("2 ")?.to_owned())).unwrap();
         (job, last)
     };

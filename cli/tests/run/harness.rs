@@ -164,7 +164,8 @@ pub(crate) fn inside(script: &str) -> bool {
 pub(crate) fn excuse(why: &str) {
     assert_ne!(env::var("CI").as_deref(), Ok("true"), "{why}");
     // Directly, since the test runner keeps what a passing test prints.
-    writeln!(std::io::stderr(), "NOT RUN: {}: {why}", thread::current().name().unwrap()).unwrap();
+    let line = format!("NOT RUN: {}: {why}\n", thread::current().name().unwrap());
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// Sends all of a job's traffic through libfabric's tcp provider, on loopback.

@@ -4,11 +4,12 @@ use std::io::Read;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::process::Command;
+use std::time::Duration;
 use std::{fs, thread};
 
 use rankwise_pmi::{Client, Notice, Whereabouts};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Signal, Uid, geteuid, getpid, kill_process};
+use rustix::process::{Pid, Signal, Uid, geteuid, getpid, kill_process};
 
 use crate::harness::{RANKWISE, Running, eventually, excuse, finish, run, script};
 use crate::pmi::{as_ranks, joined, with_ranks};
@@ -76,7 +77,7 @@ fn status_shows_who_waits_for_whom() {
         );
     };
     match job.rank() {
-        3 => thread::sleep(std::time::Duration::MAX),
+        3 => thread::sleep(Duration::MAX),
         4 => std::process::exit(9),
         5 => {}
         6 => job.barrier().unwrap(),
@@ -106,4 +107,20 @@ fn status_is_for_the_jobs_own_user() {
         UnixStream::connect_addr(&address).unwrap().read(&mut [0]).unwrap()
     };
     assert_eq!(thread::spawn(as_nobody).join().unwrap(), 0);
+}
+
+#[test]
+fn status_names_the_stopped_rank_of_an_mpi_program() {
+    let text = format!("[ $PMI_RANK != 1 ] || echo $$; exec {RANKWISE:?} bench --ops barrier --time 600 >/dev/null");
+    let mut job = Running::start(&mut script("-n 2", &text));
+    let straggler = Pid::from_raw(job.lines(1)[0].parse().unwrap()).unwrap();
+    eventually(|| {
+        kill_process(straggler, Signal::STOP).unwrap();
+        let report = String::from_utf8(finish(&mut status(&job)).stdout).unwrap();
+        // It may have been stopped before MPI_Init was over.
+        kill_process(straggler, Signal::CONT).unwrap();
+        thread::sleep(Duration::from_millis(200));
+        (report.contains("on MPI_COMM_WORLD") && report.contains("waiting for rank 1\n  rank 1: not arrived"))
+            .then_some(())
+    });
 }

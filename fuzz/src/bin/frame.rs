@@ -1,0 +1,7 @@
+//! The frames that ranks send each other.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    rankwise_device::fuzz::frames(bytes);
+});
