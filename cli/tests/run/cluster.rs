@@ -97,7 +97,9 @@ fn a_host_that_cannot_start_ends_the_job() {
     }
     let ended = finish(&mut run("-hosts n1,n9,login sleep 300"));
     assert!(ended.status == Some(1) && ended.stderr.contains("cannot start ranks on n9"), "{}", ended.stderr);
-    finish(&mut run("-hosts n1 sleep 300 : -hosts n2 absent")).failed(127, &["absent", "n2"]);
+    // A proxy that comes too late for the job may add a line of its own.
+    let ended = finish(&mut run("-hosts n1 sleep 300 : -hosts n2 absent"));
+    assert!(ended.status == Some(127) && ended.stderr.contains("\"absent\" on n2"), "{}", ended.stderr);
     finish(&mut run("-hosts n1 -launcher-exec absent true")).failed(1, &["absent", "-launcher-exec"]);
     finish(&mut run("-hosts n1 -iface absent true")).failed(2, &["absent", "-iface"]);
     shell("ip link set n2 down");
