@@ -1,4 +1,4 @@
-# make            build the command and the C library
+# make            build the command and the C libraries; PROFILE=dev builds and installs them for debugging
 # make demo       run checked collectives on 4 ranks over libfabric's tcp provider
 # make test       lint, then run every suite, the long ones as a seeded sample
 # make test-full  the same with the long suites whole
@@ -7,11 +7,13 @@
 
 PREFIX ?= /usr/local
 CARGO_TARGET_DIR ?= target
+PROFILE ?= release
 
 # Quotes hide a tilde from the shell, so it is expanded here.
 root = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(HOME)$(PREFIX:~%=%),$(PREFIX))
 target := $(shell readlink -m "$(CARGO_TARGET_DIR)")
 release := $(target)/release
+built := $(target)/$(PROFILE:dev=debug)
 stage := $(target)/stage
 peers := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rankwise/peers
 
@@ -21,7 +23,7 @@ export PATH := $(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
 .PHONY: build demo test test-full lint install
 
 build:
-	cargo build --locked --release -p rankwise-cli -p rankwise-abi-mpich
+	cargo build --locked --profile $(PROFILE) -p rankwise-cli -p rankwise-abi-mpich -p rankwise-abi-standard
 
 demo: export PATH := $(release):$(PATH)
 demo:
@@ -47,12 +49,14 @@ lint:
 # Under sudo, cargo is usually out of reach: `make && sudo make install` installs what the user built.
 install:
 	@if [ -z "$$SUDO_USER" ] || command -v cargo >/dev/null; then $(MAKE) --no-print-directory build; fi
-	install -D -t "$(root)/bin" "$(release)/rankwise" abi/bin/mpicc
+	install -D -t "$(root)/bin" "$(built)/rankwise" abi/bin/mpicc
 	ln -sf rankwise "$(root)/bin/mpiexec"
 	ln -sf rankwise "$(root)/bin/mpirun"
-	ln -sf mpicc "$(root)/bin/mpicxx"
-	install -D "$(release)/libmpi.so" "$(root)/lib/libmpi.so.12"
+	for name in mpicxx mpic++ mpicc_abi mpicxx_abi; do ln -sf mpicc "$(root)/bin/$$name"; done
+	install -D "$(built)/libmpi.so" "$(root)/lib/libmpi.so.12"
 	ln -sf libmpi.so.12 "$(root)/lib/libmpi.so"
 	ln -sf libmpi.so.12 "$(root)/lib/libmpich.so.12"
+	install "$(built)/libmpi_abi.so" "$(root)/lib/libmpi_abi.so.1"
+	ln -sf libmpi_abi.so.1 "$(root)/lib/libmpi_abi.so"
 	install -D -m 644 -t "$(root)/include" abi/include/*.h
 	install -D -m 644 -t "$(root)/lib/pkgconfig" abi/pkgconfig/*.pc

@@ -21,7 +21,7 @@ mod stats;
 
 pub use buffer::{Block, Blocks, Buffer};
 pub use collective::{Argument, Arguments, Significance};
-pub use comm::{Cartesian, Comm, DistributedGraph, Graph, Topology};
+pub use comm::{Cartesian, Comm, DistributedGraph, Duplication, Graph, Latch, Topology};
 pub use config::Config;
 pub use group::{Group, Likeness};
 pub use matched::Matched;

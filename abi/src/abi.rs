@@ -18,6 +18,10 @@ pub enum Kind {
     Datatype,
     /// `MPI_Errhandler`.
     Errhandler,
+    /// `MPI_Info`.
+    Info,
+    /// `MPI_Message`.
+    Message,
     /// `MPI_Op`.
     Op,
     /// `MPI_Request`.
@@ -33,8 +37,6 @@ pub trait Abi: Constants + Copy + Send + Sync + 'static {
     /// `MPI_Status`.
     type Status: Status;
 
-    /// What `MPI_Abi_get_version` reports.
-    const ABI_VERSION: (c_int, c_int);
     /// How many objects of one kind the handles can tell apart.
     const SLOTS: usize;
 
@@ -55,13 +57,25 @@ pub trait Abi: Constants + Copy + Send + Sync + 'static {
     fn unweighted() -> *const c_int;
 }
 
+/// The fields of `MPI_Status` that a program can see.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Envelope {
+    pub(crate) source: c_int,
+    pub(crate) tag: c_int,
+    pub(crate) error: c_int,
+}
+
 /// The layout of `MPI_Status`. Any bits are a valid value.
 pub trait Status: Copy + 'static {
-    /// Sets everything but the error.
-    fn set(&mut self, source: c_int, tag: c_int, bytes: usize, is_cancelled: bool);
+    /// Its visible fields.
+    fn envelope(&self) -> Envelope;
 
-    /// Sets `MPI_ERROR`.
-    fn set_error(&mut self, code: c_int);
+    /// Its visible fields, for writing.
+    fn envelope_mut(&mut self) -> &mut Envelope;
+
+    /// Sets its hidden fields.
+    fn set_outcome(&mut self, bytes: usize, is_cancelled: bool);
 
     /// The length of the message.
     fn bytes(&self) -> usize;

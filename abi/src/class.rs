@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use crate::Abi;
 
 macro_rules! classes {
-    ($($class:ident = $constant:ident: $meaning:literal,)+) => {
+    ($($class:ident = $constant:ident $(or $fallback:ident)?: $meaning:literal,)+) => {
         /// An error class. Each ABI gives it a number of its own.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub(crate) enum Class {
@@ -15,7 +15,7 @@ macro_rules! classes {
         impl Class {
             pub(crate) fn number<A: Abi>(self) -> c_int {
                 match self {
-                    $(Self::$class => A::$constant,)+
+                    $(Self::$class => A::$constant$(.unwrap_or(A::$fallback))?,)+
                 }
             }
 
@@ -72,6 +72,7 @@ classes! {
     Pending = ERR_PENDING: "the request has not completed",
     Port = ERR_PORT: "the port name is not valid",
     ProcAborted = ERR_PROC_ABORTED: "another process has aborted",
+    ProcFailed = MPIX_ERR_PROC_FAILED or ERR_PROC_ABORTED: "another process can no longer be reached",
     Quota = ERR_QUOTA: "the quota is used up",
     Rank = ERR_RANK: "a rank is not valid",
     ReadOnly = ERR_READ_ONLY: "the file or file system is read-only",
@@ -96,4 +97,26 @@ classes! {
     UnsupportedOperation = ERR_UNSUPPORTED_OPERATION: "the operation is not supported",
     ValueTooLarge = ERR_VALUE_TOO_LARGE: "the result does not fit its argument",
     Win = ERR_WIN: "the window is not valid",
+
+    ProcFailedPending = MPIX_ERR_PROC_FAILED_PENDING or ERR_PENDING: "a process that might have sent the message failed",
+    Revoked = MPIX_ERR_REVOKED or ERR_COMM: "the communicator has been revoked",
+
+    ToolCannotInit = T_ERR_CANNOT_INIT: "the tool interface cannot start",
+    ToolHandle = T_ERR_INVALID_HANDLE: "the variable's handle is not valid",
+    ToolIndex = T_ERR_INVALID_INDEX: "no variable has that index",
+    ToolInvalid = T_ERR_INVALID: "an argument of the tool interface is not valid",
+    ToolItem = T_ERR_INVALID_ITEM: "the enumeration has no such item",
+    ToolMemory = T_ERR_MEMORY: "the tool interface has run out of memory",
+    ToolName = T_ERR_INVALID_NAME: "no variable has that name",
+    ToolNoAtomic = T_ERR_PVAR_NO_ATOMIC: "the variable cannot be read and written in one step",
+    ToolNoStartStop = T_ERR_PVAR_NO_STARTSTOP: "the variable cannot be started or stopped",
+    ToolNoWrite = T_ERR_PVAR_NO_WRITE: "the variable cannot be written or reset",
+    ToolNotAccessible = T_ERR_NOT_ACCESSIBLE: "that part of the tool interface is out of reach",
+    ToolNotInitialized = T_ERR_NOT_INITIALIZED: "MPI_T_init_thread has not been called",
+    ToolNotSupported = T_ERR_NOT_SUPPORTED: "that part of the tool interface is not supported",
+    ToolOutOfHandles = T_ERR_OUT_OF_HANDLES: "the tool interface has run out of handles",
+    ToolOutOfSessions = T_ERR_OUT_OF_SESSIONS: "the tool interface has run out of sessions",
+    ToolSession = T_ERR_INVALID_SESSION: "the tool session is not valid",
+    ToolSetNever = T_ERR_CVAR_SET_NEVER: "the variable is read-only; set it in the environment",
+    ToolSetNotNow = T_ERR_CVAR_SET_NOT_NOW: "the variable cannot be set now",
 }

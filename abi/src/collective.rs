@@ -9,6 +9,7 @@ use crate::Abi;
 use crate::class::Class;
 use crate::error::Result;
 use crate::handle::Handle;
+use crate::integer::Integers;
 use crate::objects::{Comm, Datatype, Form, Op, Request};
 use crate::pointer::{Address, Array, unsigned};
 
@@ -17,7 +18,7 @@ use crate::pointer::{Address, Array, unsigned};
 pub(crate) enum Side<'call, A: Abi> {
     Absent,
     /// A buffer, a count and a datatype.
-    Even(Address, c_int, Handle<A, Datatype>),
+    Even(Address, isize, Handle<A, Datatype>),
     /// A buffer, and what [`varying`] or [`typed`] makes of its arrays.
     Listed(Address, &'call dyn Fn(usize) -> Result<Block<'static>>),
 }
@@ -50,15 +51,9 @@ impl<A: Abi> Side<'_, A> {
 
 /// Block `index` of a list, as if it lay at the start of the buffer.
 #[inline]
-pub(crate) fn block<A: Abi>(
-    counts: Array<c_int>,
-    index: usize,
-    datatype: Handle<A, Datatype>,
-) -> Result<Block<'static>> {
+pub(crate) fn block<A: Abi>(counts: Integers, index: usize, datatype: Handle<A, Datatype>) -> Result<Block<'static>> {
     let count = unsigned(counts.at(index)?, "a block's count", Class::Count)?;
-    // MPICH does not look at the datatype of an empty block, and programs leave it null.
-    let datatype = if count == 0 && datatype.is_null() { Handle::from_bits(A::BYTE) } else { datatype };
-    Ok(Block { count, displacement: 0, layout: datatype.committed()? })
+    Ok(Block { count, displacement: 0, layout: datatype.committed_for(count)? })
 }
 
 #[inline]
@@ -73,29 +68,26 @@ fn place<A: Abi>(block: Block, buffer: Address, displacement: isize) -> Result<B
 #[inline]
 pub(crate) fn varying<A: Abi>(
     buffer: Address,
-    counts: Array<c_int>,
-    displacements: Array<c_int>,
+    counts: Integers,
+    displacements: Integers,
     datatype: Handle<A, Datatype>,
 ) -> impl Fn(usize) -> Result<Block<'static>> {
     move |index| {
         let block = block(counts, index, datatype)?;
-        let displacement = (displacements.at(index)? as isize).checked_mul(block.layout.extent());
+        let displacement = displacements.at(index)?.checked_mul(block.layout.extent());
         place::<A>(block, buffer, displacement.ok_or(LayoutError::Overflow)?)
     }
 }
 
 /// The blocks of a `w` collective, whose displacements count bytes.
 #[inline]
-pub(crate) fn typed<A: Abi, D: Copy + TryInto<isize>>(
+pub(crate) fn typed<A: Abi>(
     buffer: Address,
-    counts: Array<c_int>,
-    displacements: Array<D>,
+    counts: Integers,
+    displacements: Integers,
     datatypes: Array<Handle<A, Datatype>>,
 ) -> impl Fn(usize) -> Result<Block<'static>> {
-    move |index| {
-        let displacement = displacements.at(index)?.try_into().map_err(|_| LayoutError::Overflow)?;
-        place::<A>(block(counts, index, datatypes.at(index)?)?, buffer, displacement)
-    }
+    move |index| place::<A>(block(counts, index, datatypes.at(index)?)?, buffer, displacements.at(index)?)
 }
 
 /// A collective as the program calls it.

@@ -1,5 +1,6 @@
 //! Errors on their way to a handler.
 
+use std::ffi::c_int;
 use std::fmt;
 
 use rankwise_datatype::LayoutError;
@@ -15,6 +16,8 @@ pub struct Error(pub(crate) Box<Failure>);
 pub(crate) struct Failure {
     pub(crate) class: Class,
     pub(crate) message: String,
+    /// The program's own code for the error, which the call returns as it is.
+    pub(crate) code: Option<c_int>,
     /// Where the error goes, if not to the communicator that the call was given.
     pub(crate) route: Option<Route>,
 }
@@ -23,7 +26,17 @@ impl Error {
     #[cold]
     #[inline(never)]
     pub(crate) fn new(class: Class, message: fmt::Arguments) -> Self {
-        Self(Box::new(Failure { class, message: message.to_string(), route: None }))
+        Self(Box::new(Failure { class, message: message.to_string(), code: None, route: None }))
+    }
+
+    /// The outcome of one of the program's callbacks, which returned `code`.
+    pub(crate) fn of_callback(code: c_int, callback: &str) -> Result {
+        if code == 0 {
+            return Ok(());
+        }
+        let mut error = Self::new(Class::Other, format_args!("the program's {callback} returned error code {code}"));
+        error.0.code = Some(code);
+        Err(error)
     }
 
     #[cold]
@@ -59,13 +72,12 @@ pub(crate) use {ensure, error};
 
 /// Converts errors both ways, between the classes that the core has and those that they are here.
 macro_rules! core_classes {
-    ($($same:ident),+; $($core:ident => $here:ident),+) => {
+    ($($same:ident),+) => {
         impl From<rankwise::Error> for Error {
             #[cold]
             fn from(error: rankwise::Error) -> Self {
                 let class = match error.class() {
                     $(rankwise::Class::$same => Class::$same,)+
-                    $(rankwise::Class::$core => Class::$here,)+
                     _ => Class::Other,
                 };
                 error!((class), "{error}")
@@ -77,7 +89,6 @@ macro_rules! core_classes {
             fn from(Error(failure): Error) -> Self {
                 let class = match failure.class {
                     $(Class::$same => rankwise::Class::$same,)+
-                    $(Class::$here => rankwise::Class::$core,)+
                     _ => rankwise::Class::Other,
                 };
                 Self::new(class, failure.message)
@@ -87,12 +98,18 @@ macro_rules! core_classes {
 }
 
 core_classes!(
-    Arg, Buffer, Comm, Count, Dims, Group, NoMem, NotSame, Op, Rank, Root, Tag, Topology, Truncate, Type;
-    ProcFailed => ProcAborted
+    Arg, Buffer, Comm, Count, Dims, Group, NoMem, NotSame, Op, ProcFailed, Rank, Root, Tag, Topology, Truncate, Type
 );
 
 impl From<LayoutError> for Error {
     fn from(error: LayoutError) -> Self {
         error!(Arg, "{error}")
+    }
+}
+
+impl Failure {
+    /// The code for the program, which leads to the message.
+    pub(crate) fn into_code<A: crate::Abi>(self) -> c_int {
+        self.code.unwrap_or_else(|| crate::code::issue::<A>(self.class, self.message))
     }
 }

@@ -5,11 +5,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rankwise::raw;
 
+use crate::Abi;
 use crate::class::Class;
 use crate::error::{Error, Result};
 use crate::handle::Handle;
 use crate::objects::{Comm, Route};
-use crate::{Abi, code};
 
 /// Runs the body of `function`, and returns its error code if the error handler lets it.
 #[inline(always)]
@@ -18,19 +18,37 @@ pub fn guard<A: Abi>(function: &str, comm: Option<Handle<A, Comm>>, body: impl F
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => A::SUCCESS,
         Ok(Err(error)) => raise(function, comm, error),
-        Err(_) => abort(Class::Intern.number::<A>(), &format!("{function}: Rankwise panicked; please report this bug")),
+        Err(_) => panicked::<A>(function),
+    }
+}
+
+/// As [`guard`], for the tool interface, which has no handlers and whose codes are bare classes.
+pub fn guard_tool<A: Abi>(function: &str, body: impl FnOnce() -> Result) -> c_int {
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => A::SUCCESS,
+        Ok(Err(error)) if error.0.class == Class::Arg => A::T_ERR_INVALID,
+        Ok(Err(error)) => error.0.class.number::<A>(),
+        Err(_) => panicked::<A>(function),
     }
 }
 
 #[cold]
+fn panicked<A: Abi>(function: &str) -> ! {
+    abort(Class::Intern.number::<A>(), &format!("{function}: Rankwise panicked; please report this bug"))
+}
+
+/// Sends an error to its handler.
+#[cold]
 #[inline(never)]
-fn raise<A: Abi>(function: &str, comm: Option<Handle<A, Comm>>, Error(failure): Error) -> c_int {
-    let message = format!("{function}: {}", failure.message);
+pub(crate) fn raise<A: Abi>(function: &str, comm: Option<Handle<A, Comm>>, Error(mut failure): Error) -> c_int {
+    failure.message = format!("{function}: {}", failure.message);
     let route = failure.route.or_else(|| Route::of(comm?)).or_else(Route::fallback::<A>);
-    if route.is_none_or(Route::is_fatal::<A>) {
-        abort(failure.class.number::<A>(), &message);
-    }
-    code::issue::<A>(failure.class, message)
+    let Some(route) = route.filter(|route| !route.is_fatal::<A>()) else {
+        abort(failure.class.number::<A>(), &failure.message)
+    };
+    let code = failure.into_code::<A>();
+    route.notify::<A>(code);
+    code
 }
 
 /// Ends the job. The launcher may kill this process at once, so what the program has printed goes out first.

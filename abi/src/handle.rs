@@ -57,13 +57,15 @@ impl Kind {
             Self::Group => ("group", A::GROUP_NULL, Class::Group),
             Self::Datatype => ("datatype", A::DATATYPE_NULL, Class::Type),
             Self::Errhandler => ("error handler", A::ERRHANDLER_NULL, Class::Errhandler),
+            Self::Info => ("info object", A::INFO_NULL, Class::Info),
+            Self::Message => ("message", A::MESSAGE_NULL, Class::Request),
             Self::Op => ("operation", A::OP_NULL, Class::Op),
             Self::Request => ("request", A::REQUEST_NULL, Class::Request),
         }
     }
 }
 
-impl<A: Abi, T: Object> Handle<A, T> {
+impl<A: Abi, T> Handle<A, T> {
     #[inline]
     pub(crate) fn from_bits(bits: usize) -> Self {
         Self(A::handle(bits), PhantomData)
@@ -73,7 +75,9 @@ impl<A: Abi, T: Object> Handle<A, T> {
     pub(crate) fn bits(self) -> usize {
         A::bits(self.0)
     }
+}
 
+impl<A: Abi, T: Object> Handle<A, T> {
     #[inline]
     pub(crate) fn null() -> Self {
         Self::from_bits(T::KIND.facts::<A>().1)
@@ -116,15 +120,22 @@ impl<A: Abi, T: Object> Handle<A, T> {
         self.find().ok_or_else(|| self.invalid())
     }
 
+    #[inline(always)]
+    pub(crate) fn ensure_not_predefined(self) -> Result {
+        let (is_created, (noun, _, class)) = (A::slot(self.bits()) >= PREDEFINED_SLOTS, T::KIND.facts::<A>());
+        ensure!(is_created || self.find().is_none(), (class), "a predefined {noun} cannot be freed");
+        Ok(())
+    }
+
     /// Takes a created object out of its table, and makes the program's handle null.
     ///
     /// # Safety
     /// The caller does not use a reference to the object afterwards.
     #[inline(always)]
     pub(crate) unsafe fn take(handle: &Cell<Self>) -> Result<T> {
-        let (this, (noun, _, class)) = (handle.get(), T::KIND.facts::<A>());
+        let this = handle.get();
         let slot = A::slot(this.bits());
-        ensure!(slot >= PREDEFINED_SLOTS || this.find().is_none(), (class), "a predefined {noun} cannot be freed");
+        this.ensure_not_predefined()?;
         // SAFETY: the caller's promise covers this thread, and MPI's rule the others.
         let object = unsafe { T::table().remove(slot, this.bits()) }.ok_or_else(|| this.invalid())?;
         handle.set(Self::null());
@@ -133,12 +144,12 @@ impl<A: Abi, T: Object> Handle<A, T> {
 
     /// Tables are empty before `MPI_Init` and after `MPI_Finalize`, so this is also where such calls are noticed.
     #[cold]
-    fn invalid(self) -> Error {
+    pub(crate) fn invalid(self) -> Error {
         let (noun, _, class) = T::KIND.facts::<A>();
         match lifecycle::running() {
-            Err(error) => error,
-            Ok(_) if self.is_null() => error!((class), "the {noun} is a null handle"),
-            Ok(_) => error!((class), "{:#x} is no {noun} that is in use; was it freed, or never created?", self.bits()),
+            Err(error) if T::KIND != Kind::Info => error,
+            _ if self.is_null() => error!((class), "the {noun} is a null handle"),
+            _ => error!((class), "{:#x} is no {noun} that is in use; was it freed, or never created?", self.bits()),
         }
     }
 }

@@ -1,33 +1,57 @@
 //! Rankwise's C layer, written once for every ABI.
 //!
-//! A library is a thin crate that implements [`Abi`] and includes the exports that `rankwise-abi-table` generates.
+//! A library is a thin crate that implements [`Abi`] and includes, with [`exports!`], the functions that `rankwise-abi-table` generates.
 //! Each export wraps its raw arguments in safe types, calls its namesake in `api`, and lets
 //! [`glue::guard`] turn the result into an error code.
 
 mod abi;
+mod attribute;
+mod buffered;
 mod class;
 mod code;
 mod collective;
 mod error;
 mod guard;
 mod handle;
+mod integer;
 mod lifecycle;
 mod objects;
 mod pointer;
 mod table;
 
-pub use abi::{Abi, Constants, Kind, PREDEFINED_SLOTS, Status};
+pub use abi::{Abi, Constants, Envelope, Kind, PREDEFINED_SLOTS, Status};
 
 #[doc(hidden)]
 pub mod api;
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().expect("a panic ends the job")
+}
 
 /// What the generated exports refer to.
 pub mod glue {
     pub use std::ffi::c_int;
 
-    pub use crate::guard::guard;
+    pub use crate::guard::{guard, guard_tool};
     pub use crate::handle::Handle;
-    pub use crate::objects::{Comm, Datatype, Errhandler, Form, Group, Op, Request, UserFunction};
-    pub use crate::pointer::{Address, Array, ArrayOut, StatusOut, cell, status_in};
+    pub use crate::integer::{AnyWidth, Width};
+    pub use crate::objects::{Comm, Datatype, Errhandler, Form, Group, Info, Message, Op, Request, check_hints};
+    pub use crate::pointer::{Address, Array, ArrayOut, Callback, StatusOut, cell, optional_cell, status_in, text};
     pub use crate::{Abi, Constants, api};
+}
+
+/// Includes what a library's build script has generated, for the type that implements [`Abi`].
+#[macro_export]
+macro_rules! exports {
+    ($abi:ident) => {
+        #[allow(non_snake_case, unused_variables, unused_unsafe, clippy::all, reason = "generated")]
+        #[allow(clippy::undocumented_unsafe_blocks, reason = "generated")]
+        mod generated {
+            use $crate::glue::*;
+
+            use super::$abi as A;
+
+            include!(concat!(env!("OUT_DIR"), "/generated.rs"));
+        }
+    };
 }

@@ -8,7 +8,7 @@ use rankwise::raw::{self, Runtime, Threads};
 
 use crate::error::{Result, ensure, error};
 use crate::handle::{Handle, Object};
-use crate::objects::{Comm, Datatype, Errhandler, Group, Op, Request};
+use crate::objects::{Comm, Datatype, Errhandler, Group, Message, Op, Request};
 use crate::{Abi, table};
 
 /// What `MPI_Init` left behind.
@@ -52,12 +52,17 @@ pub(crate) fn start<A: Abi>(thread_level: c_int) -> Result {
     Ok(())
 }
 
-pub(crate) fn stop() -> Result {
-    let result = running()?.runtime.finalize();
+pub(crate) fn stop<A: Abi>() -> Result {
+    let runtime = running()?.runtime;
+    // Libraries shut down from the callbacks of these attributes, and may still communicate.
+    for comm in [A::COMM_SELF, A::COMM_WORLD].map(Handle::<A, Comm>::from_bits) {
+        comm.get()?.attributes.clear(comm)?;
+    }
+    let result = runtime.finalize();
     Comm::table().close();
     Datatype::table().close();
-    Errhandler::table().close();
     Group::table().close();
+    Message::table().close();
     Op::table().close();
     Request::table().close();
     Ok(result?)

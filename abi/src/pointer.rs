@@ -5,16 +5,18 @@
 //! since a program may pass one variable for two of them.
 
 use std::cell::Cell;
-use std::ffi::c_int;
-use std::slice;
+use std::ffi::{CStr, c_int};
+use std::{mem, slice};
 
 use crate::class::Class;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, error};
+use crate::integer::Signed;
 use crate::{Abi, Status};
 
 /// Converts a count, which must not be negative.
 #[inline]
-pub(crate) fn unsigned(value: c_int, name: &str, class: Class) -> Result<usize> {
+pub(crate) fn unsigned(value: impl Signed, name: &str, class: Class) -> Result<usize> {
+    let value = value.widen();
     ensure!(value >= 0, (class), "{name} is {value}; it must not be negative");
     Ok(value as usize)
 }
@@ -34,6 +36,58 @@ pub unsafe fn cell<'call, T>(pointer: *mut T, name: &str) -> Result<&'call Cell<
     ensure_not_null(pointer, name)?;
     // SAFETY: the program's promise, and a cell has the layout of its contents.
     Ok(unsafe { &*pointer.cast() })
+}
+
+/// A pointer to one variable, or null.
+///
+/// # Safety
+/// See the [module](self).
+pub unsafe fn optional_cell<'call, T>(pointer: *mut T) -> Option<&'call Cell<T>> {
+    // SAFETY: as in `cell`.
+    unsafe { pointer.cast::<Cell<T>>().as_ref() }
+}
+
+/// A string, without its terminator.
+///
+/// # Safety
+/// See the [module](self).
+pub unsafe fn text<'call>(pointer: *const u8, name: &str) -> Result<&'call [u8]> {
+    ensure_not_null(pointer, name)?;
+    // SAFETY: the program's promise.
+    Ok(unsafe { CStr::from_ptr(pointer.cast()) }.to_bytes())
+}
+
+/// A pointer to one of the program's functions.
+#[derive(Clone, Copy)]
+pub struct Callback {
+    pub(crate) address: usize,
+    name: &'static str,
+}
+
+impl Callback {
+    /// # Safety
+    /// See the [module](self).
+    pub unsafe fn new(pointer: *const usize, name: &'static str) -> Self {
+        Self { address: pointer.expose_provenance(), name }
+    }
+
+    /// The function, unless the pointer is null.
+    ///
+    /// # Safety
+    /// `F` is the type of function pointer that MPI gives this argument.
+    pub(crate) unsafe fn optional<F: Copy>(self) -> Option<F> {
+        const { assert!(size_of::<F>() == size_of::<usize>()) };
+        // SAFETY: the caller's promise, and the one made to `new`.
+        (self.address != 0)
+            .then(|| unsafe { mem::transmute_copy(&std::ptr::with_exposed_provenance::<()>(self.address)) })
+    }
+
+    /// # Safety
+    /// As for [`optional`](Self::optional).
+    pub(crate) unsafe fn required<F: Copy>(self) -> Result<F> {
+        // SAFETY: the caller's promise.
+        unsafe { self.optional() }.ok_or_else(|| error!(Arg, "{} is a null pointer", self.name))
+    }
 }
 
 /// A status that the call reads.
@@ -67,8 +121,18 @@ impl Address {
         self.pointer.addr() == A::IN_PLACE
     }
 
+    /// A value that the library keeps for the program and never follows.
+    pub(crate) fn opaque(self) -> usize {
+        self.pointer.expose_provenance()
+    }
+
+    /// The `len` bytes that MPI says are here.
+    pub(crate) fn bytes<'call>(self, len: usize) -> Result<&'call [Cell<u8>]> {
+        Array { pointer: self.pointer.cast(), name: self.name }.first(len)
+    }
+
     /// The pointer variable that this argument points to, where MPI spells `void **` as `void *`.
-    pub(crate) fn pointer_cell<'call>(self) -> Result<&'call Cell<*mut u8>> {
+    pub(crate) fn pointer_cell<'call>(self) -> Result<&'call Cell<usize>> {
         // SAFETY: the promise made to `new`.
         unsafe { cell(self.pointer.cast(), self.name) }
     }
@@ -125,6 +189,9 @@ impl Array<c_int> {
 pub struct ArrayOut<T>(Array<Cell<T>>);
 
 impl<T> ArrayOut<T> {
+    /// One with no entries.
+    pub(crate) const NONE: Self = Self(Array { pointer: std::ptr::null(), name: "the array" });
+
     /// # Safety
     /// See the [module](self).
     #[inline]
@@ -143,6 +210,11 @@ impl<T> ArrayOut<T> {
         self.0.first(len)
     }
 
+    /// The same array, where MPI leaves out `const` though the call only reads it.
+    pub(crate) fn read_only(&self) -> Array<T> {
+        Array { pointer: self.0.pointer.cast(), name: self.0.name }
+    }
+
     /// Stores as many of `values` as fit in `room` entries.
     pub(crate) fn fill(&self, room: usize, values: impl ExactSizeIterator<Item = T>) -> Result {
         self.first(room.min(values.len()))?.iter().zip(values).for_each(|(entry, value)| entry.set(value));
@@ -152,10 +224,19 @@ impl<T> ArrayOut<T> {
 
 impl ArrayOut<u8> {
     /// Stores as much of `text` as fits in `room` bytes with its terminator, and returns the length stored.
-    pub(crate) fn write_text(&self, room: c_int, text: &str) -> Result<c_int> {
-        let len = text.floor_char_boundary(room as usize - 1);
-        self.fill(len + 1, [&text.as_bytes()[..len], &[0]].concat().into_iter())?;
+    pub(crate) fn write_text(&self, room: c_int, text: &[u8]) -> Result<c_int> {
+        let len = text.len().min(room as usize - 1);
+        self.fill(len + 1, [&text[..len], &[0]].concat().into_iter())?;
         Ok(len as c_int)
+    }
+
+    /// Stores as much of `text` as there is `room` for, and sets that to what all of it needs.
+    pub(crate) fn write_measured(&self, room: &Cell<c_int>, text: &[u8]) -> Result {
+        if room.get() > 0 {
+            self.write_text(room.get(), text)?;
+        }
+        room.set(text.len() as c_int + 1);
+        Ok(())
     }
 }
 
@@ -184,12 +265,16 @@ impl<A: Abi> StatusOut<'_, A> {
 
     #[inline]
     pub(crate) fn set(self, source: c_int, tag: c_int, bytes: usize, is_cancelled: bool) {
-        self.change(|status| status.set(source, tag, bytes, is_cancelled));
+        self.change(|status| {
+            let envelope = status.envelope_mut();
+            (envelope.source, envelope.tag) = (source, tag);
+            status.set_outcome(bytes, is_cancelled);
+        });
     }
 
     #[inline]
     pub(crate) fn set_error(self, code: c_int) {
-        self.change(|status| status.set_error(code));
+        self.change(|status| status.envelope_mut().error = code);
     }
 
     /// Sets what MPI calls the empty status.
@@ -197,6 +282,22 @@ impl<A: Abi> StatusOut<'_, A> {
     pub(crate) fn set_empty(self) {
         self.set(A::ANY_SOURCE, A::ANY_TAG, 0, false);
         self.set_error(A::SUCCESS);
+    }
+
+    /// Changes a status that the program must not ignore.
+    pub(crate) fn edit(self, change: impl FnOnce(&mut A::Status)) -> Result {
+        ensure!(self.0.is_some(), Arg, "status is MPI_STATUS_IGNORE; pass one to change");
+        self.change(change);
+        Ok(())
+    }
+
+    /// Lends the status to one of the program's callbacks, which gets an empty one even if the program ignores it.
+    pub(crate) fn lend<R>(self, callback: impl FnOnce(*mut A::Status) -> R) -> R {
+        // SAFETY: any bits are a valid status.
+        let spare = Cell::new(unsafe { mem::zeroed() });
+        let status = self.0.unwrap_or(&spare);
+        StatusOut::<A>(Some(status)).set(A::ANY_SOURCE, A::ANY_TAG, 0, false);
+        callback(status.as_ptr())
     }
 
     #[inline]

@@ -5,7 +5,8 @@ use std::mem::MaybeUninit;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use crate::abi::PREDEFINED_SLOTS;
+use crate::abi::{Kind, PREDEFINED_SLOTS};
+use crate::handle::Object;
 
 /// No ABI has a handle with these bits that leads to a slot.
 const VACANT: usize = usize::MAX;
@@ -57,7 +58,7 @@ impl<T> Slot<T> {
     }
 }
 
-impl<T> Table<T> {
+impl<T: Object> Table<T> {
     pub(crate) const fn new() -> Self {
         Self {
             predefined: [const { Slot::new() }; PREDEFINED_SLOTS],
@@ -111,6 +112,14 @@ impl<T> Table<T> {
         Some(object)
     }
 
+    /// The handle of the first created object that `is_wanted`. None may be removed meanwhile.
+    pub(crate) fn search(&self, is_wanted: impl Fn(&T) -> bool) -> Option<usize> {
+        self.created.iter().find_map(|(index, slot)| {
+            let handle = Some(slot.handle.load(Ordering::Relaxed)).filter(|&handle| handle != VACANT)?;
+            is_wanted(self.get(PREDEFINED_SLOTS + index, handle)?).then_some(handle)
+        })
+    }
+
     /// Makes every handle invalid. The objects are not dropped, since the library that they belong to has shut down.
     pub(crate) fn close(&self) {
         for slot in self.predefined.iter().chain(self.created.iter().map(|(_, slot)| slot)) {
@@ -133,7 +142,8 @@ impl<T> Table<T> {
     fn with_vacant<R>(&self, change: impl FnOnce(&mut Vec<usize>) -> R) -> R {
         // SAFETY: this thread holds the lock, or is the only one in the library.
         let change = move || change(unsafe { &mut *self.vacant.get() });
-        if is_shared() { self.locked(change) } else { change() }
+        // Any thread may use info objects at any time.
+        if T::KIND == Kind::Info || is_shared() { self.locked(change) } else { change() }
     }
 
     #[inline(never)]

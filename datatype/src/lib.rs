@@ -3,6 +3,7 @@
 //! Everything below the API sees a buffer as a stream of packed bytes. A [`Layout`] says where each of those bytes
 //! lies in memory, and a [`Kernel`] reduces them.
 
+mod external32;
 mod kernel;
 mod layout;
 mod primitive;

@@ -11,6 +11,8 @@ pub enum Primitive {
     I32,
     /// `int64_t`.
     I64,
+    /// A signed integer of 128 bits.
+    I128,
     /// `uint8_t`.
     U8,
     /// `uint16_t`.
@@ -19,12 +21,22 @@ pub enum Primitive {
     U32,
     /// `uint64_t`.
     U64,
+    /// IEEE 754's binary16.
+    F16,
+    /// bfloat16.
+    Brain16,
     /// `float`.
     F32,
     /// `double`.
     F64,
     /// `long double`.
     LongDouble,
+    /// IEEE 754's binary128.
+    F128,
+    /// A complex number of two [`F16`](Self::F16).
+    ComplexF16,
+    /// A complex number of two [`F128`](Self::F128).
+    ComplexF128,
     /// `float _Complex`.
     ComplexF32,
     /// `double _Complex`.
@@ -33,10 +45,20 @@ pub enum Primitive {
     ComplexLongDouble,
     /// `_Bool`, which takes the logical operations only.
     Bool,
+    /// A truth value of 16 bits.
+    Bool16,
+    /// A truth value of 32 bits.
+    Bool32,
+    /// A truth value of 64 bits.
+    Bool64,
+    /// A truth value of 128 bits.
+    Bool128,
     /// A raw byte, which takes the bitwise operations only.
     Byte,
     /// A byte of text, which takes no operation.
     Char,
+    /// `wchar_t`, which takes no operation.
+    WideChar,
     /// A `short` and an `int`.
     ShortInt,
     /// Two `int`s.
@@ -61,14 +83,15 @@ impl Primitive {
     pub const fn size(self) -> usize {
         match self {
             Self::I8 | Self::U8 | Self::Bool | Self::Byte | Self::Char => 1,
-            Self::I16 | Self::U16 => 2,
-            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I16 | Self::U16 | Self::F16 | Self::Brain16 | Self::Bool16 => 2,
+            Self::I32 | Self::U32 | Self::F32 | Self::ComplexF16 | Self::Bool32 | Self::WideChar => 4,
             Self::ShortInt => 6,
-            Self::I64 | Self::U64 | Self::F64 | Self::ComplexF32 | Self::TwoInt | Self::FloatInt | Self::TwoFloat => 8,
+            Self::I64 | Self::U64 | Self::F64 | Self::ComplexF32 | Self::Bool64 => 8,
+            Self::TwoInt | Self::FloatInt | Self::TwoFloat => 8,
             Self::LongInt | Self::DoubleInt => 12,
-            Self::LongDouble | Self::ComplexF64 | Self::TwoDouble => 16,
+            Self::I128 | Self::F128 | Self::Bool128 | Self::LongDouble | Self::ComplexF64 | Self::TwoDouble => 16,
             Self::LongDoubleInt => 20,
-            Self::ComplexLongDouble => 32,
+            Self::ComplexLongDouble | Self::ComplexF128 => 32,
         }
     }
 
@@ -87,12 +110,20 @@ impl Primitive {
         })
     }
 
+    /// The type of a complex number's two parts.
+    pub(crate) const fn real(self) -> Option<Self> {
+        Some(match self {
+            Self::ComplexF16 => Self::F16,
+            Self::ComplexF32 => Self::F32,
+            Self::ComplexF64 => Self::F64,
+            Self::ComplexF128 => Self::F128,
+            Self::ComplexLongDouble => Self::LongDouble,
+            _ => return None,
+        })
+    }
+
     /// The alignment that C gives the type.
     pub(crate) fn alignment(self) -> usize {
-        match (self, self.members()) {
-            (_, Some((value, index))) => value.size().max(index.size()),
-            (Self::ComplexF32 | Self::ComplexF64 | Self::ComplexLongDouble, None) => self.size() / 2,
-            (_, None) => self.size(),
-        }
+        self.members().map_or(self.real().unwrap_or(self).size(), |(value, index)| value.size().max(index.size()))
     }
 }

@@ -7,14 +7,7 @@ use std::ffi::c_int;
 
 use rankwise_abi::{Abi, Kind, PREDEFINED_SLOTS};
 
-#[allow(non_snake_case, unused_variables, unused_unsafe, clippy::undocumented_unsafe_blocks, reason = "generated")]
-mod generated {
-    use rankwise_abi::glue::*;
-
-    use super::Mpich as A;
-
-    include!(concat!(env!("OUT_DIR"), "/generated.rs"));
-}
+rankwise_abi::exports!(Mpich);
 
 /// A handle is 32 bits: two for how it is stored, four for its kind, and 26 that tell it from others of its kind.
 #[derive(Clone, Copy)]
@@ -32,7 +25,6 @@ impl Abi for Mpich {
     type Handle = c_int;
     type Status = status::Status;
 
-    const ABI_VERSION: (c_int, c_int) = (-1, -1);
     const SLOTS: usize = 1 << KIND_SHIFT;
 
     #[inline]
@@ -53,7 +45,9 @@ impl Abi for Mpich {
             Kind::Datatype => 3,
             Kind::Errhandler => 5,
             Kind::Op => 6,
+            Kind::Info => 7,
             Kind::Request => 11,
+            Kind::Message => 13,
         };
         CREATED << STORAGE_SHIFT | kind << KIND_SHIFT | slot
     }

@@ -1,6 +1,6 @@
 //! MPICH's `MPI_Status`.
 
-use std::ffi::c_int;
+use rankwise_abi::Envelope;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -8,23 +8,24 @@ pub(crate) struct Status {
     bytes_low: u32,
     /// The rest of the length, above a bit that says whether the operation was cancelled.
     bytes_high: u32,
-    source: c_int,
-    tag: c_int,
-    error: c_int,
+    envelope: Envelope,
 }
 
 impl rankwise_abi::Status for Status {
     #[inline]
-    fn set(&mut self, source: c_int, tag: c_int, bytes: usize, is_cancelled: bool) {
-        self.bytes_low = bytes as u32;
-        self.bytes_high = ((bytes >> 32) as u32) << 1 | u32::from(is_cancelled);
-        self.source = source;
-        self.tag = tag;
+    fn envelope(&self) -> Envelope {
+        self.envelope
     }
 
     #[inline]
-    fn set_error(&mut self, code: c_int) {
-        self.error = code;
+    fn envelope_mut(&mut self) -> &mut Envelope {
+        &mut self.envelope
+    }
+
+    #[inline]
+    fn set_outcome(&mut self, bytes: usize, is_cancelled: bool) {
+        self.bytes_low = bytes as u32;
+        self.bytes_high = ((bytes >> 32) as u32) << 1 | u32::from(is_cancelled);
     }
 
     fn bytes(&self) -> usize {

@@ -68,6 +68,12 @@ pub fn cart_create<A: Abi>(
     comm.derive(new, |comm| comm.cart_create(Cartesian { dimensions }))
 }
 
+pub fn cart_map<A: Abi>(comm: Handle<A, Comm>, ndims: c_int, dims: Array<c_int>, rank: &Cell<c_int>) -> Result {
+    let dims = dims.unsigned(unsigned(ndims, "ndims", Class::Dims)?, Class::Dims)?;
+    let size = dims.iter().fold(1_u32, |size, &len| size.saturating_mul(len));
+    super::graphs::graph_map(comm, size.try_into().unwrap_or(c_int::MAX), rank)
+}
+
 pub fn cart_sub<A: Abi>(comm: Handle<A, Comm>, remain_dims: Array<c_int>, new: &Cell<Handle<A, Comm>>) -> Result {
     let kept: Vec<bool> = remain_dims.first(grid(comm)?.dimensions.len())?.iter().map(|&kept| kept != 0).collect();
     comm.derive(new, |comm| comm.cart_sub(&kept))

@@ -9,6 +9,7 @@ use crate::collective::Side::{Absent, Even, Listed};
 use crate::collective::{Call, typed, varying};
 use crate::error::Result;
 use crate::handle::Handle;
+use crate::integer::Integers;
 use crate::objects::{Comm, Datatype, Form};
 use crate::pointer::{Address, Array};
 
@@ -20,7 +21,7 @@ pub fn barrier<A: Abi>(comm: Handle<A, Comm>, form: Form<A>) -> Result {
 #[inline(always)]
 pub fn bcast<A: Abi>(
     buffer: Address,
-    count: c_int,
+    count: isize,
     datatype: Handle<A, Datatype>,
     root: c_int,
     comm: Handle<A, Comm>,
@@ -32,10 +33,10 @@ pub fn bcast<A: Abi>(
 #[inline(always)]
 pub fn gather<A: Abi>(
     sendbuf: Address,
-    sendcount: c_int,
+    sendcount: isize,
     sendtype: Handle<A, Datatype>,
     recvbuf: Address,
-    recvcount: c_int,
+    recvcount: isize,
     recvtype: Handle<A, Datatype>,
     root: c_int,
     comm: Handle<A, Comm>,
@@ -48,11 +49,11 @@ pub fn gather<A: Abi>(
 
 pub fn gatherv<A: Abi>(
     sendbuf: Address,
-    sendcount: c_int,
+    sendcount: isize,
     sendtype: Handle<A, Datatype>,
     recvbuf: Address,
-    recvcounts: Array<c_int>,
-    rdispls: Array<c_int>,
+    recvcounts: Integers,
+    rdispls: Integers,
     recvtype: Handle<A, Datatype>,
     root: c_int,
     comm: Handle<A, Comm>,
@@ -65,10 +66,10 @@ pub fn gatherv<A: Abi>(
 #[inline(always)]
 pub fn scatter<A: Abi>(
     sendbuf: Address,
-    sendcount: c_int,
+    sendcount: isize,
     sendtype: Handle<A, Datatype>,
     recvbuf: Address,
-    recvcount: c_int,
+    recvcount: isize,
     recvtype: Handle<A, Datatype>,
     root: c_int,
     comm: Handle<A, Comm>,
@@ -81,11 +82,11 @@ pub fn scatter<A: Abi>(
 
 pub fn scatterv<A: Abi>(
     sendbuf: Address,
-    sendcounts: Array<c_int>,
-    sdispls: Array<c_int>,
+    sendcounts: Integers,
+    sdispls: Integers,
     sendtype: Handle<A, Datatype>,
     recvbuf: Address,
-    recvcount: c_int,
+    recvcount: isize,
     recvtype: Handle<A, Datatype>,
     root: c_int,
     comm: Handle<A, Comm>,
@@ -98,10 +99,10 @@ pub fn scatterv<A: Abi>(
 #[inline(always)]
 pub fn allgather<A: Abi>(
     sendbuf: Address,
-    sendcount: c_int,
+    sendcount: isize,
     sendtype: Handle<A, Datatype>,
     recvbuf: Address,
-    recvcount: c_int,
+    recvcount: isize,
     recvtype: Handle<A, Datatype>,
     comm: Handle<A, Comm>,
     form: Form<A>,
@@ -111,11 +112,11 @@ pub fn allgather<A: Abi>(
 
 pub fn allgatherv<A: Abi>(
     sendbuf: Address,
-    sendcount: c_int,
+    sendcount: isize,
     sendtype: Handle<A, Datatype>,
     recvbuf: Address,
-    recvcounts: Array<c_int>,
-    rdispls: Array<c_int>,
+    recvcounts: Integers,
+    rdispls: Integers,
     recvtype: Handle<A, Datatype>,
     comm: Handle<A, Comm>,
     form: Form<A>,
@@ -127,10 +128,10 @@ pub fn allgatherv<A: Abi>(
 #[inline(always)]
 pub fn alltoall<A: Abi>(
     sendbuf: Address,
-    sendcount: c_int,
+    sendcount: isize,
     sendtype: Handle<A, Datatype>,
     recvbuf: Address,
-    recvcount: c_int,
+    recvcount: isize,
     recvtype: Handle<A, Datatype>,
     comm: Handle<A, Comm>,
     form: Form<A>,
@@ -140,12 +141,12 @@ pub fn alltoall<A: Abi>(
 
 pub fn alltoallv<A: Abi>(
     sendbuf: Address,
-    sendcounts: Array<c_int>,
-    sdispls: Array<c_int>,
+    sendcounts: Integers,
+    sdispls: Integers,
     sendtype: Handle<A, Datatype>,
     recvbuf: Address,
-    recvcounts: Array<c_int>,
-    rdispls: Array<c_int>,
+    recvcounts: Integers,
+    rdispls: Integers,
     recvtype: Handle<A, Datatype>,
     comm: Handle<A, Comm>,
     form: Form<A>,
@@ -157,12 +158,12 @@ pub fn alltoallv<A: Abi>(
 
 pub fn alltoallw<A: Abi>(
     sendbuf: Address,
-    sendcounts: Array<c_int>,
-    sdispls: Array<c_int>,
+    sendcounts: Integers,
+    sdispls: Integers,
     sendtypes: Array<Handle<A, Datatype>>,
     recvbuf: Address,
-    recvcounts: Array<c_int>,
-    rdispls: Array<c_int>,
+    recvcounts: Integers,
+    rdispls: Integers,
     recvtypes: Array<Handle<A, Datatype>>,
     comm: Handle<A, Comm>,
     form: Form<A>,

@@ -2,17 +2,22 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
-use std::ptr;
+use std::sync::Arc;
 
-use rankwise::raw::{self, TAG_UB};
+use rankwise::raw;
 
+use super::environment::SHARED_MEMORY;
 use super::groups::{comparison, publish};
-use crate::Abi;
 use crate::class::Class;
-use crate::error::{Result, error};
+use crate::error::{Result, ensure, error};
 use crate::handle::Handle;
-use crate::objects::{Comm, Group, Route};
-use crate::pointer::{Address, unsigned};
+use crate::objects::{Comm, Errhandler, Extra, Group, Info, Request, Route, State, check_hints};
+use crate::pointer::{ArrayOut, unsigned};
+use crate::{Abi, lifecycle, lock};
+
+/// The hints that a communicator keeps. Each is `true` or `false`, and none changes what the library does.
+const ASSERTIONS: [&str; 4] =
+    ["mpi_assert_no_any_tag", "mpi_assert_no_any_source", "mpi_assert_exact_length", "mpi_assert_allow_overtaking"];
 
 type Old<A> = Handle<A, Comm>;
 type New<'call, A> = &'call Cell<Handle<A, Comm>>;
@@ -38,8 +43,44 @@ pub fn comm_compare<A: Abi>(left: Old<A>, right: Old<A>, result: &Cell<c_int>) -
     Ok(())
 }
 
+/// A handle for `core`, with what a duplicate of `comm` inherits.
+fn duplicate<A: Abi>(comm: Old<A>, core: Arc<raw::Comm>, info: Handle<A, Info>, new: New<A>) -> Result {
+    let parent = comm.get()?;
+    new.set(Handle::new(Comm::new(core, parent.handler::<A>().bits(), ""))?);
+    comm_set_info(new.get(), info)?;
+    parent.attributes.copy_to(comm, &new.get().get()?.attributes).inspect_err(|_| {
+        // The first error is the one to report.
+        let _ = comm_free(new);
+        new.set(Handle::null());
+    })
+}
+
 pub fn comm_dup<A: Abi>(comm: Old<A>, new: New<A>) -> Result {
-    comm.derive(new, raw::Comm::dup)
+    comm_dup_with_info(comm, Handle::null(), new)
+}
+
+pub fn comm_dup_with_info<A: Abi>(comm: Old<A>, info: Handle<A, Info>, new: New<A>) -> Result {
+    check_hints(info)?;
+    duplicate(comm, comm.get()?.dup()?.into(), info, new)
+}
+
+pub fn comm_idup<A: Abi>(comm: Old<A>, new: New<A>, request: &Cell<Handle<A, Request>>) -> Result {
+    comm_idup_with_info(comm, Handle::null(), new, request)
+}
+
+pub fn comm_idup_with_info<A: Abi>(
+    comm: Old<A>,
+    info: Handle<A, Info>,
+    new: New<A>,
+    request: &Cell<Handle<A, Request>>,
+) -> Result {
+    check_hints(info)?;
+    let parent: &Arc<raw::Comm> = comm.get()?;
+    // SAFETY: in this tuple and in a request, the operation is dropped before its duplication.
+    let started = unsafe { parent.idup() }?;
+    duplicate(comm, parent.clone(), info, new)?;
+    let extra = Extra::Duplication(new.get().bits(), Some(started.1).into());
+    Request::publish(State::Active(started.0), Some(extra), Route::of(comm), request)
 }
 
 pub fn comm_split<A: Abi>(comm: Old<A>, color: c_int, key: c_int, new: New<A>) -> Result {
@@ -47,38 +88,129 @@ pub fn comm_split<A: Abi>(comm: Old<A>, color: c_int, key: c_int, new: New<A>) -
     comm.derive(new, |comm| comm.split(color, key))
 }
 
+/// The library knows of no hardware between a host and a process.
+pub fn comm_split_type<A: Abi>(comm: Old<A>, kind: c_int, key: c_int, info: Handle<A, Info>, new: New<A>) -> Result {
+    let resource = info.hint("mpi_hw_resource_type")?;
+    let is_guided = kind == A::COMM_TYPE_HW_GUIDED || kind == A::COMM_TYPE_RESOURCE_GUIDED;
+    let is_unguided = kind == A::COMM_TYPE_HW_UNGUIDED;
+    let takes_part = kind == A::COMM_TYPE_SHARED
+        || is_unguided
+        || is_guided && resource.is_some_and(|resource| resource == SHARED_MEMORY.as_bytes());
+    ensure!(
+        takes_part || is_guided || kind == A::UNDEFINED || Some(kind) == A::MPIX_COMM_TYPE_NEIGHBORHOOD,
+        Arg,
+        "split_type is {kind}, which is no MPI_COMM_TYPE_ constant"
+    );
+    // An unguided split must make the communicator smaller.
+    comm.derive(new, |comm| {
+        Ok(comm.split_shared(takes_part, key)?.filter(|part| !is_unguided || part.size() < comm.size()))
+    })?;
+    if let Some(info) = info.find().filter(|_| is_unguided && !new.get().is_null()) {
+        info.set("mpi_hw_resource_type", SHARED_MEMORY);
+    }
+    Ok(())
+}
+
 pub fn comm_create<A: Abi>(comm: Old<A>, group: Handle<A, Group>, new: New<A>) -> Result {
     let group = group.get()?;
     comm.derive(new, |comm| comm.create(group))
 }
 
-pub fn comm_free<A: Abi>(comm: New<A>) -> Result {
-    // SAFETY: this call holds no reference to it, and operations in progress need none.
-    unsafe { Handle::take(comm) }.map(drop).map_err(|error| error.routed(Route::of(comm.get())))
+pub fn comm_create_group<A: Abi>(comm: Old<A>, group: Handle<A, Group>, tag: c_int, new: New<A>) -> Result {
+    let (group, tag) = (group.get()?, unsigned(tag, "tag", Class::Tag)? as u32);
+    comm.derive(new, |comm| comm.create_group(group, tag))
 }
 
-/// Every communicator has the predefined attributes.
-pub fn comm_get_attr<A: Abi>(comm: Old<A>, key: c_int, value: Address, flag: &Cell<c_int>) -> Result {
-    comm.get()?;
-    let attributes: &'static [(c_int, Option<c_int>)] = const {
-        &[
-            (A::TAG_UB, Some(TAG_UB.cast_signed())),
-            (A::HOST, Some(A::PROC_NULL)),
-            (A::IO, Some(A::ANY_SOURCE)),
-            (A::WTIME_IS_GLOBAL, Some(0)),
-            (A::LASTUSEDCODE, Some(A::ERR_LASTCODE)),
-            (A::UNIVERSE_SIZE, None),
-            (A::APPNUM, None),
-        ]
+/// Makes a communicator that has no parent. An error goes to `handler`.
+fn orphan<A: Abi>(
+    tag: &[u8],
+    info: Handle<A, Info>,
+    handler: Handle<A, Errhandler>,
+    new: New<A>,
+    make: &dyn Fn(&raw::Runtime) -> Result<Option<raw::Comm>>,
+) -> Result {
+    // MPICH takes a null handler for the default one.
+    let handler = if handler.is_null() { Handle::from_bits(A::ERRORS_ARE_FATAL) } else { handler.held()? };
+    let made = || {
+        ensure!(tag.len() <= A::MAX_STRINGTAG_LEN as usize, Arg, "stringtag is longer than MPI_MAX_STRINGTAG_LEN");
+        check_hints(info)?;
+        Handle::publish(make(lifecycle::running()?.runtime)?, handler, new)?;
+        if new.get().is_null() { Ok(()) } else { comm_set_info(new.get(), info) }
     };
-    let found = attributes.iter().find(|(known, _)| *known == key);
-    let (_, attribute) =
-        found.ok_or_else(|| error!(Keyval, "{key:#x} is not the key of a communicator's attribute"))?;
-    if let Some(attribute) = attribute {
-        value.pointer_cell()?.set(ptr::from_ref(attribute).cast_mut().cast());
-    }
-    flag.set(attribute.is_some().into());
+    made().map_err(|error| error.routed(Some(Route::to(handler))))
+}
+
+pub fn comm_create_from_group<A: Abi>(
+    group: Handle<A, Group>,
+    tag: &[u8],
+    info: Handle<A, Info>,
+    handler: Handle<A, Errhandler>,
+    new: New<A>,
+) -> Result {
+    orphan(tag, info, handler, new, &|runtime| Ok(runtime.comm_of_group(group.get()?, tag)?))
+}
+
+pub fn intercomm_create_from_groups<A: Abi>(
+    local: Handle<A, Group>,
+    leader: c_int,
+    remote: Handle<A, Group>,
+    remote_leader: c_int,
+    tag: &[u8],
+    info: Handle<A, Info>,
+    handler: Handle<A, Errhandler>,
+    new: New<A>,
+) -> Result {
+    orphan(tag, info, handler, new, &|runtime| {
+        let (local, remote) = (local.get()?, remote.get()?);
+        if local.size() == 0 || remote.size() == 0 {
+            return Ok(None);
+        }
+        let leader = unsigned(leader, "local_leader", Class::Rank)? as u32;
+        let remote_leader = unsigned(remote_leader, "remote_leader", Class::Rank)? as u32;
+        Ok(Some(runtime.comm_of_groups((local, leader), (remote, remote_leader), tag)?))
+    })
+}
+
+pub fn comm_free<A: Abi>(comm: New<A>) -> Result {
+    let free = || {
+        let this = comm.get().get()?;
+        comm.get().ensure_not_predefined()?;
+        this.attributes.clear(comm.get())?;
+        this.pool.detach()?;
+        // SAFETY: `this` is not used again, and operations in progress need no reference.
+        unsafe { Handle::take(comm) }.map(drop)
+    };
+    free().map_err(|error| error.routed(Route::of(comm.get())))
+}
+
+pub fn comm_set_name<A: Abi>(comm: Old<A>, name: &[u8]) -> Result {
+    *lock(&comm.get()?.name) = name.trim_ascii_end().into();
     Ok(())
+}
+
+pub fn comm_get_name<A: Abi>(comm: Old<A>, out: ArrayOut<u8>, len: &Cell<c_int>) -> Result {
+    let name = if comm.is_null() { "MPI_COMM_NULL".into() } else { lock(&comm.get()?.name).clone() };
+    len.set(out.write_text(A::MAX_OBJECT_NAME, &name)?);
+    Ok(())
+}
+
+pub fn comm_set_info<A: Abi>(comm: Old<A>, info: Handle<A, Info>) -> Result {
+    let hints = &comm.get()?.hints;
+    for key in ASSERTIONS {
+        if let Some(value) = info.hint(key)?.filter(|value| matches!(&value[..], b"true" | b"false")) {
+            hints.set(key, value);
+        }
+    }
+    Ok(())
+}
+
+pub fn comm_get_info<A: Abi>(comm: Old<A>, info: &Cell<Handle<A, Info>>) -> Result {
+    let (given, all) = (&comm.get()?.hints, Info::default());
+    for key in ASSERTIONS {
+        all.set(key, given.value(key).unwrap_or("false".into()));
+    }
+    all.set("mpi_memory_alloc_kinds", "mpi,system");
+    super::info::publish(all, info)
 }
 
 pub fn comm_test_inter<A: Abi>(comm: Old<A>, flag: &Cell<c_int>) -> Result {

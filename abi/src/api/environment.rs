@@ -3,15 +3,18 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::c_int;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::thread;
 
 use rankwise::Memory;
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
-use crate::error::{Result, ensure};
-use crate::pointer::{Address, ArrayOut};
-use crate::{Abi, guard, lifecycle};
+use crate::class::Class;
+use crate::error::{Result, ensure, error};
+use crate::handle::Handle;
+use crate::objects::{Comm, Info};
+use crate::pointer::{Address, ArrayOut, unsigned};
+use crate::{Abi, guard, lifecycle, lock};
 
 pub fn init<A: Abi>() -> Result {
     lifecycle::start::<A>(A::THREAD_SINGLE)
@@ -31,7 +34,7 @@ pub fn initialized<A: Abi>(flag: &Cell<c_int>) -> Result {
 }
 
 pub fn finalize<A: Abi>() -> Result {
-    lifecycle::stop()
+    lifecycle::stop::<A>()
 }
 
 pub fn finalized<A: Abi>(flag: &Cell<c_int>) -> Result {
@@ -61,18 +64,12 @@ pub fn get_version<A: Abi>(version: &Cell<c_int>, subversion: &Cell<c_int>) -> R
 }
 
 pub fn get_library_version<A: Abi>(version: ArrayOut<u8>, len: &Cell<c_int>) -> Result {
-    len.set(version.write_text(A::MAX_LIBRARY_VERSION_STRING, rankwise::VERSION)?);
-    Ok(())
-}
-
-pub fn abi_get_version<A: Abi>(major: &Cell<c_int>, minor: &Cell<c_int>) -> Result {
-    major.set(A::ABI_VERSION.0);
-    minor.set(A::ABI_VERSION.1);
+    len.set(version.write_text(A::MAX_LIBRARY_VERSION_STRING, rankwise::VERSION.as_bytes())?);
     Ok(())
 }
 
 pub fn get_processor_name<A: Abi>(name: ArrayOut<u8>, len: &Cell<c_int>) -> Result {
-    len.set(name.write_text(A::MAX_PROCESSOR_NAME, &rustix::system::uname().nodename().to_string_lossy())?);
+    len.set(name.write_text(A::MAX_PROCESSOR_NAME, rustix::system::uname().nodename().to_bytes())?);
     Ok(())
 }
 
@@ -92,24 +89,23 @@ pub fn wtick() -> f64 {
 /// What `alloc_mem` has handed out, by address.
 static ALLOCATIONS: Mutex<BTreeMap<usize, Memory<u8>>> = Mutex::new(BTreeMap::new());
 
-fn allocations() -> MutexGuard<'static, BTreeMap<usize, Memory<u8>>> {
-    ALLOCATIONS.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub fn alloc_mem<A: Abi>(size: isize, base: Address) -> Result {
-    let base = base.pointer_cell()?;
-    ensure!(size >= 0, Arg, "size is {size}; it must not be negative");
-    let mut memory = Memory::<u8>::zeroed(size.cast_unsigned())?;
-    let start = memory.as_mut_ptr();
-    allocations().insert(start.addr(), memory);
-    base.set(start.cast());
+pub fn alloc_mem<A: Abi>(size: isize, info: Handle<A, Info>, base: Address) -> Result {
+    let (base, size) = (base.pointer_cell()?, unsigned(size, "size", Class::Arg)?);
+    let alignment = info.hint("mpi_minimum_memory_alignment")?.map_or(Some(1), |text| {
+        String::from_utf8_lossy(&text).trim().parse::<usize>().ok().filter(|alignment| alignment.is_power_of_two())
+    });
+    let alignment = alignment.ok_or_else(|| error!(Arg, "mpi_minimum_memory_alignment is not a power of two"))?;
+    let mut memory = Memory::<u8>::zeroed(size + (alignment - 1))?;
+    let start = memory.as_mut_ptr().expose_provenance().next_multiple_of(alignment);
+    lock(&ALLOCATIONS).insert(start, memory);
+    base.set(start);
     Ok(())
 }
 
 /// Like `free`, it accepts a null pointer.
 pub fn free_mem<A: Abi>(base: Address) -> Result {
     let base = base.pointer;
-    let memory = allocations().remove(&base.addr());
+    let memory = lock(&ALLOCATIONS).remove(&base.addr());
     ensure!(memory.is_some() || base.is_null(), Base, "{base:p} is not from MPI_Alloc_mem, or has been freed already");
     Ok(())
 }
@@ -117,4 +113,37 @@ pub fn free_mem<A: Abi>(base: Address) -> Result {
 /// It exists for profilers to replace. Its further arguments are ignored, which the calling conventions allow.
 pub fn pcontrol<A: Abi>() -> Result {
     Ok(())
+}
+
+/// The one resource by which a communicator can be split.
+pub(super) const SHARED_MEMORY: &str = "mpi_shared_memory";
+
+pub fn get_hw_resource_info<A: Abi>(info: &Cell<Handle<A, Info>>) -> Result {
+    lifecycle::running()?;
+    let resources = Info::default();
+    resources.set(SHARED_MEMORY, "true");
+    super::info::publish(resources, info)
+}
+
+/// No process is ever spawned.
+pub fn comm_get_parent<A: Abi>(parent: &Cell<Handle<A, Comm>>) -> Result {
+    lifecycle::running()?;
+    parent.set(Handle::null());
+    Ok(())
+}
+
+pub fn gpu_query_support<A: Abi>(kind: c_int, is_supported: &Cell<c_int>) -> Result {
+    let kinds = [A::MPIX_GPU_SUPPORT_CUDA, A::MPIX_GPU_SUPPORT_HIP, A::MPIX_GPU_SUPPORT_ZE];
+    ensure!(kinds.contains(&Some(kind)), Arg, "gpu_type is {kind}, which is no MPIX_GPU_SUPPORT_ constant");
+    is_supported.set(if Some(kind) == A::MPIX_GPU_SUPPORT_CUDA { query_cuda_support() } else { query_other_gpu() });
+    Ok(())
+}
+
+/// The core finds the driver whenever the program has loaded it.
+pub fn query_cuda_support() -> c_int {
+    1
+}
+
+pub fn query_other_gpu() -> c_int {
+    0
 }

@@ -4,41 +4,80 @@ use std::cell::Cell;
 use std::ffi::c_int;
 
 use crate::class::Class;
-use crate::error::{Result, error};
+use crate::error::{Result, ensure};
 use crate::handle::Handle;
-use crate::objects::{Comm, Errhandler};
-use crate::pointer::ArrayOut;
-use crate::{Abi, code};
+use crate::objects::{Comm, Errhandler, Route};
+use crate::pointer::{ArrayOut, Callback};
+use crate::{Abi, code, guard, lifecycle};
+
+pub fn comm_create_errhandler<A: Abi>(function: Callback, handler: &Cell<Handle<A, Errhandler>>) -> Result {
+    lifecycle::running()?;
+    ensure!(function.address != 0, Arg, "the handler's function is a null pointer");
+    handler.set(Errhandler::create(function)?);
+    Ok(())
+}
 
 pub fn comm_set_errhandler<A: Abi>(comm: Handle<A, Comm>, handler: Handle<A, Errhandler>) -> Result {
-    handler.get()?;
-    comm.get()?.set_handler(handler);
+    comm.get()?.set_handler(handler.held()?);
     Ok(())
 }
 
 pub fn comm_get_errhandler<A: Abi>(comm: Handle<A, Comm>, handler: &Cell<Handle<A, Errhandler>>) -> Result {
-    handler.set(comm.get()?.handler());
+    handler.set(comm.get()?.handler().count(1));
     Ok(())
 }
 
 /// A program frees what `MPI_Comm_get_errhandler` gives it, though the predefined handlers themselves stay.
 pub fn errhandler_free<A: Abi>(handler: &Cell<Handle<A, Errhandler>>) -> Result {
-    handler.get().get()?;
+    handler.get().held()?.count(-1);
     handler.set(Handle::null());
     Ok(())
 }
 
-fn class_of<A: Abi>(code: c_int) -> Result<Class> {
-    code::class::<A>(code).ok_or_else(|| error!(Arg, "{code} is not an error code"))
+pub fn comm_call_errhandler<A: Abi>(comm: Handle<A, Comm>, code: c_int) -> Result {
+    let route = Route::of(comm).ok_or_else(|| comm.invalid())?;
+    if route.is_fatal::<A>() {
+        let text = String::from_utf8_lossy(&code::text::<A>(code).unwrap_or_default()).into_owned();
+        let message = format!("MPI_Comm_call_errhandler: the program raised error code {code}: {text}");
+        guard::abort(Class::Other.number::<A>(), &message);
+    }
+    route.notify::<A>(code);
+    Ok(())
 }
 
 pub fn error_class<A: Abi>(code: c_int, class: &Cell<c_int>) -> Result {
-    class.set(class_of::<A>(code)?.number::<A>());
+    class.set(code::class::<A>(code)?);
     Ok(())
 }
 
 pub fn error_string<A: Abi>(code: c_int, text: ArrayOut<u8>, len: &Cell<c_int>) -> Result {
-    let class = class_of::<A>(code)?;
-    len.set(text.write_text(A::MAX_ERROR_STRING, code::message(code).as_deref().unwrap_or(class.meaning()))?);
+    len.set(text.write_text(A::MAX_ERROR_STRING, &code::text::<A>(code)?)?);
     Ok(())
+}
+
+pub fn add_error_class<A: Abi>(class: &Cell<c_int>) -> Result {
+    class.set(code::add::<A>(None)?);
+    Ok(())
+}
+
+pub fn add_error_code<A: Abi>(class: c_int, code: &Cell<c_int>) -> Result {
+    code.set(code::add::<A>(Some(class))?);
+    Ok(())
+}
+
+pub fn add_error_string<A: Abi>(code: c_int, text: &[u8]) -> Result {
+    ensure!(text.len() <= A::MAX_ERROR_STRING as usize, Arg, "the string is longer than MPI_MAX_ERROR_STRING");
+    code::set_text(code, text)
+}
+
+pub fn remove_error_class<A: Abi>(class: c_int) -> Result {
+    code::remove::<A>(class, true)
+}
+
+pub fn remove_error_code<A: Abi>(code: c_int) -> Result {
+    code::remove::<A>(code, false)
+}
+
+pub fn remove_error_string<A: Abi>(code: c_int) -> Result {
+    code::set_text(code, &[])
 }

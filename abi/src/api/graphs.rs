@@ -66,6 +66,15 @@ pub fn graph_create<A: Abi>(
     comm.derive(new, |comm| comm.graph_create(Graph { neighbors }))
 }
 
+/// Ranks keep their order.
+pub fn graph_map<A: Abi>(comm: Old<A>, ranks: c_int, rank: &Cell<c_int>) -> Result {
+    let (comm, ranks) = (comm.get()?, unsigned(ranks, "nnodes", Class::Arg)? as u32);
+    ensure!(!comm.is_inter(), Comm, "a topology needs an intracommunicator; merge the two groups first");
+    ensure!(ranks <= comm.size(), Arg, "the topology needs {ranks} ranks, but the communicator has {}", comm.size());
+    rank.set(if comm.rank() < ranks { comm.rank().cast_signed() } else { A::UNDEFINED });
+    Ok(())
+}
+
 pub fn graphdims_get<A: Abi>(comm: Old<A>, ranks: &Cell<c_int>, edges: &Cell<c_int>) -> Result {
     let graph = whole(comm)?;
     ranks.set(graph.len() as c_int);

@@ -4,18 +4,27 @@
 
 #![allow(clippy::too_many_arguments, reason = "the standard sets the parameters")]
 
+pub mod abi;
+pub mod attributes;
+pub mod buffered;
 pub mod cartesian;
 pub mod collectives;
 pub mod communicators;
+pub mod conversions;
 pub mod datatypes;
 pub mod environment;
 pub mod errors;
 pub mod graphs;
 pub mod groups;
+pub mod info;
 pub mod neighbourhood;
 pub mod operations;
+pub mod packing;
 pub mod point_to_point;
 pub mod reductions;
 pub mod requests;
 pub mod statuses;
+pub mod tools;
 pub mod type_constructors;
+pub mod type_lookup;
+pub mod unsupported;

@@ -1,7 +1,5 @@
 //! The collectives among a topology's neighbours.
 
-use std::ffi::c_int;
-
 use rankwise::raw::Collective::*;
 use rankwise::raw::Topology;
 
@@ -10,6 +8,7 @@ use crate::collective::Side::{Even, Listed};
 use crate::collective::{Call, typed, varying};
 use crate::error::Result;
 use crate::handle::Handle;
+use crate::integer::Integers;
 use crate::objects::{Comm, Datatype, Form};
 use crate::pointer::{Address, Array};
 
@@ -27,10 +26,10 @@ fn buffers<A: Abi>(sendbuf: Address, recvbuf: Address, comm: Handle<A, Comm>) ->
 
 pub fn neighbor_allgather<A: Abi>(
     sendbuf: Address,
-    sendcount: c_int,
+    sendcount: isize,
     sendtype: Handle<A, Datatype>,
     recvbuf: Address,
-    recvcount: c_int,
+    recvcount: isize,
     recvtype: Handle<A, Datatype>,
     comm: Handle<A, Comm>,
     form: Form<A>,
@@ -41,11 +40,11 @@ pub fn neighbor_allgather<A: Abi>(
 
 pub fn neighbor_allgatherv<A: Abi>(
     sendbuf: Address,
-    sendcount: c_int,
+    sendcount: isize,
     sendtype: Handle<A, Datatype>,
     recvbuf: Address,
-    recvcounts: Array<c_int>,
-    rdispls: Array<c_int>,
+    recvcounts: Integers,
+    rdispls: Integers,
     recvtype: Handle<A, Datatype>,
     comm: Handle<A, Comm>,
     form: Form<A>,
@@ -57,10 +56,10 @@ pub fn neighbor_allgatherv<A: Abi>(
 
 pub fn neighbor_alltoall<A: Abi>(
     sendbuf: Address,
-    sendcount: c_int,
+    sendcount: isize,
     sendtype: Handle<A, Datatype>,
     recvbuf: Address,
-    recvcount: c_int,
+    recvcount: isize,
     recvtype: Handle<A, Datatype>,
     comm: Handle<A, Comm>,
     form: Form<A>,
@@ -71,12 +70,12 @@ pub fn neighbor_alltoall<A: Abi>(
 
 pub fn neighbor_alltoallv<A: Abi>(
     sendbuf: Address,
-    sendcounts: Array<c_int>,
-    sdispls: Array<c_int>,
+    sendcounts: Integers,
+    sdispls: Integers,
     sendtype: Handle<A, Datatype>,
     recvbuf: Address,
-    recvcounts: Array<c_int>,
-    rdispls: Array<c_int>,
+    recvcounts: Integers,
+    rdispls: Integers,
     recvtype: Handle<A, Datatype>,
     comm: Handle<A, Comm>,
     form: Form<A>,
@@ -88,17 +87,17 @@ pub fn neighbor_alltoallv<A: Abi>(
 
 pub fn neighbor_alltoallw<A: Abi>(
     sendbuf: Address,
-    sendcounts: Array<c_int>,
+    sendcounts: Integers,
     sdispls: Array<isize>,
     sendtypes: Array<Handle<A, Datatype>>,
     recvbuf: Address,
-    recvcounts: Array<c_int>,
+    recvcounts: Integers,
     rdispls: Array<isize>,
     recvtypes: Array<Handle<A, Datatype>>,
     comm: Handle<A, Comm>,
     form: Form<A>,
 ) -> Result {
-    let send = typed(sendbuf, sendcounts, sdispls, sendtypes);
-    let recv = typed(recvbuf, recvcounts, rdispls, recvtypes);
+    let send = typed(sendbuf, sendcounts, sdispls.into(), sendtypes);
+    let recv = typed(recvbuf, recvcounts, rdispls.into(), recvtypes);
     Call::new(NeighborAlltoallw, Listed(sendbuf, &send), Listed(recvbuf, &recv)).run(comm, form)
 }

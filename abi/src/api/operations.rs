@@ -6,16 +6,25 @@ use std::ffi::c_int;
 use rankwise::raw;
 
 use crate::Abi;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::handle::Handle;
 use crate::objects::{Datatype, Op, UserFunction};
-use crate::pointer::Address;
+use crate::pointer::{Address, Callback};
 
-pub fn op_create<A: Abi>(function: Option<UserFunction>, commute: c_int, op: &Cell<Handle<A, Op>>) -> Result {
+fn create<A: Abi>(function: UserFunction, commute: c_int, op: &Cell<Handle<A, Op>>) -> Result {
     crate::lifecycle::running()?;
-    let function = function.ok_or_else(|| error!(Arg, "user_fn is a null pointer"))?;
     op.set(Handle::new(Op::User { function, commutative: commute != 0 })?);
     Ok(())
+}
+
+pub fn op_create<A: Abi>(function: Callback, commute: c_int, op: &Cell<Handle<A, Op>>) -> Result {
+    // SAFETY: the variant has MPI's type for the argument.
+    create(UserFunction::Plain(unsafe { function.required() }?), commute, op)
+}
+
+pub fn op_create_c<A: Abi>(function: Callback, commute: c_int, op: &Cell<Handle<A, Op>>) -> Result {
+    // SAFETY: the variant has MPI's type for the argument.
+    create(UserFunction::Large(unsafe { function.required() }?), commute, op)
 }
 
 pub fn op_commutative<A: Abi>(op: Handle<A, Op>, commute: &Cell<c_int>) -> Result {
@@ -31,7 +40,7 @@ pub fn op_free<A: Abi>(op: &Cell<Handle<A, Op>>) -> Result {
 pub fn reduce_local<A: Abi>(
     inbuf: Address,
     inoutbuf: Address,
-    count: c_int,
+    count: isize,
     datatype: Handle<A, Datatype>,
     op: Handle<A, Op>,
 ) -> Result {

@@ -3,18 +3,19 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 
-use rankwise::raw::{Buffer, Mode, Source};
+use rankwise::raw::{Buffer, Matched, Mode, Source, Status};
 
 use crate::Abi;
+use crate::buffered::{Sending, as_buffer, packed_copy};
 use crate::class::Class;
-use crate::error::{Result, error};
+use crate::error::Result;
 use crate::handle::Handle;
-use crate::objects::{Comm, Datatype, Form, PendingSend, Request};
+use crate::objects::{Comm, Datatype, Extra, Form, Message, Request, Route, State};
 use crate::pointer::{Address, StatusOut, unsigned};
 
 /// Whom a message goes to, and its tag.
 #[inline(always)]
-fn destination<A: Abi>(rank: c_int, tag: c_int) -> Result<(Option<u32>, u32)> {
+pub(super) fn destination<A: Abi>(rank: c_int, tag: c_int) -> Result<(Option<u32>, u32)> {
     let rank = if rank == A::PROC_NULL { None } else { Some(unsigned(rank, "dest", Class::Rank)? as u32) };
     Ok((rank, unsigned(tag, "tag", Class::Tag)? as u32))
 }
@@ -52,7 +53,7 @@ fn send_in<A: Abi>(
 #[inline(always)]
 pub fn send<A: Abi>(
     buf: Address,
-    count: c_int,
+    count: isize,
     datatype: Handle<A, Datatype>,
     dest: c_int,
     tag: c_int,
@@ -65,7 +66,7 @@ pub fn send<A: Abi>(
 #[inline(always)]
 pub fn ssend<A: Abi>(
     buf: Address,
-    count: c_int,
+    count: isize,
     datatype: Handle<A, Datatype>,
     dest: c_int,
     tag: c_int,
@@ -81,7 +82,7 @@ pub use send as rsend;
 #[inline(always)]
 pub fn recv<A: Abi>(
     buf: Address,
-    count: c_int,
+    count: isize,
     datatype: Handle<A, Datatype>,
     source: c_int,
     tag: c_int,
@@ -119,7 +120,8 @@ fn exchange<A: Abi>(
                 // Both halves are checked before either starts.
                 let send = core.send_init(data, to, send_tag, Mode::Standard)?;
                 let receive = core.irecv(into, source, recv_tag)?;
-                Request::exchange(receive, PendingSend { request: send.start(), copy }, comm, request)
+                let send = Extra::Exchange(Sending { request: send.start(), copy });
+                Request::publish(State::Active(receive), Some(send), Route::of(comm), request)
             }
             Form::Persistent(_) => unreachable!("MPI has no persistent exchange"),
         }
@@ -129,12 +131,12 @@ fn exchange<A: Abi>(
 #[inline(always)]
 pub fn sendrecv<A: Abi>(
     sendbuf: Address,
-    sendcount: c_int,
+    sendcount: isize,
     sendtype: Handle<A, Datatype>,
     dest: c_int,
     sendtag: c_int,
     recvbuf: Address,
-    recvcount: c_int,
+    recvcount: isize,
     recvtype: Handle<A, Datatype>,
     source: c_int,
     recvtag: c_int,
@@ -147,7 +149,7 @@ pub fn sendrecv<A: Abi>(
 
 pub fn sendrecv_replace<A: Abi>(
     buf: Address,
-    count: c_int,
+    count: isize,
     datatype: Handle<A, Datatype>,
     dest: c_int,
     sendtag: c_int,
@@ -157,14 +159,8 @@ pub fn sendrecv_replace<A: Abi>(
     form: Form<A>,
 ) -> Result {
     let into = buf.buffer(count, datatype)?;
-    let (mut copy, bytes) = (Vec::new(), into.bytes()?);
-    copy.try_reserve_exact(bytes)
-        .map_err(|_| error!(NoMem, "cannot copy the {bytes} bytes to send; use MPI_Sendrecv"))?;
-    copy.resize(bytes, 0);
-    // SAFETY: the program vouches for its buffer.
-    unsafe { into.layout.pack(into.base, 0, &mut copy) };
-    let layout = Handle::<A, Datatype>::from_bits(A::PACKED).committed()?;
-    let data = Buffer { base: copy.as_ptr(), count: bytes, layout };
+    let copy = packed_copy(into)?;
+    let data = as_buffer::<A>(&copy)?;
     exchange((data, dest, sendtag), (into, source, recvtag), copy, comm, form)
 }
 
@@ -184,4 +180,70 @@ pub fn iprobe<A: Abi>(
     let found = comm.get()?.iprobe(source, tag)?;
     flag.set(found.is_some().into());
     found.map_or(Ok(()), |found| status.report(found))
+}
+
+fn hand_over<A: Abi>(
+    (matched, found): (Matched, Status),
+    comm: Handle<A, Comm>,
+    message: &Cell<Handle<A, Message>>,
+    status: StatusOut<A>,
+) -> Result {
+    message.set(match found.source {
+        Source::Null => Handle::from_bits(A::MESSAGE_NO_PROC),
+        _ => Handle::new(Message { matched, route: Route::of(comm) })?,
+    });
+    status.report(found)
+}
+
+pub fn mprobe<A: Abi>(
+    source: c_int,
+    tag: c_int,
+    comm: Handle<A, Comm>,
+    message: &Cell<Handle<A, Message>>,
+    status: StatusOut<A>,
+) -> Result {
+    let (source, tag) = pattern::<A>(source, tag)?;
+    hand_over(comm.get()?.mprobe(source, tag)?, comm, message, status)
+}
+
+pub fn improbe<A: Abi>(
+    source: c_int,
+    tag: c_int,
+    comm: Handle<A, Comm>,
+    flag: &Cell<c_int>,
+    message: &Cell<Handle<A, Message>>,
+    status: StatusOut<A>,
+) -> Result {
+    let (source, tag) = pattern::<A>(source, tag)?;
+    let found = comm.get()?.improbe(source, tag)?;
+    flag.set(found.is_some().into());
+    message.set(Handle::null());
+    found.map_or(Ok(()), |found| hand_over(found, comm, message, status))
+}
+
+pub fn mrecv<A: Abi>(
+    buf: Address,
+    count: isize,
+    datatype: Handle<A, Datatype>,
+    message: &Cell<Handle<A, Message>>,
+    form: Form<A>,
+) -> Result {
+    let is_real = message.get().bits() != A::MESSAGE_NO_PROC;
+    let route = if is_real { message.get().get()?.route } else { None };
+    let receive = || {
+        let into = buf.unused_if(!is_real).buffer(count, datatype)?;
+        let state = if is_real {
+            // SAFETY: this call holds no reference to the message, and the program vouches for its buffer.
+            State::Active(unsafe { Handle::take(message)?.matched.irecv(into) }?)
+        } else {
+            message.set(Handle::null());
+            State::Ended(Status { source: Source::Null, ..Status::EMPTY })
+        };
+        match form {
+            Form::Blocking(status) => status.report(state.wait()),
+            Form::Nonblocking(request) => Request::publish(state, None, route, request),
+            Form::Persistent(_) => unreachable!("MPI has no persistent matched receive"),
+        }
+    };
+    receive().map_err(|error| error.routed(route))
 }

@@ -9,15 +9,16 @@ use crate::collective::Side::{Even, Listed};
 use crate::collective::{Call, block};
 use crate::error::Result;
 use crate::handle::Handle;
+use crate::integer::Integers;
 use crate::objects::{Comm, Datatype, Form, Op};
-use crate::pointer::{Address, Array};
+use crate::pointer::Address;
 
 #[inline(always)]
 fn reduction<'call, A: Abi>(
     collective: Collective,
     sendbuf: Address,
     recvbuf: Address,
-    count: c_int,
+    count: isize,
     datatype: Handle<A, Datatype>,
     op: Handle<A, Op>,
 ) -> Call<'call, A> {
@@ -28,7 +29,7 @@ fn reduction<'call, A: Abi>(
 pub fn reduce<A: Abi>(
     sendbuf: Address,
     recvbuf: Address,
-    count: c_int,
+    count: isize,
     datatype: Handle<A, Datatype>,
     op: Handle<A, Op>,
     root: c_int,
@@ -42,7 +43,7 @@ pub fn reduce<A: Abi>(
 pub fn allreduce<A: Abi>(
     sendbuf: Address,
     recvbuf: Address,
-    count: c_int,
+    count: isize,
     datatype: Handle<A, Datatype>,
     op: Handle<A, Op>,
     comm: Handle<A, Comm>,
@@ -55,7 +56,7 @@ pub fn allreduce<A: Abi>(
 pub fn reduce_scatter_block<A: Abi>(
     sendbuf: Address,
     recvbuf: Address,
-    count: c_int,
+    count: isize,
     datatype: Handle<A, Datatype>,
     op: Handle<A, Op>,
     comm: Handle<A, Comm>,
@@ -68,7 +69,7 @@ pub fn reduce_scatter_block<A: Abi>(
 pub fn scan<A: Abi>(
     sendbuf: Address,
     recvbuf: Address,
-    count: c_int,
+    count: isize,
     datatype: Handle<A, Datatype>,
     op: Handle<A, Op>,
     comm: Handle<A, Comm>,
@@ -81,7 +82,7 @@ pub fn scan<A: Abi>(
 pub fn exscan<A: Abi>(
     sendbuf: Address,
     recvbuf: Address,
-    count: c_int,
+    count: isize,
     datatype: Handle<A, Datatype>,
     op: Handle<A, Op>,
     comm: Handle<A, Comm>,
@@ -94,7 +95,7 @@ pub fn exscan<A: Abi>(
 pub fn reduce_scatter<A: Abi>(
     sendbuf: Address,
     recvbuf: Address,
-    counts: Array<c_int>,
+    counts: Integers,
     datatype: Handle<A, Datatype>,
     op: Handle<A, Op>,
     comm: Handle<A, Comm>,

@@ -8,9 +8,9 @@ use rankwise::raw::Poll;
 use crate::class::Class;
 use crate::error::{Error, Result, error};
 use crate::handle::Handle;
-use crate::objects::Request;
-use crate::pointer::{ArrayOut, StatusOut, unsigned};
-use crate::{Abi, code, lifecycle};
+use crate::objects::{Extra, Generalized, Request, State};
+use crate::pointer::{Address, Array, ArrayOut, Callback, StatusOut, unsigned};
+use crate::{Abi, lifecycle};
 
 type Slot<A> = Cell<Handle<A, Request>>;
 
@@ -29,6 +29,26 @@ impl Patience {
     }
 }
 
+/// Whether a call completes the requests that have ended, or leaves them for another.
+#[derive(Clone, Copy)]
+enum Aim {
+    Complete,
+    Inspect,
+}
+
+impl Aim {
+    #[inline(always)]
+    fn report<A: Abi>(self, slot: &Slot<A>, status: StatusOut<A>) -> Result {
+        match self {
+            Self::Complete => Request::wait(slot, status),
+            Self::Inspect => match slot.get().if_active()? {
+                Some(request) => request.inspect(status),
+                None => Request::wait(slot, status),
+            },
+        }
+    }
+}
+
 /// The program's requests, all valid, and whether any is active.
 #[inline(always)]
 fn checked<'call, A: Abi>(count: c_int, requests: &ArrayOut<Handle<A, Request>>) -> Result<(&'call [Slot<A>], bool)> {
@@ -43,18 +63,19 @@ fn checked<'call, A: Abi>(count: c_int, requests: &ArrayOut<Handle<A, Request>>)
 /// Whether a checked request has completed, or `None` if it is not active.
 #[inline(always)]
 fn progress<A: Abi>(slot: &Slot<A>, poll: &Poll) -> Option<bool> {
-    slot.get().find().filter(|request| request.active().is_some()).map(|request| request.is_complete(poll))
+    slot.get().find().filter(|request| request.is_active()).map(|request| request.is_complete(poll))
 }
 
-/// Waits for each request in turn. If any fails, every status gets its own request's error code.
+/// Reports on each request in turn. If any fails, every status gets its own request's error code.
 #[inline(always)]
-fn wait_each<'call, A: Abi>(
+fn report_each<'call, A: Abi>(
+    aim: Aim,
     slots: impl Iterator<Item = &'call Slot<A>>,
     status: impl Fn(usize) -> StatusOut<'call, A>,
 ) -> Result {
     let mut first_error = None;
     for (position, slot) in slots.enumerate() {
-        match Request::wait(slot, status(position)) {
+        match aim.report(slot, status(position)) {
             Ok(()) if first_error.is_none() => {}
             Ok(()) => status(position).set_error(A::SUCCESS),
             Err(error) => note_failure(error, position, &status, &mut first_error)?,
@@ -79,7 +100,7 @@ fn note_failure<'call, A: Abi>(
         (0..position).for_each(|earlier| status(earlier).set_error(A::SUCCESS));
         *first_error = Some(error!(InStatus, "{}", failure.message).routed(failure.route));
     }
-    status(position).set_error(code::issue::<A>(failure.class, failure.message));
+    status(position).set_error(failure.into_code::<A>());
     Ok(())
 }
 
@@ -88,22 +109,32 @@ pub fn wait<A: Abi>(request: &Slot<A>, status: StatusOut<A>) -> Result {
     Request::wait(request, status)
 }
 
-pub fn test<A: Abi>(request: &Slot<A>, flag: &Cell<c_int>, status: StatusOut<A>) -> Result {
+#[inline(always)]
+fn one<A: Abi>(aim: Aim, request: &Slot<A>, flag: &Cell<c_int>, status: StatusOut<A>) -> Result {
     let is_complete = match request.get().if_active()? {
         Some(request) => Patience::Test.until(|poll| request.is_complete(poll).then_some(()))?.is_some(),
         None => true,
     };
     flag.set(is_complete.into());
-    if is_complete { Request::wait(request, status) } else { Ok(()) }
+    if is_complete { aim.report(request, status) } else { Ok(()) }
+}
+
+pub fn test<A: Abi>(request: &Slot<A>, flag: &Cell<c_int>, status: StatusOut<A>) -> Result {
+    one(Aim::Complete, request, flag, status)
+}
+
+pub fn request_get_status<A: Abi>(request: Handle<A, Request>, flag: &Cell<c_int>, status: StatusOut<A>) -> Result {
+    one(Aim::Inspect, &request.into(), flag, status)
 }
 
 #[inline]
 pub fn waitall<A: Abi>(count: c_int, requests: ArrayOut<Handle<A, Request>>, statuses: ArrayOut<A::Status>) -> Result {
     let (slots, _) = checked(count, &requests)?;
-    wait_each(slots.iter(), StatusOut::each_of(&statuses, slots.len())?)
+    report_each(Aim::Complete, slots.iter(), StatusOut::each_of(&statuses, slots.len())?)
 }
 
-pub fn testall<A: Abi>(
+fn all<A: Abi>(
+    aim: Aim,
     count: c_int,
     requests: ArrayOut<Handle<A, Request>>,
     flag: &Cell<c_int>,
@@ -113,12 +144,41 @@ pub fn testall<A: Abi>(
     let all =
         Patience::Test.until(|poll| slots.iter().all(|slot| progress(slot, poll) != Some(false)).then_some(()))?;
     flag.set(all.is_some().into());
-    all.map_or(Ok(()), |()| waitall(count, requests, statuses))
+    all.map_or(Ok(()), |()| report_each(aim, slots.iter(), StatusOut::each_of(&statuses, slots.len())?))
 }
 
-/// Completes the first request that can be. Raises `flag` unless some are active and none has completed.
+pub fn testall<A: Abi>(
+    count: c_int,
+    requests: ArrayOut<Handle<A, Request>>,
+    flag: &Cell<c_int>,
+    statuses: ArrayOut<A::Status>,
+) -> Result {
+    all(Aim::Complete, count, requests, flag, statuses)
+}
+
+/// Lends a copy of an array that must not change to a function that takes one which may.
+fn with_copy<A: Abi>(
+    count: c_int,
+    requests: Array<Handle<A, Request>>,
+    call: impl FnOnce(ArrayOut<Handle<A, Request>>) -> Result,
+) -> Result {
+    let mut copy = requests.first(unsigned(count, "count", Class::Count)?)?.to_vec();
+    // SAFETY: the copy has `count` entries, and outlives the call.
+    call(unsafe { ArrayOut::new(copy.as_mut_ptr(), requests.name) })
+}
+
+pub fn request_get_status_all<A: Abi>(
+    count: c_int,
+    requests: Array<Handle<A, Request>>,
+    flag: &Cell<c_int>,
+    statuses: ArrayOut<A::Status>,
+) -> Result {
+    with_copy(count, requests, |requests| all(Aim::Inspect, count, requests, flag, statuses))
+}
+
+/// Reports on the first request that has ended. Raises `flag` unless some are active and none has completed.
 fn any<A: Abi>(
-    patience: Patience,
+    (patience, aim): (Patience, Aim),
     count: c_int,
     requests: ArrayOut<Handle<A, Request>>,
     which: &Cell<c_int>,
@@ -133,7 +193,7 @@ fn any<A: Abi>(
     if !any_is_active {
         status.set_empty();
     }
-    found.map_or(Ok(()), |index| Request::wait(&slots[index], status))
+    found.map_or(Ok(()), |index| aim.report(&slots[index], status))
 }
 
 pub fn waitany<A: Abi>(
@@ -142,7 +202,7 @@ pub fn waitany<A: Abi>(
     which: &Cell<c_int>,
     status: StatusOut<A>,
 ) -> Result {
-    any(Patience::Wait, count, requests, which, &Cell::default(), status)
+    any((Patience::Wait, Aim::Complete), count, requests, which, &Cell::default(), status)
 }
 
 pub fn testany<A: Abi>(
@@ -152,12 +212,22 @@ pub fn testany<A: Abi>(
     flag: &Cell<c_int>,
     status: StatusOut<A>,
 ) -> Result {
-    any(Patience::Test, count, requests, which, flag, status)
+    any((Patience::Test, Aim::Complete), count, requests, which, flag, status)
 }
 
-/// Completes every request that can be.
+pub fn request_get_status_any<A: Abi>(
+    count: c_int,
+    requests: Array<Handle<A, Request>>,
+    which: &Cell<c_int>,
+    flag: &Cell<c_int>,
+    status: StatusOut<A>,
+) -> Result {
+    with_copy(count, requests, |requests| any((Patience::Test, Aim::Inspect), count, requests, which, flag, status))
+}
+
+/// Reports on every request that has ended.
 fn some<A: Abi>(
-    patience: Patience,
+    (patience, aim): (Patience, Aim),
     count: c_int,
     requests: ArrayOut<Handle<A, Request>>,
     outcount: &Cell<c_int>,
@@ -180,7 +250,7 @@ fn some<A: Abi>(
     };
     let found = patience.until(list)?.unwrap_or(0);
     outcount.set(found as c_int);
-    wait_each(indices[..found].iter().map(|index| &slots[index.get() as usize]), status)
+    report_each(aim, indices[..found].iter().map(|index| &slots[index.get() as usize]), status)
 }
 
 pub fn waitsome<A: Abi>(
@@ -190,7 +260,7 @@ pub fn waitsome<A: Abi>(
     indices: ArrayOut<c_int>,
     statuses: ArrayOut<A::Status>,
 ) -> Result {
-    some(Patience::Wait, count, requests, outcount, indices, statuses)
+    some((Patience::Wait, Aim::Complete), count, requests, outcount, indices, statuses)
 }
 
 pub fn testsome<A: Abi>(
@@ -200,7 +270,18 @@ pub fn testsome<A: Abi>(
     indices: ArrayOut<c_int>,
     statuses: ArrayOut<A::Status>,
 ) -> Result {
-    some(Patience::Test, count, requests, outcount, indices, statuses)
+    some((Patience::Test, Aim::Complete), count, requests, outcount, indices, statuses)
+}
+
+pub fn request_get_status_some<A: Abi>(
+    count: c_int,
+    requests: Array<Handle<A, Request>>,
+    outcount: &Cell<c_int>,
+    indices: ArrayOut<c_int>,
+    statuses: ArrayOut<A::Status>,
+) -> Result {
+    let look = (Patience::Test, Aim::Inspect);
+    with_copy(count, requests, |requests| some(look, count, requests, outcount, indices, statuses))
 }
 
 pub fn start<A: Abi>(request: &Slot<A>) -> Result {
@@ -212,14 +293,30 @@ pub fn startall<A: Abi>(count: c_int, requests: ArrayOut<Handle<A, Request>>) ->
     checked(count, &requests)?.0.iter().try_for_each(start)
 }
 
-/// Only a receive that has not matched is ever cancelled.
 pub fn cancel<A: Abi>(request: &Slot<A>) -> Result {
-    if let Some(active) = request.get().get()?.active() {
-        active.cancel();
-    }
-    Ok(())
+    request.get().get()?.cancel()
 }
 
 pub fn request_free<A: Abi>(request: &Slot<A>) -> Result {
     Request::free(request)
+}
+
+pub fn grequest_start<A: Abi>(
+    query: Callback,
+    free: Callback,
+    cancel: Callback,
+    state: Address,
+    request: &Slot<A>,
+) -> Result {
+    let (waiting, latch) = lifecycle::running()?.runtime.latch();
+    let operation = Generalized::new([query, free, cancel], state.opaque(), latch);
+    Request::publish(State::Active(waiting), Some(Extra::Generalized(operation)), None, request)
+}
+
+pub fn grequest_complete<A: Abi>(request: Handle<A, Request>) -> Result {
+    let operation = request.get()?.generalized();
+    let operation = operation.ok_or_else(|| error!(Request, "the request does not come from MPI_Grequest_start"))?;
+    let (latch, is_abandoned) = operation.complete()?;
+    latch.release();
+    if is_abandoned { Request::free(&request.into()) } else { Ok(()) }
 }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
-use std::iter::{repeat, zip};
+use std::iter::zip;
 
 use rankwise_datatype::{Dimension, Layout, LayoutError, Order};
 
@@ -10,27 +10,39 @@ use crate::Abi;
 use crate::class::Class;
 use crate::error::{Result, ensure, error};
 use crate::handle::Handle;
-use crate::objects::Datatype;
-use crate::pointer::{Array, unsigned};
+use crate::integer::{Integers, Width};
+use crate::objects::{Contents, Datatype, Definition, Part};
+use crate::pointer::{Array, ArrayOut, unsigned};
 
 type Old<A> = Handle<A, Datatype>;
 type New<'call, A> = &'call Cell<Handle<A, Datatype>>;
 
-fn publish<A: Abi>(layout: Layout, new: New<A>) -> Result {
-    new.set(Handle::new(Datatype::new(layout, false))?);
-    Ok(())
+/// A constructor that takes one old datatype.
+struct Constructor<'call, A: Abi> {
+    combiner: c_int,
+    old: Old<A>,
+    new: New<'call, A>,
+    width: Width,
 }
 
-fn checked_count(count: c_int) -> Result<usize> {
+impl<A: Abi> Constructor<'_, A> {
+    /// Hands the program the layout that `build` makes of the old one, with the arguments that `record` notes.
+    fn publish(self, build: &dyn Fn(&Layout) -> Result<Layout>, record: &dyn Fn(Contents) -> Contents) -> Result {
+        let (old, part) = (&self.old.get()?.layout, self.old.part()?);
+        let layout = build(old)?;
+        let count = layout.size().checked_div(old.size()).unwrap_or(0);
+        let contents = record(Contents::new(self.combiner, self.width, [part]));
+        self.new.set(Datatype::handle(Definition::derived(layout, contents, vec![count]).into(), false)?);
+        Ok(())
+    }
+}
+
+fn checked_count(count: isize) -> Result<usize> {
     unsigned(count, "count", Class::Count)
 }
 
-fn checked_length(length: c_int) -> Result<usize> {
+fn checked_length(length: isize) -> Result<usize> {
     unsigned(length, "blocklength", Class::Arg)
-}
-
-fn checked_lengths(count: c_int, lengths: Array<c_int>) -> Result<impl Iterator<Item = usize>> {
-    Ok(lengths.unsigned(checked_count(count)?, Class::Arg)?.iter().map(|&length| length as usize))
 }
 
 /// A distance in elements, as bytes.
@@ -38,13 +50,14 @@ fn in_bytes(elements: isize, element: &Layout) -> Result<isize> {
     Ok(elements.checked_mul(element.extent()).ok_or(LayoutError::Overflow)?)
 }
 
-fn all_in_bytes<A: Abi>(count: c_int, displacements: Array<c_int>, old: Old<A>) -> Result<Vec<isize>> {
-    let element = &old.get()?.layout;
-    displacements.first(checked_count(count)?)?.iter().map(|&at| in_bytes(at as isize, element)).collect()
+fn all_in_bytes(displacements: &[isize], element: &Layout) -> Result<Vec<isize>> {
+    displacements.iter().map(|&at| in_bytes(at, element)).collect()
 }
 
-fn blocks<A: Abi>(lengths: impl Iterator<Item = usize>, displacements: &[isize], old: Old<A>, new: New<A>) -> Result {
-    publish(Layout::hindexed(zip(lengths, displacements.iter().copied()), &old.get()?.layout)?, new)
+/// Blocks whose `lengths`, which are not negative, repeat until the displacements run out.
+fn blocks(lengths: &[isize], displacements: &[isize], element: &Layout) -> Result<Layout> {
+    let lengths = lengths.iter().cycle().map(|length| length.cast_unsigned());
+    Ok(Layout::hindexed(zip(lengths, displacements.iter().copied()), element)?)
 }
 
 fn checked_order<A: Abi>(order: c_int) -> Result<Order> {
@@ -52,107 +65,210 @@ fn checked_order<A: Abi>(order: c_int) -> Result<Order> {
     Ok(if order == A::ORDER_C { Order::RowMajor } else { Order::ColumnMajor })
 }
 
-pub fn type_contiguous<A: Abi>(count: c_int, old: Old<A>, new: New<A>) -> Result {
-    publish(Layout::contiguous(checked_count(count)?, &old.get()?.layout)?, new)
+pub fn type_contiguous<A: Abi>(count: isize, old: Old<A>, new: New<A>, width: Width) -> Result {
+    Constructor { combiner: A::COMBINER_CONTIGUOUS, old, new, width }
+        .publish(&|old| Ok(Layout::contiguous(checked_count(count)?, old)?), &|it| it.counts(&[count]))
 }
 
-pub fn type_vector<A: Abi>(count: c_int, length: c_int, stride: c_int, old: Old<A>, new: New<A>) -> Result {
-    type_create_hvector(count, length, in_bytes(stride as isize, &old.get()?.layout)?, old, new)
+pub fn type_vector<A: Abi>(
+    count: isize,
+    length: isize,
+    stride: isize,
+    old: Old<A>,
+    new: New<A>,
+    width: Width,
+) -> Result {
+    Constructor { combiner: A::COMBINER_VECTOR, old, new, width }.publish(
+        &|old| Ok(Layout::hvector(checked_count(count)?, checked_length(length)?, in_bytes(stride, old)?, old)?),
+        &|it| it.counts(&[count, length, stride]),
+    )
 }
 
-pub fn type_create_hvector<A: Abi>(count: c_int, length: c_int, stride: isize, old: Old<A>, new: New<A>) -> Result {
-    publish(Layout::hvector(checked_count(count)?, checked_length(length)?, stride, &old.get()?.layout)?, new)
+pub fn type_create_hvector<A: Abi>(
+    count: isize,
+    length: isize,
+    stride: isize,
+    old: Old<A>,
+    new: New<A>,
+    width: Width,
+) -> Result {
+    Constructor { combiner: A::COMBINER_HVECTOR, old, new, width }
+        .publish(&|old| Ok(Layout::hvector(checked_count(count)?, checked_length(length)?, stride, old)?), &|it| {
+            it.counts(&[count, length]).bytes(&[stride])
+        })
 }
 
-pub fn type_indexed<A: Abi>(count: c_int, lengths: Array<c_int>, at: Array<c_int>, old: Old<A>, new: New<A>) -> Result {
-    blocks(checked_lengths(count, lengths)?, &all_in_bytes(count, at, old)?, old, new)
+pub fn type_hvector<A: Abi>(count: c_int, length: c_int, stride: isize, old: Old<A>, new: New<A>) -> Result {
+    type_create_hvector(count as isize, length as isize, stride, old, new, Width::Plain)
+}
+
+pub fn type_indexed<A: Abi>(
+    count: isize,
+    lengths: Integers,
+    at: Integers,
+    old: Old<A>,
+    new: New<A>,
+    width: Width,
+) -> Result {
+    let len = checked_count(count)?;
+    let (lengths, at) = (lengths.unsigned(len, Class::Arg)?, at.first(len)?);
+    Constructor { combiner: A::COMBINER_INDEXED, old, new, width }
+        .publish(&|old| blocks(&lengths, &all_in_bytes(&at, old)?, old), &|it| {
+            it.counts(&[count]).counts(&lengths).counts(&at)
+        })
 }
 
 pub fn type_create_hindexed<A: Abi>(
-    count: c_int,
-    lengths: Array<c_int>,
+    count: isize,
+    lengths: Integers,
     at: Array<isize>,
     old: Old<A>,
     new: New<A>,
+    width: Width,
 ) -> Result {
-    blocks(checked_lengths(count, lengths)?, at.first(checked_count(count)?)?, old, new)
+    let len = checked_count(count)?;
+    let (lengths, at) = (lengths.unsigned(len, Class::Arg)?, at.first(len)?);
+    Constructor { combiner: A::COMBINER_HINDEXED, old, new, width }
+        .publish(&|old| blocks(&lengths, at, old), &|it| it.counts(&[count]).counts(&lengths).bytes(at))
+}
+
+pub fn type_hindexed<A: Abi>(
+    count: c_int,
+    lengths: ArrayOut<c_int>,
+    at: ArrayOut<isize>,
+    old: Old<A>,
+    new: New<A>,
+) -> Result {
+    type_create_hindexed(count as isize, Integers::Plain(lengths.read_only()), at.read_only(), old, new, Width::Plain)
 }
 
 pub fn type_create_indexed_block<A: Abi>(
-    count: c_int,
-    length: c_int,
-    at: Array<c_int>,
+    count: isize,
+    length: isize,
+    at: Integers,
     old: Old<A>,
     new: New<A>,
+    width: Width,
 ) -> Result {
-    blocks(repeat(checked_length(length)?), &all_in_bytes(count, at, old)?, old, new)
+    checked_length(length)?;
+    let at = at.first(checked_count(count)?)?;
+    Constructor { combiner: A::COMBINER_INDEXED_BLOCK, old, new, width }
+        .publish(&|old| blocks(&[length], &all_in_bytes(&at, old)?, old), &|it| it.counts(&[count, length]).counts(&at))
 }
 
 pub fn type_create_hindexed_block<A: Abi>(
-    count: c_int,
-    length: c_int,
+    count: isize,
+    length: isize,
     at: Array<isize>,
     old: Old<A>,
     new: New<A>,
+    width: Width,
 ) -> Result {
-    blocks(repeat(checked_length(length)?), at.first(checked_count(count)?)?, old, new)
+    checked_length(length)?;
+    let at = at.first(checked_count(count)?)?;
+    Constructor { combiner: A::COMBINER_HINDEXED_BLOCK, old, new, width }
+        .publish(&|old| blocks(&[length], at, old), &|it| it.counts(&[count, length]).bytes(at))
 }
 
 pub fn type_create_struct<A: Abi>(
-    count: c_int,
-    lengths: Array<c_int>,
-    displacements: Array<isize>,
+    count: isize,
+    lengths: Integers,
+    at: Array<isize>,
     types: Array<Old<A>>,
     new: New<A>,
+    width: Width,
 ) -> Result {
-    let (lengths, count) = (checked_lengths(count, lengths)?, checked_count(count)?);
-    let members = zip(lengths, zip(displacements.first(count)?, types.first(count)?));
-    let members = members.map(|(length, (&at, member))| Ok((length, at, &*member.get()?.layout)));
-    publish(Layout::structure(members.collect::<Result<Vec<_>>>()?)?, new)
+    let len = checked_count(count)?;
+    let (lengths, at) = (lengths.unsigned(len, Class::Arg)?, at.first(len)?);
+    let parts = types.first(len)?.iter().map(|member| member.part()).collect::<Result<Vec<Part>>>()?;
+    let counts: Vec<_> = lengths.iter().map(|length| length.cast_unsigned()).collect();
+    let members = || zip(zip(&counts, at), &parts).filter(|((count, _), _)| **count > 0);
+    let mut layout = Layout::structure(members().map(|((&count, &at), part)| (count, at, &*part.definition.layout)))?;
+
+    let marks = |marker: Option<usize>| {
+        members().filter(move |(_, part)| marker.is_some() && part.predefined == marker).map(|((_, &at), _)| at)
+    };
+    if let bounds @ ((Some(_), _) | (_, Some(_))) = (marks(A::LB).min(), marks(A::UB).max()) {
+        let lower = bounds.0.unwrap_or(layout.lower_bound());
+        let upper = bounds.1.unwrap_or(layout.lower_bound() + layout.extent());
+        layout = Layout::resized(lower, upper.checked_sub(lower).ok_or(LayoutError::Overflow)?, &layout)?;
+    }
+    let contents = Contents::new(A::COMBINER_STRUCT, width, parts).counts(&[count]).counts(&lengths).bytes(at);
+    new.set(Datatype::handle(Definition::derived(layout, contents, counts).into(), false)?);
+    Ok(())
 }
 
-pub fn type_create_resized<A: Abi>(old: Old<A>, lower_bound: isize, extent: isize, new: New<A>) -> Result {
-    publish(Layout::resized(lower_bound, extent, &old.get()?.layout)?, new)
+pub fn type_struct<A: Abi>(
+    count: c_int,
+    lengths: ArrayOut<c_int>,
+    at: ArrayOut<isize>,
+    types: ArrayOut<Old<A>>,
+    new: New<A>,
+) -> Result {
+    let lengths = Integers::Plain(lengths.read_only());
+    type_create_struct(count as isize, lengths, at.read_only(), types.read_only(), new, Width::Plain)
+}
+
+pub fn type_create_resized<A: Abi>(
+    old: Old<A>,
+    lower_bound: isize,
+    extent: isize,
+    new: New<A>,
+    width: Width,
+) -> Result {
+    Constructor { combiner: A::COMBINER_RESIZED, old, new, width }
+        .publish(&|old| Ok(Layout::resized(lower_bound, extent, old)?), &|it| it.bytes(&[lower_bound, extent]))
 }
 
 pub fn type_dup<A: Abi>(old: Old<A>, new: New<A>) -> Result {
-    let old = old.get()?;
-    new.set(Handle::new(Datatype::new(old.layout.clone(), old.is_committed()))?);
-    Ok(())
+    let (original, contents) = (old.get()?, Contents::new(A::COMBINER_DUP, Width::Plain, [old.part()?]));
+    let definition = Definition::derived(original.layout.clone(), contents, vec![1]);
+    new.set(Datatype::handle(definition.into(), original.is_committed())?);
+    original.attributes.copy_to(old, &new.get().get()?.attributes).inspect_err(|_| {
+        // The first error is the one to report.
+        let _ = Datatype::free(new);
+        new.set(Handle::null());
+    })
 }
 
 pub fn type_create_subarray<A: Abi>(
     ndims: c_int,
-    sizes: Array<c_int>,
-    subsizes: Array<c_int>,
-    starts: Array<c_int>,
+    sizes: Integers,
+    subsizes: Integers,
+    starts: Integers,
     order: c_int,
     old: Old<A>,
     new: New<A>,
+    width: Width,
 ) -> Result {
-    let ndims = unsigned(ndims, "ndims", Class::Dims)?;
-    let [sizes, subsizes, starts] = [sizes, subsizes, starts].map(|array| array.unsigned(ndims, Class::Arg));
-    let dimensions: Vec<_> = zip(sizes?, zip(subsizes?, starts?))
+    let len = unsigned(ndims, "ndims", Class::Dims)?;
+    let [sizes, subsizes, starts] = [sizes, subsizes, starts].map(|array| array.unsigned(len, Class::Arg));
+    let (sizes, subsizes, starts) = (sizes?, subsizes?, starts?);
+    let dimensions: Vec<_> = zip(&sizes, zip(&subsizes, &starts))
         .map(|(&size, (&subsize, &start))| Dimension { size: size as _, subsize: subsize as _, start: start as _ })
         .collect();
-    publish(Layout::subarray(&dimensions, checked_order::<A>(order)?, &old.get()?.layout)?, new)
+    Constructor { combiner: A::COMBINER_SUBARRAY, old, new, width }
+        .publish(&|old| Ok(Layout::subarray(&dimensions, checked_order::<A>(order)?, old)?), &|it| {
+            it.integers(&[ndims]).counts(&sizes).counts(&subsizes).counts(&starts).integers(&[order])
+        })
 }
 
 pub fn type_create_darray<A: Abi>(
     size: c_int,
     rank: c_int,
     ndims: c_int,
-    sizes: Array<c_int>,
+    sizes: Integers,
     distributions: Array<c_int>,
     arguments: Array<c_int>,
     grid: Array<c_int>,
     order: c_int,
     old: Old<A>,
     new: New<A>,
+    width: Width,
 ) -> Result {
-    let ndims = unsigned(ndims, "ndims", Class::Dims)?;
-    let (sizes, grid) = (sizes.unsigned(ndims, Class::Arg)?, grid.unsigned(ndims, Class::Arg)?);
-    let (distributions, arguments) = (distributions.first(ndims)?, arguments.first(ndims)?);
+    let len = unsigned(ndims, "ndims", Class::Dims)?;
+    let (sizes, grid) = (sizes.unsigned(len, Class::Arg)?, grid.unsigned(len, Class::Arg)?);
+    let (distributions, arguments) = (distributions.first(len)?, arguments.first(len)?);
     ensure!((0..size).contains(&rank), Rank, "rank is {rank}, but size is {size}");
     let cells = grid.iter().try_fold(1_u32, |cells, &ranks| cells.checked_mul(ranks));
     ensure!(cells == Some(size as u32), Arg, "the product of psizes is not size, which is {size}");
@@ -160,16 +276,23 @@ pub fn type_create_darray<A: Abi>(
     // The ranks fill their grid in row-major order, whatever the order of the array.
     let mut shares = Vec::new();
     let mut rest = rank as usize;
-    for axis in (0..ndims).rev() {
+    for axis in (0..len).rev() {
         let (size, ranks) = (sizes[axis] as usize, grid[axis] as usize);
         let block = block_length::<A>(distributions[axis], arguments[axis], size, ranks)?;
+        block.checked_mul(ranks).ok_or(LayoutError::Overflow)?;
         shares.push(Share { size, block, ranks, position: rest % ranks });
         rest /= ranks;
     }
     if checked_order::<A>(order)? == Order::ColumnMajor {
         shares.reverse();
     }
-    publish(shares.iter().try_fold(Layout::clone(&old.get()?.layout), |row, share| share.of(&row))?, new)
+    Constructor { combiner: A::COMBINER_DARRAY, old, new, width }.publish(
+        &|old| shares.iter().try_fold(old.clone(), |row, share| share.of(&row)),
+        &|it| {
+            let rest = [distributions, arguments, bytemuck::cast_slice(grid), &[order]].concat();
+            it.integers(&[size, rank, ndims]).counts(&sizes).integers(&rest)
+        },
+    )
 }
 
 /// Every distribution is cyclic, with blocks of some length.

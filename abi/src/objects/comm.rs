@@ -1,39 +1,70 @@
 //! Communicators.
 
-use std::cell::Cell;
+use std::cell::{Cell, UnsafeCell};
 use std::ops::Deref;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use rankwise::raw::{self, Runtime};
 
-use super::Errhandler;
+use super::{Errhandler, Info};
 use crate::Abi;
+use crate::attribute::Attributes;
+use crate::buffered::Pool;
 use crate::error::Result;
 use crate::handle::{Handle, object};
 
 /// What an `MPI_Comm` leads to: the core's communicator, and what only C programs attach to one.
 pub struct Comm {
-    core: Arc<raw::Comm>,
+    /// Until an `MPI_Comm_idup` has completed, this is its parent's.
+    core: UnsafeCell<Arc<raw::Comm>>,
     /// The error handler's handle, which is null until the program sets one.
     handler: AtomicUsize,
+    pub(crate) name: Mutex<Vec<u8>>,
+    pub(crate) hints: Info,
+    pub(crate) attributes: Attributes,
+    pub(crate) pool: Arc<Pool>,
 }
+
+// SAFETY: `core` is written only by `adopt`, before MPI lets the program use the communicator.
+unsafe impl Sync for Comm {}
 
 object!(Comm);
 
 impl Deref for Comm {
-    type Target = raw::Comm;
+    type Target = Arc<raw::Comm>;
 
     #[inline]
-    fn deref(&self) -> &raw::Comm {
-        &self.core
+    fn deref(&self) -> &Arc<raw::Comm> {
+        // SAFETY: nothing writes it once the program may use the communicator.
+        unsafe { &*self.core.get() }
     }
 }
 
 impl Comm {
+    pub(crate) fn new(core: impl Into<Arc<raw::Comm>>, handler: usize, name: &str) -> Self {
+        Self {
+            core: UnsafeCell::new(core.into()),
+            handler: handler.into(),
+            name: Mutex::new(name.into()),
+            hints: Info::default(),
+            attributes: Attributes::default(),
+            pool: Arc::default(),
+        }
+    }
+
     pub(crate) fn predefined<A: Abi>(runtime: &Runtime) -> [(usize, Self); 2] {
-        [(A::COMM_WORLD, runtime.world()), (A::COMM_SELF, runtime.alone())]
-            .map(|(handle, core)| (handle, Self { core: core.clone(), handler: A::ERRHANDLER_NULL.into() }))
+        [(A::COMM_WORLD, runtime.world(), "MPI_COMM_WORLD"), (A::COMM_SELF, runtime.alone(), "MPI_COMM_SELF")]
+            .map(|(handle, core, name)| (handle, Self::new(core.clone(), A::ERRHANDLER_NULL, name)))
+    }
+
+    /// Completes an `MPI_Comm_idup`.
+    ///
+    /// # Safety
+    /// No call is using the communicator.
+    pub(crate) unsafe fn adopt(&self, core: raw::Comm) {
+        // SAFETY: the caller's promise.
+        unsafe { *self.core.get() = core.into() };
     }
 
     #[inline]
@@ -60,10 +91,11 @@ impl<A: Abi> Handle<A, Comm> {
         make: impl FnOnce(&raw::Comm) -> rankwise::Result<C>,
     ) -> Result {
         let parent = self.get()?;
-        new.set(match make(parent)?.into() {
-            Some(core) => Self::new(Comm { core: core.into(), handler: parent.handler::<A>().bits().into() })?,
-            None => Self::null(),
-        });
+        Self::publish(make(parent)?.into(), parent.handler(), new)
+    }
+
+    pub(crate) fn publish(core: Option<raw::Comm>, handler: Handle<A, Errhandler>, new: &Cell<Self>) -> Result {
+        new.set(core.map_or(Ok(Self::null()), |core| Self::new(Comm::new(core, handler.bits(), "")))?);
         Ok(())
     }
 }

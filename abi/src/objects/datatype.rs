@@ -1,29 +1,89 @@
 //! Datatypes, and the buffers that they describe.
 
-use std::ffi::{c_char, c_int};
-use std::sync::Arc;
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use rankwise::raw::Buffer;
-use rankwise_datatype::{Layout, Primitive};
+use rankwise_datatype::Layout;
 
-use crate::Abi;
+use super::{Definition, Part};
+use crate::attribute::Attributes;
 use crate::class::Class;
 use crate::error::{Result, ensure};
-use crate::handle::{Handle, object};
+use crate::handle::{Handle, Object, object};
 use crate::pointer::{Address, unsigned};
+use crate::{Abi, lock};
 
 /// What an `MPI_Datatype` leads to.
 pub struct Datatype {
     pub(crate) layout: Arc<Layout>,
     is_committed: AtomicBool,
+    pub(crate) definition: Arc<Definition>,
+    pub(crate) name: Mutex<Vec<u8>>,
+    pub(crate) attributes: Attributes,
+    is_permanent: bool,
+    /// The program's hold on a handle that it can free, until it does.
+    lease: Mutex<Option<Arc<Lease>>>,
 }
 
 object!(Datatype);
 
+/// Keeps a datatype's handle valid. A reduction holds one too, since it passes the handle to the program's function.
+pub(crate) struct Lease {
+    slot: usize,
+    handle: usize,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        // SAFETY: the program has freed the handle, and no reduction is left to pass it on.
+        drop(unsafe { Datatype::table().remove(self.slot, self.handle) });
+    }
+}
+
 impl Datatype {
-    pub(crate) fn new(layout: impl Into<Arc<Layout>>, is_committed: bool) -> Self {
-        Self { layout: layout.into(), is_committed: is_committed.into() }
+    fn new(definition: Arc<Definition>) -> Self {
+        Self {
+            layout: definition.layout.clone(),
+            is_committed: false.into(),
+            definition,
+            name: Mutex::default(),
+            attributes: Attributes::default(),
+            is_permanent: false,
+            lease: Mutex::default(),
+        }
+    }
+
+    /// One that is committed and cannot be freed.
+    pub(crate) fn permanent(definition: Definition) -> Self {
+        Self { is_committed: true.into(), is_permanent: true, ..Self::new(definition.into()) }
+    }
+
+    /// A new handle, which the program frees.
+    pub(crate) fn handle<A: Abi>(definition: Arc<Definition>, is_committed: bool) -> Result<Handle<A, Self>> {
+        let handle = Handle::<A, _>::new(Self { is_committed: is_committed.into(), ..Self::new(definition) })?;
+        *lock(&handle.get()?.lease) = Some(Lease { slot: A::slot(handle.bits()), handle: handle.bits() }.into());
+        Ok(handle)
+    }
+
+    /// The layout of `MPI_PACKED`.
+    pub(crate) fn packed<A: Abi>() -> Result<&'static Arc<Layout>> {
+        Handle::<A, Self>::from_bits(A::PACKED).committed()
+    }
+
+    pub(crate) fn lease(&self) -> Option<Arc<Lease>> {
+        lock(&self.lease).clone()
+    }
+
+    pub(crate) fn free<A: Abi>(handle: &Cell<Handle<A, Self>>) -> Result {
+        let this = handle.get().get()?;
+        ensure!(!this.is_permanent, Type, "a predefined datatype cannot be freed");
+        this.attributes.clear(handle.get())?;
+        let lease = lock(&this.lease).take().ok_or_else(|| handle.get().invalid())?;
+        handle.set(Handle::null());
+        drop(lease);
+        Ok(())
     }
 
     pub(crate) fn commit(&self) {
@@ -33,44 +93,6 @@ impl Datatype {
     #[inline]
     pub(crate) fn is_committed(&self) -> bool {
         self.is_committed.load(Ordering::Relaxed)
-    }
-
-    /// The handle and object of each predefined datatype.
-    pub(crate) fn predefined<A: Abi>() -> impl Iterator<Item = (usize, Self)> {
-        // MPI allows no reduction on `MPI_CHAR`, but MPICH does, and programs count on it.
-        let c_char = if c_char::MIN == 0 { Primitive::U8 } else { Primitive::I8 };
-        let primitives: [(Primitive, &[usize]); _] = [
-            (c_char, &[A::CHAR]),
-            (Primitive::I8, &[A::SIGNED_CHAR, A::INT8_T, A::INTEGER1, A::LOGICAL1]),
-            (Primitive::I16, &[A::SHORT, A::INT16_T, A::INTEGER2, A::LOGICAL2]),
-            (Primitive::I32, &[A::INT, A::INT32_T, A::WCHAR, A::INTEGER, A::INTEGER4, A::LOGICAL, A::LOGICAL4]),
-            (Primitive::I64, &[A::LONG, A::LONG_LONG, A::INT64_T, A::INTEGER8, A::LOGICAL8]),
-            (Primitive::I64, &[A::AINT, A::OFFSET, A::COUNT]),
-            (Primitive::U8, &[A::UNSIGNED_CHAR, A::UINT8_T]),
-            (Primitive::U16, &[A::UNSIGNED_SHORT, A::UINT16_T]),
-            (Primitive::U32, &[A::UNSIGNED, A::UINT32_T]),
-            (Primitive::U64, &[A::UNSIGNED_LONG, A::UNSIGNED_LONG_LONG, A::UINT64_T]),
-            (Primitive::F32, &[A::FLOAT, A::REAL, A::REAL4]),
-            (Primitive::F64, &[A::DOUBLE, A::DOUBLE_PRECISION, A::REAL8]),
-            (Primitive::LongDouble, &[A::LONG_DOUBLE]),
-            (Primitive::ComplexF32, &[A::C_FLOAT_COMPLEX, A::CXX_FLOAT_COMPLEX, A::COMPLEX, A::COMPLEX8]),
-            (Primitive::ComplexF64, &[A::C_DOUBLE_COMPLEX, A::CXX_DOUBLE_COMPLEX, A::DOUBLE_COMPLEX, A::COMPLEX16]),
-            (Primitive::ComplexLongDouble, &[A::C_LONG_DOUBLE_COMPLEX, A::CXX_LONG_DOUBLE_COMPLEX]),
-            (Primitive::Bool, &[A::C_BOOL, A::CXX_BOOL]),
-            (Primitive::Byte, &[A::BYTE]),
-            (Primitive::Char, &[A::CHARACTER, A::PACKED]),
-            (Primitive::ShortInt, &[A::SHORT_INT]),
-            (Primitive::TwoInt, &[A::TWO_INT, A::TWO_INTEGER]),
-            (Primitive::LongInt, &[A::LONG_INT]),
-            (Primitive::FloatInt, &[A::FLOAT_INT]),
-            (Primitive::DoubleInt, &[A::DOUBLE_INT]),
-            (Primitive::LongDoubleInt, &[A::LONG_DOUBLE_INT]),
-            (Primitive::TwoFloat, &[A::TWO_REAL]),
-            (Primitive::TwoDouble, &[A::TWO_DOUBLE_PRECISION]),
-        ];
-        primitives.into_iter().flat_map(|(primitive, handles)| {
-            handles.iter().map(move |&handle| (handle, Self::new(Layout::primitive(primitive), true)))
-        })
     }
 }
 
@@ -82,13 +104,34 @@ impl<A: Abi> Handle<A, Datatype> {
         ensure!(datatype.is_committed(), Type, "the datatype is not committed; call MPI_Type_commit on it first");
         Ok(&datatype.layout)
     }
+
+    /// As [`committed`](Self::committed). MPICH lets the datatype of no elements be null, and programs count on it.
+    #[inline(always)]
+    pub(crate) fn committed_for<'call>(self, count: usize) -> Result<&'call Arc<Layout>> {
+        match self.find() {
+            Some(datatype) if datatype.is_committed() => Ok(&datatype.layout),
+            _ => self.substitute(count),
+        }
+    }
+
+    #[cold]
+    fn substitute<'call>(self, count: usize) -> Result<&'call Arc<Layout>> {
+        if count == 0 && self.is_null() { Self::from_bits(A::BYTE) } else { self }.committed()
+    }
+
+    /// The datatype as a part of another.
+    pub(crate) fn part(self) -> Result<Part> {
+        let datatype = self.get()?;
+        Ok(Part { definition: datatype.definition.clone(), predefined: datatype.is_permanent.then(|| self.bits()) })
+    }
 }
 
 impl Address {
     /// Checks this address, a count and a datatype together.
     #[inline(always)]
-    pub(crate) fn buffer<'call, A: Abi>(self, count: c_int, datatype: Handle<A, Datatype>) -> Result<Buffer<'call>> {
-        let (count, layout) = (unsigned(count, "count", Class::Count)?, datatype.committed()?);
+    pub(crate) fn buffer<'call, A: Abi>(self, count: isize, datatype: Handle<A, Datatype>) -> Result<Buffer<'call>> {
+        let count = unsigned(count, "count", Class::Count)?;
+        let layout = datatype.committed_for(count)?;
         self.ensure_holds::<A>(count, layout)?;
         Ok(Buffer { base: self.pointer, count, layout })
     }

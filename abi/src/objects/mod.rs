@@ -2,16 +2,26 @@
 
 mod comm;
 mod datatype;
+mod definition;
 mod errhandler;
+mod generalized;
 mod group;
+mod info;
+mod message;
 mod op;
+mod predefined;
 mod request;
 
 pub use comm::Comm;
 pub use datatype::Datatype;
+pub(crate) use definition::{Contents, Definition, Part};
 pub use errhandler::Errhandler;
 pub(crate) use errhandler::Route;
+pub(crate) use generalized::Generalized;
 pub use group::Group;
-pub use op::{Op, UserFunction};
-pub(crate) use request::PendingSend;
+pub use info::{Info, check_hints};
+pub use message::Message;
+pub use op::Op;
+pub(crate) use op::UserFunction;
+pub(crate) use request::{Extra, State};
 pub use request::{Form, Request};

@@ -12,8 +12,14 @@ use crate::Abi;
 use crate::error::{Result, error};
 use crate::handle::{Handle, object};
 
-/// `MPI_User_function`. The last argument points to a datatype's handle.
-pub type UserFunction = unsafe extern "C" fn(input: *const u8, inout: *mut u8, len: *mut c_int, datatype: *mut ());
+type Function<Len> = unsafe extern "C" fn(input: *const u8, inout: *mut u8, len: *mut Len, datatype: *mut ());
+
+/// `MPI_User_function` or `MPI_User_function_c`. The last argument points to a datatype's handle.
+#[derive(Clone, Copy)]
+pub enum UserFunction {
+    Plain(Function<c_int>),
+    Large(Function<isize>),
+}
 
 /// What an `MPI_Op` leads to.
 pub enum Op {
@@ -65,10 +71,18 @@ impl Op {
     }
 }
 
+#[inline(never)]
 fn bind<A: Abi>(function: UserFunction, datatype: Handle<A, Datatype>) -> raw::UserFunction {
+    let lease = datatype.find().and_then(Datatype::lease);
     Arc::new(move |input, inout, count| {
-        let (mut len, mut datatype) = (count as c_int, datatype);
+        let (mut datatype, _keeps_it_valid) = (datatype, &lease);
+        let datatype = (&raw mut datatype).cast();
         // SAFETY: the core passes `count` elements of that datatype, which the program said its function takes.
-        unsafe { function(input, inout, &raw mut len, (&raw mut datatype).cast()) }
+        unsafe {
+            match function {
+                UserFunction::Plain(function) => function(input, inout, &mut (count as c_int), datatype),
+                UserFunction::Large(function) => function(input, inout, &mut count.cast_signed(), datatype),
+            }
+        }
     })
 }

@@ -2,14 +2,17 @@
 
 use std::cell::{Cell, UnsafeCell};
 use std::ffi::c_int;
+use std::mem;
+use std::sync::{Arc, Mutex};
 
-use rankwise::raw::{self, Persistent, Poll, Source, Status};
+use rankwise::raw::{self, Duplication, Persistent, Poll, Source, Status};
 
-use super::{Comm, Route};
-use crate::error::{Error, Result, ensure, error};
+use super::{Comm, Generalized, Route};
+use crate::buffered::Sending;
+use crate::error::{Error, Result, ensure};
 use crate::handle::{Handle, object};
 use crate::pointer::StatusOut;
-use crate::{Abi, lifecycle, table};
+use crate::{Abi, lifecycle, lock, table};
 
 /// How the program calls an operation, and where the outcome goes.
 pub enum Form<'call, A: Abi> {
@@ -23,39 +26,70 @@ pub enum Form<'call, A: Abi> {
 
 /// What an `MPI_Request` leads to.
 pub struct Request {
-    /// Empty while a persistent request is inactive.
-    active: UnsafeCell<Option<raw::Request>>,
+    /// Without an `extra` it is never inactive.
+    state: UnsafeCell<State>,
     extra: Option<Box<Extra>>,
     route: Option<Route>,
 }
 
-enum Extra {
-    Persistent(Persistent),
-    Exchange(PendingSend),
+pub(crate) enum State {
+    /// A persistent request that has not been started.
+    Inactive,
+    Active(raw::Request),
+    /// The operation has ended, but the program has yet to complete the request.
+    Ended(Status),
 }
 
-/// The send of an exchange, whose receive is the request itself.
-pub(crate) struct PendingSend {
-    pub(crate) request: raw::Request,
-    /// What is being sent, if the program's buffer is being overwritten.
-    pub(crate) copy: Vec<u8>,
+/// What a request is besides one operation of the core.
+pub(crate) enum Extra {
+    Persistent(Persistent),
+    /// A persistent buffered send, which ends as it starts.
+    Buffered(Box<dyn Fn() -> Result + Send + Sync>),
+    /// The send of an exchange, whose receive is the request itself.
+    Exchange(Sending),
+    /// The sends that a flush waits for.
+    Flush(Vec<Arc<Sending>>),
+    /// The handle of an `MPI_Comm_idup`'s communicator, and what will make that.
+    Duplication(usize, Mutex<Option<Duplication>>),
+    Generalized(Generalized),
 }
 
 // SAFETY: MPI lets only one thread start or complete a request. Another may cancel it meanwhile, which only reads
-// `active`, and `wait` leaves that alone until the operation has ended.
+// `state`, and `wait` leaves that alone until the operation has ended.
 unsafe impl Sync for Request {}
 
 object!(Request);
 
+impl State {
+    #[inline(always)]
+    pub(crate) fn wait(self) -> Status {
+        match self {
+            Self::Active(active) => active.wait(),
+            Self::Ended(outcome) => outcome,
+            Self::Inactive => Status::EMPTY,
+        }
+    }
+}
+
+impl Extra {
+    fn is_complete(&self, poll: &Poll) -> bool {
+        match self {
+            Self::Exchange(send) => poll.is_complete(&send.request),
+            Self::Flush(sends) => Sending::are_complete(sends, poll),
+            _ => true,
+        }
+    }
+}
+
 impl Request {
     #[inline(always)]
-    fn publish<A: Abi>(
-        active: Option<raw::Request>,
+    pub(crate) fn publish<A: Abi>(
+        state: State,
         extra: Option<Extra>,
-        comm: Handle<A, Comm>,
+        route: Option<Route>,
         handle: &Cell<Handle<A, Self>>,
     ) -> Result {
-        handle.set(Handle::new(Self { active: active.into(), extra: extra.map(Box::new), route: Route::of(comm) })?);
+        handle.set(Handle::new(Self { state: state.into(), extra: extra.map(Box::new), route })?);
         Ok(())
     }
 
@@ -66,55 +100,106 @@ impl Request {
         comm: Handle<A, Comm>,
         handle: &Cell<Handle<A, Self>>,
     ) -> Result {
-        Self::publish(Some(active), None, comm, handle)
+        Self::publish(State::Active(active), None, Route::of(comm), handle)
     }
 
     /// Hands the program an operation that it can start.
+    #[inline(never)]
     pub(crate) fn persistent<A: Abi>(
         recipe: Persistent,
         comm: Handle<A, Comm>,
         handle: &Cell<Handle<A, Self>>,
     ) -> Result {
-        Self::publish(None, Some(Extra::Persistent(recipe)), comm, handle)
+        Self::publish(State::Inactive, Some(Extra::Persistent(recipe)), Route::of(comm), handle)
     }
 
-    /// Hands the program a receive and a send that have started, as one request.
-    pub(crate) fn exchange<A: Abi>(
-        receive: raw::Request,
-        send: PendingSend,
-        comm: Handle<A, Comm>,
-        handle: &Cell<Handle<A, Self>>,
-    ) -> Result {
-        Self::publish(Some(receive), Some(Extra::Exchange(send)), comm, handle)
-    }
-
-    #[inline]
-    pub(crate) fn active(&self) -> Option<&raw::Request> {
+    #[inline(always)]
+    fn state(&self) -> &State {
         // SAFETY: only the thread that starts or completes the request writes this, and it keeps no reference then.
-        unsafe { &*self.active.get() }.as_ref()
+        unsafe { &*self.state.get() }
+    }
+
+    /// # Safety
+    /// This thread starts or completes the request, and holds no reference to its state.
+    #[inline(always)]
+    unsafe fn replace(&self, state: State) -> State {
+        // SAFETY: the caller's promise, and other threads are done with a request that has ended.
+        mem::replace(unsafe { &mut *self.state.get() }, state)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_active(&self) -> bool {
+        !matches!(self.state(), State::Inactive)
     }
 
     /// Whether waiting for it would return at once.
     #[inline]
     pub(crate) fn is_complete(&self, poll: &Poll) -> bool {
-        let is_sending =
-            matches!(self.extra.as_deref(), Some(Extra::Exchange(send)) if !poll.is_complete(&send.request));
-        !is_sending && self.active().is_none_or(|active| poll.is_complete(active))
+        !matches!(self.state(), State::Active(active) if !poll.is_complete(active))
+            && self.extra.as_deref().is_none_or(|extra| extra.is_complete(poll))
     }
 
     pub(crate) fn start(&self) -> Result {
-        let Some(Extra::Persistent(recipe)) = self.extra.as_deref() else {
-            return Err(error!(Request, "the request is not persistent; make one with a function that ends in _init"));
+        let is_persistent = matches!(self.extra.as_deref(), Some(Extra::Persistent(_) | Extra::Buffered(_)));
+        ensure!(is_persistent, Request, "the request is not persistent; make one with a function that ends in _init");
+        ensure!(!self.is_active(), Request, "the request is still active; wait for it before starting it again");
+        let state = match self.extra.as_deref() {
+            // SAFETY: the program vouches for the buffers, and the last start has ended.
+            Some(Extra::Persistent(recipe)) => State::Active(unsafe { recipe.start() }),
+            Some(Extra::Buffered(send)) => send().map(|()| State::Ended(Status::EMPTY))?,
+            _ => unreachable!("it is persistent"),
         };
-        ensure!(self.active().is_none(), Request, "the request is still active; wait for it before starting it again");
-        // SAFETY: the program vouches for the buffers, the last start has ended, and nothing refers to `active`.
-        unsafe { *self.active.get() = Some(recipe.start()) };
+        // SAFETY: this thread starts it.
+        unsafe { self.replace(state) };
         Ok(())
     }
 
     /// Sends an error to the handler of this request's communicator.
     pub(crate) fn blame(&self, error: Error) -> Error {
         error.routed(self.route)
+    }
+
+    pub(crate) fn generalized(&self) -> Option<&Generalized> {
+        if let Some(Extra::Generalized(operation)) = self.extra.as_deref() { Some(operation) } else { None }
+    }
+
+    pub(crate) fn cancel(&self) -> Result {
+        match (self.generalized(), self.state()) {
+            (Some(operation), _) => return operation.cancel(),
+            (None, State::Active(active)) => active.cancel(),
+            (None, _) => {}
+        }
+        Ok(())
+    }
+
+    /// Waits for the core's operation, and leaves the request inactive.
+    #[inline(always)]
+    fn conclude(&self) -> Status {
+        // SAFETY: this thread completes it.
+        unsafe { self.replace(State::Inactive) }.wait()
+    }
+
+    /// Gives an `MPI_Comm_idup` that has ended its communicator.
+    fn deliver<A: Abi>(&self, outcome: &Status) {
+        if let Some(Extra::Duplication(comm, duplication)) = self.extra.as_deref()
+            && let Some(duplication) = lock(duplication).take().filter(|_| outcome.error.is_none())
+            && let Some(comm) = Handle::<A, Comm>::from_bits(*comm).find()
+        {
+            // SAFETY: the operation has ended, and the program may not use the communicator until it learns so.
+            unsafe { comm.adopt(duplication.finish()) };
+        }
+    }
+
+    /// Reports how a complete request ended, and leaves it for the program to complete.
+    pub(crate) fn inspect<A: Abi>(&self, status: StatusOut<A>) -> Result {
+        if let Some(operation) = self.generalized() {
+            return operation.query(status);
+        }
+        let outcome = self.conclude();
+        self.deliver::<A>(&outcome);
+        // SAFETY: this thread has just taken the state out.
+        unsafe { self.replace(State::Ended(outcome.clone())) };
+        status.report(outcome).map_err(|error| self.blame(error))
     }
 
     /// Waits for an operation. A persistent request becomes inactive, and any other is freed.
@@ -127,26 +212,45 @@ impl Request {
         if table::is_shared() {
             lifecycle::running()?.runtime.wait_until(|poll| this.is_complete(poll).then_some(()));
         }
-        // SAFETY: no reference to it is left in this thread, and others are done with a request that has ended.
-        let active = unsafe { &mut *this.active.get() }.take();
-        let (mut outcome, route) = (active.map_or(Status::EMPTY, raw::Request::wait), this.route);
-        if !matches!(this.extra.as_deref(), Some(Extra::Persistent(_))) {
-            // SAFETY: `this` is not used again.
-            if let Some(extra) = unsafe { Handle::take(handle) }?.extra
-                && let Extra::Exchange(send) = *extra
-            {
-                outcome.error = outcome.error.or(send.request.wait().error);
-            }
+        let (outcome, route) = (this.conclude(), this.route);
+        match this.extra.as_deref() {
+            // SAFETY: `this` is not used again. It owns nothing any more, so there is nothing to drop.
+            None => mem::forget(unsafe { Handle::take(handle) }?),
+            Some(Extra::Persistent(_) | Extra::Buffered(_)) => {}
+            Some(_) => return Self::wait_for_rest(handle, outcome, status).map_err(|error| error.routed(route)),
         }
         status.report(outcome).map_err(|error| error.routed(route))
     }
 
+    #[inline(never)]
+    fn wait_for_rest<A: Abi>(handle: &Cell<Handle<A, Self>>, mut outcome: Status, status: StatusOut<A>) -> Result {
+        handle.get().get()?.deliver::<A>(&outcome);
+        // SAFETY: the caller does not use its reference again.
+        match unsafe { Handle::take(handle) }?.extra.map(|extra| *extra) {
+            Some(Extra::Exchange(send)) => outcome.error = outcome.error.or(send.request.wait().error),
+            Some(Extra::Flush(sends)) => crate::buffered::wait_for(&sends)?,
+            Some(Extra::Generalized(operation)) => return operation.query(status).and(operation.free()),
+            _ => {}
+        }
+        status.report(outcome)
+    }
+
     /// Frees a request, and lets its operation go on unobserved.
     pub(crate) fn free<A: Abi>(handle: &Cell<Handle<A, Self>>) -> Result {
-        // SAFETY: this call holds no reference to it.
-        if let Some(Extra::Exchange(send)) = unsafe { Handle::take(handle) }?.extra.map(|extra| *extra) {
+        let this = handle.get().get()?;
+        if this.generalized().is_some_and(Generalized::abandon) {
+            handle.set(Handle::null());
+            return Ok(());
+        }
+        if matches!(this.extra.as_deref(), Some(Extra::Duplication(..))) {
+            return Self::wait(handle, StatusOut::IGNORED);
+        }
+        // SAFETY: `this` is not used again.
+        match unsafe { Handle::take(handle) }?.extra.map(|extra| *extra) {
             // Nothing will tell when the send has finished with it.
-            send.copy.leak();
+            Some(Extra::Exchange(send)) => mem::forget(send.copy),
+            Some(Extra::Generalized(operation)) => operation.free()?,
+            _ => {}
         }
         Ok(())
     }
@@ -156,7 +260,7 @@ impl<A: Abi> Handle<A, Request> {
     /// The request, unless it is null or inactive.
     #[inline(always)]
     pub(crate) fn if_active<'call>(self) -> Result<Option<&'call Request>> {
-        Ok(if self.is_null() { None } else { Some(self.get()?).filter(|request| request.active().is_some()) })
+        Ok(if self.is_null() { None } else { Some(self.get()?).filter(|request| request.is_active()) })
     }
 }
 

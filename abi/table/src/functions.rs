@@ -1,41 +1,64 @@
 //! Reads `functions.txt`.
 
+use crate::Column;
+
+/// The types that differ in a large-count form: what the table calls each, and what it is without and with `_c`.
+const SIZED: [[&str; 3]; 3] =
+    [["COUNT", "int", "MPI_Count"], ["DISP", "int", "MPI_Aint"], ["BYTES", "MPI_Aint", "MPI_Count"]];
+
 pub(crate) struct Section {
     pub(crate) module: &'static str,
     pub(crate) title: &'static str,
-    /// The functions that each row stands for.
-    pub(crate) rows: Vec<Vec<Function>>,
+    pub(crate) functions: Vec<Function>,
 }
 
+impl Section {
+    pub(crate) fn is_supported(&self) -> bool {
+        self.module != "unsupported"
+    }
+}
+
+/// A function, together with its large-count form if it has one.
 #[derive(Clone)]
 pub(crate) struct Function {
-    /// The name without `MPI_`.
+    /// The name with its prefix.
     pub(crate) name: String,
     pub(crate) implementation: String,
-    pub(crate) returns: String,
+    /// What it returns, if not an error code.
+    pub(crate) returns: Option<String>,
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) is_variadic: bool,
     /// Which form this is, if its implementation serves several.
     pub(crate) form: Option<Form>,
+    /// Whether the implementation takes a [`Width`].
+    pub(crate) takes_width: bool,
+    is_mpichs: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Form {
     Blocking,
     Nonblocking,
     Persistent,
 }
 
+/// The plain function, or its large-count form.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Width {
+    Plain = 1,
+    Large = 2,
+}
+
 #[derive(Clone)]
 pub(crate) struct Parameter {
-    /// The whole C declaration.
-    pub(crate) declaration: String,
+    declaration: String,
     pub(crate) name: String,
-    /// The type without `const`, stars and brackets.
+    /// The table's type without `const`, stars and brackets.
     pub(crate) base: String,
     pub(crate) passing: Passing,
     pub(crate) is_const: bool,
     pub(crate) is_used: bool,
+    pub(crate) is_optional: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,39 +68,76 @@ pub(crate) enum Passing {
     Array,
 }
 
-pub(crate) fn sections() -> Vec<Section> {
+impl Function {
+    /// Each width that it has, with its name in that width.
+    pub(crate) fn widths(&self) -> impl Iterator<Item = (Width, String)> + use<> {
+        let has_large_form = self.parameters.iter().any(|parameter| parameter.base(Width::Large) != parameter.base);
+        let large = has_large_form.then(|| (Width::Large, format!("{}_c", self.name)));
+        [(Width::Plain, self.name.clone())].into_iter().chain(large)
+    }
+}
+
+impl Parameter {
+    /// The C type without `const`, stars and brackets.
+    pub(crate) fn base(&self, width: Width) -> &str {
+        SIZED.iter().find(|row| row[0] == self.base).map_or(&self.base, |row| row[width as usize])
+    }
+
+    /// The whole C declaration.
+    pub(crate) fn declaration(&self, width: Width) -> String {
+        match &*self.declaration {
+            // GCC warns that `MPI_STATUSES_IGNORE` is too small for an array, but not for a pointer.
+            "MPI_Status statuses[]" => "MPI_Status *statuses".into(),
+            other => other.replacen(&self.base, self.base(width), 1),
+        }
+    }
+}
+
+pub(crate) fn sections(column: Column) -> Vec<Section> {
     let parse = |(heading, rows): (&'static str, Vec<String>)| {
         let (module, title) = heading.split_once(": ").expect("functions.txt: a heading is `[module: Title]`");
         let forms = |row: &String| forms(row).unwrap_or_else(|| panic!("functions.txt: cannot read `{row}`"));
-        Section { module, title, rows: rows.iter().map(forms).collect() }
+        let functions = rows.iter().flat_map(forms).filter(|function| column == Column::Mpich || !function.is_mpichs);
+        Section { module, title, functions: functions.collect() }
     };
-    crate::sections(include_str!("../data/functions.txt")).into_iter().map(parse).collect()
+    let sections = crate::sections(include_str!("../data/functions.txt")).into_iter().map(parse);
+    sections.filter(|section| !section.functions.is_empty()).collect()
 }
 
 fn forms(row: &str) -> Option<Vec<Function>> {
     let (head, rest) = row.split_once('(')?;
     let (parameters, words) = rest.split_once(')')?;
-    let (returns, name) = head.split_once(' ').unwrap_or(("int", head));
+    let (returns, name) = head.split_once(' ').map_or((None, head), |(returns, name)| (Some(returns.into()), name));
     let declarations = parameters.split(',').map(str::trim).filter(|text| !matches!(*text, "" | "..."));
-    let first = Function {
-        name: name.into(),
-        implementation: name.to_lowercase(),
-        returns: returns.into(),
+    let extension = name.strip_prefix("MPIX_");
+    let mut first = Function {
+        name: if extension.is_some() { name.into() } else { format!("MPI_{name}") },
+        implementation: extension.unwrap_or(name).to_lowercase(),
+        returns,
         parameters: declarations.map(parameter).collect::<Option<_>>()?,
         is_variadic: parameters.ends_with("..."),
-        form: (!words.is_empty()).then_some(Form::Blocking),
+        form: None,
+        takes_width: false,
+        is_mpichs: extension.is_some(),
     };
 
-    let mut functions = vec![first.clone()];
+    let mut others = Vec::new();
     for word in words.split_whitespace() {
-        let (name, form) = match word {
-            "I" => (format!("I{}", first.implementation), Form::Nonblocking),
-            "init" | "init+info" => (format!("{name}_init"), Form::Persistent),
-            _ => return None,
-        };
+        match word {
+            "I" => others.push((format!("MPI_I{}", name.to_lowercase()), Form::Nonblocking, false)),
+            "init" | "init+info" => others.push((format!("MPI_{name}_init"), Form::Persistent, word != "init")),
+            "width" => first.takes_width = true,
+            "mpich" => first.is_mpichs = true,
+            _ => first.implementation = word.strip_prefix('=')?.into(),
+        }
+    }
+    first.form = (!others.is_empty()).then_some(Form::Blocking);
+
+    let mut functions = vec![first.clone()];
+    for (name, form, takes_info) in others {
         let mut parameters = first.parameters.clone();
         parameters.retain(|parameter| parameter.name != "status");
-        if word == "init+info" {
+        if takes_info {
             parameters.push(parameter("~MPI_Info info")?);
         }
         parameters.push(parameter("MPI_Request *request")?);
@@ -87,19 +147,20 @@ fn forms(row: &str) -> Option<Vec<Function>> {
 }
 
 fn parameter(text: &str) -> Option<Parameter> {
-    let declaration = text.trim_start_matches('~');
+    let declaration = text.trim_start_matches(['~', '?']);
     let (base, declarator) = declaration.trim_start_matches("const ").split_once(' ')?;
     let (name, passing, inner) = match declarator.split_once("[]") {
         Some((name, inner)) => (name, Passing::Array, inner),
-        None if declarator.starts_with('*') => (declarator.trim_start_matches('*'), Passing::Pointer, ""),
+        None if declarator.starts_with('*') => (declarator, Passing::Pointer, ""),
         None => (declarator, Passing::Value, ""),
     };
     Some(Parameter {
         declaration: declaration.into(),
-        name: name.into(),
+        name: name.trim_start_matches('*').into(),
         base: format!("{base}{inner}"),
         passing,
         is_const: declaration.starts_with("const "),
         is_used: !text.starts_with('~'),
+        is_optional: text.starts_with('?'),
     })
 }

@@ -9,13 +9,15 @@ mod published;
 mod rust;
 
 pub use published::{function_names, published_files};
-pub use rust::{constants_impl, constants_trait, exports};
+pub use rust::{build_library, constants_trait};
 
 /// An ABI that has a column of values in the table.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Column {
     /// MPICH's ABI.
     Mpich,
+    /// The standard ABI of MPI 5.0.
+    Standard,
 }
 
 /// Splits a table into its bracketed headings, each with its rows. An indented line continues a row.

@@ -1,54 +1,72 @@
-//! The generated files that are checked in: the header, and the manual's list of functions.
+//! The generated files that are checked in: the headers, and the manual's list of functions.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use crate::Column;
 use crate::constants::{self, Constant};
-use crate::functions::{self, Function, Parameter};
+use crate::functions::{self, Function, Section, Width};
 
 const WIDTH: usize = 120;
 const LIST_HEADER: &str = "| Area | Functions, without `MPI_` |\n|---|---|\n";
 
-/// The name of every function, with its `MPI_` prefix.
-pub fn function_names() -> Vec<String> {
-    let functions = functions::sections().into_iter().flat_map(|section| section.rows).flatten();
-    functions.map(|function| format!("MPI_{}", function.name)).collect()
+/// The name of every function of an ABI, but for the twins that profilers call.
+pub fn function_names(column: Column) -> Vec<String> {
+    let functions = functions::sections(column).into_iter().flat_map(|section| section.functions);
+    functions.flat_map(|function| function.widths()).map(|(_, name)| name).collect()
 }
 
 /// The path of each checked-in file, and what it should hold.
-pub fn published_files() -> io::Result<[(PathBuf, String); 2]> {
+pub fn published_files() -> io::Result<[(PathBuf, String); 3]> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let manual_path = root.join("docs/c.md");
     let manual = with_function_list(&fs::read_to_string(&manual_path)?)
         .ok_or_else(|| io::Error::other(format!("docs/c.md needs a table that begins:\n{LIST_HEADER}")))?;
-    Ok([(root.join("abi/include/mpi.h"), header(Column::Mpich)), (manual_path, manual)])
+    Ok([
+        (root.join("abi/include/mpi.h"), header(Column::Mpich)),
+        (root.join("abi/include/mpi_abi.h"), header(Column::Standard)),
+        (manual_path, manual),
+    ])
 }
 
 fn with_function_list(manual: &str) -> Option<String> {
     let (before, rest) = manual.split_once(LIST_HEADER)?;
     let after: String = rest.split_inclusive('\n').skip_while(|line| line.starts_with('|')).collect();
     let mut list = String::new();
-    for section in functions::sections() {
-        let names: Vec<_> = section.rows.iter().flatten().map(|function| format!("`{}`", function.name)).collect();
-        list += &format!("| {} | {} |\n", section.title, names.join(", "));
+    for section in functions::sections(Column::Mpich).into_iter().filter(Section::is_supported) {
+        let names = section.functions.iter().map(|function| format!("`{}`", function.name.trim_start_matches("MPI_")));
+        list += &format!("| {} | {} |\n", section.title, names.collect::<Vec<_>>().join(", "));
     }
     Some(format!("{before}{LIST_HEADER}{list}{after}"))
 }
 
 fn header(column: Column) -> String {
-    let (abi, types) = match column {
-        Column::Mpich => ("MPICH's ABI", include_str!("../data/mpich.h")),
+    let (abi, types, opening) = match column {
+        Column::Mpich => (
+            "MPICH's ABI, or with the standard ABI if MPI_ABI is defined",
+            include_str!("../data/mpich.h"),
+            "#ifdef MPI_ABI\n#include \"mpi_abi.h\"\n#elif !defined(MPI_INCLUDED)\n#define MPI_INCLUDED",
+        ),
+        Column::Standard => {
+            ("the standard ABI", include_str!("../data/standard.h"), "#ifndef MPI_H_ABI\n#define MPI_H_ABI")
+        }
     };
     let mut body = format!("{types}\n{}", include_str!("../data/callbacks.h"));
-    for (title, constants) in constants::sections(column) {
-        body += &format!("\n/* {title} */\n");
-        body.extend(constants.iter().map(definition));
+    for (title, constants) in constants::sections() {
+        let definitions: String = constants.iter().filter_map(|constant| definition(constant, column)).collect();
+        if !definitions.is_empty() {
+            body += &format!("\n/* {title} */\n{definitions}");
+        }
     }
-    for (prefix, note) in [("MPI", ""), ("PMPI", ", for profilers")] {
-        for section in functions::sections() {
-            body += &format!("\n/* {}{note} */\n", section.title);
-            body.extend(section.rows.iter().flatten().map(|function| prototype(prefix, function)));
+    for (prefix, audience) in [("", ""), ("P", ", for profilers")] {
+        for section in functions::sections(column) {
+            let support = if section.is_supported() { "" } else { " (not supported)" };
+            body += &format!("\n/* {}{audience}{support} */\n", section.title);
+            for function in &section.functions {
+                body.extend(
+                    function.widths().map(|(width, name)| prototype(&(prefix.to_owned() + &name), function, width)),
+                );
+            }
         }
     }
     let version = env!("CARGO_PKG_VERSION");
@@ -56,8 +74,7 @@ fn header(column: Column) -> String {
         r#"/* Rankwise's C interface, with {abi}.
  * Generated from abi/table/data by `cargo run -p rankwise-abi-table`; do not edit. */
 
-#ifndef MPI_INCLUDED
-#define MPI_INCLUDED
+{opening}
 
 #include <stdint.h>
 
@@ -77,31 +94,23 @@ extern "C" {{
     )
 }
 
-fn definition(Constant { name, c_type, value }: &Constant) -> String {
-    match c_type.as_str() {
+fn definition(constant: &Constant, column: Column) -> Option<String> {
+    let (Constant { name, c_type, .. }, value) = (constant, constant.value(column)?);
+    Some(match c_type.as_str() {
         "int" if value.starts_with('-') => format!("#define {name} ({value})\n"),
         "int" => format!("#define {name} {value}\n"),
         _ => format!("#define {name} (({}){value})\n", c_type.replacen('*', " *", 1)),
-    }
+    })
 }
 
-fn declaration(parameter: &Parameter) -> &str {
-    match &*parameter.declaration {
-        // GCC warns that `MPI_STATUSES_IGNORE` is too small for an array, but not for a pointer.
-        "MPI_Status statuses[]" => "MPI_Status *statuses",
-        other => other,
-    }
-}
-
-fn prototype(prefix: &str, function: &Function) -> String {
-    let mut parameters: Vec<&str> = function.parameters.iter().map(declaration).collect();
-    parameters.extend(function.is_variadic.then_some("..."));
-    let (first, rest) = parameters.split_first().unwrap_or((&"void", &[]));
-    let mut text = format!("{} {prefix}_{}({first}", function.returns, function.name);
-    for parameter in rest {
+fn prototype(name: &str, function: &Function, width: Width) -> String {
+    let mut parameters = function.parameters.iter().map(|parameter| parameter.declaration(width));
+    let first = parameters.next().unwrap_or("void".into());
+    let mut text = format!("{} {name}({first}", function.returns.as_deref().unwrap_or("int"));
+    for parameter in parameters.chain(function.is_variadic.then(|| "...".into())) {
         let column = text.rsplit('\n').next().map_or(0, str::len);
         text += if column + parameter.len() + ", );".len() > WIDTH { ",\n    " } else { ", " };
-        text += parameter;
+        text += &parameter;
     }
     text + ");\n"
 }

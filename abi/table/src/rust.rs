@@ -1,67 +1,137 @@
 //! The Rust that the C layer's build scripts generate.
 
-use crate::functions::{self, Form, Function, Parameter, Passing};
-use crate::{Column, constants};
+use std::path::PathBuf;
+use std::{env, fs, io};
 
-/// The name, Rust type and value of each constant but the callbacks. Handles and addresses are given as their bits.
-fn rust_constants(column: Column) -> impl Iterator<Item = (String, &'static str, String)> {
-    let constants = constants::sections(column).into_iter().flat_map(|(_, constants)| constants);
-    constants.filter(|constant| !constant.c_type.contains("_function")).filter_map(|constant| {
-        let name = constant.name.strip_prefix("MPI_")?;
-        let name = name.strip_prefix('2').map_or(name.into(), |rest| format!("TWO_{rest}"));
-        Some(match &*constant.c_type {
-            "int" => (name, "::std::ffi::c_int", constant.value),
-            _ => (name, "usize", format!("isize::cast_unsigned({})", constant.value)),
-        })
-    })
+use crate::Column;
+use crate::constants::{self, Constant};
+use crate::functions::{self, Function, Parameter, Passing, Section, Width};
+
+/// Every constant but the callbacks.
+fn plain_constants() -> impl Iterator<Item = Constant> {
+    let constants = constants::sections().into_iter().flat_map(|(_, constants)| constants);
+    constants.filter(|constant| !constant.c_type.contains("_function"))
 }
+
+/// A constant's name and type in Rust. Handles and addresses are given as their bits.
+fn item(constant: &Constant) -> String {
+    let name = constant.name.replace("MPI_2", "TWO_");
+    let of = if constant.c_type == "int" { "::std::ffi::c_int" } else { "usize" };
+    let of = if constant.is_universal() { of.into() } else { format!("Option<{of}>") };
+    format!("const {}: {of}", name.trim_start_matches("MPI_"))
+}
+
+const NAMES: &str = "const DATATYPE_NAMES: &[(usize, &str)]";
 
 /// The trait `Constants`, which has an item for each constant.
 pub fn constants_trait() -> String {
-    let items: String = rust_constants(Column::Mpich)
-        .map(|(name, of, _)| format!("    /// `MPI_{}`.\n    const {name}: {of};\n", name.replace("TWO_", "2")))
-        .collect();
-    format!("/// The values of an ABI's constants, from the table.\npub trait Constants {{\n{items}}}\n")
+    let items: String =
+        plain_constants().map(|constant| format!("/// `{}`.\n{};\n", constant.name, item(&constant))).collect();
+    format!(
+        "/// The values of an ABI's constants, from the table.\npub trait Constants {{\n{items}\
+         /// The handle and the name of each predefined datatype.\n{NAMES};\n}}\n"
+    )
 }
 
 /// The implementation of `Constants` for the type `A`.
-pub fn constants_impl(column: Column) -> String {
-    let items: String =
-        rust_constants(column).map(|(name, of, value)| format!("    const {name}: {of} = {value};\n")).collect();
-    format!("impl Constants for A {{\n{items}}}\n")
-}
-
-/// Every `MPI_` and `PMPI_` function, for the ABI `A`. The items of `rankwise_abi::glue` must be in scope.
-pub fn exports() -> String {
-    let mut code = String::new();
-    for section in functions::sections() {
-        code.extend(section.rows.iter().flatten().map(|function| export(section.module, function)));
+fn constants_impl(column: Column) -> String {
+    let (mut items, mut names) = (String::new(), String::new());
+    for constant in plain_constants() {
+        let value = constant.value(column).map(|value| match &*constant.c_type {
+            "int" => value.into(),
+            _ => format!("isize::cast_unsigned({value})"),
+        });
+        if let Some(value) = value.as_ref().filter(|_| constant.c_type == "MPI_Datatype") {
+            names += &format!("({value}, {:?}),", constant.name);
+        }
+        let wrap = |value| if constant.is_universal() { value } else { format!("Some({value})") };
+        items += &format!("{} = {};\n", item(&constant), value.map_or("None".into(), wrap));
     }
-    code
+    format!("impl Constants for A {{\n{items}{NAMES} = &[{names}];\n}}\n")
 }
 
-/// Two exported names over one private body, so that no call passes through a symbol that a profiler can replace.
-fn export(module: &str, function: &Function) -> String {
-    let Function { name, implementation, parameters, .. } = function;
-    let list = |item: fn(&Parameter) -> String| parameters.iter().map(item).collect::<Vec<_>>().join(", ");
-    let names = list(|parameter| parameter.name.clone());
-    let declarations = list(|parameter| format!("{}: {}", parameter.name, rust_type(parameter)));
-    let signature = format!("({declarations}) -> {}", scalar_type(&function.returns));
+/// A library's whole build script. It names the library, and writes `generated.rs`: the constants and the exports of
+/// the ABI `A`, for a module in which the items of `rankwise_abi::glue` are in scope.
+pub fn build_library(column: Column, soname: &str) -> io::Result<()> {
+    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{soname}");
+    let mut code = constants_impl(column);
+    for section in functions::sections(column) {
+        for function in &section.functions {
+            code += &if section.is_supported() { exports(&section, function) } else { refusals(function) };
+        }
+    }
+    fs::write(PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR")).join("generated.rs"), code)
+}
 
-    let call = format!("api::{module}::{implementation}::<A>({})", arguments(function).join(", "));
-    let body = if function.returns == "int" {
-        let comm =
-            parameters.iter().find(|parameter| parameter.base == "MPI_Comm" && parameter.passing == Passing::Value);
-        let comm = comm.map_or("None".into(), |comm| format!("Some({})", comm.name));
-        format!("guard::<A>(\"MPI_{name}\", {comm}, #[inline(always)] move || unsafe {{ {call} }})")
+fn list(function: &Function, item: impl Fn(&Parameter) -> String) -> String {
+    function.parameters.iter().map(|parameter| item(parameter) + ", ").collect()
+}
+
+fn returns(function: &Function) -> String {
+    scalar_type(function.returns.as_deref().unwrap_or("int"))
+}
+
+/// Two exported names for one expression, so that no call passes through a symbol that a profiler can replace.
+fn twins(name: &str, function: &Function, width: Width, expression: &str) -> String {
+    let declarations = list(function, |parameter| format!("{}: {}", parameter.name, raw_type(parameter, width)));
+    let rest = format!("{name}({declarations}) -> {} {{ unsafe {{ {expression} }} }}\n", returns(function));
+    format!("#[unsafe(no_mangle)] unsafe extern \"C\" fn {rest}#[unsafe(no_mangle)] unsafe extern \"C\" fn P{rest}")
+}
+
+/// The parameter whose error handler a failure goes to.
+fn first_of(function: &Function, base: &str) -> String {
+    let found = function.parameters.iter().find(|it| it.base == base && it.passing == Passing::Value);
+    found.map_or("None".into(), |parameter| format!("Some({})", parameter.name))
+}
+
+fn refusals(function: &Function) -> String {
+    let comm = first_of(function, "MPI_Comm");
+    // In the other calls that take a handler, it is what they set.
+    let handler =
+        if function.name == "MPI_Session_init" { first_of(function, "MPI_Errhandler") } else { "None".into() };
+    let refusal = |name: &str| format!("api::unsupported::refuse::<A>({name:?}, {comm}, {handler})");
+    function.widths().map(|(width, name)| twins(&name, function, width, &refusal(&name))).collect()
+}
+
+/// Whether it holds `int`s in the plain function and wider integers in the large-count form.
+fn widens(parameter: &Parameter) -> bool {
+    matches!(&*parameter.base, "COUNT" | "DISP")
+}
+
+/// One private body, which takes integers of either width, and the exports that call it.
+fn exports(section: &Section, function: &Function) -> String {
+    let Function { name, implementation, .. } = function;
+    let path = format!("api::{}::{implementation}", section.module);
+    let arguments = arguments(function).join(", ");
+    let body = if function.returns.is_some() {
+        format!("{path}({arguments})")
     } else {
-        call.replace("::<A>", "")
+        let infos = function.parameters.iter().filter(|parameter| !parameter.is_used && parameter.base == "MPI_Info");
+        let checks: String = infos.map(|info| format!("check_hints({})?; ", info.name)).collect();
+        let closure = format!("#[inline(always)] move || unsafe {{ {checks}{path}::<A>({arguments}) }}");
+        match section.module {
+            "tools" => format!("guard_tool::<A>({name:?}, {closure})"),
+            _ => format!("guard::<A>({name:?}, {}, {closure})", first_of(function, "MPI_Comm")),
+        }
     };
+    let declarations = list(function, |parameter| match parameter.passing {
+        Passing::Pointer | Passing::Array if widens(parameter) => format!("{}: AnyWidth", parameter.name),
+        _ => format!("{}: {}", parameter.name, raw_type(parameter, Width::Large)),
+    });
+    let (private, returns) = (name.to_lowercase(), returns(function));
+    let last = if function.takes_width { "width: Width" } else { "" };
+    let mut code =
+        format!("#[inline(never)] unsafe extern \"C\" fn {private}({declarations}{last}) -> {returns} {{ {body} }}\n");
 
-    let mut code = format!("#[inline(never)]\nunsafe extern \"C\" fn {name}{signature} {{ {body} }}\n");
-    for prefix in ["MPI", "PMPI"] {
-        code += "#[unsafe(no_mangle)]\n";
-        code += &format!("unsafe extern \"C\" fn {prefix}_{name}{signature} {{ unsafe {{ {name}({names}) }} }}\n");
+    for (width, name) in function.widths() {
+        let values = list(function, |parameter| match parameter.passing {
+            _ if !widens(parameter) => parameter.name.clone(),
+            Passing::Value => format!("{} as isize", parameter.name),
+            Passing::Pointer | Passing::Array => format!("AnyWidth::new({})", parameter.name),
+        });
+        let last = if function.takes_width { format!("Width::{width:?}") } else { String::new() };
+        code += &twins(&name, function, width, &format!("{private}({values}{last})"));
     }
     code
 }
@@ -73,35 +143,36 @@ fn arguments(function: &Function) -> Vec<String> {
     if let Some(form) = function.form {
         let has_output = function.parameters.last().is_some_and(|last| last.passing == Passing::Pointer);
         let output = arguments.pop_if(|_| has_output).unwrap_or("StatusOut::IGNORED".into());
-        arguments.push(match form {
-            Form::Blocking => format!("Form::Blocking({output})"),
-            Form::Nonblocking => format!("Form::Nonblocking({output})"),
-            Form::Persistent => format!("Form::Persistent({output})"),
-        });
+        arguments.push(format!("Form::{form:?}({output})"));
     }
+    arguments.extend(function.takes_width.then(|| "width".into()));
     arguments
 }
 
 /// An expression that wraps a raw parameter in its safe type.
-fn argument(Parameter { name, base, passing, is_const, .. }: &Parameter) -> String {
-    let wrapper = match (passing, base.as_str(), is_const) {
-        (Passing::Value, ..) | (_, "MPI_User_function", _) => return name.clone(),
-        (Passing::Pointer, "void", _) => return format!("Address::new({name}, \"{name}\")"),
-        (Passing::Pointer, "MPI_Status", true) => return format!("status_in::<A>({name})?"),
-        (Passing::Pointer, "MPI_Status", false) => return format!("StatusOut::new({name}, \"{name}\")?"),
-        (Passing::Pointer, ..) => return format!("cell({name}, \"{name}\")?"),
-        (Passing::Array, _, true) => "Array",
-        (Passing::Array, _, false) => "ArrayOut",
-    };
-    format!("{wrapper}::new({name}, \"{name}\")")
+fn argument(parameter: &Parameter) -> String {
+    let Parameter { name, base, passing, is_const, is_optional, .. } = parameter;
+    match (passing, base.as_str(), is_const) {
+        (Passing::Value, ..) => name.clone(),
+        (Passing::Pointer, ..) if base.contains("_function") => format!("Callback::new({name}, {name:?})"),
+        (Passing::Pointer, ..) if widens(parameter) => format!("{name}.integer({name:?})?"),
+        (Passing::Pointer, ..) if *is_optional => format!("optional_cell({name})"),
+        (Passing::Pointer, "void", _) => format!("Address::new({name}, {name:?})"),
+        (Passing::Pointer, "char", true) => format!("text({name}, {name:?})?"),
+        (Passing::Pointer, "MPI_Status", true) => format!("status_in::<A>({name})?"),
+        (Passing::Pointer, "MPI_Status", false) => format!("StatusOut::new({name}, {name:?})?"),
+        (Passing::Pointer, ..) => format!("cell({name}, {name:?})?"),
+        (Passing::Array, ..) if widens(parameter) => format!("{name}.integers({name:?})"),
+        (Passing::Array, _, true) => format!("Array::new({name}, {name:?})"),
+        (Passing::Array, _, false) => format!("ArrayOut::new({name}, {name:?})"),
+    }
 }
 
-fn rust_type(Parameter { base, passing, is_const, .. }: &Parameter) -> String {
-    let scalar = scalar_type(base);
-    match passing {
+fn raw_type(parameter: &Parameter, width: Width) -> String {
+    let scalar = scalar_type(parameter.base(width));
+    match parameter.passing {
         Passing::Value => scalar,
-        _ if base == "MPI_User_function" => "Option<UserFunction>".into(),
-        _ if *is_const => format!("*const {scalar}"),
+        _ if parameter.is_const => format!("*const {scalar}"),
         _ => format!("*mut {scalar}"),
     }
 }
@@ -109,12 +180,16 @@ fn rust_type(Parameter { base, passing, is_const, .. }: &Parameter) -> String {
 fn scalar_type(c_type: &str) -> String {
     match c_type {
         "void" | "char" => "u8".into(),
-        "int" => "c_int".into(),
         "int[3]" => "[c_int; 3]".into(),
         "double" => "f64".into(),
-        "MPI_Aint" => "isize".into(),
-        "MPI_Info" => "<A as Abi>::Handle".into(),
-        "MPI_Status" => "<A as Abi>::Status".into(),
-        handle => format!("Handle<A, {}>", handle.trim_start_matches("MPI_")),
+        "MPI_Aint" | "MPI_Count" | "MPI_Offset" => "isize".into(),
+        "MPI_Status" | "MPI_F08_status" => "<A as Abi>::Status".into(),
+        "int" | "MPI_Fint" | "MPI_T_cb_safety" | "MPI_T_source_order" => "c_int".into(),
+        "MPIX_Grequest_class" | "MPIX_Stream" => "c_int".into(),
+        "MPI_Comm" | "MPI_Datatype" | "MPI_Errhandler" | "MPI_Group" | "MPI_Info" | "MPI_Message" | "MPI_Op"
+        | "MPI_Request" => format!("Handle<A, {}>", &c_type["MPI_".len()..]),
+        "MPI_Session" | "MPI_Win" => "Handle<A, ()>".into(),
+        // The other handles are pointers in both ABIs, and callbacks and structures are only ever pointed to.
+        _ => "usize".into(),
     }
 }

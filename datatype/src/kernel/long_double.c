@@ -1,4 +1,4 @@
-/* The reduction kernels for `long double`. They follow the rules in scalar.rs. */
+/* The reduction kernels for `long double` or, if QUAD is defined, for binary128. They follow the rules in scalar.rs. */
 
 #include <float.h>
 #include <math.h>
@@ -6,13 +6,28 @@
 #include <stddef.h>
 #include <string.h>
 
+#if LDBL_MANT_DIG == 113
+typedef long double quad;
+#else
+typedef __float128 quad;
+#endif
+
+#ifdef QUAD
+typedef quad real;
+#define NAME(name) rankwise_quad_##name
+enum { IS_X87 = 0 };
+#else
 typedef long double real;
+#define NAME(name) rankwise_long_double_##name
+enum { IS_X87 = LDBL_MANT_DIG == 64 };
+#endif
+
 typedef unsigned char byte;
 
 _Static_assert(sizeof(real) == 16, "Primitive::LongDouble is 16 bytes");
 
 /* The x87 format fills 10 of its 16 bytes. */
-enum { REAL = sizeof(real), SIGNIFICANT = LDBL_MANT_DIG == 64 ? 10 : REAL, PAIR = REAL + sizeof(int) };
+enum { REAL = sizeof(real), SIGNIFICANT = IS_X87 ? 10 : REAL, PAIR = REAL + sizeof(int) };
 
 static real load(const byte *from) {
     real value;
@@ -40,6 +55,19 @@ static void complex_product(byte *dst, const byte *left, const byte *right) {
     store(dst + REAL, a * d + b * c);
 }
 
+#define KERNEL(name, size, step)                                                                 \
+    void NAME(name)(byte *dst, const byte *left, const byte *right, size_t bytes) {              \
+        for (; bytes >= (size); bytes -= (size), dst += (size), left += (size), right += (size)) \
+            step;                                                                                \
+    }
+
+KERNEL(sum, REAL, store(dst, load(left) + load(right)))
+KERNEL(prod, REAL, store(dst, load(left) * load(right)))
+KERNEL(max, REAL, store(dst, extreme(load(left), load(right), true)))
+KERNEL(min, REAL, store(dst, extreme(load(left), load(right), false)))
+KERNEL(complex_prod, 2 * REAL, complex_product(dst, left, right))
+
+#ifndef QUAD
 static void best_pair(byte *dst, const byte *left, const byte *right, bool greatest) {
     real a = load(left), b = load(right);
     int i, j;
@@ -50,16 +78,18 @@ static void best_pair(byte *dst, const byte *left, const byte *right, bool great
     memmove(dst, right_wins ? right : left, PAIR);
 }
 
-#define KERNEL(name, size, step)                                                                   \
-    void rankwise_long_double_##name(byte *dst, const byte *left, const byte *right, size_t bytes) { \
-        for (; bytes >= (size); bytes -= (size), dst += (size), left += (size), right += (size))   \
-            step;                                                                                  \
-    }
-
-KERNEL(sum, REAL, store(dst, load(left) + load(right)))
-KERNEL(prod, REAL, store(dst, load(left) * load(right)))
-KERNEL(max, REAL, store(dst, extreme(load(left), load(right), true)))
-KERNEL(min, REAL, store(dst, extreme(load(left), load(right), false)))
-KERNEL(complex_prod, 2 * REAL, complex_product(dst, left, right))
 KERNEL(maxloc, PAIR, best_pair(dst, left, right, true))
 KERNEL(minloc, PAIR, best_pair(dst, left, right, false))
+
+/* Converts one value, in place, between `long double` and binary128. */
+void rankwise_long_double_convert(byte *value, bool to_quad) {
+    quad wide;
+    if (to_quad) {
+        wide = load(value);
+        memcpy(value, &wide, sizeof wide);
+    } else {
+        memcpy(&wide, value, sizeof wide);
+        store(value, (real)wide);
+    }
+}
+#endif

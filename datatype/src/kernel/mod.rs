@@ -7,6 +7,8 @@ mod width;
 
 use std::sync::LazyLock;
 
+use half::{bf16, f16};
+
 use self::scalar::{Combine, Pair};
 use self::width::{InstructionSet, Width};
 use crate::Primitive;
@@ -85,14 +87,40 @@ impl Kernel {
     }
 }
 
-unsafe extern "C" {
-    fn rankwise_long_double_sum(dst: *mut u8, left: *const u8, right: *const u8, bytes: usize);
-    fn rankwise_long_double_prod(dst: *mut u8, left: *const u8, right: *const u8, bytes: usize);
-    fn rankwise_long_double_max(dst: *mut u8, left: *const u8, right: *const u8, bytes: usize);
-    fn rankwise_long_double_min(dst: *mut u8, left: *const u8, right: *const u8, bytes: usize);
-    fn rankwise_long_double_complex_prod(dst: *mut u8, left: *const u8, right: *const u8, bytes: usize);
-    fn rankwise_long_double_maxloc(dst: *mut u8, left: *const u8, right: *const u8, bytes: usize);
-    fn rankwise_long_double_minloc(dst: *mut u8, left: *const u8, right: *const u8, bytes: usize);
+/// Declares the kernels of a type that Rust lacks, and a function that picks among them.
+macro_rules! in_c {
+    ($select:ident: $($op:pat, $is_complex:pat => $kernel:ident;)+) => {
+        fn $select(op: Op, is_complex: bool) -> Option<Function> {
+            unsafe extern "C" {
+                $(fn $kernel(dst: *mut u8, left: *const u8, right: *const u8, bytes: usize);)+
+            }
+            match (op, is_complex) {
+                $(($op, $is_complex) => Some($kernel),)+
+                _ => None,
+            }
+        }
+    };
+}
+
+in_c! { long_double:
+    Op::Sum, _ => rankwise_long_double_sum;
+    Op::Prod, false => rankwise_long_double_prod;
+    Op::Prod, true => rankwise_long_double_complex_prod;
+    Op::Max, false => rankwise_long_double_max;
+    Op::Min, false => rankwise_long_double_min;
+}
+
+in_c! { long_double_pair:
+    Op::MaxLoc, _ => rankwise_long_double_maxloc;
+    Op::MinLoc, _ => rankwise_long_double_minloc;
+}
+
+in_c! { quad:
+    Op::Sum, _ => rankwise_quad_sum;
+    Op::Prod, false => rankwise_quad_prod;
+    Op::Prod, true => rankwise_quad_complex_prod;
+    Op::Max, false => rankwise_quad_max;
+    Op::Min, false => rankwise_quad_min;
 }
 
 /// The table of what MPI allows.
@@ -117,36 +145,40 @@ fn select<W: Width>(op: Op, primitive: Primitive) -> Option<Function> {
         };
     }
 
-    Some(match (primitive, op) {
-        (P::I8, _) => integer!(i8, u8),
-        (P::I16, _) => integer!(i16, u16),
-        (P::I32, _) => integer!(i32, u32),
-        (P::I64, _) => integer!(i64, u64),
-        (P::U8, _) => integer!(u8, u8),
-        (P::U16, _) => integer!(u16, u16),
-        (P::U32, _) => integer!(u32, u32),
-        (P::U64, _) => integer!(u64, u64),
-        (P::F32, _) => among!(Max | Min | Sum | Prod => f32),
-        (P::F64, _) => among!(Max | Min | Sum | Prod => f64),
-        (P::ComplexF32, _) => among!(Sum => f32, Prod => [f32; 2]),
-        (P::ComplexF64, _) => among!(Sum => f64, Prod => [f64; 2]),
-        (P::Bool, _) => among!(LogicalAnd | LogicalOr | LogicalXor => u8),
-        (P::Byte, _) => among!(BitAnd | BitOr | BitXor => u8),
-        (P::ShortInt, _) => among!(MinLoc | MaxLoc => Pair<i16, i32>),
-        (P::TwoInt, _) => among!(MinLoc | MaxLoc => Pair<i32, i32>),
-        (P::LongInt, _) => among!(MinLoc | MaxLoc => Pair<i64, i32>),
-        (P::FloatInt, _) => among!(MinLoc | MaxLoc => Pair<f32, i32>),
-        (P::DoubleInt, _) => among!(MinLoc | MaxLoc => Pair<f64, i32>),
-        (P::TwoFloat, _) => among!(MinLoc | MaxLoc => Pair<f32, f32>),
-        (P::TwoDouble, _) => among!(MinLoc | MaxLoc => Pair<f64, f64>),
-        (P::LongDouble | P::ComplexLongDouble, Op::Sum) => rankwise_long_double_sum,
-        (P::LongDouble, Op::Prod) => rankwise_long_double_prod,
-        (P::LongDouble, Op::Max) => rankwise_long_double_max,
-        (P::LongDouble, Op::Min) => rankwise_long_double_min,
-        (P::ComplexLongDouble, Op::Prod) => rankwise_long_double_complex_prod,
-        (P::LongDoubleInt, Op::MaxLoc) => rankwise_long_double_maxloc,
-        (P::LongDoubleInt, Op::MinLoc) => rankwise_long_double_minloc,
-        (P::LongDouble | P::ComplexLongDouble | P::LongDoubleInt | P::Char, _) => return None,
+    Some(match primitive {
+        P::I8 => integer!(i8, u8),
+        P::I16 => integer!(i16, u16),
+        P::I32 => integer!(i32, u32),
+        P::I64 => integer!(i64, u64),
+        P::I128 => integer!(i128, u128),
+        P::U8 => integer!(u8, u8),
+        P::U16 => integer!(u16, u16),
+        P::U32 => integer!(u32, u32),
+        P::U64 => integer!(u64, u64),
+        P::F16 => among!(Max | Min | Sum | Prod => f16),
+        P::Brain16 => among!(Max | Min | Sum | Prod => bf16),
+        P::F32 => among!(Max | Min | Sum | Prod => f32),
+        P::F64 => among!(Max | Min | Sum | Prod => f64),
+        P::ComplexF16 => among!(Sum => f16, Prod => [f16; 2]),
+        P::ComplexF32 => among!(Sum => f32, Prod => [f32; 2]),
+        P::ComplexF64 => among!(Sum => f64, Prod => [f64; 2]),
+        P::Bool => among!(LogicalAnd | LogicalOr | LogicalXor => u8),
+        P::Bool16 => among!(LogicalAnd | LogicalOr | LogicalXor => u16),
+        P::Bool32 => among!(LogicalAnd | LogicalOr | LogicalXor => u32),
+        P::Bool64 => among!(LogicalAnd | LogicalOr | LogicalXor => u64),
+        P::Bool128 => among!(LogicalAnd | LogicalOr | LogicalXor => u128),
+        P::Byte => among!(BitAnd | BitOr | BitXor => u8),
+        P::ShortInt => among!(MinLoc | MaxLoc => Pair<i16, i32>),
+        P::TwoInt => among!(MinLoc | MaxLoc => Pair<i32, i32>),
+        P::LongInt => among!(MinLoc | MaxLoc => Pair<i64, i32>),
+        P::FloatInt => among!(MinLoc | MaxLoc => Pair<f32, i32>),
+        P::DoubleInt => among!(MinLoc | MaxLoc => Pair<f64, i32>),
+        P::TwoFloat => among!(MinLoc | MaxLoc => Pair<f32, f32>),
+        P::TwoDouble => among!(MinLoc | MaxLoc => Pair<f64, f64>),
+        P::LongDouble | P::ComplexLongDouble => long_double(op, primitive.real().is_some())?,
+        P::F128 | P::ComplexF128 => quad(op, primitive.real().is_some())?,
+        P::LongDoubleInt => long_double_pair(op, false)?,
+        P::Char | P::WideChar => return None,
     })
 }
 

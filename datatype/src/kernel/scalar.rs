@@ -4,6 +4,8 @@
 
 use std::cmp::Ordering;
 
+use half::{bf16, f16};
+
 /// An operation on elements of type `T`.
 pub(super) trait Combine<T> {
     fn combine(left: T, right: T) -> T;
@@ -36,7 +38,7 @@ macro_rules! rules {
 }
 
 // Signed integers share these with the unsigned ones, since the bits are the same.
-rules!(u8, u16, u32, u64 => {
+rules!(u8, u16, u32, u64, u128 => {
     Sum: |a, b| a.wrapping_add(b),
     Prod: |a, b| a.wrapping_mul(b),
     LogicalAnd: |a, b| ((a != 0) & (b != 0)).into(),
@@ -47,7 +49,7 @@ rules!(u8, u16, u32, u64 => {
     BitXor: |a, b| a ^ b,
 });
 
-rules!(i8, i16, i32, i64, u8, u16, u32, u64 => {
+rules!(i8, i16, i32, i64, i128, u8, u16, u32, u64 => {
     Max: |a, b| a.max(b),
     Min: |a, b| a.min(b),
 });
@@ -86,7 +88,7 @@ trait Canonical {
     fn canonical(self) -> Self;
 }
 
-float_rules!(f32, f64);
+float_rules!(f16, bf16, f32, f64);
 
 /// A value and its index, as they lie when packed.
 #[derive(Clone, Copy)]

@@ -88,6 +88,11 @@ impl Layout {
         if self.size() == 0 { (bytes == 0).then_some(0) } else { self.signature.elements(bytes) }
     }
 
+    /// The packed size of a buffer's first `count` basic elements, if it can have that many.
+    pub fn bytes_of_basic_elements(&self, count: usize) -> Option<usize> {
+        if self.size() == 0 { (count == 0).then_some(0) } else { self.signature.bytes(count) }
+    }
+
     /// If a buffer's packed bytes `offset..offset + len` are one run in memory, its displacement.
     /// An empty range is a run, at a displacement that means nothing.
     #[inline]

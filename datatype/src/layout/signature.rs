@@ -42,6 +42,25 @@ impl Signature {
         }
     }
 
+    /// The inverse of [`elements`](Self::elements), or `None` if that overflows.
+    pub(super) fn bytes(&self, elements: usize) -> Option<usize> {
+        match self {
+            Self::Uniform(primitive) => match primitive.members() {
+                None => elements.checked_mul(primitive.size()),
+                Some((value, _)) => {
+                    (elements / 2).checked_mul(primitive.size())?.checked_add(elements % 2 * value.size())
+                }
+            },
+            Self::Mixed(terms) => {
+                let period = terms.last()?;
+                let (whole, rest) = (elements / period.elements, elements % period.elements);
+                let index = terms.partition_point(|term| term.elements <= rest);
+                let (start, before) = terms[..index].last().map_or((0, 0), |term| (term.end, term.elements));
+                whole.checked_mul(period.end)?.checked_add(start + terms[index].signature.bytes(rest - before)?)
+            }
+        }
+    }
+
     fn is(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Uniform(a), Self::Uniform(b)) => a == b,

@@ -1,12 +1,13 @@
 //! New communicators from old. Each call is collective, and the new context is one that its first member proposes.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
 use super::{Comm, Topology};
 use crate::error::ensure;
-use crate::raw::Group;
+use crate::raw::{Group, Request};
 use crate::{Class, Error, Result};
 
 /// A rank's part in a split.
@@ -17,6 +18,23 @@ struct Wish {
     color: i64,
     key: i64,
     context: u64,
+}
+
+/// What is left to do of a [`Comm::idup`].
+pub struct Duplication {
+    parent: Arc<Comm>,
+    /// Where the context arrives. A vector keeps its memory in place when it moves.
+    context: Vec<u64>,
+}
+
+impl Duplication {
+    /// The new communicator.
+    ///
+    /// # Safety
+    /// The request that came with this has ended without an error.
+    pub unsafe fn finish(self) -> Comm {
+        self.parent.twin(self.context[0])
+    }
 }
 
 impl Comm {
@@ -34,6 +52,12 @@ impl Comm {
         Ok(())
     }
 
+    pub(super) fn require_members(&self, group: &Group) -> Result<()> {
+        let outsiders = group.difference(&self.group).size();
+        ensure!(outsiders == 0, Group, "the group has members that are not in the communicator");
+        Ok(())
+    }
+
     pub(super) fn agree_on_context(&self) -> Result<u64> {
         let mut context = [self.process.fresh_context()];
         self.everyone().share(0, &mut context)?;
@@ -43,6 +67,17 @@ impl Comm {
     /// A communicator with the same groups and topology.
     pub fn dup(&self) -> Result<Self> {
         Ok(self.twin(self.agree_on_context()?))
+    }
+
+    /// Starts a [`dup`](Self::dup).
+    ///
+    /// # Safety
+    /// The request ends, or is dropped, before the duplication is dropped.
+    pub unsafe fn idup(self: &Arc<Self>) -> Result<(Request, Duplication)> {
+        let mut context = vec![self.process.fresh_context()];
+        // SAFETY: the caller's promise.
+        let request = unsafe { self.everyone().start_sharing(0, &mut context) }?;
+        Ok((request, Duplication { parent: self.clone(), context }))
     }
 
     /// The context of the caller's color, and its processes in the order of their keys and then of their ranks.
@@ -78,11 +113,7 @@ impl Comm {
 
     /// The communicator of `group`, for its members. On an intracommunicator, ranks may give groups that are disjoint.
     pub fn create(&self, group: &Group) -> Result<Option<Self>> {
-        ensure!(
-            group.difference(&self.group).size() == 0,
-            Group,
-            "the group has members that are not in the communicator"
-        );
+        self.require_members(group)?;
         let color = group.rank().map(|_| if self.is_inter() { 0 } else { group.processes()[0] });
         self.split_with(color, group.rank().unwrap_or(0).into(), None)
     }

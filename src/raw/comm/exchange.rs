@@ -9,7 +9,7 @@ use rankwise_device::{Label, Origin, Region};
 use super::{Comm, PRIVATE};
 use crate::Result;
 use crate::raw::point_to_point::Message;
-use crate::raw::{Argument, Arguments, Block, Blocks, Buffer, Collective, Mode, Root};
+use crate::raw::{Argument, Arguments, Block, Blocks, Buffer, Collective, Mode, Request, Root};
 
 static BYTE: LazyLock<Arc<Layout>> = LazyLock::new(|| Arc::new(Layout::primitive(Primitive::Byte)));
 
@@ -35,6 +35,16 @@ impl Comm {
     pub(super) fn share<T: Pod>(&self, root: u32, values: &mut [T]) -> Result<()> {
         // SAFETY: the values are borrowed until the call returns, and any bytes are valid for them.
         unsafe { self.privately(Collective::Bcast, Root::Rank(root), Argument::Absent, output(values, values.len())) }
+    }
+
+    /// Starts a [`share`](Self::share).
+    ///
+    /// # Safety
+    /// The buffer contract.
+    pub(super) unsafe fn start_sharing<T: Pod>(&self, root: u32, values: &mut [T]) -> Result<Request> {
+        let (collective, root, recv) = (Collective::Bcast, Root::Rank(root), output(values, values.len()));
+        // SAFETY: the caller's promise.
+        unsafe { self.icollective(&Arguments { collective, root, send: Argument::Absent, recv, op: None }) }
     }
 
     /// Every rank's `value`.
@@ -70,19 +80,34 @@ impl Comm {
 
     /// Sends `ours` to `rank`, which does the same, and fills `theirs` with what it sent.
     pub(super) fn swap<T: Pod>(&self, rank: u32, tag: u32, ours: &[T], theirs: &mut [T]) -> Result<()> {
-        let (peer, context) = (self.peer(rank)?, self.context + PRIVATE);
-        // SAFETY: both slices are borrowed until both operations have ended, and any bytes are valid for them.
-        let (data, into) = unsafe {
-            (
-                Region::bytes(ours.as_ptr().cast(), size_of_val(ours)),
-                Region::bytes(theirs.as_mut_ptr().cast(), size_of_val(theirs)),
-            )
-        };
-        let send =
-            Message::Send { to: peer, rank: self.rank(), label: Label { context, tag }, data, mode: Mode::Standard };
-        let send = send.request(self.device());
-        let received = Message::Receive { from: Some(peer), label: Label { context, tag: Some(tag) }, into }
-            .complete(self.device());
-        send.wait().result().and(received.result()).map(drop)
+        let (peer, label) = (self.peer(rank)?, Label { context: self.context + PRIVATE, tag });
+        // SAFETY: both slices are borrowed until both operations have ended.
+        let (send, receive) = unsafe { (self.tell(peer, label, ours), self.hear(peer, label, theirs)) };
+        send.wait().result().and(receive.wait().result()).map(drop)
+    }
+
+    /// Starts to send `values` to a process of the job.
+    ///
+    /// # Safety
+    /// The buffer contract.
+    pub(super) unsafe fn tell<T: Pod>(&self, to: u32, label: Label<u32>, values: &[T]) -> Request {
+        // SAFETY: the caller's promise.
+        let data = unsafe { Region::bytes(values.as_ptr().cast(), size_of_val(values)) };
+        Message::Send { to, rank: self.rank(), label, data, mode: Mode::Standard }.request(self.device())
+    }
+
+    /// Starts to receive `values` from a process of the job.
+    ///
+    /// # Safety
+    /// The buffer contract.
+    pub(super) unsafe fn hear<T: Pod>(
+        &self,
+        from: u32,
+        Label { context, tag }: Label<u32>,
+        values: &mut [T],
+    ) -> Request {
+        // SAFETY: the caller's promise, and any bytes are valid for them.
+        let into = unsafe { Region::bytes(values.as_mut_ptr().cast(), size_of_val(values)) };
+        Message::Receive { from: Some(from), label: Label { context, tag: Some(tag) }, into }.request(self.device())
     }
 }

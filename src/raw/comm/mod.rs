@@ -2,10 +2,14 @@
 
 mod derive;
 mod exchange;
+mod latch;
+mod subset;
 mod topology;
 
 use std::sync::Arc;
 
+pub use derive::Duplication;
+pub use latch::Latch;
 use rankwise_algorithms::NodeMap;
 use rankwise_device::{Device, Roster, TeamId};
 pub use topology::{Cartesian, DistributedGraph, Graph, Topology};
@@ -21,6 +25,8 @@ pub(super) const CONTEXTS_PER_COMM: u64 = 4;
 const PRIVATE: u64 = 1;
 /// For the union of an intercommunicator's groups.
 const UNION: u64 = 2;
+/// For the messages among some of an intracommunicator's ranks that make a communicator of their own.
+const SUBSET: u64 = 3;
 
 /// A group of processes, or two, with a space of messages of its own. Operations in flight outlive it.
 pub struct Comm {

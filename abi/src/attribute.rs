@@ -1,0 +1,133 @@
+//! Attributes, and the keys that programs create for them. No lock is held while a callback runs.
+
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::sync::{Arc, Mutex, Weak};
+
+use crate::error::{Error, Result, error};
+use crate::handle::{Handle, Object};
+use crate::pointer::Callback;
+use crate::{Abi, Kind, lifecycle, lock};
+
+type Copy<H> = unsafe extern "C" fn(H, c_int, state: usize, value: usize, copy: *mut usize, flag: *mut c_int) -> c_int;
+type Delete<H> = unsafe extern "C" fn(H, c_int, value: usize, state: usize) -> c_int;
+
+/// `MPI_COMM_DUP_FN` and its kin in the standard ABI. In MPICH's they are a real function.
+const DUPLICATE: usize = 1;
+/// Both ABIs' predefined keys are far from the numbers that start here.
+const FIRST_KEY: c_int = 0x1000;
+
+/// A key, which lives until the program has freed it and no attribute has it.
+pub(crate) struct Key {
+    number: c_int,
+    kind: Kind,
+    copy: Callback,
+    delete: Callback,
+    state: usize,
+}
+
+/// A key that may still live, and the program's hold on it.
+struct Registered {
+    key: Weak<Key>,
+    hold: Option<Arc<Key>>,
+}
+
+static KEYS: Mutex<BTreeMap<c_int, Registered>> = Mutex::new(BTreeMap::new());
+
+fn unknown(number: c_int) -> Error {
+    error!(Keyval, "{number:#x} is no key that the program has created for this kind of object, or it has been freed")
+}
+
+impl Key {
+    pub(crate) fn create(kind: Kind, copy: Callback, delete: Callback, state: usize) -> Result<c_int> {
+        lifecycle::running()?;
+        let mut keys = lock(&KEYS);
+        keys.retain(|_, registered| registered.key.strong_count() > 0);
+        let number = keys.last_key_value().map_or(FIRST_KEY, |(number, _)| number + 1);
+        let key = Arc::new(Self { number, kind, copy, delete, state });
+        keys.insert(number, Registered { key: Arc::downgrade(&key), hold: Some(key) });
+        Ok(number)
+    }
+
+    pub(crate) fn free(kind: Kind, number: c_int) -> Result {
+        Self::find(kind, number)?;
+        // MPICH lets a key be freed again while attributes keep it alive.
+        lock(&KEYS).entry(number).and_modify(|registered| registered.hold = None);
+        Ok(())
+    }
+
+    fn find(kind: Kind, number: c_int) -> Result<Arc<Self>> {
+        let key = lock(&KEYS).get(&number).and_then(|registered| registered.key.upgrade());
+        key.filter(|key| key.kind == kind).ok_or_else(|| unknown(number))
+    }
+
+    fn copied<H>(&self, owner: H, value: usize) -> Result<Option<usize>> {
+        if self.copy.address == DUPLICATE {
+            return Ok(Some(value));
+        }
+        // SAFETY: the key is for this kind of handle.
+        let Some(function) = (unsafe { self.copy.optional::<Copy<H>>() }) else { return Ok(None) };
+        let (mut copy, mut flag) = (0, 0);
+        // SAFETY: the program vouches for its function.
+        let code = unsafe { function(owner, self.number, self.state, value, &raw mut copy, &raw mut flag) };
+        Error::of_callback(code, "function that copies an attribute").map(|()| (flag != 0).then_some(copy))
+    }
+
+    fn deleted<H>(&self, owner: H, value: usize) -> Result {
+        // SAFETY: the key is for this kind of handle, and the program vouches for its function.
+        let code =
+            unsafe { self.delete.optional::<Delete<H>>().map(|delete| delete(owner, self.number, value, self.state)) };
+        Error::of_callback(code.unwrap_or(0), "function that deletes an attribute")
+    }
+}
+
+/// An object's attributes, oldest first. Each method takes the handle of that object.
+#[derive(Default)]
+pub(crate) struct Attributes(Mutex<Vec<(Arc<Key>, usize)>>);
+
+impl Attributes {
+    fn value(&self, number: c_int) -> Option<usize> {
+        lock(&self.0).iter().find(|(key, _)| key.number == number).map(|(_, value)| *value)
+    }
+
+    pub(crate) fn get<A: Abi, T: Object>(&self, _: Handle<A, T>, number: c_int) -> Result<Option<usize>> {
+        self.value(number).map_or_else(|| Key::find(T::KIND, number).map(|_| None), |value| Ok(Some(value)))
+    }
+
+    pub(crate) fn set<A: Abi, T: Object>(&self, owner: Handle<A, T>, number: c_int, value: usize) -> Result {
+        let key = Key::find(T::KIND, number)?;
+        self.delete(owner, number)?;
+        lock(&self.0).push((key, value));
+        Ok(())
+    }
+
+    /// If its callback fails, the attribute stays.
+    pub(crate) fn delete<A: Abi, T: Object>(&self, owner: Handle<A, T>, number: c_int) -> Result {
+        let key = Key::find(T::KIND, number)?;
+        if let Some(value) = self.value(number) {
+            key.deleted(owner, value)?;
+            lock(&self.0).retain(|(key, _)| key.number != number);
+        }
+        Ok(())
+    }
+
+    /// Deletes them all, newest first.
+    pub(crate) fn clear<A: Abi, T: Object>(&self, owner: Handle<A, T>) -> Result {
+        let newest = || lock(&self.0).last().map(|(key, _)| key.number);
+        while let Some(number) = newest() {
+            self.delete(owner, number)?;
+        }
+        Ok(())
+    }
+
+    /// Gives a duplicate of the object those that the callbacks copy.
+    pub(crate) fn copy_to<A: Abi, T: Object>(&self, owner: Handle<A, T>, duplicate: &Self) -> Result {
+        let originals = lock(&self.0).clone();
+        for (key, value) in originals {
+            if let Some(copy) = key.copied(owner, value)? {
+                lock(&duplicate.0).push((key, copy));
+            }
+        }
+        Ok(())
+    }
+}
