@@ -1,4 +1,5 @@
-# make            build the command and the C libraries; PROFILE=dev builds and installs them for debugging
+# make            build the command and the C libraries; PROFILE=dev builds and installs them for debugging,
+#                 and FEATURES=memchecker turns on features of the rankwise crate
 # make demo       run checked collectives on 4 ranks over libfabric's tcp provider
 # make test       lint, then run every suite, the long ones as a seeded sample
 # make test-full  the same with the long suites whole
@@ -15,7 +16,7 @@ target := $(shell readlink -m "$(CARGO_TARGET_DIR)")
 release := $(target)/release
 built := $(target)/$(PROFILE:dev=debug)
 stage := $(target)/stage
-peers := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rankwise/peers
+cache := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rankwise
 
 # Where rustup puts cargo, for a shell that has not been restarted since.
 export PATH := $(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
@@ -23,7 +24,8 @@ export PATH := $(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
 .PHONY: build demo test test-full lint install
 
 build:
-	cargo build --locked --profile $(PROFILE) -p rankwise-cli -p rankwise-abi-mpich -p rankwise-abi-standard
+	cargo build --locked --profile $(PROFILE) -p rankwise-cli -p rankwise-abi-mpich -p rankwise-abi-standard \
+		$(FEATURES:%=--features rankwise/%)
 
 demo: export PATH := $(release):$(PATH)
 demo:
@@ -36,7 +38,8 @@ test:
 	ci/lint
 	rm -rf "$(stage)"
 	$(MAKE) install PREFIX="$(stage)" DESTDIR=
-	RANKWISE_TEST_PREFIX="$(stage)" RANKWISE_TEST_PEERS="$(peers)" cargo test --locked --workspace --no-fail-fast
+	RANKWISE_TEST_PREFIX="$(stage)" RANKWISE_TEST_PEERS="$(cache)/peers" RANKWISE_TEST_SUITES="$(cache)/suites" \
+		cargo test --locked --workspace --no-fail-fast
 	ci/check-bindings
 
 test-full: export RANKWISE_TEST_FULL = 1

@@ -31,7 +31,7 @@ pub(crate) fn zeroed(bytes: usize) -> Result<Vec<u8>> {
 pub(crate) fn packed_copy(data: Buffer) -> Result<Vec<u8>> {
     let mut copy = zeroed(data.bytes()?)?;
     // SAFETY: the program vouches for its buffer.
-    unsafe { data.layout.pack(data.base, 0, &mut copy) };
+    unsafe { data.pack(copy.as_mut_ptr()) }?;
     Ok(copy)
 }
 

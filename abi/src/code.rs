@@ -82,7 +82,9 @@ pub(crate) fn add<A: Abi>(class: Option<c_int>) -> Result<c_int> {
     let code = added.last_key_value().map_or(A::ERR_LASTCODE, |(code, _)| *code) + 1;
     added.insert(code, Added { class: class.unwrap_or(code), text: Vec::new() });
     drop(added);
-    last_used::<A>();
+    if class.is_none() {
+        last_used::<A>();
+    }
     Ok(code)
 }
 
@@ -90,11 +92,14 @@ pub(crate) fn remove<A: Abi>(code: c_int, is_class: bool) -> Result {
     let (mut added, noun) = (lock(&ADDED), if is_class { "class" } else { "code" });
     let is_added = added.get(&code).is_some_and(|added| (added.class == code) == is_class);
     ensure!(is_added, Arg, "{code} is no error {noun} that the program has added");
-    let members = added.values().filter(|added| added.class == code).count();
-    ensure!(members <= 1, Arg, "error class {code} still has codes; remove them first");
+    let has_codes = is_class && added.range(code + 1..).any(|(_, added)| added.class == code);
+    ensure!(!has_codes, Arg, "error class {code} still has codes; remove them first");
+    ensure!(added[&code].text.is_empty(), Arg, "error {noun} {code} still has a string; remove that first");
     added.remove(&code);
     drop(added);
-    last_used::<A>();
+    if is_class {
+        last_used::<A>();
+    }
     Ok(())
 }
 

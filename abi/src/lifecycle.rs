@@ -37,7 +37,8 @@ pub(crate) fn start<A: Abi>(thread_level: c_int) -> Result {
     let is_shared = thread_level == A::THREAD_MULTIPLE;
     // SAFETY: below `MPI_THREAD_MULTIPLE`, the program lets one thread into the library at a time.
     let runtime = unsafe { raw::init(if is_shared { Threads::Many } else { Threads::One }) }?;
-    if is_shared {
+    // The program's operations run on the progress thread, and may call the library.
+    if is_shared || runtime.has_progress_thread() {
         table::share();
     }
     // SAFETY: `init` succeeds once, and no call that takes a handle may be made before this one returns.

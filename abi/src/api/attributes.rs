@@ -27,8 +27,8 @@ fn predefined<A: Abi>(key: c_int) -> Result<Option<usize>> {
             (A::HOST, A::PROC_NULL),
             (A::IO, A::ANY_SOURCE),
             (A::WTIME_IS_GLOBAL, 0),
-            (A::UNIVERSE_SIZE, runtime.world().size().cast_signed()),
-            (A::APPNUM, 0),
+            (A::UNIVERSE_SIZE, runtime.universe_size().unwrap_or(runtime.world().size()).cast_signed()),
+            (A::APPNUM, runtime.appnum().cast_signed()),
         ]
     });
     Ok(values.iter().find(|(known, _)| *known == key).map(|(_, value)| ptr::from_ref(value).expose_provenance()))

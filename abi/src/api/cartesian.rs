@@ -1,6 +1,7 @@
 //! Cartesian topologies.
 
 use std::cell::Cell;
+use std::cmp::Reverse;
 use std::ffi::c_int;
 use std::iter::{repeat, zip};
 
@@ -29,30 +30,60 @@ pub fn dims_create<A: Abi>(ranks: c_int, ndims: c_int, dims: ArrayOut<c_int>) ->
         rest /= given;
     }
     let free: Vec<_> = dims.iter().filter(|dim| dim.get() == 0).collect();
-    let factors = balanced(rest as u32, free.len() as u32, u32::MAX);
+    let factors = Balance::of(rest as u32, free.len());
     let factors = factors.ok_or_else(|| error!(Dims, "the dimensions that are given do not make {ranks} ranks"))?;
-    zip(free, factors.into_iter().rev().chain(repeat(1))).for_each(|(dim, factor)| dim.set(factor.cast_signed()));
+    zip(free, factors.into_iter().chain(repeat(1))).for_each(|(dim, factor)| dim.set(factor.cast_signed()));
     Ok(())
 }
 
-/// At most `count` factors of `product`, ascending and none above `limit`. The greatest is as small as it can be, then
-/// the next, and so on.
-fn balanced(product: u32, count: u32, limit: u32) -> Option<Vec<u32>> {
-    if product == 1 {
-        return Some(Vec::new());
+/// The search for `count` factors of a number that lie as close together as they can. Of two choices with the same
+/// spread it takes, as MPICH does, the one whose smallest factor is greater, then the next, and so on.
+struct Balance {
+    count: usize,
+    /// The number's divisors from 2 up.
+    divisors: Vec<u32>,
+    /// The best factors so far, descending and without the ones, and their spread.
+    best: Option<(Vec<u32>, u32)>,
+}
+
+impl Balance {
+    fn of(product: u32, count: usize) -> Option<Vec<u32>> {
+        let small: Vec<u32> = (1..=product.isqrt()).filter(|&divisor| product.is_multiple_of(divisor)).collect();
+        let mut divisors: Vec<u32> = small.iter().copied().chain(small.iter().rev().map(|it| product / it)).collect();
+        divisors.dedup();
+        let mut search = Self { count, divisors: divisors.split_off(1), best: None };
+        search.extend(&mut Vec::new(), product);
+        search.best.map(|(factors, _)| factors)
     }
-    let small: Vec<u32> = (1..=product.isqrt()).filter(|&divisor| product.is_multiple_of(divisor)).collect();
-    let divisors = small.iter().copied().chain(small.iter().rev().map(|divisor| product / divisor));
-    let greatest_prime = small[1..].iter().fold(product, |mut rest, &divisor| {
-        while rest > divisor && rest.is_multiple_of(divisor) {
-            rest /= divisor;
+
+    /// Tries the ways to follow `chosen` with factors of `rest`.
+    fn extend(&mut self, chosen: &mut Vec<u32>, rest: u32) {
+        let (left, last) = (u32::try_from(self.count - chosen.len()).unwrap_or(u32::MAX), chosen.last().copied());
+        let greatest = chosen.first().copied().unwrap_or(1);
+        // To match the best, the smallest factor must be at least this.
+        let least = self.best.as_ref().map_or(0, |(_, spread)| greatest.saturating_sub(*spread));
+        if last.is_some_and(|last| last < least) || least.saturating_pow(left) > rest {
+            return;
         }
-        rest
-    });
-    let can_lead = |factor: &u32| (greatest_prime..=limit).contains(factor) && factor.saturating_pow(count) >= product;
-    divisors
-        .filter(can_lead)
-        .find_map(|factor| Some([balanced(product / factor, count - 1, factor)?, vec![factor]].concat()))
+        if rest == 1 {
+            let spread = greatest - last.filter(|_| left == 0).unwrap_or(1);
+            let merit = |factors: &[u32], spread| {
+                (Reverse(spread), factors.len(), Vec::from_iter(factors.iter().rev().copied()))
+            };
+            if self.best.as_ref().is_none_or(|(best, old)| merit(chosen, spread) > merit(best, *old)) {
+                self.best = Some((chosen.clone(), spread));
+            }
+            return;
+        }
+        for index in 0..self.divisors.partition_point(|&divisor| divisor <= last.unwrap_or(rest)) {
+            let factor = self.divisors[index];
+            if rest.is_multiple_of(factor) && factor.saturating_pow(left) >= rest {
+                chosen.push(factor);
+                self.extend(chosen, rest / factor);
+                chosen.pop();
+            }
+        }
+    }
 }
 
 pub fn cart_create<A: Abi>(

@@ -1,12 +1,11 @@
 //! Packing, in this machine's representation and in `external32`.
 
 use std::cell::Cell;
-use std::slice;
 
 use rankwise::raw::Buffer;
 
 use crate::Abi;
-use crate::buffered::{packed_copy, zeroed};
+use crate::buffered::{as_buffer, packed_copy, zeroed};
 use crate::class::Class;
 use crate::error::{Result, ensure, error};
 use crate::handle::Handle;
@@ -45,7 +44,7 @@ pub fn pack<A: Abi>(
     let bytes = data.bytes()?;
     if let Some(packed) = advance(outbuf, size, position, bytes)? {
         // SAFETY: the program vouches for both buffers, and `advance` checked the room.
-        unsafe { data.layout.pack(data.base, 0, slice::from_raw_parts_mut(packed, bytes)) };
+        unsafe { data.pack(packed) }?;
     }
     Ok(())
 }
@@ -64,7 +63,7 @@ pub fn unpack<A: Abi>(
     let bytes = data.bytes()?;
     if let Some(packed) = advance(inbuf, size, position, bytes)? {
         // SAFETY: the program vouches for both buffers, and `advance` checked the room.
-        unsafe { data.layout.unpack(outbuf.pointer, 0, slice::from_raw_parts(packed, bytes)) };
+        unsafe { data.unpack(packed, bytes) }?;
     }
     Ok(())
 }
@@ -110,8 +109,7 @@ pub fn pack_external<A: Abi>(
         (read, written) = (read + count * primitive.size(), written + count * size);
     });
     // SAFETY: the program vouches for its buffer, and `advance` checked the room.
-    unsafe { out.copy_from_nonoverlapping(external.as_ptr(), bytes) };
-    Ok(())
+    Ok(unsafe { as_buffer::<A>(&external)?.pack(out) }?)
 }
 
 pub fn unpack_external<A: Abi>(
@@ -132,6 +130,5 @@ pub fn unpack_external<A: Abi>(
         (read, written) = (read + count * size, written + count * primitive.size());
     });
     // SAFETY: the program vouches for its buffer.
-    unsafe { data.layout.unpack(outbuf.pointer, 0, &packed) };
-    Ok(())
+    Ok(unsafe { data.unpack(packed.as_ptr(), packed.len()) }?)
 }

@@ -39,7 +39,7 @@ impl Info {
         }
     }
 
-    /// How this process was started, as far as that is known by now.
+    /// How this process was started, as far as that is known by now. The job's size is known from `MPI_Init` on.
     pub(crate) fn environment<A: Abi>() -> Self {
         let (info, system) = (Self::default(), rustix::system::uname());
         let set = |key: &str, value: &[u8]| info.set(key, &value[..value.len().min(A::MAX_INFO_VAL as usize - 1)]);
@@ -64,9 +64,8 @@ impl Info {
 impl<A: Abi> Handle<A, Info> {
     /// As [`get`](Self::get), and `MPI_INFO_ENV` too.
     pub(crate) fn readable<'call>(self) -> Result<&'call Info> {
-        static BEFORE_AND_AFTER_INIT: [OnceLock<Info>; 2] = [const { OnceLock::new() }; 2];
-        let environment = &BEFORE_AND_AFTER_INIT[usize::from(lifecycle::started().is_some())];
-        if self.bits() == A::INFO_ENV { Ok(environment.get_or_init(Info::environment::<A>)) } else { self.get() }
+        static ENVIRONMENT: OnceLock<Info> = OnceLock::new();
+        if self.bits() == A::INFO_ENV { Ok(ENVIRONMENT.get_or_init(Info::environment::<A>)) } else { self.get() }
     }
 
     /// The value of a hint, in an object that may be `MPI_INFO_NULL`.

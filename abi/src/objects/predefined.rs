@@ -75,7 +75,7 @@ impl Datatype {
         data.chain(markers).map(datatype).collect()
     }
 
-    /// Of two names for one handle, the table lists the synonym first.
+    /// Of two names for one handle, MPICH gives the one that the table lists last.
     fn name_of<A: Abi>(handle: usize) -> &'static str {
         let names = A::DATATYPE_NAMES.iter().filter(|(known, _)| *known == handle);
         names.map(|(_, name)| *name).next_back().unwrap_or_default()

@@ -85,10 +85,13 @@ impl Parameter {
 
     /// The whole C declaration.
     pub(crate) fn declaration(&self, width: Width) -> String {
-        match &*self.declaration {
-            // GCC warns that `MPI_STATUSES_IGNORE` is too small for an array, but not for a pointer.
-            "MPI_Status statuses[]" => "MPI_Status *statuses".into(),
-            other => other.replacen(&self.base, self.base(width), 1),
+        let declaration = self.declaration.replacen(&self.base, self.base(width), 1);
+        // GCC warns that a sentinel such as `MPI_STATUSES_IGNORE` is too small for an array, but not for a pointer.
+        let takes_sentinel = self.name == "statuses" || self.name.ends_with("weights");
+        if takes_sentinel {
+            declaration.replace(&format!("{}[]", self.name), &format!("*{}", self.name))
+        } else {
+            declaration
         }
     }
 }

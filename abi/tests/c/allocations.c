@@ -13,7 +13,7 @@ static _Thread_local int is_counting, allocations;
 
 static void note(const void *caller) {
     Dl_info object;
-    if (is_counting && dladdr(caller, &object) && strstr(object.dli_fname, "libmpi.so"))
+    if (is_counting && dladdr(caller, &object) && strstr(object.dli_fname, "libmpi"))
         allocations++;
 }
 

@@ -119,14 +119,17 @@ static void sizes(void) {
     MPI_Type_get_extent(MPI_DOUBLE_INT, &lower, &extent);
     CHECK(extent == sizeof(struct { double value; int index; }) && QUERY(MPI_Type_size, MPI_DOUBLE_INT) == 12);
 
+#ifndef MPI_ABI
     /* Most predefined handles hold their size in their second byte. */
     MPI_Datatype types[] = {MPI_WCHAR, MPI_PACKED, MPI_CHARACTER, MPI_INTEGER, MPI_REAL, MPI_LOGICAL, MPI_COMPLEX,
         MPI_DOUBLE_PRECISION, MPI_2INTEGER, MPI_2REAL, MPI_DOUBLE_COMPLEX, MPI_2DOUBLE_PRECISION, MPI_REAL4, MPI_REAL8,
         MPI_COMPLEX8, MPI_COMPLEX16, MPI_INTEGER1, MPI_INTEGER2, MPI_INTEGER4, MPI_INTEGER8, MPI_LOGICAL1, MPI_LOGICAL2,
         MPI_LOGICAL4, MPI_LOGICAL8, MPI_CXX_BOOL, MPI_CXX_FLOAT_COMPLEX, MPI_CXX_DOUBLE_COMPLEX,
-        MPI_CXX_LONG_DOUBLE_COMPLEX};
+        MPI_CXX_LONG_DOUBLE_COMPLEX, MPI_REAL2, MPI_REAL16, MPI_COMPLEX4, MPI_COMPLEX32, MPI_INTEGER16, MPI_LOGICAL16,
+        MPIX_C_FLOAT16, MPIX_BFLOAT16, MPI_LB, MPI_UB};
     for (int i = 0; i < LENGTH(types); i++)
         CHECK(QUERY(MPI_Type_size, types[i]) == (types[i] >> 8 & 0xff));
+#endif
 
     MPI_Datatype huge;
     MPI_Type_contiguous(1 << 30, MPI_DOUBLE, &huge);

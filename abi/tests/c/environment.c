@@ -16,7 +16,11 @@ static void versions(void) {
     MPI_Get_version(&major, &minor);
     CHECK(major == 5 && minor == 0);
     MPI_Abi_get_version(&major, &minor);
+#ifdef MPI_ABI
+    CHECK(major == 1 && minor == 0);
+#else
     CHECK(major == -1 && minor == -1);
+#endif
     MPI_Get_library_version(text, &length);
     CHECK(strstr(text, "Rankwise " RANKWISE_VERSION) == text && length == (int)strlen(text));
 }

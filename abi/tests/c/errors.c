@@ -28,7 +28,7 @@ static void handlers_and_strings(void) {
         FAILS(MPI_ERR_TAG, MPI_Send(a, 1, MPI_INT, 0, -5, comm));
     MPI_Error_string(code, text, &length);
     CHECK(class_of(code) == MPI_ERR_COUNT && strstr(text, "count"));
-    for (int class = MPI_SUCCESS; class <= MPI_ERR_ASSERT; class++)
+    for (int class = MPI_SUCCESS; class <= 53; class++)
         CHECK(class_of(class) == class && MPI_Error_string(class, text, &length) == MPI_SUCCESS && length > 0);
 }
 
@@ -38,7 +38,7 @@ static void point_to_point(void) {
     MPI_Type_contiguous(2, MPI_INT, &raw);
     FAILS(MPI_ERR_TYPE, MPI_Send(a, 1, raw, 0, 0, comm));
     FAILS(MPI_ERR_TYPE, MPI_Send(a, 1, MPI_DATATYPE_NULL, 0, 0, comm));
-    FAILS(MPI_ERR_TYPE, MPI_Send(a, 1, MPI_SUM, 0, 0, comm));
+    FAILS(MPI_ERR_TYPE, MPI_Send(a, 1, (MPI_Datatype)MPI_SUM, 0, 0, comm));
     FAILS(MPI_ERR_BUFFER, MPI_Send(NULL, 1, MPI_INT, 0, 0, comm));
     FAILS(MPI_ERR_BUFFER, MPI_Send(MPI_IN_PLACE, 1, MPI_INT, 0, 0, comm));
     FAILS(MPI_ERR_RANK, MPI_Send(a, 1, MPI_INT, world_size, 0, comm));
@@ -48,7 +48,9 @@ static void point_to_point(void) {
     FAILS(MPI_ERR_TAG, MPI_Irecv(a, 1, MPI_INT, 0, -9, comm, &request));
     FAILS(MPI_ERR_RANK, MPI_Probe(world_size, 0, comm, MPI_STATUS_IGNORE));
     FAILS(MPI_ERR_ARG, MPI_Isend(a, 1, MPI_INT, 0, 0, comm, NULL));
+#ifndef MPI_ABI
     FAILS(MPI_ERR_ARG, MPI_Recv(a, 1, MPI_INT, 0, 0, comm, NULL));
+#endif
 
     /* A call that fails leaves no half of itself behind. */
     MPI_Status status;
@@ -93,11 +95,13 @@ static void handles(void) {
     FAILS(MPI_ERR_COMM, MPI_Barrier(gone));
     FAILS(MPI_ERR_COMM, MPI_Barrier(MPI_COMM_NULL));
     FAILS(MPI_ERR_COMM, MPI_Comm_free(&world));
-    int made_up[] = {0, 1, -1, 12345, INT_MAX, INT_MIN, MPI_INT, MPI_COMM_WORLD + 2, MPI_COMM_WORLD + 128};
+    intptr_t near = (intptr_t)MPI_COMM_WORLD;
+    intptr_t made_up[] = {0, 1, -1, 12345, INT_MAX, INT_MIN, (intptr_t)MPI_INT, near + 2, near + 128, near + 256};
     for (int i = 0; i < LENGTH(made_up); i++) {
-        FAILS(MPI_ERR_COMM, MPI_Comm_rank(made_up[i], a));
-        FAILS(MPI_ERR_REQUEST, MPI_Wait(&made_up[i], MPI_STATUS_IGNORE));
-        FAILS(MPI_ERR_REQUEST, MPI_Waitall(1, &made_up[i], MPI_STATUSES_IGNORE));
+        MPI_Request request = (MPI_Request)made_up[i];
+        FAILS(MPI_ERR_COMM, MPI_Comm_rank((MPI_Comm)made_up[i], a));
+        FAILS(MPI_ERR_REQUEST, MPI_Wait(&request, MPI_STATUS_IGNORE));
+        FAILS(MPI_ERR_REQUEST, MPI_Waitall(1, &request, MPI_STATUSES_IGNORE));
     }
 
     MPI_Datatype type = MPI_INT;

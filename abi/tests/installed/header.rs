@@ -1,16 +1,16 @@
-//! Compares the header and the exports with the table, and with MPICH's header.
+//! Compares the headers and the exports with the table, and with MPICH's.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use rankwise_abi_table::{function_names, published_files};
+use rankwise_abi_table::{Column, function_names, published_files};
 use regex::Regex;
 use tempfile::TempDir;
 
 use crate::support::{command, installed, peer, stdout};
 
-/// Constants whose value is an address in the library.
+/// Constants whose value is an address in MPICH's library.
 const SYMBOLS: [&str; 7] = [
     "MPI_F08_STATUSES_IGNORE",
     "MPI_F08_STATUS_IGNORE",
@@ -20,7 +20,9 @@ const SYMBOLS: [&str; 7] = [
     "MPI_UNWEIGHTED",
     "MPI_WEIGHTS_EMPTY",
 ];
-const FIELDS: [&str; 3] = ["MPI_SOURCE", "MPI_TAG", "MPI_ERROR"];
+/// MPICH's extensions that return no error code, and so could not say that they are not supported.
+const LEFT_OUT: [&str; 2] = ["MPIX_Async_get_state", "MPIX_Request_is_complete"];
+const FIELDS: [&str; 4] = ["MPI_SOURCE", "MPI_TAG", "MPI_ERROR", "MPI_internal"];
 
 /// C++ that prints facts about a name. A mangled type spells out a whole prototype, with the tags of its structs.
 const PRELUDE: &str = r#"
@@ -36,30 +38,46 @@ const char *shown(const char *text) { return text; }
 #define DECLARED(x) std::cout << #x " " << typeid(decltype(+x)).name() << "\n";
 #define CONSTANT(x) std::cout << #x " " << typeid(+(x)).name() << " " << shown(x) << "\n";
 #define FIELD(x) std::cout << #x " " << offsetof(MPI_Status, x) << " " << offsetof(MPI_F08_status, x) << "\n";
+#ifdef MPI_ABI
+#define MPI_F08_status MPI_Status
+#endif
 "#;
+
+fn selector(column: Column) -> &'static str {
+    if column == Column::Standard { "-DMPI_ABI" } else { "-UMPI_ABI" }
+}
 
 fn captures(pattern: &str, text: &str) -> BTreeSet<String> {
     Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].into()).collect()
 }
 
 /// Every `MPI_` or `MPIX_` constant, field and type that a header has, and apart from them its functions.
-fn names(include: &Path) -> (BTreeSet<String>, BTreeSet<String>) {
-    let preprocessed = |flag| stdout(command("cc").args(["-E", flag, "-I"]).arg(include).arg(include.join("mpi.h")));
+fn names(include: &Path, column: Column) -> (BTreeSet<String>, BTreeSet<String>) {
+    let preprocessed =
+        |flag| stdout(command("cc").args(["-E", flag, selector(column), "-I"]).arg(include).arg(include.join("mpi.h")));
     // MPICH's own profiling interface numbers the functions in an enum.
     let code = Regex::new(r"enum QMPI[^}]*}").unwrap().replace_all(&preprocessed("-P"), "").into_owned();
-    let functions = captures(r"(?m)^\w+[ *]+(P?MPIX?_\w+)\(", &code);
+    let mut functions = captures(r"(?m)^\w+[ *]+(P?MPIX?_\w+) ?\(", &code);
     let mut others = &captures(r"\b(MPIX?_\w+)", &code) - &functions;
     others.extend(captures(r"#define (MPIX?_\w+) +\S", &preprocessed("-dM")));
+    // The standard ABI has no extensions, and the tags of its structs show in the types.
+    let foreign = Regex::new(r"^P?MPIX|^MPI_(ABI_[A-Z][a-z].*|T_.*_t|ABI)$").unwrap();
+    let is_wanted = |name: &String| match column {
+        Column::Mpich => !LEFT_OUT.contains(&name.trim_start_matches('P')),
+        Column::Standard => !foreign.is_match(name),
+    };
+    others.retain(is_wanted);
+    functions.retain(is_wanted);
     (others, functions)
 }
 
-fn facts(include: &Path, program: &str) -> String {
+fn facts(include: &Path, column: Column, program: &str) -> String {
     let folder = TempDir::new().unwrap();
     let (source, binary) = (folder.path().join("facts.cpp"), folder.path().join("facts"));
     fs::write(&source, program).unwrap();
     stdout(
         command("c++")
-            .args(["-std=c++17", "-DMPICH_SKIP_MPICXX", "-I"])
+            .args(["-std=c++17", "-DMPICH_SKIP_MPICXX", selector(column), "-I"])
             .args([include, &source])
             .arg("-o")
             .arg(&binary),
@@ -67,8 +85,8 @@ fn facts(include: &Path, program: &str) -> String {
     stdout(&mut command(binary))
 }
 
-fn functions_and_twins() -> BTreeSet<String> {
-    function_names().into_iter().flat_map(|name| [format!("P{name}"), name]).collect()
+fn functions_and_twins(column: Column) -> BTreeSet<String> {
+    function_names(column).into_iter().flat_map(|name| [format!("P{name}"), name]).collect()
 }
 
 #[test]
@@ -79,17 +97,19 @@ fn generated_files_are_current() {
     }
 }
 
-#[test]
-fn every_constant_type_and_prototype_is_mpichs() {
+fn compare_with_mpich(column: Column) {
     let (ours, theirs) = (installed("include"), peer("mpich/include"));
-    let (others, functions) = names(&ours);
-    assert_eq!(&functions ^ &functions_and_twins(), BTreeSet::new(), "the header and the table differ in these");
-    assert_eq!(&others ^ &names(&theirs).0, BTreeSet::new(), "only one of the headers has these");
+    let (others, functions) = names(&ours, column);
+    let (their_others, their_functions) = names(&theirs, column);
+    assert_eq!(&functions ^ &functions_and_twins(column), BTreeSet::new(), "the header and the table differ in these");
+    assert_eq!(&others ^ &their_others, BTreeSet::new(), "only one of the headers has these");
+    assert_eq!(&functions ^ &their_functions, BTreeSet::new(), "only one of the headers declares these");
 
     let mut program = format!("{PRELUDE}int main() {{\n");
     for name in others.iter().chain(&functions) {
         let fact = match name.as_str() {
-            name if functions.contains(name) || SYMBOLS.contains(&name) || name.ends_with("DUP_FN") => "DECLARED",
+            name if functions.contains(name) => "DECLARED",
+            name if column == Column::Mpich && (SYMBOLS.contains(&name) || name.ends_with("DUP_FN")) => "DECLARED",
             name if FIELDS.contains(&name) => "FIELD",
             name if name.contains(char::is_lowercase) => "TYPE",
             _ => "CONSTANT",
@@ -98,22 +118,33 @@ fn every_constant_type_and_prototype_is_mpichs() {
     }
     program += "}\n";
 
-    let (ours, theirs) = (facts(&ours, &program), facts(&theirs, &program));
+    let (ours, theirs) = (facts(&ours, column, &program), facts(&theirs, column, &program));
     assert_eq!(ours.lines().count(), others.len() + functions.len());
     let differences: Vec<_> = ours.lines().zip(theirs.lines()).filter(|(ours, theirs)| ours != theirs).collect();
     assert_eq!(differences, []);
 }
 
 #[test]
-fn the_library_exports_what_the_header_declares() {
-    let library = installed("lib/libmpi.so.12");
-    let mut expected = functions_and_twins();
-    expected.extend(SYMBOLS.into_iter().chain(["MPIR_Dup_fn"]).map(String::from));
+fn every_constant_type_and_prototype_is_mpichs() {
+    compare_with_mpich(Column::Mpich);
+    compare_with_mpich(Column::Standard);
+}
+
+fn check_exports(column: Column, soname: &str, data: &[&str]) {
+    let library = installed("lib").join(soname);
+    let mut expected = functions_and_twins(column);
+    expected.extend(data.iter().map(|&name| name.into()));
     let exported = captures(r"(?m) (\S+)$", &stdout(command("nm").args(["-D", "--defined-only"]).arg(&library)));
     assert_eq!(&exported ^ &expected, BTreeSet::new());
 
     let details = stdout(command("readelf").args(["--dynamic", "--relocs", "--wide"]).arg(&library));
-    assert!(details.contains("soname: [libmpi.so.12]"), "{details}");
-    let called = &captures(r" (P?MPI_\w+)", &details) & &functions_and_twins();
+    assert!(details.contains(&format!("soname: [{soname}]")), "{details}");
+    let called = &captures(r" (P?MPIX?_\w+)", &details) & &functions_and_twins(column);
     assert_eq!(called, BTreeSet::new(), "a profiler would see the library call these");
+}
+
+#[test]
+fn the_libraries_export_what_the_headers_declare() {
+    check_exports(Column::Mpich, "libmpi.so.12", &[&SYMBOLS[..], &["MPIR_Dup_fn"]].concat());
+    check_exports(Column::Standard, "libmpi_abi.so.1", &[]);
 }

@@ -1,8 +1,9 @@
-//! Tests of the installed tree in `RANKWISE_TEST_PREFIX`, beside the MPI libraries in `RANKWISE_TEST_PEERS`.
-//! `make test` provides both.
+//! Tests of the installed tree in `RANKWISE_TEST_PREFIX`, beside the MPI libraries in `RANKWISE_TEST_PEERS` and the
+//! other projects' tests in `RANKWISE_TEST_SUITES`. `make test` provides all three.
 
 mod header;
 mod imb;
 mod programs;
+mod suites;
 mod support;
 mod tools;

@@ -1,16 +1,20 @@
 //! Runs the C programs, which check their own results.
 
-use crate::support::{OVER_TCP, Program, assert_passes, command, is_full, peer};
+use crate::support::{OVER_TCP, Program, WRAPPERS, assert_passes, command, is_full, peer};
 
 /// Ranks on two hosts, as far as the library can tell. With 3 ranks, one is alone.
 const TWO_HOSTS: &[(&str, &str)] = &[("MPIR_CVAR_NUM_CLIQUES", "2"), ("FI_PROVIDER", "tcp")];
 
-/// Runs a program with default settings and over tcp, on a sample of sizes or on all up to 8.
+/// Runs a program against both libraries, with default settings and over tcp, on a sample of sizes or on all up to 8.
+/// The libraries differ only at their edge, so the sample runs the second once.
 fn passes(name: &str, sample: &[usize]) {
-    let program = Program::build(name);
+    let [mpich, standard] = WRAPPERS.map(|wrapper| Program::build_with(wrapper, name));
     for ranks in (1..=8).filter(|ranks| is_full() || sample.contains(ranks)) {
-        assert_passes(&mut program.job(ranks, &[]), ranks);
-        assert_passes(&mut program.job(ranks, OVER_TCP), ranks);
+        assert_passes(&mut mpich.job(ranks, &[]), ranks);
+        assert_passes(&mut mpich.job(ranks, OVER_TCP), ranks);
+        if is_full() || sample.last() == Some(&ranks) {
+            assert_passes(&mut standard.job(ranks, &[]), ranks);
+        }
     }
 }
 
@@ -25,16 +29,20 @@ macro_rules! programs {
 
 programs! {
     allocations: [1, 3],
+    attributes: [2],
     collectives: [1, 2, 5],
     communicators: [1, 2, 5],
     corner_cases: [2, 4, 7],
     datatypes: [2],
+    edges: [1],
     environment: [1, 2],
     errors: [1, 2],
+    modes: [1, 5],
     operations: [3],
     point_to_point: [1, 2, 3],
     profiler: [2],
     reductions: [1, 2, 6],
+    representations: [3],
     requests: [1, 3],
     threads: [1, 3],
     topologies: [1, 2, 6],
@@ -50,7 +58,7 @@ fn hosts_with_unequal_numbers_of_ranks() {
 #[test]
 fn messages_past_2_gib() {
     let program = Program::build("large");
-    assert_passes(&mut program.job(2, &[]), 2);
+    assert_passes(&mut Program::build_with(WRAPPERS[1], "large").job(2, &[]), 2);
     let ranks = if is_full() { 3 } else { 2 };
     assert_passes(&mut program.job(ranks, OVER_TCP), ranks);
 }
@@ -64,7 +72,7 @@ fn a_program_starts_alone_and_under_hydra() {
 
 #[test]
 fn fatal_errors_end_the_job_and_name_their_cause() {
-    let program = Program::build("fatal");
+    let programs = WRAPPERS.map(|wrapper| Program::build_with(wrapper, "fatal"));
     let cases = [
         ("abort", "MPI_Abort"),
         ("errors-are-fatal", "MPI_Send: count is -1"),
@@ -73,7 +81,8 @@ fn fatal_errors_end_the_job_and_name_their_cause() {
         ("before-init", "MPI_Barrier: MPI_Init has not been called"),
         ("after-finalize", "MPI_Barrier: MPI_Finalize has already been called"),
     ];
-    for ((case, message), settings) in cases.into_iter().flat_map(|case| [(case, &[][..]), (case, OVER_TCP)]) {
+    let runs = [(&programs[0], &[][..]), (&programs[0], OVER_TCP), (&programs[1], &[])];
+    for ((case, message), (program, settings)) in cases.into_iter().flat_map(|case| runs.map(|run| (case, run))) {
         let output = program.job(3, settings).arg(case).output().unwrap();
         let (code, stderr) = (output.status.code(), String::from_utf8_lossy(&output.stderr));
         assert!(stderr.contains(message), "{case}: {stderr}");

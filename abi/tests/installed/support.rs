@@ -23,6 +23,10 @@ pub(crate) fn peer(path: &str) -> PathBuf {
     folder("RANKWISE_TEST_PEERS", "set it to the folder that bench/install-peers filled").join(path)
 }
 
+pub(crate) fn suite(path: &str) -> PathBuf {
+    folder("RANKWISE_TEST_SUITES", "set it to the folder that ci/fetch-suites filled").join(path)
+}
+
 pub(crate) fn is_full() -> bool {
     env::var_os("RANKWISE_TEST_FULL").is_some()
 }
@@ -47,6 +51,9 @@ pub(crate) fn stdout(command: &mut Command) -> String {
     stdout.into()
 }
 
+/// The compiler wrapper of each library.
+pub(crate) const WRAPPERS: [&str; 2] = ["bin/mpicc", "bin/mpicc_abi"];
+
 /// A program from `tests/c`, built in a folder of its own.
 pub(crate) struct Program {
     pub(crate) path: PathBuf,
@@ -55,10 +62,14 @@ pub(crate) struct Program {
 
 impl Program {
     pub(crate) fn build(name: &str) -> Self {
+        Self::build_with(WRAPPERS[0], name)
+    }
+
+    pub(crate) fn build_with(wrapper: &str, name: &str) -> Self {
         let folder = TempDir::new().unwrap();
         let path = folder.path().join(name);
         let flags = ["-O1", "-Wall", "-Wextra", "-Werror", "-pthread", "-o"];
-        stdout(command(installed("bin/mpicc")).arg(source(name)).args(flags).arg(&path));
+        stdout(command(installed(wrapper)).arg(source(name)).args(flags).arg(&path));
         Self { path, _folder: folder }
     }
 

@@ -1,4 +1,4 @@
-//! The compiler wrappers and the pkg-config files, from a copy of the tree in another place.
+//! The compiler wrappers, the pkg-config files and CMake, from a copy of the tree in another place.
 
 use std::fs;
 
@@ -38,6 +38,7 @@ fn mpicc_works_from_any_place() {
     stdout(command("sh").args(["-c", &shown]));
     assert_passes(&mut command(at("program")), 1);
     assert!(!stdout(build("bin/mpicc").args(["-show", "-c"])).contains("-lmpi"));
+    assert!(stdout(build("bin/mpicc").args(["-show", "-mpi-abi"])).contains("-lmpi_abi"));
     assert!(stdout(build("bin/mpicc").arg("-show").env("MPICH_CC", "ccache gcc")).starts_with("ccache gcc "));
 }
 
@@ -59,8 +60,25 @@ fn pkg_config_works_from_any_place() {
     };
     assert_eq!(query(&["--modversion", "rankwise"]).trim(), env!("CARGO_PKG_VERSION"));
 
-    let (flags, program) = (query(&["--cflags", "--libs", "mpi"]), tree.path().join("program"));
-    assert!(flags.contains(tree.path().to_str().unwrap()), "{flags}");
-    stdout(command("cc").arg(source("environment")).arg("-o").arg(&program).args(flags.split_whitespace()));
-    assert_passes(&mut command(program), 1);
+    for (package, library) in [("mpi", "libmpi.so.12"), ("mpi_abi", "libmpi_abi.so.1")] {
+        let (flags, program) = (query(&["--cflags", "--libs", package]), tree.path().join("program"));
+        assert!(flags.contains(tree.path().to_str().unwrap()), "{flags}");
+        stdout(command("cc").arg(source("environment")).arg("-o").arg(&program).args(flags.split_whitespace()));
+        assert!(stdout(command("ldd").arg(&program)).contains(library));
+        assert_passes(&mut command(program), 1);
+    }
+}
+
+#[test]
+fn cmake_finds_it() {
+    let (tree, project) = (moved_tree("moved"), TempDir::new().unwrap());
+    let lists = format!(
+        "cmake_minimum_required(VERSION 3.10)\nproject(program C CXX)\nfind_package(MPI 5.0 REQUIRED)\n\
+         add_executable(program {:?})\ntarget_link_libraries(program MPI::MPI_C)\n",
+        source("environment")
+    );
+    fs::write(project.path().join("CMakeLists.txt"), lists).unwrap();
+    stdout(command("cmake").arg(format!("-DMPI_HOME={}", tree.path().display())).arg(".").current_dir(&project));
+    stdout(command("cmake").args(["--build", "."]).current_dir(&project).env_remove("MAKEFLAGS"));
+    assert_passes(command(tree.path().join("bin/mpiexec")).args(["-n", "2"]).arg(project.path().join("program")), 2);
 }

@@ -44,7 +44,12 @@ impl Comm {
     pub(super) unsafe fn start_sharing<T: Pod>(&self, root: u32, values: &mut [T]) -> Result<Request> {
         let (collective, root, recv) = (Collective::Bcast, Root::Rank(root), output(values, values.len()));
         // SAFETY: the caller's promise.
-        unsafe { self.icollective(&Arguments { collective, root, send: Argument::Absent, recv, op: None }) }
+        unsafe {
+            self.icollective_for(
+                Origin::Library,
+                &Arguments { collective, root, send: Argument::Absent, recv, op: None },
+            )
+        }
     }
 
     /// Every rank's `value`.
