@@ -134,7 +134,8 @@ static void own_errors(void) {
     MPI_Add_error_class(&class);
     MPI_Add_error_code(class, &code);
     MPI_Add_error_string(code, "out of cheese");
-    CHECK(QUERY(MPI_Comm_get_attr, MPI_COMM_WORLD, MPI_LASTUSEDCODE, &last) && *last == class && class > MPI_ERR_LASTCODE);
+    CHECK(QUERY(MPI_Comm_get_attr, MPI_COMM_WORLD, MPI_LASTUSEDCODE, &last) && *last == class);
+    CHECK(class > MPI_ERR_LASTCODE);
     CHECK(class_of(code) == class && QUERY(MPI_Error_string, code, text) == 13);
     CHECK(MPI_Comm_call_errhandler(parent, code) == MPI_SUCCESS && raised == code && blamed == parent);
 
@@ -156,10 +157,10 @@ static void own_errors(void) {
 int main(void) {
     info_objects();
     start();
+    own_errors();
     communicator_attributes();
     datatype_attributes();
     hints();
-    own_errors();
     finish();
     CHECK(strcmp(order, "zcbca21") == 0);
     info_objects();

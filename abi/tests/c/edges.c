@@ -24,7 +24,8 @@ static void control_variables(void) {
         matches += strcmp(name, "MPIR_CVAR_BCAST_TREE_KVAL") == 0 && type == MPI_INT && value.number == 5;
         matches += strcmp(name, "MPIR_CVAR_DEVICE_COLLECTIVES") == 0 && type == MPI_CHAR && !strcmp(value.text, "none");
         CHECK(MPI_T_cvar_write(handle, &value) == MPI_T_ERR_CVAR_SET_NEVER);
-        CHECK(MPI_T_cvar_handle_free(&handle) == MPI_SUCCESS && MPI_T_cvar_read(handle, &value) == MPI_T_ERR_INVALID_HANDLE);
+        CHECK(MPI_T_cvar_handle_free(&handle) == MPI_SUCCESS);
+        CHECK(MPI_T_cvar_read(handle, &value) == MPI_T_ERR_INVALID_HANDLE);
     }
     CHECK(matches == 2 && MPI_T_cvar_get_index("nothing", &index) == MPI_T_ERR_INVALID_NAME);
     CHECK(MPI_T_finalize() == MPI_SUCCESS && MPI_T_finalize() == MPI_T_ERR_NOT_INITIALIZED);

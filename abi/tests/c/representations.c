@@ -54,7 +54,8 @@ static void decoding(void) {
     MPI_Type_get_contents(outer, 3, 2, 2, integers, addresses, parts);
     CHECK(integers[2] == 5 && addresses[0] == 16 && parts[1] == MPI_SHORT);
     FAILS(MPI_ERR_TYPE, MPI_Type_get_contents(parts[0], 3, 2, 2, integers, addresses, parts));
-    CHECK(QUERY(MPI_Type_get_envelope_c, parts[0], lengths, lengths + 1, lengths + 2, lengths + 3) == MPI_COMBINER_VECTOR);
+    int combiner = QUERY(MPI_Type_get_envelope_c, parts[0], lengths, lengths + 1, lengths + 2, lengths + 3);
+    CHECK(combiner == MPI_COMBINER_VECTOR);
     MPI_Type_get_contents_c(parts[0], 0, 0, lengths[2], 1, NULL, NULL, large, &inner);
     CHECK(large[0] == 1LL << 33 && large[2] == 3 && inner == MPI_CHAR && MPI_Type_free(parts) == MPI_SUCCESS);
 
@@ -69,7 +70,8 @@ static void external32(void) {
     MPI_Datatype type, members[] = {MPI_LONG, MPI_C_FLOAT_COMPLEX, MPI_LONG_DOUBLE, MPI_SHORT};
     MPI_Type_create_struct(4, (int[]){1, 1, 1, 1}, (MPI_Aint[]){0, 8, 16, 32}, members, &type);
     MPI_Type_commit(&type);
-    unsigned char packed[30], expected[30] = {255, 255, 255, 254, 0x3f, 0x80, 0, 0, 0xc0, 0, 0, 0, 0x3f, 255, 0x80, [28] = 1, 2};
+    unsigned char packed[30];
+    unsigned char expected[30] = {255, 255, 255, 254, 0x3f, 0x80, 0, 0, 0xc0, 0, 0, 0, 0x3f, 255, 0x80, [28] = 1, 2};
     MPI_Aint size, written = 0, read = 0;
     MPI_Pack_external_size("external32", 1, type, &size);
     MPI_Pack_external("external32", &from, 1, type, packed, size, &written);

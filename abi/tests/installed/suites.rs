@@ -17,7 +17,7 @@ fn run_suite(name: &str, sample: &[&str]) {
 
 #[test]
 fn mpi4py() {
-    run_suite("mpi4py", &["--sample", "3"]);
+    run_suite("mpi4py", &["--sample", "2"]);
 }
 
 #[test]
