@@ -1,0 +1,22 @@
+//! The examples that use the C library. Each checks its own answer.
+
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use crate::support::{command, installed, stdout};
+
+fn example(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples").join(name)
+}
+
+#[test]
+fn conjugate_gradients_converge() {
+    let folder = TempDir::new().unwrap();
+    let (program, flags) = (folder.path().join("solver"), ["-O2", "-Wall", "-Wextra", "-Werror", "-o"]);
+    stdout(command(installed("bin/mpicc")).arg(example("conjugate_gradient.c")).args(flags).arg(&program));
+    for ranks in ["1", "3"] {
+        let output = stdout(command(installed("bin/mpiexec")).args(["-n", ranks]).arg(&program).arg("40"));
+        assert!(output.starts_with(&format!("solved 40 x 40 on {ranks} ranks")), "{output}");
+    }
+}
