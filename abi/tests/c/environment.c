@@ -68,8 +68,11 @@ int main(int argc, char **argv) {
     CHECK(attribute(MPI_HOST) == MPI_PROC_NULL && attribute(MPI_IO) == MPI_ANY_SOURCE);
     CHECK(attribute(MPI_WTIME_IS_GLOBAL) == 0 && attribute(MPI_LASTUSEDCODE) == MPI_ERR_LASTCODE);
 
+#ifndef MPI_ABI
+    /* Only in MPICH's ABI is this a function. */
     void *copy = NULL;
     CHECK(QUERY(MPI_COMM_DUP_FN, MPI_COMM_WORLD, 0, NULL, name, &copy) == 1 && copy == name);
+#endif
 
     finish();
     check_state(1, 1);

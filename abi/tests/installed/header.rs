@@ -57,7 +57,7 @@ fn names(include: &Path, column: Column) -> (BTreeSet<String>, BTreeSet<String>)
         |flag| stdout(command("cc").args(["-E", flag, selector(column), "-I"]).arg(include).arg(include.join("mpi.h")));
     // MPICH's own profiling interface numbers the functions in an enum.
     let code = Regex::new(r"enum QMPI[^}]*}").unwrap().replace_all(&preprocessed("-P"), "").into_owned();
-    let mut functions = captures(r"(?m)^\w+[ *]+(P?MPIX?_\w+) ?\(", &code);
+    let mut functions = captures(r"(?m)^\w+[ *]+(P?MPIX?_\w+)\(", &code);
     let mut others = &captures(r"\b(MPIX?_\w+)", &code) - &functions;
     others.extend(captures(r"#define (MPIX?_\w+) +\S", &preprocessed("-dM")));
     // The standard ABI has no extensions, and the tags of its structs show in the types.
