@@ -150,6 +150,8 @@ impl Address {
     /// Lets a buffer that the call will not touch on this rank be null.
     #[inline(always)]
     pub(crate) fn unused_if(self, is_unused: bool) -> Self {
-        if is_unused && self.pointer.is_null() { Self { pointer: std::ptr::dangling_mut(), ..self } } else { self }
+        // A dangling byte would be at 1, which is `MPI_IN_PLACE` in the standard ABI.
+        let pointer = std::ptr::dangling_mut::<u64>().cast();
+        if is_unused && self.pointer.is_null() { Self { pointer, ..self } } else { self }
     }
 }
