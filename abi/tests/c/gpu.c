@@ -86,10 +86,12 @@ static void between_groups(int n, MPI_Comm inter) {
 static void messages(int n, MPI_Datatype type, MPI_Op op) {
     MPI_Request requests[2];
     MPI_Status status, statuses[2];
-    int done;
+    MPI_Message message;
+    int position, done;
 
     /* The receive has room to spare, which must not change. */
     SAME(MPI_Sendrecv(S, n, type, right, 0, R, n + 3, type, left, 0, WORLD, &status));
+    SAME(MPI_Sendrecv_replace(R, n, type, right, 0, left, 0, WORLD, &status));
     SAME(FAILS(MPI_ERR_TRUNCATE, MPI_Sendrecv(S, n + 1, type, right, 0, R, n, type, left, 0, WORLD, &status)));
     SAME({
         MPI_Irecv(R, n, type, left, 0, WORLD, &requests[0]);
@@ -119,6 +121,21 @@ static void messages(int n, MPI_Datatype type, MPI_Op op) {
         MPI_Request_free(&requests[1]);
     });
     SAME(MPI_Reduce_local(S, R, n, type, op));
+    SAME({
+        MPI_Isend(S, n, type, right, 0, WORLD, &requests[0]);
+        MPI_Mprobe(left, 0, WORLD, &message, &status);
+        MPI_Mrecv(R, n, type, &message, &status);
+        MPI_Wait(&requests[0], &status);
+    });
+    SAME({
+        MPI_Irecv(R, n, type, left, 0, WORLD, &requests[0]);
+        MPI_Bsend(S, n, type, right, 0, WORLD);
+        do MPI_Request_get_status(requests[0], &done, &status); while (!done);
+        CHECK(view(R)[0] == datum(left, 1, 0));
+        MPI_Wait(&requests[0], &status);
+    });
+    SAME(position = 4; MPI_Pack(S, n, type, R, room, &position, WORLD));
+    SAME(position = 4; MPI_Unpack(S, room, &position, R, n, type, WORLD));
 }
 
 /* Two receives in flight fill alternate ints, so neither may write its gaps. Each takes one copy. */
@@ -147,6 +164,7 @@ int main(int argc, char **argv) {
     MPI_Op op;
     MPI_Datatype gapped = committed_resized(MPI_INT, 0, 2 * sizeof(int));
     MPI_Op_create(xor_gapped, 0, &op);
+    MPI_Buffer_attach(blank(ROOM), ROOM * sizeof(int));
     int *device[2] = {device_alloc(ROOM * sizeof(int), 0), device_alloc(ROOM * sizeof(int), 1)};
     int *host[2] = {blank(ROOM), blank(ROOM)};
     model[0] = blank(ROOM), model[1] = blank(ROOM);

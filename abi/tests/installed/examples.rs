@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use crate::support::{command, installed, stdout};
+use crate::support::{command, installed, stdout, suite};
 
 fn example(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples").join(name)
@@ -19,4 +19,12 @@ fn conjugate_gradients_converge() {
         let output = stdout(command(installed("bin/mpiexec")).args(["-n", ranks]).arg(&program).arg("40"));
         assert!(output.starts_with(&format!("solved 40 x 40 on {ranks} ranks")), "{output}");
     }
+}
+
+#[test]
+fn k_means_finds_its_centres_through_mpi4py() {
+    let mut job = command(installed("bin/mpiexec"));
+    job.args(["-n", "3"]).arg(suite("mpi4py/bin/python")).arg(example("k_means.py"));
+    let output = stdout(job.env("LD_LIBRARY_PATH", installed("lib")));
+    assert!(output.starts_with("found 3 centres on 3 ranks"), "{output}");
 }
