@@ -294,7 +294,13 @@ pub fn startall<A: Abi>(count: c_int, requests: ArrayOut<Handle<A, Request>>) ->
 }
 
 pub fn cancel<A: Abi>(request: &Slot<A>) -> Result {
-    request.get().get()?.cancel()
+    request.get().get()?.cancel()?;
+    // Taking a send back is a question and an answer. Programs expect one to their own rank to be settled at once.
+    let runtime = lifecycle::running()?.runtime;
+    for _ in 0..2 {
+        runtime.test(|_| Some(()));
+    }
+    Ok(())
 }
 
 pub fn request_free<A: Abi>(request: &Slot<A>) -> Result {

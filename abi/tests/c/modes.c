@@ -59,6 +59,13 @@ static void matched(void) {
     CHECK(status.MPI_SOURCE == previous && QUERY(MPI_Get_count, &status, MPI_INT) == 1);
     MPI_Waitall(2, sends, MPI_STATUSES_IGNORE);
 
+    MPI_Issend(NULL, 0, MPI_INT, 0, 0, MPI_COMM_SELF, &request);
+    MPI_Probe(0, 0, MPI_COMM_SELF, &status);
+    MPI_Cancel(&request);
+    MPI_Request_get_status(request, &is_done, &status);
+    CHECK(is_done && QUERY(MPI_Test_cancelled, &status));
+    MPI_Request_free(&request);
+
     MPI_Improbe(MPI_PROC_NULL, 0, MPI_COMM_WORLD, &is_done, &message, &status);
     CHECK(is_done && message == MPI_MESSAGE_NO_PROC);
     MPI_Mrecv(&first, 1, MPI_INT, &message, &status);

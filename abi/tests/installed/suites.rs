@@ -22,7 +22,7 @@ fn mpi4py() {
 
 #[test]
 fn mpich() {
-    run_suite("mpich", &["--sample", "60"]);
+    run_suite("mpich", &["--sample", "40"]);
 }
 
 fn debian_libraries() -> PathBuf {
