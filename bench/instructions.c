@@ -1,8 +1,12 @@
 /* Rank 0 sends 8 bytes at a time, and rank 1 receives each once it has arrived. `instructions` counts under callgrind.
  *
- *   instructions CALLS */
+ *   instructions CALLS FIFO
+ *
+ * Word that a message is on its way goes through the FIFO, so that MPI does nothing for it before the receive. */
+#include <fcntl.h>
 #include <mpi.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 __attribute__((noipa)) static int counted_send(const long *word) {
     return MPI_Send(word, 1, MPI_LONG, 1, 0, MPI_COMM_WORLD) != MPI_SUCCESS;
@@ -17,13 +21,14 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Barrier(MPI_COMM_WORLD);
+    int fifo = open(argv[2], O_RDWR);
+    char sent = 0;
     for (long call = 0, calls = atol(argv[1]), word = 0; call < calls; call++) {
         if (rank == 0) {
-            failed |= counted_send(&call);
+            failed |= counted_send(&call) || write(fifo, &sent, 1) != 1;
             MPI_Recv(NULL, 0, MPI_BYTE, 1, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         } else {
-            MPI_Probe(0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-            failed |= counted_receive(&word) || word != call;
+            failed |= read(fifo, &sent, 1) != 1 || counted_receive(&word) || word != call;
             MPI_Send(NULL, 0, MPI_BYTE, 0, 1, MPI_COMM_WORLD);
         }
     }

@@ -45,6 +45,11 @@ impl<T> Slab<T> {
         self.places.len() - self.vacant.len()
     }
 
+    /// A range that holds all ids in use.
+    pub(crate) fn ids(&self) -> std::ops::Range<u32> {
+        0..self.places.len() as u32
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
         (0..).zip(&self.places).filter_map(|(id, place)| Some((id, place.as_ref()?)))
     }

@@ -137,6 +137,17 @@ impl Ended {
         self.stdout.lines().map(|line| line.split_once("] ").unwrap().1).collect()
     }
 
+    /// Checks a `casualty killed` job of `ranks`: only the launcher has complained, and of the victim alone.
+    #[track_caller]
+    pub(crate) fn check_survivors(&self, ranks: usize) {
+        let (lines, Self { command, stdout, stderr, .. }) = (self.lines(), self);
+        let victim = lines.iter().find_map(|line| line.split_once(' ')).map_or("?", |(_, victim)| victim);
+        let survivors = lines.iter().filter(|&&line| line == "survived").count();
+        let names_victim = |line: &str| line.contains(&format!("rank {victim} on ")) && line.contains("SIGKILL");
+        let is_told = !self.succeeded && !stderr.is_empty() && stderr.lines().all(names_victim);
+        assert!(survivors == ranks - 1 && is_told, "{command}\n{stdout}{stderr}");
+    }
+
     pub(crate) fn sent_bytes(&self, transport: &str) -> u64 {
         self.stats.iter().map(|rank| rank["transports"][transport]["sent_bytes"].as_u64().unwrap()).sum()
     }

@@ -2,6 +2,7 @@
 
 mod algorithms;
 mod collectives;
+mod deaths;
 mod harness;
 mod messages;
 mod mismatches;

@@ -1,8 +1,6 @@
 //! Time limits, strangers on the network, and valgrind.
 
-use std::process::Command;
-
-use crate::harness::{Job, LIBFABRICS, job};
+use crate::harness::{LIBFABRICS, job};
 
 #[test]
 fn a_time_limit_ends_the_job_with_a_report() {
@@ -29,21 +27,14 @@ fn garbage_and_another_job_s_frames_are_dropped() {
     }
 }
 
-/// Two ranks under valgrind.
-pub(crate) fn watched(scenario: &str) -> Job {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_rank"));
-    command.args(["-n", "2", "--valgrind", scenario]);
-    Job::new(command)
-}
-
 #[test]
 fn valgrind_reports_undefined_bytes_at_the_calls_that_send_them() {
-    let said = watched("undefined").finish().stderr;
+    let said = job(2, "--valgrind undefined").finish().stderr;
     let reports: Vec<_> = said.lines().filter(|line| line.contains("found during client check request")).collect();
     assert!(reports.len() == 2 && reports.iter().all(|line| line.starts_with("[0]")), "{said}");
 }
 
 #[test]
 fn valgrind_takes_what_arrives_for_defined() {
-    assert_eq!(watched("defined").with("RANKWISE_SHM_SINGLE_COPY=on").succeed().stderr, "");
+    assert_eq!(job(2, "--valgrind defined").with("RANKWISE_SHM_SINGLE_COPY=on").succeed().stderr, "");
 }

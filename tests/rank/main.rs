@@ -35,6 +35,9 @@ struct Options {
     /// Run each rank under valgrind.
     #[arg(long)]
     valgrind: bool,
+    /// Let the job go on when a rank dies.
+    #[arg(long)]
+    survive: bool,
     #[command(subcommand)]
     scenario: Scenario,
 }
@@ -80,7 +83,7 @@ fn main() -> ExitCode {
     if let Some(ranks) = options.n {
         let (path, arguments) = (std::env::current_exe().unwrap().into(), std::env::args_os().skip(3).collect());
         let program = Program { path, arguments, ranks: Some(ranks), ..Program::default() };
-        let job = Job { label: true, ..Job::new(vec![program]) };
+        let job = Job { label: true, auto_cleanup: !options.survive, ..Job::new(vec![program]) };
         return launch(&job).into();
     }
     if options.valgrind {

@@ -94,6 +94,12 @@ fn impersonate(shell: &mut Shell, user: User) -> Option<String> {
 
 /// Checks that `job` succeeds, and counts the packets sent meanwhile. Returns `None` if the calling test is excused.
 pub(crate) fn run(user: User, job: Job) -> Option<(Ended, u64)> {
+    attempt(user, job)
+        .inspect(|(ended, _)| assert!(ended.succeeded, "{}\n{}{}", ended.command, ended.stdout, ended.stderr))
+}
+
+/// As [`run`], for a job that may fail.
+pub(crate) fn attempt(user: User, job: Job) -> Option<(Ended, u64)> {
     static HOST: Mutex<Option<Shell>> = Mutex::new(None);
     let (_turn, mut host) = (take_turn(), HOST.lock().unwrap_or_else(PoisonError::into_inner));
     // A shell is put back only if it has answered, so a guest that dies fails one test.
@@ -107,5 +113,5 @@ pub(crate) fn run(user: User, job: Job) -> Option<(Ended, u64)> {
         (shell.run(&wrapper, job, shared_folder().path()), shell.packets() - before)
     });
     *host = Some(shell);
-    outcome.inspect(|(ended, _)| assert!(ended.succeeded, "{}\n{}{}", ended.command, ended.stdout, ended.stderr))
+    outcome
 }

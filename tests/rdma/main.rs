@@ -18,6 +18,7 @@ macro_rules! on_both_networks {
     )*};
 }
 
+mod failures;
 #[expect(dead_code, reason = "the rest serves the jobs on loopback")]
 #[path = "../jobs/harness.rs"]
 mod harness;

@@ -33,6 +33,8 @@ pub(super) struct Audit {
     /// Whether the last statement of the member before has been compared in full, or will never be.
     settled: bool,
     stall: Option<Stall>,
+    /// A number and a run, found and used within one audit, which thus allocates nothing.
+    oldest_run: Option<(u32, u32)>,
 }
 
 impl Audit {
@@ -107,7 +109,7 @@ impl Engine {
 
     /// `action` may remove communicators.
     fn for_each_communicator(&mut self, mut action: impl FnMut(&mut Self, u32)) {
-        for id in self.communicators.iter().map(|(id, _)| id).collect::<Vec<_>>() {
+        for id in self.communicators.ids() {
             if self.communicators.get(id).is_some() {
                 action(self, id);
             }
@@ -116,15 +118,16 @@ impl Engine {
 
     /// Looks into the collectives that have been waiting. Call it a few times a second.
     pub(crate) fn audit(&mut self, now: Instant) {
-        let mut oldest = BTreeMap::new();
         for (run, schedule) in self.machinery.executor.running() {
-            let entry = oldest.entry(Channel::context_of(schedule.context)).or_insert((schedule.number, run));
-            *entry = (schedule.number, run).min(*entry);
+            if let Some(&id) = self.places.get(&Channel::context_of(schedule.context)) {
+                let oldest = self.communicators[id].audit.oldest_run.get_or_insert((schedule.number, run));
+                *oldest = (schedule.number, run).min(*oldest);
+            }
         }
         self.for_each_communicator(|engine, id| {
-            let super::Communicator { team, overrides, audit, .. } = &mut *engine.communicators[id];
-            let run = oldest.get(&team.context);
-            let number = overrides.oldest().or(run.map(|&(number, _)| number));
+            let super::Communicator { overrides, audit, .. } = &mut *engine.communicators[id];
+            let run = audit.oldest_run.take();
+            let number = overrides.oldest().or(run.map(|(number, _)| number));
             audit.stall = number.map(|number| {
                 let same = audit.stall.take().filter(|stall| stall.number == number);
                 same.unwrap_or(Stall { number, since: now, stated: false })
@@ -132,7 +135,7 @@ impl Engine {
             match &mut audit.stall {
                 Some(stall) if !stall.stated && now - stall.since >= SUSPICION => {
                     stall.stated = true;
-                    engine.send_statements(id, run.map(|&(_, run)| run));
+                    engine.send_statements(id, run.map(|(_, run)| run));
                 }
                 Some(stall) if now - stall.since >= CONVICTION => return engine.search_leftovers(id),
                 _ => {}

@@ -3,6 +3,8 @@
 //! They are ordinary messages in a context of their own. None is sent while all goes well, but for one as each
 //! communicator ends.
 
+use std::collections::VecDeque;
+
 use bytemuck::{Pod, Zeroable};
 use rankwise_pmi::Whereabouts;
 
@@ -79,7 +81,7 @@ impl Letter {
 /// The letters that are on their way, each with its transfer and its bytes.
 #[derive(Default)]
 pub(super) struct Post {
-    outgoing: Vec<(u32, Vec<u8>)>,
+    outgoing: VecDeque<(u32, Vec<u8>)>,
     incoming: Vec<(u32, Vec<u8>)>,
 }
 
@@ -92,13 +94,13 @@ impl Post {
         // SAFETY: the bytes are kept until the transfer has ended.
         let region = unsafe { Region::bytes(bytes.as_ptr(), bytes.len()) };
         if let Started::Pending(id) = protocol.send(routes, to, envelope, &region, false, Owner::Caller) {
-            self.outgoing.push((id, bytes));
+            self.outgoing.push_back((id, bytes));
         }
     }
 
-    /// Forgets the letters that have left. Returns whether all have.
+    /// Forgets the oldest letters, as far as they have left. Returns whether all have.
     pub(super) fn is_sent(&mut self, machinery: &mut Machinery) -> bool {
-        self.outgoing.retain(|&(id, _)| machinery.protocol.take(id).is_none());
+        while self.outgoing.pop_front_if(|(id, _)| machinery.protocol.take(*id).is_some()).is_some() {}
         self.outgoing.is_empty()
     }
 

@@ -1,0 +1,100 @@
+//! Ranks and launchers that are killed or stopped at seeded points of collectives.
+
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use crate::harness::{Ended, Job, TIME_LIMIT, either, job};
+
+/// On shared memory, with and without overrides and single copies; on tcp; and on both.
+const PATHS: [&str; 6] = [
+    "",
+    "MPIR_CVAR_NOLOCAL=1",
+    "MPIR_CVAR_DEVICE_COLLECTIVES=none RANKWISE_SHM_SINGLE_COPY=off",
+    "MPIR_CVAR_NUM_CLIQUES=2",
+    "MPIR_CVAR_DEVICE_COLLECTIVES=none RANKWISE_SHM_SINGLE_COPY=on",
+    "MPIR_CVAR_NOLOCAL=1 RANKWISE_RDMA_COLLECTIVES=on",
+];
+
+/// Calls `run` with each seed, a rank count, and a job whose `arguments` end with the seed. Several run at a time.
+fn for_seeds(seeds: usize, arguments: &str, run: impl Fn(usize, usize, Job) + Sync) {
+    let seeds: Vec<_> = (0..seeds).collect();
+    let run = |seed: usize| {
+        let ranks = 3 + seed / PATHS.len() % 3;
+        run(seed, ranks, job(ranks as u32, &format!("{arguments} {seed}")).with(PATHS[seed % PATHS.len()]));
+    };
+    for batch in seeds.chunks(3) {
+        std::thread::scope(|scope| batch.iter().for_each(|&seed| drop(scope.spawn(move || run(seed)))));
+    }
+}
+
+fn eventually(mut holds: impl FnMut() -> bool) -> bool {
+    let started = Instant::now();
+    while !holds() {
+        if started.elapsed() > TIME_LIMIT {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    true
+}
+
+/// The job's shared memory has no name, so it goes with the last process that maps it.
+fn check_nothing_is_left(ended: &Ended, ranks: usize) {
+    let ids: Vec<u32> = ended.lines().iter().filter_map(|line| line.split_once(' ')?.0.parse().ok()).collect();
+    assert_eq!(ids.len(), ranks, "{}\n{}", ended.command, ended.stdout);
+    let is_left = |id| fs::read_to_string(format!("/proc/{id}/cmdline")).is_ok_and(|line| line.contains("casualty"));
+    assert!(eventually(|| !ids.iter().any(is_left)), "{} left a rank behind", ended.command);
+}
+
+#[test]
+fn survivors_get_right_data_or_the_name_of_the_dead() {
+    for_seeds(either(144, 12), "--survive casualty killed", |_, ranks, job| {
+        let ended = job.finish();
+        ended.check_survivors(ranks);
+        check_nothing_is_left(&ended, ranks);
+    });
+}
+
+#[test]
+fn a_stopped_rank_is_not_taken_for_dead() {
+    for_seeds(either(18, 3), "--survive casualty stopped", |_, ranks, job| {
+        let ended = job.succeed();
+        assert_eq!(ended.stderr, "", "{}", ended.command);
+        check_nothing_is_left(&ended, ranks);
+    });
+}
+
+#[test]
+fn killing_the_launcher_or_pressing_ctrl_c_ends_every_rank() {
+    for_seeds(either(36, 4), "casualty spared", |seed, ranks, job| {
+        let ended = job.finish_by(tempfile::tempdir().unwrap().path(), |command, [out, err]| {
+            command.stdin(Stdio::null()).stdout(File::create(out).unwrap()).stderr(File::create(err).unwrap());
+            let mut launcher = command.process_group(0).spawn().unwrap();
+            let is_running = eventually(|| fs::read_to_string(out).unwrap().lines().count() == ranks);
+            std::thread::sleep(Duration::from_micros(fastrand::Rng::with_seed(seed as u64).u64(..20_000)));
+            // A terminal signals its whole foreground group.
+            let id = launcher.id() as libc::pid_t;
+            let (target, signal) =
+                if (seed + seed / PATHS.len()).is_multiple_of(2) { (id, libc::SIGKILL) } else { (-id, libc::SIGINT) };
+            // SAFETY: the target is this test's child, which has not been waited for, or that child's group.
+            unsafe { libc::kill(target, signal) };
+            let has_ended = eventually(|| launcher.try_wait().unwrap().is_some());
+            launcher.kill().unwrap();
+            let status = launcher.wait().unwrap();
+            (is_running && has_ended).then(|| status.code().unwrap_or(-1))
+        });
+        assert!(!ended.succeeded && !ended.stderr.contains("word "), "{}\n{}", ended.command, ended.stderr);
+        check_nothing_is_left(&ended, ranks);
+    });
+}
+
+#[test]
+fn neighbours_notice_a_death_that_the_launcher_keeps_to_itself() {
+    let mut hydra = Command::new("mpiexec.hydra");
+    hydra.args(["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo", "-disable-auto-cleanup", "-l", "-n", "3"]);
+    hydra.args([env!("CARGO_BIN_EXE_rank"), "casualty", "killed", "1"]);
+    let ended = Job::new(hydra).finish();
+    assert_eq!(ended.stdout.matches("survived").count(), 2, "{}{}", ended.stdout, ended.stderr);
+}
