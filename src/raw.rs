@@ -18,6 +18,7 @@ mod request;
 mod runtime;
 mod staging;
 mod stats;
+pub mod tuning;
 
 pub use buffer::{Block, Blocks, Buffer};
 pub use collective::{Argument, Arguments, Significance};

@@ -5,6 +5,7 @@ mod explain;
 mod info;
 mod run;
 mod status;
+mod tune;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -20,6 +21,7 @@ enum Command {
     Status(status::Options),
     Info(info::Options),
     Bench(bench::Options),
+    Tune(tune::Options),
     Explain(explain::Options),
     /// Start one host's ranks, on behalf of `rankwise run`
     #[command(hide = true)]
@@ -30,7 +32,9 @@ fn main() -> ExitCode {
     let arguments = arguments();
     let command = match Command::try_parse_from(&arguments) {
         Ok(command) => command,
-        Err(error) if arguments.get(1).is_some_and(|word| word == "bench") => return bench::refuse(&error),
+        Err(error) if arguments.get(1).is_some_and(|word| word == "bench" || word == "tune") => {
+            return bench::refuse(&error);
+        }
         Err(error) => error.exit(),
     };
     match command {
@@ -39,6 +43,7 @@ fn main() -> ExitCode {
         Command::Proxy => rankwise_pmi::server::serve_host().into(),
         Command::Info(options) => info::main(&options),
         Command::Bench(options) => bench::main(&options),
+        Command::Tune(options) => tune::main(&options),
         Command::Explain(options) => explain::main(options),
     }
 }

@@ -34,6 +34,7 @@ pub use engine::{Claim, Engine, Label, Prepared, Request, TeamId, Traffic};
 pub use error::{Error, Outcome};
 pub use launcher::Launcher;
 pub use memory::Registrations;
+pub use overrides::{SizeRange, write_choices};
 pub use planner::Origin;
 #[cfg(feature = "fuzzing")]
 pub use protocol::fuzz;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rankwise_cvars::{Error, Reader, Setting};
 
+use crate::overrides::Choices;
 use crate::transport::ofi::frugal_rxm_buffer_bytes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,6 +111,7 @@ pub struct Settings {
     pub(crate) eager_bytes: Option<usize>,
     pub(crate) largest_message: usize,
     pub(crate) unexpected_bytes: usize,
+    pub(crate) choices: Choices,
     pub(crate) timeout: Option<Duration>,
     /// The size of rxm's eager buffers, where the user or the limit on locked memory sets it.
     pub(crate) rxm_buffer_bytes: Option<usize>,
@@ -206,6 +208,7 @@ impl Settings {
             eager_bytes: Some(size(reader.read(&eager.within(0..=4 << 20).must_agree())?)).filter(|&bytes| bytes > 0),
             largest_message: size(reader.read(&largest.within(2 << 10..=1 << 40).must_agree())?),
             unexpected_bytes: size(reader.read(&unexpected.must_agree())?),
+            choices: Choices::read(reader)?,
             timeout: Some(Duration::from_secs(reader.read(&timeout)? as u64)).filter(|timeout| !timeout.is_zero()),
             rxm_buffer_bytes: env
                 .get("FI_OFI_RXM_BUFFER_SIZE")

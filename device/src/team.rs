@@ -108,6 +108,15 @@ pub struct Operation<'a> {
 }
 
 impl Operation<'_> {
+    /// The bytes of a rank's block, or in a reduce_scatter of the average one.
+    #[inline(always)]
+    pub(crate) fn block_bytes(&self) -> u64 {
+        match self.key.collective {
+            Collective::ReduceScatter => self.recv_counts.iter().sum::<u64>() / self.recv_counts.len() as u64,
+            _ => self.key.bytes,
+        }
+    }
+
     /// The bytes that the caller contributes.
     pub(crate) fn input(&self, roster: &Roster) -> Region {
         let (Self { key, send, recv, recv_counts, .. }, rank) = (self, roster.rank as usize);
@@ -139,6 +148,10 @@ pub(crate) struct Team {
 impl Team {
     pub(crate) fn new(context: u64, roster: Arc<Roster>, level: Level, controls: Arc<Controls>) -> Self {
         Self { context, roster, level, planner: Planner::new(controls), ledger: Ledger::default(), numbers: [0; 5] }
+    }
+
+    pub(crate) fn steer(&mut self, controls: Arc<Controls>) {
+        self.planner = Planner::new(controls);
     }
 
     pub(crate) fn controls(&self) -> &Arc<Controls> {

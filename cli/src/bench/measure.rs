@@ -38,22 +38,10 @@ where
 {
     let mut work = Workload::<T>::new(operation, bytes, comm.rank(), comm.size())?;
     // A first call from each root makes the connections and the plans, and has its result checked.
-    let turn = if work.operation.is_rooted() { comm.size() } else { 1 };
-    for _ in 0..turn {
+    for _ in 0..work.turn() {
         batch(comm, &mut work, 1, false)?;
     }
-
-    // Batches hold whole turns of the roots. They grow until one is long enough to scale from.
-    let target = options.time.as_secs_f64() / BATCHES as f64;
-    let mut turns = 1;
-    let calls = loop {
-        let Batch { whole, .. } = batch(comm, &mut work, turns * turn, options.rewrite)?;
-        if whole >= target / 4.0 {
-            break ((turns as f64 * target / whole) as usize).max(1) * turn;
-        }
-        turns *= 4;
-    };
-
+    let calls = calls_lasting(comm, &mut work, options.time.as_secs_f64() / BATCHES as f64, options.rewrite)?;
     let mut seconds = [0.0; BATCHES];
     for time in &mut seconds {
         *time = batch(comm, &mut work, calls, options.rewrite)?.in_calls / (calls * work.operations_a_call()) as f64;
@@ -62,14 +50,40 @@ where
     Ok(Measurement { operation, bytes: work.bytes(), calls_a_batch: calls, seconds })
 }
 
+/// How many calls make a batch of about `seconds`, in whole turns of the roots.
+pub(crate) fn calls_lasting<T: Sample>(
+    comm: &mut Communicator,
+    work: &mut Workload<T>,
+    seconds: f64,
+    rewrite: bool,
+) -> Result<usize>
+where
+    Sum: op::Operation<T>,
+{
+    // Batches grow until one is long enough to scale from.
+    let mut turns = 1;
+    loop {
+        let Batch { whole, .. } = batch(comm, work, turns * work.turn(), rewrite)?;
+        if whole >= seconds / 4.0 {
+            return Ok(((turns as f64 * seconds / whole) as usize).max(1) * work.turn());
+        }
+        turns *= 4;
+    }
+}
+
 /// The slowest rank's seconds.
-struct Batch {
-    in_calls: f64,
+pub(crate) struct Batch {
+    pub(crate) in_calls: f64,
     /// With the rewriting between the calls.
     whole: f64,
 }
 
-fn batch<T: Sample>(comm: &mut Communicator, work: &mut Workload<T>, calls: usize, rewrite: bool) -> Result<Batch>
+pub(crate) fn batch<T: Sample>(
+    comm: &mut Communicator,
+    work: &mut Workload<T>,
+    calls: usize,
+    rewrite: bool,
+) -> Result<Batch>
 where
     Sum: op::Operation<T>,
 {

@@ -2,6 +2,7 @@
 
 mod measure;
 mod options;
+mod plot;
 mod report;
 mod workload;
 
@@ -11,12 +12,13 @@ use std::process::ExitCode;
 use rankwise::{Class, Communicator, Error, Result, raw};
 
 use self::measure::measure;
-use self::options::Operation;
-pub(crate) use self::options::Options;
+pub(crate) use self::measure::{batch, calls_lasting};
+pub(crate) use self::options::{Operation, Options, size, time};
 use self::report::Job;
+pub(crate) use self::workload::{Sample, Workload};
 
 /// The status for a bad command line.
-const USAGE: u8 = 2;
+pub(crate) const USAGE: u8 = 2;
 
 pub(crate) fn main(options: &Options) -> ExitCode {
     in_job(|world| match options.operations(world.size()) {
@@ -41,7 +43,7 @@ pub(crate) fn refuse(error: &clap::Error) -> ExitCode {
 }
 
 /// Runs `body`, which gives this rank's exit status. An error ends the job, since other ranks may be waiting.
-fn in_job(body: impl FnOnce(&mut Communicator) -> Result<u8>) -> ExitCode {
+pub(crate) fn in_job(body: impl FnOnce(&mut Communicator) -> Result<u8>) -> ExitCode {
     let fail = |error: Error| -> ! { raw::abort(1, Some(&error.to_string())) };
     let mut universe = rankwise::init().unwrap_or_else(|error| fail(error));
     let status = body(universe.world()).and_then(|status| universe.finalize().map(|()| status));
@@ -73,5 +75,9 @@ fn run(world: &mut Communicator, operations: &[Operation], options: &Options) ->
     }
     // The last results are right only once every rank has found them so.
     world.barrier()?;
-    say(if options.json { job.json(options, &measurements) } else { "\nAll results were correct.".to_owned() })
+    say(if options.json { job.json(options, &measurements) } else { "\nAll results were correct.".to_owned() })?;
+    options.svg.iter().filter(|_| speaks).try_for_each(|path| {
+        let written = std::fs::write(path, plot::draw(&job.caption(options), &measurements));
+        written.map_err(|cause| Error::new(Class::Other, format_args!("cannot write {}: {cause}", path.display())))
+    })
 }

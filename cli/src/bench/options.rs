@@ -1,5 +1,6 @@
 //! The command line of `rankwise bench`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueEnum;
@@ -32,11 +33,14 @@ pub(crate) struct Options {
     /// Print JSON in place of a table
     #[arg(long)]
     pub(super) json: bool,
+    /// Also draw the results in this file
+    #[arg(long, value_name = "FILE")]
+    pub(super) svg: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 #[value(rename_all = "snake_case")]
-pub(super) enum Operation {
+pub(crate) enum Operation {
     Latency,
     Bandwidth,
     Barrier,
@@ -58,7 +62,7 @@ pub(super) enum Operation {
 }
 
 impl Operation {
-    pub(super) fn name(self) -> String {
+    pub(crate) fn name(self) -> String {
         self.to_possible_value().expect("none is skipped").get_name().to_owned()
     }
 
@@ -70,7 +74,7 @@ impl Operation {
         matches!(self, Self::Bcast | Self::Gather | Self::Gatherv | Self::Scatter | Self::Scatterv | Self::Reduce)
     }
 
-    pub(super) fn is_reduction(self) -> bool {
+    pub(crate) fn is_reduction(self) -> bool {
         use Operation::*;
         matches!(self, Reduce | Allreduce | ReduceScatter | ReduceScatterBlock | Scan | Exscan)
     }
@@ -93,12 +97,12 @@ impl Options {
     }
 }
 
-fn size(text: &str) -> Result<usize, String> {
+pub(crate) fn size(text: &str) -> Result<usize, String> {
     let bytes = Size { max: 1 << 40, ..Size::ANY }.parse(text.trim()).and_then(|bytes| bytes.try_into().ok());
     bytes.ok_or_else(|| "give a number of bytes up to 1024G, such as 4096, 64k or 2M".to_owned())
 }
 
-fn time(text: &str) -> Result<Duration, String> {
+pub(crate) fn time(text: &str) -> Result<Duration, String> {
     let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     time.filter(|time| !time.is_zero()).ok_or_else(|| "give a number of seconds above 0, such as 0.5".to_owned())
 }

@@ -31,14 +31,21 @@ impl Job {
         Ok(Self { ranks: world.size(), transports: transports.into_iter().flatten().collect(), provider })
     }
 
-    pub(super) fn header(&self, options: &Options) -> String {
+    pub(super) fn caption(&self, options: &Options) -> String {
         let transports = if self.transports.is_empty() { "none".to_owned() } else { self.transports.join(" and ") };
         format!(
-            "{}\nranks: {}, transport: {transports}, provider: {}{}\n\n{:<20} {:>8} {:>12} {:>10}",
-            rankwise::VERSION,
+            "ranks: {}, transport: {transports}, provider: {}{}",
             self.ranks,
             self.provider.as_deref().unwrap_or("none"),
             if options.rewrite { ", input rewritten between calls" } else { "" },
+        )
+    }
+
+    pub(super) fn header(&self, options: &Options) -> String {
+        format!(
+            "{}\n{}\n\n{:<20} {:>8} {:>12} {:>10}",
+            rankwise::VERSION,
+            self.caption(options),
             "operation",
             "bytes",
             "time (µs)",

@@ -12,7 +12,7 @@ use super::options::Operation::{self, *};
 const WINDOW: usize = 16;
 
 /// An element that holds sums of inputs exactly.
-pub(super) trait Sample: Element + PartialEq + Display {
+pub(crate) trait Sample: Element + PartialEq + Display {
     fn of(value: u32) -> Self;
 }
 
@@ -35,8 +35,8 @@ fn input(round: u32, rank: usize, index: usize) -> u32 {
     (mixed >> 24).max(1)
 }
 
-pub(super) struct Workload<T> {
-    pub(super) operation: Operation,
+pub(crate) struct Workload<T> {
+    operation: Operation,
     rank: usize,
     ranks: usize,
     /// The elements in a block.
@@ -54,7 +54,7 @@ impl<T: Sample> Workload<T>
 where
     Sum: op::Operation<T>,
 {
-    pub(super) fn new(operation: Operation, bytes: usize, rank: usize, ranks: usize) -> Result<Self> {
+    pub(crate) fn new(operation: Operation, bytes: usize, rank: usize, ranks: usize) -> Result<Self> {
         let count = bytes.div_ceil(size_of::<T>());
         let (sends, receives) = match operation {
             Gather | Gatherv | Allgather | Allgatherv => (1, ranks),
@@ -74,6 +74,11 @@ where
         let buffers = |blocks| (0..window).map(|_| buffer(blocks)).collect::<Result<_>>();
         let (send, recv) = (buffers(sends)?, buffers(receives)?);
         Ok(Self { operation, rank, ranks, count, counts: vec![count; ranks], send, recv, round: 0, root: 0 })
+    }
+
+    /// How many calls it takes for every rank to have been the root.
+    pub(crate) fn turn(&self) -> usize {
+        if self.operation.is_rooted() { self.ranks } else { 1 }
     }
 
     /// The size of a block.
@@ -101,7 +106,7 @@ where
     }
 
     /// Runs the operation once, from the next root.
-    pub(super) fn call(&mut self, comm: &mut Communicator) -> Result<()> {
+    pub(crate) fn call(&mut self, comm: &mut Communicator) -> Result<()> {
         self.root = if self.root + 1 == self.ranks { 0 } else { self.root + 1 };
         let (root, last, counts) = (self.root, self.ranks - 1, &self.counts);
         let (send, recv) = (&mut self.send[0][..], &mut self.recv[0][..]);

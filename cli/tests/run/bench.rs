@@ -67,3 +67,12 @@ fn bad_options_and_help_are_shown_once() {
     let help = String::from_utf8(finish(&mut bench(3, "--help")).succeeded().stdout).unwrap();
     assert_eq!(help.matches("Usage:").count(), 1);
 }
+
+#[test]
+fn the_plot_has_a_panel_for_each_operation_and_a_dot_for_each_size() {
+    let folder = tempfile::tempdir().unwrap();
+    finish(bench(2, "--ops barrier,bcast,latency --sizes 0,1k,64k --time 0.001 --svg plot.svg").current_dir(&folder))
+        .succeeded();
+    let plot = std::fs::read_to_string(folder.path().join("plot.svg")).unwrap();
+    assert_eq!(["<polyline", "<circle", "NaN", "inf"].map(|part| plot.matches(part).count()), [3, 7, 0, 0], "{plot}");
+}

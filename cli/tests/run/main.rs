@@ -10,3 +10,4 @@ mod options;
 mod output;
 mod pmi;
 mod survival;
+mod tune;

@@ -317,6 +317,13 @@ impl Engine {
         TeamId(id)
     }
 
+    /// Has a communicator's overrides take all that they can, or nothing, and `controls` choose its plans. All its ranks
+    /// must do the same, before its first collective.
+    pub fn steer(&mut self, TeamId(id): TeamId, device: bool, controls: Arc<Controls>) {
+        self.communicators[id].overrides.steer(device);
+        self.communicators[id].team.steer(controls);
+    }
+
     /// Forgets a communicator, once its collectives have ended and its ledger has been compared.
     pub fn dissolve(&mut self, TeamId(id): TeamId) {
         self.communicators[id].dissolved = true;

@@ -5,6 +5,7 @@
 //! use: at one call its ranks start to agree on them, and from a later one they count on the result.
 
 mod agreement;
+mod choices;
 mod exchange;
 mod hier;
 mod local;
@@ -18,6 +19,9 @@ use std::collections::VecDeque;
 use rankwise_algorithms::{Collective, Form};
 
 use self::agreement::{Agreement, Needs, Resources};
+pub(crate) use self::choices::Choices;
+use self::choices::Sizes;
+pub use self::choices::{SizeRange, write_choices};
 use self::exchange::{Attempt, Exchange};
 use self::local::Local;
 use self::offload::Offload;
@@ -51,6 +55,7 @@ pub(crate) struct Shared {
     /// Whether the job does short collectives by RDMA writes.
     writes: bool,
     pool: rdma::Pool,
+    choices: Choices,
 }
 
 impl Shared {
@@ -58,7 +63,7 @@ impl Shared {
         let writes = routes.network.as_ref().and_then(Network::writes).is_some_and(|by_adapter| {
             settings.rdma_collectives == Switch::On || settings.rdma_collectives == Switch::Auto && by_adapter
         });
-        Self { writes, ..Self::default() }
+        Self { writes, choices: settings.choices.clone(), ..Self::default() }
     }
 
     #[inline]
@@ -94,6 +99,8 @@ struct Deferred {
 /// One communicator's overrides.
 pub(crate) struct Overrides {
     table: [Entry; Collective::ALL.len()],
+    /// By collective, the sizes of a rank's block that are left to the generic layer.
+    declined: [Sizes; Collective::ALL.len()],
     calls: u64,
     agreement: Agreement,
     resources: Resources,
@@ -115,9 +122,19 @@ impl Overrides {
             hier: fits && nodes.is_hierarchical() && hier::serves(collective),
             rdma: writes && rdma::serves(collective),
         });
+        let declined =
+            Collective::ALL.map(|collective| shared.choices.declined(nodes, collective).unwrap_or(Sizes::NONE));
         let (resources, deferred, queue) = Default::default();
-        let mut overrides =
-            Self { table, calls: 0, agreement: Agreement::Unasked, resources, leaders: None, deferred, queue };
+        let mut overrides = Self {
+            table,
+            declined,
+            calls: 0,
+            agreement: Agreement::Unasked,
+            resources,
+            leaders: None,
+            deferred,
+            queue,
+        };
         // Every process's first lane is free for the job's own communicator, so that needs no vote.
         if !std::mem::replace(&mut shared.has_world, true) && !offloads && !writes && overrides.needs().boards {
             let local = machinery
@@ -129,6 +146,11 @@ impl Overrides {
             (overrides.calls, overrides.agreement) = (SERVING_CALL, Agreement::Settled);
         }
         overrides
+    }
+
+    /// Takes all sizes, or none, whatever has been chosen.
+    pub(crate) fn steer(&mut self, takes: bool) {
+        self.declined.fill(if takes { Sizes::NONE } else { Sizes::ALL });
     }
 
     fn needs(&self) -> Needs {
@@ -164,6 +186,7 @@ impl Overrides {
     ) -> Option<Started> {
         let (key, entry) = (&operation.key, self.table[operation.key.collective as usize]);
         if entry == Entry::default()
+            || self.declined[key.collective as usize].contains(operation.block_bytes())
             || key.form == Form::Persistent
             || matches!(operation.reducer, Some(Reducer::User(_)))
         {

@@ -1,0 +1,138 @@
+//! One collective at one size: a quick look at every candidate, and then a duel between the best and the default.
+//!
+//! Every decision rests on times that all ranks have agreed, so they all make the same calls.
+
+use std::time::Instant;
+
+use rankwise::op::{self, Max, Sum};
+use rankwise::raw::tuning;
+use rankwise::{Communicator, Result};
+use rankwise_algorithms::{Collective, Form};
+use rankwise_device::{Layer, Usage};
+use serde_json::json;
+
+use super::candidate::Candidate;
+use crate::bench::{Operation, Sample, Workload, batch, calls_lasting};
+
+const TURNS: usize = 9;
+/// Chance alone wins this many turns once in fifty duels.
+const WINS: usize = 8;
+const LEAST_GAIN: f64 = 1.05;
+/// A communicator's overrides serve from its fifth call.
+const WARMING_CALLS: usize = 5;
+
+pub(super) struct Verdict {
+    pub(super) collective: Collective,
+    pub(super) bytes: usize,
+    /// What serves by default, and its seconds.
+    pub(super) default: (Usage, f64),
+    /// The same for a challenger that is clearly quicker.
+    pub(super) winner: Option<(Candidate, f64)>,
+    /// Whether there was time to look at every candidate.
+    pub(super) is_thorough: bool,
+}
+
+/// The seconds since `start` on the rank where that is longest.
+pub(super) fn agreed_seconds(world: &mut Communicator, start: Instant) -> Result<f64> {
+    let mut seconds = [start.elapsed().as_secs_f64()];
+    world.allreduce_in_place(&mut seconds, Max)?;
+    Ok(seconds[0])
+}
+
+/// Makes the connections, plans and agreements, and finds out what then serves the call.
+fn warm<T: Sample>(comm: &mut Communicator, work: &mut Workload<T>) -> Result<Usage>
+where
+    Sum: op::Operation<T>,
+{
+    (0..WARMING_CALLS).try_for_each(|_| comm.barrier())?;
+    batch(comm, work, work.turn(), false)?;
+    let before = tuning::usage(comm);
+    work.call(comm)?;
+    Ok(tuning::usage(comm).into_iter().find(|usage| !before.contains(usage)).expect("a call is counted"))
+}
+
+fn median(mut times: [f64; TURNS]) -> f64 {
+    times.sort_by(f64::total_cmp);
+    times[TURNS / 2]
+}
+
+/// Whether the times of a challenger, each taken beside one of the default's, are better by more than noise.
+fn is_clearly_quicker(challenger: [f64; TURNS], default: [f64; TURNS]) -> bool {
+    let wins = challenger.iter().zip(default).filter(|&(&challenger, default)| challenger < default).count();
+    wins >= WINS && median(challenger) * LEAST_GAIN <= median(default)
+}
+
+/// Takes about `seconds`.
+pub(super) fn hold<T: Sample>(
+    world: &mut Communicator,
+    operation: Operation,
+    bytes: usize,
+    seconds: f64,
+) -> Result<Verdict>
+where
+    Sum: op::Operation<T>,
+{
+    let collective = Collective::ALL.into_iter().find(|collective| collective.name() == operation.name());
+    let (collective, start) = (collective.expect("only collectives are tuned"), Instant::now());
+    let mut work = Workload::<T>::new(operation, bytes, world.rank(), world.size())?;
+    let candidates = Candidate::all(collective, world.size(), bytes);
+    let mut usual = world.dup()?;
+    let serving = warm(&mut usual, &mut work)?;
+
+    // Half the time is for the looks, of two batches each, and half for the duel.
+    let calls = calls_lasting(&mut usual, &mut work, seconds / 5.0 / candidates.len() as f64, true)?;
+    let (mut best, mut is_thorough) = (None::<(Candidate, Communicator, f64)>, true);
+    for candidate in candidates {
+        if best.is_some() && agreed_seconds(world, start)? > seconds * 0.6 {
+            is_thorough = false;
+            break;
+        }
+        let file = json!({format!("collective={}", collective.name()): candidate.leaf(Form::Blocking)});
+        let mut comm = tuning::dup_steered(world, candidate == Candidate::Device, &file.to_string())?;
+        let Usage { layer, algorithm, .. } = warm(&mut comm, &mut work)?;
+        let is_new = match &candidate {
+            Candidate::Device => layer == Layer::Device && serving.layer == Layer::Generic,
+            Candidate::Builtin => (layer, algorithm) != (serving.layer, serving.algorithm),
+            Candidate::Generic(wanted, _) => algorithm == wanted.name(),
+        };
+        if is_new {
+            let time = batch(&mut comm, &mut work, calls, true)?
+                .in_calls
+                .min(batch(&mut comm, &mut work, calls, true)?.in_calls);
+            best = best.filter(|&(.., least)| least <= time).or(Some((candidate, comm, time)));
+        }
+    }
+
+    let calls = calls_lasting(&mut usual, &mut work, seconds / 5.0 / TURNS as f64, true)?;
+    let [mut default, mut challenger] = [[f64::INFINITY; TURNS]; 2];
+    for turn in 0..TURNS {
+        let mut sides = [(Some(&mut usual), &mut default), (best.as_mut().map(|(_, comm, _)| comm), &mut challenger)];
+        sides.rotate_left(turn % 2);
+        for (comm, times) in sides {
+            if let Some(comm) = comm {
+                times[turn] = batch(comm, &mut work, calls, true)?.in_calls / calls as f64;
+            }
+        }
+    }
+    let winner =
+        best.filter(|_| is_clearly_quicker(challenger, default)).map(|(candidate, ..)| (candidate, median(challenger)));
+    Ok(Verdict { collective, bytes, default: (serving, median(default)), winner, is_thorough })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_steady_and_sizeable_gain_counts() {
+        let default = [10.0, 20.0, 10.0, 30.0, 10.0, 10.0, 20.0, 10.0, 10.0];
+        let scaled = |by: f64| default.map(|time| time * by);
+        assert!(is_clearly_quicker(scaled(0.9), default));
+        assert!(!is_clearly_quicker(scaled(0.97), default));
+        let mut erratic = scaled(0.5);
+        erratic[0] = 11.0;
+        assert!(is_clearly_quicker(erratic, default));
+        erratic[2] = 11.0;
+        assert!(!is_clearly_quicker(erratic, default));
+    }
+}
