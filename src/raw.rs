@@ -7,6 +7,7 @@ mod buffer;
 mod collective;
 mod comm;
 mod config;
+mod express;
 mod gpu;
 mod group;
 mod log;

@@ -44,6 +44,6 @@ pub use settings::Settings;
 pub use signature::Signature;
 pub use tally::{Layer, Usage};
 pub use team::{Edges, Operation, Roster};
-pub use transport::Prospect;
 pub use transport::ofi::{Candidate, Survey};
 pub use transport::verbs::Port;
+pub use transport::{Memory, Prospect};

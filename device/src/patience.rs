@@ -24,6 +24,7 @@ const SLICE: Duration = Duration::from_micros(1500);
 pub(crate) struct Contention {
     /// Whether the host's ranks outnumber their cores.
     crowded: bool,
+    linger: u32,
     /// Raised by slow yields, and worn down by quick ones. It is a hint, so threads may race for it.
     suspicion: AtomicU32,
     /// How many more waits go to sleep without yielding.
@@ -34,7 +35,13 @@ pub(crate) struct Contention {
 
 impl Contention {
     pub(crate) fn new(crowded: bool) -> Self {
-        Self { crowded, suspicion: AtomicU32::new(0), spell: AtomicU32::new(0), worked: AtomicU64::new(0) }
+        Self {
+            crowded,
+            linger: if crowded { 1 } else { 200 },
+            suspicion: AtomicU32::new(0),
+            spell: AtomicU32::new(0),
+            worked: AtomicU64::new(0),
+        }
     }
 
     pub(crate) fn is_crowded(&self) -> bool {
@@ -44,7 +51,7 @@ impl Contention {
     /// How many times a blocking call may look for its own data alone, before it waits in the usual way.
     #[inline(always)]
     pub(crate) fn linger(&self) -> u32 {
-        if self.crowded { 1 } else { 200 }
+        self.linger
     }
 
     /// Whether the process has had far less than its share since its last slow yield. Among ranks that are all busy with

@@ -156,6 +156,12 @@ impl Comm {
     #[inline(always)]
     pub unsafe fn send(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<()> {
         // SAFETY: the caller's promise.
+        unsafe { if self.dash(data, to, tag, mode) { Ok(()) } else { self.send_in_full(data, to, tag, mode) } }
+    }
+
+    #[inline(never)]
+    unsafe fn send_in_full(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<()> {
+        // SAFETY: as for `send`.
         unsafe { self.outgoing(data, to, tag, mode) }?.complete(self.device()).result().map(drop)
     }
 
@@ -166,6 +172,17 @@ impl Comm {
     #[inline(always)]
     pub unsafe fn isend(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<Request> {
         // SAFETY: the caller's promise.
+        unsafe {
+            if self.dash(data, to, tag, mode) {
+                return Ok(Request::new(self.device(), device::Request::done(Outcome::default()), Kind::Other, None));
+            }
+            self.isend_in_full(data, to, tag, mode)
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn isend_in_full(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<Request> {
+        // SAFETY: as for `isend`.
         Ok(unsafe { self.outgoing(data, to, tag, mode) }?.request(self.device()))
     }
 
@@ -183,6 +200,16 @@ impl Comm {
     #[inline(always)]
     pub unsafe fn recv(&self, into: Buffer, source: Source, tag: Option<u32>) -> Result<Status> {
         // SAFETY: the caller's promise.
+        match unsafe { self.ambush(into, source, tag) } {
+            Some(status) => Ok(status),
+            // SAFETY: the same.
+            None => unsafe { self.recv_in_full(into, source, tag) },
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn recv_in_full(&self, into: Buffer, source: Source, tag: Option<u32>) -> Result<Status> {
+        // SAFETY: as for `recv`.
         Ok(unsafe { self.incoming(into, source, tag) }?.complete(self.device()))
     }
 
@@ -217,7 +244,10 @@ impl Comm {
         let (send, receive) =
             unsafe { (self.outgoing(data, to, send_tag, Mode::Standard)?, self.incoming(into, source, recv_tag)?) };
         let send = send.request(self.device());
-        let (received, sent) = (receive.complete(self.device()), send.wait());
+        // SAFETY: the caller's promise.
+        let received =
+            unsafe { self.ambush(into, source, recv_tag) }.unwrap_or_else(|| receive.complete(self.device()));
+        let sent = send.wait();
         Ok(Status { error: received.error.or(sent.error), ..received })
     }
 

@@ -1,5 +1,6 @@
 //! The lock around the engine, and waiting.
 
+mod express;
 mod finalize;
 mod watch;
 

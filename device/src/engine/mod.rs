@@ -19,11 +19,11 @@ use self::whereabouts::{Asked, Inquiries};
 use crate::executor::{Callback, Called, Executor, Schedule};
 use crate::ledger::Statement;
 use crate::overrides::{Overrides, Shared};
-use crate::protocol::{ANY_PEER, ANY_TAG, Envelope, Key, Owner, Protocol, Receive, Started};
+use crate::protocol::{ANY_PEER, ANY_TAG, Caught, Envelope, Key, Owner, Protocol, Receive, Started};
 use crate::slab::Slab;
 use crate::tally::Tally;
 use crate::team::{Channel, Team};
-use crate::transport::{Network, Rest, Routes};
+use crate::transport::{Memory, Network, Rest, Routes};
 use crate::{
     Error, Launcher, Layer, Operation, Origin, Outcome, Region, Registrations, Roster, Settings, Usage, memcheck,
 };
@@ -213,13 +213,36 @@ impl Engine {
         Request::new(protocol.send(routes, to, envelope, data, synchronous, Owner::Caller), Progress::Transfer)
     }
 
+    #[inline(always)]
+    pub(crate) fn dash(&mut self, to: u32, rank: u32, label: Label<u32>, data: Memory) -> bool {
+        let key = Key { context: Channel::PointToPoint.of(label.context), tag: label.tag.into(), peer: to };
+        let sent = self.machinery.protocol.dash(&mut self.machinery.routes, key, rank, data);
+        if sent {
+            // SAFETY: the region is only read, within this call.
+            memcheck::check(&unsafe { Region::bytes(data.start, data.len) });
+        }
+        sent
+    }
+
+    /// Looking for one message alone would hold up overrides that are at work.
+    #[inline(always)]
+    pub(crate) fn ambush(
+        &mut self,
+        from: Option<u32>,
+        label: Label<Option<u32>>,
+        into: Memory,
+        patience: u32,
+    ) -> Option<Caught> {
+        if !self.active.is_empty() {
+            return None;
+        }
+        self.machinery.protocol.ambush(&mut self.machinery.routes, pattern(from, label), into, patience)
+    }
+
     /// Starts a receive from process `from`, or from any.
     #[inline(always)]
     pub fn receive(&mut self, from: Option<u32>, label: Label<Option<u32>>, region: Region) -> Request {
-        let (Machinery { protocol, routes, patience, .. }, pattern) = (&mut self.machinery, pattern(from, label));
-        if let Some(outcome) = protocol.ambush(routes, &pattern, &region, *patience) {
-            return Request::done(outcome);
-        }
+        let (Machinery { protocol, routes, .. }, pattern) = (&mut self.machinery, pattern(from, label));
         let receive = Receive { pattern, region, signature: None, fold: None, owner: Owner::Caller };
         Request::new(protocol.receive(routes, receive), Progress::Transfer)
     }

@@ -15,9 +15,10 @@ const CEILING: u16 = 1 << 15;
 /// Credits that only answers may spend, so that they need not queue behind data.
 const RESERVE: u16 = 2;
 
+/// Only eager messages have a cost, and the limit on those keeps it within range.
 #[inline]
-pub(super) fn cost(len: usize) -> u16 {
-    u16::try_from(len.div_ceil(UNIT) + 1).unwrap_or(u16::MAX)
+fn cost(len: usize) -> u16 {
+    ((len + 2 * UNIT - 1) / UNIT) as u16
 }
 
 /// A receiver's memory for unexpected data. Half is dealt out evenly, and half goes to the peers that run short.
@@ -109,7 +110,7 @@ impl Flow {
     #[inline]
     pub(super) fn consume(&mut self) {
         self.next_in = self.next_in.wrapping_add(1);
-        self.owed_credits = self.owed_credits.saturating_add(1);
+        self.owed_credits = self.owed_credits.wrapping_add(1);
     }
 
     /// An eager message of `len` bytes no longer takes up room here.

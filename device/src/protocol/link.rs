@@ -18,6 +18,8 @@ pub(super) enum Assembly {
 
 pub(super) struct Link {
     pub(super) path: Path,
+    /// The longest message that goes in one frame.
+    short_bytes: usize,
     pub(super) flow: Flow,
     /// Sends whose envelopes, or eager data, have yet to leave, in the order of their calls.
     pub(super) sends: VecDeque<u32>,
@@ -34,6 +36,15 @@ pub(super) struct Link {
 }
 
 impl Link {
+    /// Whether a standard send of `len` bytes may leave now, in one frame.
+    #[inline(always)]
+    pub(super) fn is_clear_for(&self, len: usize) -> bool {
+        len <= self.short_bytes
+            && self.sends.is_empty()
+            && self.flow.may_send_data()
+            && self.flow.allows(len)
+            && self.lost.is_none()
+    }
     #[inline]
     pub(super) fn has_output(&self) -> bool {
         self.lost.is_none()
@@ -90,6 +101,7 @@ impl Links {
         fn new(path: Path, budget: &Budget) -> Box<Link> {
             Box::new(Link {
                 path,
+                short_bytes: path.piece_bytes.min(path.eager_bytes),
                 flow: Flow::new(path.window, budget),
                 sends: VecDeque::new(),
                 streams: VecDeque::new(),

@@ -3,8 +3,8 @@
 //! It has no I/O and no clock of its own, so the tests drive it through a simulated network. A transport's poll feeds it
 //! frames ([`inbound`]); what they call for is noted, and done by [`Protocol::flush`] once the poll has returned.
 
-mod ambush;
 mod cancel;
+mod express;
 mod flow;
 #[cfg(any(test, feature = "fuzzing"))]
 #[cfg_attr(not(feature = "fuzzing"), expect(unreachable_pub))]
@@ -22,10 +22,11 @@ mod wire;
 
 use std::collections::VecDeque;
 
+pub(crate) use express::Caught;
 pub(crate) use inspect::Pending;
 pub(crate) use queues::{ANY_PEER, ANY_TAG, Key};
 pub(crate) use receive::Receive;
-pub(crate) use wire::{Envelope, HEADER_BYTES};
+pub(crate) use wire::{Envelope, HEADER_BYTES, Plain};
 
 use self::link::Links;
 use self::queues::{Posted, Queues};

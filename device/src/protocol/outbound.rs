@@ -25,8 +25,7 @@ impl Protocol {
         owner: Owner,
     ) -> Started {
         let (link, len) = (self.links.open(peer, || transport.path(peer)), region.len());
-        let short = len <= link.path.piece_bytes.min(link.path.eager_bytes) && !synchronous;
-        if short && link.sends.is_empty() && link.flow.may_send_data() && link.flow.allows(len) && link.lost.is_none() {
+        if !synchronous && link.is_clear_for(len) {
             match link.emit(
                 transport,
                 (self.me, peer),

@@ -109,6 +109,36 @@ struct RawPrefix {
     from: u32,
 }
 
+/// The whole header of a [`Body::Eager`] frame that is no collective's.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Plain {
+    start: RawPrefix,
+    pub(super) rank: u32,
+    pub(super) context: u64,
+    pub(super) tag: u64,
+}
+
+impl Plain {
+    #[inline(always)]
+    pub(super) fn new(Prefix { from, number, credits, allowance }: Prefix, rank: u32, context: u64, tag: u64) -> Self {
+        Self { start: RawPrefix { kind: EAGER, flags: 0, number, credits, allowance, from }, rank, context, tag }
+    }
+
+    /// The header and payload of such a frame.
+    #[inline(always)]
+    pub(super) fn open(frame: &[u8]) -> Option<(Self, &[u8])> {
+        let (header, payload) = frame.split_at_checked(size_of::<Self>())?;
+        header.starts_with(&[EAGER, 0]).then(|| (bytemuck::pod_read_unaligned(header), payload))
+    }
+
+    #[inline(always)]
+    pub(super) fn prefix(&self) -> Prefix {
+        let RawPrefix { from, number, credits, allowance, .. } = self.start;
+        Prefix { from, number, credits, allowance }
+    }
+}
+
 struct Writer<'a>(&'a mut [u8]);
 
 impl Writer<'_> {

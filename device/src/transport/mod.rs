@@ -1,5 +1,6 @@
 //! Thin carriers of frames and bulk data. Everything that MPI means by a message is the protocol's business.
 
+mod express;
 mod key;
 mod loopback;
 mod network;
@@ -9,12 +10,16 @@ pub(crate) mod shm;
 pub(crate) mod verbs;
 
 use std::fmt::Display;
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 pub(crate) use key::Key;
 pub(crate) use network::Network;
 pub use network::Prospect;
 pub(crate) use routes::Routes;
+
+use crate::copy::Stores;
+use crate::protocol::Plain;
 
 /// What the protocol must know of the way to a peer. Both ends see the same.
 #[derive(Clone, Copy, Debug)]
@@ -33,9 +38,11 @@ pub(crate) struct Path {
 
 /// One run of a caller's bytes.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Memory {
-    pub(crate) start: *mut u8,
-    pub(crate) len: usize,
+pub struct Memory {
+    /// The first.
+    pub start: *mut u8,
+    /// How many there are.
+    pub len: usize,
 }
 
 /// How a peer names a sender's memory.
@@ -60,7 +67,6 @@ pub(crate) enum Intake {
 
 /// A transport's words for why a peer cannot be reached.
 pub(crate) type Cause = String;
-use crate::copy::Stores;
 
 /// Where a transport reports what it finds when polled.
 pub(crate) trait Sink {
@@ -78,7 +84,7 @@ pub(crate) trait Sink {
 ///
 /// A long message goes: the sender [`offer`](Self::offer)s its memory; the receiver [`accept`](Self::accept)s; the
 /// sender [`deliver`](Self::deliver)s if the receiver expects that. Each side names it by a token of its own.
-pub(crate) trait Transport {
+pub(crate) trait Transport: Sized {
     fn path(&self, peer: u32) -> Path;
 
     /// Sends the `len` bytes that `fill` writes. Returns `false` if there is no room now; polling makes room.
@@ -86,6 +92,23 @@ pub(crate) trait Transport {
 
     /// Returns whether anything happened.
     fn poll(&mut self, sink: &mut impl Sink) -> bool;
+
+    /// As [`send`](Self::send), of a header and a payload that its owner keeps readable. It keeps a failure to itself.
+    #[inline(always)]
+    fn send_plain(&mut self, peer: u32, header: Plain, payload: Memory) -> bool {
+        express::send(self, peer, header, payload)
+    }
+
+    /// A poll that offers the first frame to `catch`, and gives it to `sink` only if that declines it. It breaks with what
+    /// was caught, or with `None` if anything else has reached the sink.
+    #[inline(always)]
+    fn snatch<S: Sink, R>(
+        &mut self,
+        sink: &mut S,
+        catch: impl FnMut(&mut S, &[u8]) -> Option<R>,
+    ) -> ControlFlow<Option<R>> {
+        express::snatch(self, sink, catch)
+    }
 
     /// Readies `memory` to be moved in bulk, until the token is withdrawn or delivered. `None` means by frames only.
     fn offer(&mut self, peer: u32, token: u32, memory: Memory) -> Option<Window>;

@@ -1,10 +1,13 @@
 //! The transport between hosts, of either kind, and the choice between them.
 
+use std::ops::ControlFlow;
+
 use super::ofi::{Offloader, Ofi, Survey, has_rdma_adapter};
 use super::verbs::{self, Port, Verbs};
-use super::{Cause, Intake, Key, Memory, Path, Rest, Sink, Transport, Window};
+use super::{Cause, Intake, Key, Memory, Path, Rest, Sink, Transport, Window, express};
 use crate::copy::Stores;
 use crate::memory::Registrations;
+use crate::protocol::Plain;
 use crate::settings::{NetworkKind, Settings, Switch};
 use crate::{Error, Launcher};
 
@@ -181,6 +184,28 @@ impl Transport for Network {
     #[inline]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         either!(self, transport => transport.poll(sink))
+    }
+
+    #[inline(always)]
+    fn send_plain(&mut self, peer: u32, header: Plain, payload: Memory) -> bool {
+        if let Self::Ofi(ofi) = self
+            && let Some(sent) = ofi.inject(peer, header, payload)
+        {
+            return sent;
+        }
+        express::send_apart(self, peer, header, payload)
+    }
+
+    #[inline(always)]
+    fn snatch<S: Sink, R>(
+        &mut self,
+        sink: &mut S,
+        catch: impl FnMut(&mut S, &[u8]) -> Option<R>,
+    ) -> ControlFlow<Option<R>> {
+        match self {
+            Self::Ofi(ofi) => ofi.snatch_one(sink, catch),
+            Self::Verbs(verbs) => verbs.snatch(sink, catch),
+        }
     }
 
     fn offer(&mut self, peer: u32, token: u32, memory: Memory) -> Option<Window> {

@@ -1,10 +1,13 @@
 //! All of a process's transports as one, with each peer on the nearest.
 
+use std::ops::ControlFlow::{self, Break, Continue};
+
 use super::loopback::Loopback;
 use super::ofi::Offloader;
 use super::shm::Shm;
 use super::{Cause, Intake, Memory, Network, Path, Rest, Sink, Transport, Window};
 use crate::copy::Stores;
+use crate::protocol::Plain;
 
 pub(crate) struct Routes {
     me: u32,
@@ -75,6 +78,46 @@ impl Transport for Routes {
         let own = !self.loopback.is_idle() && self.loopback.poll(sink);
         own | self.shm.as_mut().is_some_and(|shm| shm.poll(sink))
             | self.network.as_mut().is_some_and(|network| network.poll(sink))
+    }
+
+    #[inline(always)]
+    fn send_plain(&mut self, peer: u32, header: Plain, payload: Memory) -> bool {
+        match self {
+            Self { me, .. } if *me == peer => false,
+            Self { shm: Some(shm), .. } if shm.local(peer).is_some() => shm.send_plain(peer, header, payload),
+            Self { network, .. } => network.as_mut().is_some_and(
+                #[inline(always)]
+                |network| network.send_plain(peer, header, payload),
+            ),
+        }
+    }
+
+    #[inline(always)]
+    fn snatch<S: Sink, R>(
+        &mut self,
+        sink: &mut S,
+        mut catch: impl FnMut(&mut S, &[u8]) -> Option<R>,
+    ) -> ControlFlow<Option<R>> {
+        if !self.loopback.is_idle() {
+            return Break(None);
+        }
+        let far = match &mut self.network {
+            Some(network) => network.snatch(
+                sink,
+                #[inline(always)]
+                |sink, frame| catch(sink, frame),
+            ),
+            None => Continue(()),
+        };
+        match (&mut self.shm, far) {
+            (Some(shm), Continue(())) => shm.snatch(sink, catch),
+            // A steady stream from afar must not starve the neighbours.
+            (Some(shm), far) => {
+                shm.poll_apart(sink);
+                far
+            }
+            (None, far) => far,
+        }
     }
 
     fn offer(&mut self, peer: u32, token: u32, memory: Memory) -> Option<Window> {

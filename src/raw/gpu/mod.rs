@@ -6,7 +6,7 @@ mod loader;
 use std::iter;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub(super) use loader::watch;
+pub(super) use loader::{may_be_loaded as may_hold, watch};
 use rankwise_device::Region;
 
 use self::driver::{Driver, Owner, Rows, Toward};

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use self::network::{Network, Port};
 use super::receive::Content;
 use super::{ANY_PEER, ANY_TAG, Envelope, Key, Owner, Protocol, Receive, Started};
-use crate::transport::Path;
+use crate::transport::{Memory, Path};
 use crate::{Error, Outcome, Region};
 
 const LONGEST: usize = 20_000;
@@ -78,7 +78,15 @@ impl Process {
         };
         // SAFETY: the operation keeps its buffer to the end of the run.
         let region = unsafe { Region::bytes(buffer.as_mut_ptr(), buffer.len()) };
+        let memory = Memory { start: buffer.as_mut_ptr(), len: buffer.len() };
         let started = match call {
+            Call::Send(index)
+                if let Message { to, context, tag, synchronous: false, .. } = messages[index]
+                    && index % 2 == 0
+                    && self.protocol.dash(&mut self.port, Key { context, tag, peer: to }, index as u32, memory) =>
+            {
+                Started::Done(Outcome::default())
+            }
             Call::Send(index) => {
                 let Message { to, context, tag, synchronous, .. } = messages[index];
                 // The rank is only carried along, so it can say which message this is.
@@ -86,9 +94,11 @@ impl Process {
                 self.protocol.send(&mut self.port, to, envelope, &region, synchronous, Owner::Caller)
             }
             Call::Receive(pattern, room)
-                if let Some(outcome) = self.protocol.ambush(&mut self.port, &pattern, &region, room as u32 % 3) =>
+                if room % 3 > 0
+                    && let Some((rank, tag, bytes)) =
+                        self.protocol.ambush(&mut self.port, pattern, memory, room as u32 % 3) =>
             {
-                Started::Done(outcome)
+                Started::Done(Outcome { rank, tag, bytes, ..Outcome::default() })
             }
             Call::Receive(pattern, _) => self.protocol.receive(
                 &mut self.port,

@@ -1,6 +1,7 @@
 //! One RDM endpoint with its domain, completion queue and address vector.
 
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 use std::ptr;
 
@@ -241,20 +242,24 @@ impl Endpoint {
         Ok(Some(Registration(region)))
     }
 
-    /// Reads completions into `entries`. Returns their number, or else one failed operation's context and cause.
-    #[inline]
-    pub(super) fn read(&mut self, entries: &mut [sys::fi_cq_msg_entry]) -> Result<usize, (*mut c_void, Cause)> {
+    /// Reads completions into `room`. The error is a code for [`read_failure`](Self::read_failure).
+    #[inline(always)]
+    pub(super) fn read<'a>(
+        &mut self,
+        room: &'a mut [MaybeUninit<sys::fi_cq_msg_entry>],
+    ) -> Result<&'a [sys::fi_cq_msg_entry], isize> {
         // SAFETY: the queue was opened for entries of this format.
-        let count = unsafe { call!(self.completions.raw(), ops.read(entries.as_mut_ptr().cast(), entries.len())) };
-        match usize::try_from(count) {
-            Ok(count) => Ok(count),
-            Err(_) if count == -sys::FI_EAGAIN as isize || count == -libc::EINTR as isize => Ok(0),
-            Err(_) => Err(self.read_failure(count)),
+        match unsafe { call!(self.completions.raw(), ops.read(room.as_mut_ptr().cast(), room.len())) } {
+            // SAFETY: the provider has filled that many, and no more than there are.
+            count @ 0.. => Ok(unsafe { std::slice::from_raw_parts(room.as_ptr().cast(), count as usize) }),
+            code if code == -sys::FI_EAGAIN as isize || code == -libc::EINTR as isize => Ok(&[]),
+            code => Err(code),
         }
     }
 
+    /// One failed operation's context and cause.
     #[cold]
-    fn read_failure(&mut self, code: isize) -> (*mut c_void, Cause) {
+    pub(super) fn read_failure(&mut self, code: isize) -> (*mut c_void, Cause) {
         let mut entry = sys::fi_cq_err_entry::default();
         // SAFETY: the entry is of the size that API 1.17 gives it, and asks for no error data.
         match unsafe { call!(self.completions.raw(), ops.readerr(&raw mut entry, 0)) } {

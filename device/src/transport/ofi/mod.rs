@@ -6,12 +6,14 @@
 mod bulk;
 mod collective;
 mod endpoint;
+mod express;
 mod fid;
 mod pool;
 mod preference;
 mod survey;
 
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 use std::slice;
 use std::time::Instant;
 
@@ -63,8 +65,10 @@ pub(crate) struct Ofi {
     warm: bool,
     me: u32,
     contacts: Vec<Contact>,
-    /// On a fabric, the peers that have been sent injected frames since the last sleep, and the same by peer.
-    unconfirmed: (Vec<u32>, Vec<bool>),
+    /// The addresses of the peers for which an injected frame needs no bookkeeping.
+    injectable: Vec<sys::fi_addr_t>,
+    /// On a fabric, the peers that have been sent injected frames since the last sleep.
+    unconfirmed: Vec<u32>,
     /// The peers that have refused their first frames and have not been warned about, and since when.
     trying: Vec<(u32, Instant)>,
     /// A failure that cannot be put down to one peer.
@@ -139,7 +143,8 @@ impl Ofi {
             path,
             me,
             contacts: vec![Contact::None; processes as usize],
-            unconfirmed: (Vec::new(), vec![false; processes as usize]),
+            injectable: vec![sys::FI_ADDR_NOTAVAIL; processes as usize],
+            unconfirmed: Vec::new(),
             trying: Vec::new(),
             broken: None,
             refused: false,
@@ -236,8 +241,9 @@ impl Ofi {
             self.sent_bytes += len as u64;
             self.outbound.idle.pop_if(|_| !inject);
             self.warm |= !inject;
-            if inject && !self.on_sockets && !std::mem::replace(&mut self.unconfirmed.1[peer as usize], true) {
-                self.unconfirmed.0.push(peer);
+            if inject && std::mem::replace(&mut self.injectable[peer as usize], address) != address && !self.on_sockets
+            {
+                self.unconfirmed.push(peer);
             }
         }
         Ok(sent)
@@ -246,32 +252,43 @@ impl Ofi {
     /// The loss of an injected frame is reported to nobody. So before a sleep, an empty frame with a completion follows
     /// those, and fails if their connection has.
     fn confirm(&mut self) {
-        while let Some(&peer) = self.unconfirmed.0.last() {
+        while let Some(&peer) = self.unconfirmed.last() {
             match self.transmit(peer, None, 0, |_| {}) {
                 Ok(false) => return,
                 Ok(true) => {}
                 Err(cause) => self.broken = Some(cause),
             }
-            self.unconfirmed.1[peer as usize] = false;
-            self.unconfirmed.0.pop();
+            self.injectable[peer as usize] = sys::FI_ADDR_NOTAVAIL;
+            self.unconfirmed.pop();
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn repost(&mut self) {
         while let Some(&buffer) = self.inbound.idle.last() {
             let (start, len) = (self.inbound.start(buffer).cast(), self.path.frame_bytes + HEADER_BYTES);
-            let (descriptor, context) =
-                (self.inbound.descriptor(), self.inbound.context(buffer, Purpose::Receive { buffer }));
+            let (descriptor, context) = (self.inbound.descriptor(), self.inbound.receiving(buffer));
             // SAFETY: the pool keeps the buffer and its context until the endpoint is shut.
-            let code =
-                unsafe { call!(self.endpoint.raw(), msg.recv(start, len, descriptor, sys::FI_ADDR_UNSPEC, context)) };
-            match self.endpoint.posted(code) {
-                Ok(true) => drop(self.inbound.idle.pop()),
-                Ok(false) => break,
-                Err(cause) => return self.broken = Some(format!("libfabric takes no more receives: {cause}")),
+            match unsafe { call!(self.endpoint.raw(), msg.recv(start, len, descriptor, sys::FI_ADDR_UNSPEC, context)) }
+            {
+                0 => drop(self.inbound.idle.pop()),
+                code => return self.note_refusal(code),
             }
         }
+    }
+
+    #[cold]
+    fn note_refusal(&mut self, code: isize) {
+        if let Err(cause) = self.endpoint.posted(code) {
+            self.broken = Some(format!("libfabric takes no more receives: {cause}"));
+        }
+    }
+
+    /// Deals with the failed operation that a read has announced with `code`.
+    #[cold]
+    fn fail(&mut self, code: isize, sink: &mut impl Sink) {
+        let (context, cause) = self.endpoint.read_failure(code);
+        self.complete(context, Err(cause), sink);
     }
 
     /// A first send is refused until the connection stands.
@@ -292,7 +309,7 @@ impl Ofi {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn complete(&mut self, context: *mut c_void, result: Result<usize, Cause>, sink: &mut impl Sink) {
         // SAFETY: every operation that is posted with a context is given one of ours, which outlives it.
         let Some(purpose) = (unsafe { context.cast::<Context>().as_ref() }).map(|context| context.purpose) else {
@@ -360,12 +377,12 @@ impl Transport for Ofi {
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         // Receives go back at the next poll, which keeps that work out of a message's latency.
         self.repost();
-        let mut entries = [sys::fi_cq_msg_entry::default(); 8];
+        let mut entries = [MaybeUninit::uninit(); 8];
         let mut busy = true;
         match self.endpoint.read(&mut entries) {
-            Ok(0) => busy = false,
-            Ok(count) => entries[..count].iter().for_each(|entry| self.complete(entry.op_context, Ok(entry.len), sink)),
-            Err((context, cause)) => self.complete(context, Err(cause), sink),
+            Ok([]) => busy = false,
+            Ok(entries) => entries.iter().for_each(|entry| self.complete(entry.op_context, Ok(entry.len), sink)),
+            Err(code) => self.fail(code, sink),
         }
         if self.bulk.has_backlog() {
             busy |= self.bulk.retry(&mut self.endpoint, sink);

@@ -12,13 +12,17 @@ use crate::transport::Memory;
 
 /// The fields are in the order in which they must go.
 pub(super) struct Pool {
-    registration: Option<Registration>,
+    _registration: Option<Registration>,
     memory: MmapRaw,
     stride: usize,
+    descriptor: *mut c_void,
     contexts: Box<[Context]>,
     /// Buffers that the provider does not hold. The last one is the warmest.
     pub(super) idle: Vec<usize>,
 }
+
+// SAFETY: the descriptor is only ever handed to the provider, under the device's lock.
+unsafe impl Send for Pool {}
 
 impl Pool {
     /// The size for each of the two pools. Where they are registered, they leave most of a small limit to others.
@@ -42,7 +46,14 @@ impl Pool {
             ))
         })?;
         let contexts = (0..count).map(|buffer| Context::new(Purpose::Receive { buffer })).collect();
-        Ok(Self { registration, memory, stride, contexts, idle: (0..count).rev().collect() })
+        Ok(Self {
+            descriptor: Registration::descriptor(registration.as_ref()),
+            _registration: registration,
+            memory,
+            stride,
+            contexts,
+            idle: (0..count).rev().collect(),
+        })
     }
 
     pub(super) fn is_all_idle(&self) -> bool {
@@ -56,7 +67,13 @@ impl Pool {
 
     #[inline]
     pub(super) fn descriptor(&self) -> *mut c_void {
-        Registration::descriptor(self.registration.as_ref())
+        self.descriptor
+    }
+
+    /// The context of a buffer that has only ever been received into.
+    #[inline]
+    pub(super) fn receiving(&mut self, buffer: usize) -> *mut c_void {
+        self.contexts[buffer].raw()
     }
 
     #[inline]

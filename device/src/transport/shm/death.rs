@@ -50,7 +50,7 @@ impl Shm {
             && inbox.unfinished(self.head).is_some()
         {
             inbox.skip(&mut self.head, intent.len);
-            (0..self.areas.len()).for_each(|local| self.rouse(local));
+            self.rouse_all();
         }
     }
 }

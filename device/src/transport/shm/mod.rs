@@ -9,6 +9,7 @@ mod lane;
 mod segment;
 mod sync;
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 pub(crate) use board::{Board, Posts, Standing};
@@ -141,6 +142,17 @@ impl Shm {
         }
     }
 
+    #[cold]
+    fn rouse_all(&mut self) {
+        (0..self.areas.len()).for_each(|local| self.rouse(local));
+    }
+
+    /// A poll that is not inlined.
+    #[inline(never)]
+    pub(crate) fn poll_apart(&mut self, sink: &mut impl Sink) {
+        self.poll(sink);
+    }
+
     /// Copies from the address space of process `local`. Fails where the kernel forbids that.
     fn read_from(&self, local: usize, address: u64, memory: Memory) -> bool {
         let (pid, mut done) = (self.areas[local].pid.load(Relaxed), 0);
@@ -223,12 +235,40 @@ impl Transport for Shm {
         }
         let busy = self.head != before;
         if busy && inbox.room.is_watched() {
-            (0..self.areas.len()).for_each(|local| self.rouse(local));
+            self.rouse_all();
         }
         if !self.is_drained() {
             std::mem::take(&mut self.unrung).into_iter().for_each(|local| self.ring(local));
         }
         busy
+    }
+
+    #[inline(always)]
+    fn snatch<S: Sink, R>(
+        &mut self,
+        sink: &mut S,
+        mut catch: impl FnMut(&mut S, &[u8]) -> Option<R>,
+    ) -> ControlFlow<Option<R>> {
+        let inbox = &self.areas[self.me].inbox;
+        // SAFETY: this process is its inbox's one reader.
+        let popped = unsafe {
+            inbox.pop(
+                &mut self.head,
+                #[inline(always)]
+                |frame| {
+                    let caught = catch(sink, frame);
+                    if caught.is_none() {
+                        sink.frame(&PATH, frame);
+                    }
+                    caught
+                },
+            )
+        };
+        let Some(caught) = popped else { return Continue(()) };
+        if inbox.room.is_watched() {
+            self.rouse_all();
+        }
+        Break(caught)
     }
 
     fn offer(&mut self, _: u32, _: u32, memory: Memory) -> Option<Window> {
