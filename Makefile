@@ -4,6 +4,7 @@
 # make test       lint, then run every suite, the long ones as a seeded sample
 # make test-full  the same with the long suites whole
 # make lint       formatting and lints alone
+# make deb        build a Debian package in the target folder
 # make install    install under PREFIX, or DESTDIR/PREFIX; the result can be moved
 
 PREFIX ?= /usr/local
@@ -21,7 +22,7 @@ cache := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rankwise
 # Where rustup puts cargo, for a shell that has not been restarted since.
 export PATH := $(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
 
-.PHONY: build demo test test-full lint install
+.PHONY: build demo test test-full lint install deb
 
 build:
 	cargo build --locked --profile $(PROFILE) -p rankwise-cli -p rankwise-abi-mpich -p rankwise-abi-standard \
@@ -40,6 +41,7 @@ test:
 	$(MAKE) install PREFIX="$(stage)" DESTDIR=
 	RANKWISE_TEST_PREFIX="$(stage)" RANKWISE_TEST_PEERS="$(cache)/peers" RANKWISE_TEST_SUITES="$(cache)/suites" \
 		cargo test --locked --workspace --no-fail-fast
+	ci/check-packages "$(stage)"
 	ci/check-bindings
 
 test-full: export RANKWISE_TEST_FULL = 1
@@ -63,3 +65,8 @@ install:
 	ln -sf libmpi_abi.so.1 "$(root)/lib/libmpi_abi.so"
 	install -D -m 644 -t "$(root)/include" abi/include/*.h
 	install -D -m 644 -t "$(root)/lib/pkgconfig" abi/pkgconfig/*.pc
+
+deb:
+	rm -rf "$(target)/package"
+	$(MAKE) install PREFIX="$(target)/package" DESTDIR=
+	ci/deb "$(target)/package" "$(target)"

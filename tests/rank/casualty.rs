@@ -38,8 +38,6 @@ fn schedule(signal: libc::c_int, delay: Duration) {
 
 impl Options {
     pub(crate) fn run(&self, world: &Arc<Comm>) {
-        // SAFETY: ignoring a signal runs no code. Hydra sends this one to the survivors.
-        unsafe { libc::signal(libc::SIGUSR1, libc::SIG_IGN) };
         let mut random = fastrand::Rng::with_seed(self.seed);
         let (victim, fatal_turn) = (random.u32(..world.size()), random.u64(..40));
         let delay = Duration::from_micros(random.u64(1..1 << random.clone().u32(4..13)));

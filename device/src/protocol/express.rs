@@ -49,8 +49,12 @@ impl Protocol {
             return None;
         }
         loop {
-            let found = transport.snatch(self, #[inline(always)] |protocol, frame| protocol.catch(pattern, into, frame));
- if let ControlFlow::Break(caught) = found {
+            let found = transport.snatch(
+                self,
+                #[inline(always)]
+                |protocol, frame| protocol.catch(pattern, into, frame),
+            );
+            if let ControlFlow::Break(caught) = found {
                 self.flush(transport);
                 return caught;
             }
