@@ -248,7 +248,12 @@ fn some<A: Abi>(
         }
         (found > 0).then_some(found)
     };
-    let found = patience.until(list)?.unwrap_or(0);
+    // A wait makes no progress if one has ended, and would leave out those whose data is at hand.
+    let found = match Patience::Test.until(list)? {
+        None if patience == Patience::Wait => patience.until(list)?,
+        found => found,
+    };
+    let found = found.unwrap_or(0);
     outcount.set(found as c_int);
     report_each(aim, indices[..found].iter().map(|index| &slots[index.get() as usize]), status)
 }
