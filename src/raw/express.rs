@@ -8,8 +8,11 @@ impl Buffer<'_> {
     /// Its bytes, if they are one run in the host's memory.
     #[inline(always)]
     fn plain(&self) -> Option<Memory> {
+        if gpu::may_hold() {
+            return None;
+        }
         let (start, len) = (self.layout.dense()?, self.count.checked_mul(self.layout.size())?);
-        (!gpu::may_hold()).then(|| Memory { start: self.base.wrapping_offset(start).cast_mut(), len })
+        Some(Memory { start: self.base.wrapping_offset(start).cast_mut(), len })
     }
 }
 

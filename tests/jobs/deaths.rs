@@ -95,9 +95,9 @@ fn neighbours_notice_a_death_that_the_launcher_keeps_to_itself() {
     let mut hydra = Command::new("mpiexec.hydra");
     hydra.args(["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo", "-l", "-n", "3"]);
     // The victim's shell lives on, so that Hydra notices nothing until a survivor gives up on finalize.
- hydra.args(["sh", "-c", r#""$@" || { [ $? -eq 137 ] && exec sleep 200; }"#, "-"]);
+    hydra.args(["sh", "-c", r#""$@" || { [ $? -eq 137 ] && exec sleep 200; }"#, "-"]);
     hydra.args([env!("CARGO_BIN_EXE_rank"), "casualty", "killed", "1"]);
     let ended = Job::new(hydra).finish();
- assert!(ended.stderr.contains("lost contact with rank"), "{}", ended.stderr);
+    assert!(ended.stderr.contains("lost contact with rank"), "{}", ended.stderr);
     assert_eq!(ended.stdout.matches("survived").count(), 2, "{}{}", ended.stdout, ended.stderr);
 }

@@ -20,8 +20,6 @@ pub(super) struct Contract {
     /// Where its input lies.
     pub(super) input: Span,
     pub(super) promises: Vec<Promise>,
-    /// Whether the whole input is in `Recv` and may be overwritten.
-    pub(super) consumes_input: bool,
 }
 
 pub(super) fn contracts(job: &Job) -> Vec<Contract> {
@@ -96,7 +94,7 @@ fn contract(job: &Job, me: u32, offsets: &[Vec<u64>]) -> Contract {
         Scatter | Scatterv => Span::whole(Buffer::Send, len),
         _ => Span::whole(if in_place || collective == Bcast { Buffer::Recv } else { Buffer::Send }, len),
     };
-    Contract { input, promises, consumes_input: in_place && matches!(collective, ReduceScatter | ReduceScatterBlock) }
+    Contract { input, promises }
 }
 
 /// Which of the outgoing edges of `from` is the incoming `edge` of `me`.

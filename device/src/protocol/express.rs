@@ -22,7 +22,10 @@ impl Protocol {
     /// Sends `data` as `rank` to the peer of `key`. On `false` nothing has happened; go on to [`send`](Self::send).
     #[inline(always)]
     pub(crate) fn dash(&mut self, transport: &mut impl Transport, key: Key, rank: u32, data: Memory) -> bool {
-        let Some(link) = self.links.get_mut(key.peer).filter(|link| link.is_clear_for(data.len)) else { return false };
+        let Some(link) = self.links.get_mut(key.peer) else { return false };
+        if !link.is_clear_for(data.len) {
+            return false;
+        }
         let sent =
             transport.send_plain(key.peer, Plain::new(link.flow.prefix(self.me), rank, key.context, key.tag), data);
         if sent {
@@ -44,7 +47,7 @@ impl Protocol {
         if into.len > LONGEST_AMBUSH
             || !self.posted.is_empty()
             || self.has_backlog()
-            || !self.unexpected.is_empty() && self.has_arrived(pattern)
+            || !self.unexpected.is_empty() && self.has_arrived(pattern.context, pattern.tag, pattern.peer)
         {
             return None;
         }
@@ -52,7 +55,7 @@ impl Protocol {
             let found = transport.snatch(
                 self,
                 #[inline(always)]
-                |protocol, frame| protocol.catch(pattern, into, frame),
+                move |protocol: &mut Self, frame: &[u8]| protocol.catch(pattern, into, frame),
             );
             if let ControlFlow::Break(caught) = found {
                 self.flush(transport);
@@ -63,9 +66,10 @@ impl Protocol {
         }
     }
 
+    /// The pattern comes in parts, which lets its caller keep it in registers.
     #[inline(never)]
-    fn has_arrived(&self, pattern: Key) -> bool {
-        self.unexpected.first_covered(&pattern).is_some()
+    fn has_arrived(&self, context: u64, tag: u64, peer: u32) -> bool {
+        self.unexpected.first_covered(&Key { context, tag, peer }).is_some()
     }
 
     #[inline(always)]

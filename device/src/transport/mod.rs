@@ -80,6 +80,11 @@ pub(crate) trait Sink {
     fn lost(&mut self, peer: u32, cause: Cause);
 }
 
+/// Takes a frame in a sink's stead, or declines it. It is copied rather than lent, so what it knows can stay in registers.
+pub(crate) trait Catch<S, R>: Fn(&mut S, &[u8]) -> Option<R> + Copy {}
+
+impl<S, R, C: Fn(&mut S, &[u8]) -> Option<R> + Copy> Catch<S, R> for C {}
+
 /// Reliable delivery of frames, in any order, and of bulk data. No method blocks on a peer.
 ///
 /// A long message goes: the sender [`offer`](Self::offer)s its memory; the receiver [`accept`](Self::accept)s; the
@@ -102,11 +107,7 @@ pub(crate) trait Transport: Sized {
     /// A poll that offers the first frame to `catch`, and gives it to `sink` only if that declines it. It breaks with what
     /// was caught, or with `None` if anything else has reached the sink.
     #[inline(always)]
-    fn snatch<S: Sink, R>(
-        &mut self,
-        sink: &mut S,
-        catch: impl FnMut(&mut S, &[u8]) -> Option<R>,
-    ) -> ControlFlow<Option<R>> {
+    fn snatch<S: Sink, R>(&mut self, sink: &mut S, catch: impl Catch<S, R>) -> ControlFlow<Option<R>> {
         express::snatch(self, sink, catch)
     }
 

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use super::ofi::{Offloader, Ofi, Survey, has_rdma_adapter};
 use super::verbs::{self, Port, Verbs};
-use super::{Cause, Intake, Key, Memory, Path, Rest, Sink, Transport, Window, express};
+use super::{Catch, Cause, Intake, Key, Memory, Path, Rest, Sink, Transport, Window, express};
 use crate::copy::Stores;
 use crate::memory::Registrations;
 use crate::protocol::Plain;
@@ -197,11 +197,7 @@ impl Transport for Network {
     }
 
     #[inline(always)]
-    fn snatch<S: Sink, R>(
-        &mut self,
-        sink: &mut S,
-        catch: impl FnMut(&mut S, &[u8]) -> Option<R>,
-    ) -> ControlFlow<Option<R>> {
+    fn snatch<S: Sink, R>(&mut self, sink: &mut S, catch: impl Catch<S, R>) -> ControlFlow<Option<R>> {
         match self {
             Self::Ofi(ofi) => ofi.snatch_one(sink, catch),
             Self::Verbs(verbs) => verbs.snatch(sink, catch),

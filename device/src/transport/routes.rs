@@ -5,7 +5,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use super::loopback::Loopback;
 use super::ofi::Offloader;
 use super::shm::Shm;
-use super::{Cause, Intake, Memory, Network, Path, Rest, Sink, Transport, Window};
+use super::{Catch, Cause, Intake, Memory, Network, Path, Rest, Sink, Transport, Window};
 use crate::copy::Stores;
 use crate::protocol::Plain;
 
@@ -93,20 +93,12 @@ impl Transport for Routes {
     }
 
     #[inline(always)]
-    fn snatch<S: Sink, R>(
-        &mut self,
-        sink: &mut S,
-        mut catch: impl FnMut(&mut S, &[u8]) -> Option<R>,
-    ) -> ControlFlow<Option<R>> {
+    fn snatch<S: Sink, R>(&mut self, sink: &mut S, catch: impl Catch<S, R>) -> ControlFlow<Option<R>> {
         if !self.loopback.is_idle() {
             return Break(None);
         }
         let far = match &mut self.network {
-            Some(network) => network.snatch(
-                sink,
-                #[inline(always)]
-                |sink, frame| catch(sink, frame),
-            ),
+            Some(network) => network.snatch(sink, catch),
             None => Continue(()),
         };
         match (&mut self.shm, far) {

@@ -6,7 +6,7 @@ mod loader;
 use std::iter;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub(super) use loader::{may_be_loaded as may_hold, watch};
+pub(super) use loader::watch;
 use rankwise_device::Region;
 
 use self::driver::{Driver, Owner, Rows, Toward};
@@ -18,6 +18,16 @@ const SMALLEST: usize = 64 << 10;
 const KEPT_BYTES: usize = 256 << 20;
 /// The greatest distance between rows that GPUs take.
 const MOST_PITCH: usize = i32::MAX as usize;
+
+/// Whether the process has loaded the driver.
+#[inline(always)]
+pub(super) fn may_hold() -> bool {
+    #[cold]
+    fn ask() -> bool {
+        loader::driver().is_some()
+    }
+    loader::may_be_loaded() && ask()
+}
 
 /// Whether any of `buffers` is on a GPU. A process without the driver pays one look at a word that is in its cache.
 #[inline(always)]

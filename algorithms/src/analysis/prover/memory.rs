@@ -31,7 +31,7 @@ impl Memory {
         for (cell, value) in (0..).zip(memory.cells_mut(contract.input)) {
             *value = Some(Value { term: process, cell });
         }
-        for span in outputs.chain([scratch]).chain(contract.consumes_input.then_some(contract.input)) {
+        for span in outputs.chain([scratch]) {
             let range = memory.range(span);
             memory.writable[range].fill(true);
         }

@@ -11,7 +11,7 @@ use super::fid::call;
 use super::{INJECT_BYTES, Ofi};
 use crate::copy::copy;
 use crate::protocol::Plain;
-use crate::transport::{Key, Memory, Sink};
+use crate::transport::{Catch, Key, Memory, Sink};
 
 const HEADER_BYTES: usize = Key::BYTES + size_of::<Plain>();
 
@@ -44,15 +44,14 @@ impl Ofi {
     }
 
     #[inline(always)]
-    pub(crate) fn snatch_one<S: Sink, R>(
-        &mut self,
-        sink: &mut S,
-        mut catch: impl FnMut(&mut S, &[u8]) -> Option<R>,
-    ) -> ControlFlow<Option<R>> {
+    pub(crate) fn snatch_one<S: Sink, R>(&mut self, sink: &mut S, catch: impl Catch<S, R>) -> ControlFlow<Option<R>> {
         if self.bulk.has_backlog() {
             return Break(None);
         }
-        self.repost();
+        // One goes back for the one that is taken. Any others go with the next poll.
+        if let Some(&buffer) = self.inbound.idle.last() {
+            self.post_receive(buffer);
+        }
         let mut entry = MaybeUninit::uninit();
         let entry = match self.endpoint.read(slice::from_mut(&mut entry)) {
             Ok([]) => return Continue(()),

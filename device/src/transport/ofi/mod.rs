@@ -263,18 +263,25 @@ impl Ofi {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn repost(&mut self) {
-        while let Some(&buffer) = self.inbound.idle.last() {
-            let (start, len) = (self.inbound.start(buffer).cast(), self.path.frame_bytes + HEADER_BYTES);
-            let (descriptor, context) = (self.inbound.descriptor(), self.inbound.receiving(buffer));
-            // SAFETY: the pool keeps the buffer and its context until the endpoint is shut.
-            match unsafe { call!(self.endpoint.raw(), msg.recv(start, len, descriptor, sys::FI_ADDR_UNSPEC, context)) }
-            {
-                0 => drop(self.inbound.idle.pop()),
-                code => return self.note_refusal(code),
-            }
+        while self.inbound.idle.last().copied().is_some_and(|buffer| self.post_receive(buffer)) {}
+    }
+
+    /// Gives the provider the last of the idle buffers. Returns whether it took it.
+    #[inline(always)]
+    fn post_receive(&mut self, buffer: usize) -> bool {
+        let (start, len) = (self.inbound.start(buffer).cast(), self.path.frame_bytes + HEADER_BYTES);
+        let (descriptor, context) = (self.inbound.descriptor(), self.inbound.receiving(buffer));
+        // SAFETY: the pool keeps the buffer and its context until the endpoint is shut.
+        let code =
+            unsafe { call!(self.endpoint.raw(), msg.recv(start, len, descriptor, sys::FI_ADDR_UNSPEC, context)) };
+        if code == 0 {
+            self.inbound.idle.pop();
+        } else {
+            self.note_refusal(code);
         }
+        code == 0
     }
 
     #[cold]

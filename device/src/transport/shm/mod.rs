@@ -20,7 +20,7 @@ use self::death::Intent;
 use self::gauge::Gauge;
 use self::inbox::{Known, Position, Pushed};
 use self::segment::{Area, Token};
-use super::{Cause, Intake, Memory, Path, Rest, Sink, Transport, Window};
+use super::{Catch, Cause, Intake, Memory, Path, Rest, Sink, Transport, Window};
 use crate::Error;
 use crate::copy::Stores;
 use crate::launcher::Launcher;
@@ -244,11 +244,7 @@ impl Transport for Shm {
     }
 
     #[inline(always)]
-    fn snatch<S: Sink, R>(
-        &mut self,
-        sink: &mut S,
-        mut catch: impl FnMut(&mut S, &[u8]) -> Option<R>,
-    ) -> ControlFlow<Option<R>> {
+    fn snatch<S: Sink, R>(&mut self, sink: &mut S, catch: impl Catch<S, R>) -> ControlFlow<Option<R>> {
         let inbox = &self.areas[self.me].inbox;
         // SAFETY: this process is its inbox's one reader.
         let popped = unsafe {
