@@ -69,7 +69,7 @@ impl Error {
             device::Error::Truncated { .. } => Class::Truncate,
             device::Error::Mismatch(_) | device::Error::Dissent { .. } => Class::NotSame,
             device::Error::Peer { .. } => Class::ProcFailed,
-            device::Error::NoMemory(_) => Class::NoMem,
+            device::Error::NoMemory(_) | device::Error::Starved { .. } => Class::NoMem,
             _ => Class::Other,
         };
         Self::new(class, error)

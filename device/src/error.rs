@@ -52,6 +52,16 @@ pub enum Error {
     /// A forced algorithm does not fit the call, and `MPIR_CVAR_COLLECTIVE_FALLBACK` is `error`.
     #[error("{0}")]
     Selection(String),
+    /// A process has no memory to start its part in a collective.
+    #[error(
+        "rank {peer} of the job cannot allocate {bytes} bytes of scratch space; use shorter vectors or give it more memory"
+    )]
+    Starved {
+        /// Its rank in the job.
+        peer: u32,
+        /// What it needs.
+        bytes: usize,
+    },
     /// The process is out of memory.
     #[error("cannot allocate {0} bytes of scratch space; use shorter vectors or give the job more memory")]
     NoMemory(usize),
@@ -60,7 +70,7 @@ pub enum Error {
 impl Error {
     /// Whether a communicator's ranks can no longer keep in step after it. Any other error spoils one call alone.
     pub(crate) fn is_grave(&self) -> bool {
-        matches!(self, Self::Mismatch(_) | Self::Dissent { .. } | Self::Peer { .. })
+        matches!(self, Self::Mismatch(_) | Self::Dissent { .. } | Self::Peer { .. } | Self::Starved { .. })
     }
 }
 

@@ -122,7 +122,7 @@ impl Executor {
             return Err(verdict.clone());
         }
         let steps = schedule.plan.steps();
-        let mut scratch = protocol.spare.take(usize::try_from(schedule.plan.scratch_bytes()).unwrap_or(usize::MAX))?;
+        let mut scratch = protocol.scratch(usize::try_from(schedule.plan.scratch_bytes()).unwrap_or(usize::MAX))?;
         let (mut waiting, landings) = self.spare_lists.pop().unwrap_or_default();
         waiting.clear();
         waiting.extend(steps.iter().map(|step| step.waits_for));
@@ -152,6 +152,11 @@ impl Executor {
     /// The runs that have not ended.
     pub(crate) fn running(&self) -> impl Iterator<Item = (u32, &Schedule)> {
         self.runs.iter().filter(|(_, run)| run.left > 0).map(|(id, run)| (id, &run.schedule))
+    }
+
+    /// That of one of a communicator's runs whose outcome has not been taken.
+    pub(crate) fn any_schedule(&self, context: u64) -> Option<&Schedule> {
+        self.runs.iter().map(|(_, run)| &run.schedule).find(|schedule| Channel::context_of(schedule.context) == context)
     }
 
     #[inline]

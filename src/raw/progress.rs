@@ -174,7 +174,12 @@ impl Ticket {
         let mut board = board();
         let (waiting, ended) = (board.waiting.remove(&self.0), board.ended.remove(&self.0));
         drop(board);
-        waiting.map(|(request, _)| request).or(ended).expect("a ticket's request is on the board")
+        let waiting = waiting.map(|(request, claim)| {
+            // A waker's destructor may panic, which must not free the buffers of a request in flight.
+            panic::catch_unwind(panic::AssertUnwindSafe(|| drop(claim))).unwrap_or_else(mem::forget);
+            request
+        });
+        waiting.or(ended).expect("a ticket's request is on the board")
     }
 }
 

@@ -42,8 +42,13 @@ impl Options {
         let (victim, fatal_turn) = (random.u32(..world.size()), random.u64(..40));
         let delay = Duration::from_micros(random.u64(1..1 << random.clone().u32(4..13)));
         let others = world.split((world.rank() != victim).then_some(0), 0).unwrap();
+        let mut sum = Vector::blank(1, false);
+        let Buffer { base, count, layout } = sum.buffer();
+        let (collective, recv) = (Collective::Allreduce, Argument::Buffer(Buffer { base, count, layout }));
+        let arguments = Arguments { collective, root: Root::None, send: Argument::InPlace, recv, op: Some(&SUM) };
+        let orphan = world.dup().unwrap().collective_init(&arguments).unwrap();
         println!("{} {victim}", std::process::id());
-        // The victim must not die while another rank is still making that communicator.
+        // The victim must not die while another rank is still making a communicator.
         match &others {
             Some(_) => Vector::blank(0, false).send(world, victim, 0),
             None => (1..world.size()).for_each(|_| drop(Vector::blank(0, false).recv(world, Source::Any, None))),
@@ -69,6 +74,8 @@ impl Options {
             error.class() == Class::ProcFailed && error.to_string().contains(&format!("rank {victim} ")),
             "{error}"
         );
+        // SAFETY: the sum outlives the operation.
+        assert_eq!(unsafe { orphan.start() }.wait().result().unwrap_err().class(), Class::ProcFailed);
         let others = others.unwrap();
         let mut random = fastrand::Rng::with_seed(self.seed);
         (0..10).for_each(|turn| checked_call(&others, turn, &mut random).unwrap());

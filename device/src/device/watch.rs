@@ -21,6 +21,7 @@ const DEFERENCE: Duration = Duration::from_secs(30);
 pub(super) struct Watch {
     /// By the coarse clock, which costs a few nanoseconds.
     due: Duration,
+    rounds: u32,
     /// Whether the launcher waits for this process's whereabouts.
     is_asked: bool,
     /// When the caller's tests began to find nothing, and the latest round in which one did.
@@ -84,9 +85,12 @@ impl Device {
                 }
             }
             engine.audit(now);
-            engine.inspect_routes(
-                waited.filter(|&waited| waited >= CONCERN).map(|waited| engine.whereabouts(waited).awaited),
-            );
+            watch.rounds = watch.rounds.wrapping_add(1);
+            engine.inspect_routes(match waited {
+                Some(waited) => (waited >= CONCERN).then(|| engine.whereabouts(waited).awaited),
+                // It may wait for any neighbour, on behalf of a task or of a call whose round it has taken.
+                None => watch.rounds.is_multiple_of(4).then(Vec::new),
+            });
         }
         if let Some(waited) = waited {
             self.answer(guard.state(), waited, now);

@@ -1,7 +1,9 @@
-//! What becomes of a communicator whose ranks disagree about a collective, or one of whose members is lost.
+//! What becomes of a communicator whose ranks disagree about a collective, or one of whose members is lost or cannot start one.
 //!
 //! Its ranks can no longer keep in step, so it is *condemned*: its collectives, under way or to come, end with one error.
 //! Each rank that learns of the verdict passes it to ⌈log₂ p⌉ others, so it gets round the dead and the busy.
+
+use std::collections::BTreeSet;
 
 use super::Engine;
 use super::post::Letter;
@@ -58,10 +60,13 @@ impl Engine {
         let teams = self.communicators.iter().map(|(_, communicator)| &communicator.team);
         let bereft: Vec<_> =
             teams.filter(|team| team.roster.processes.contains(&peer)).map(|team| team.context).collect();
-        for &context in &bereft {
+        // A receive may have outlived its communicator, whose members are then unknown.
+        let open = self.machinery.protocol.open_contexts().map(Channel::context_of);
+        let forgotten: BTreeSet<_> = open.filter(|context| !self.places.contains_key(context)).collect();
+        for &context in bereft.iter().chain(&forgotten) {
             self.machinery.protocol.fail_wildcards(Channel::PointToPoint.of(context), &error);
         }
-        // A plan may have outlived its communicator.
+        // So may a plan.
         let running = self.machinery.executor.running().filter(|(_, schedule)| schedule.peers.contains(&peer));
         let running: Vec<_> = running.map(|(_, schedule)| Channel::context_of(schedule.context)).collect();
         bereft.into_iter().chain(running).for_each(|context| self.condemn(context, error.clone()));
@@ -69,12 +74,19 @@ impl Engine {
 
     /// Applies to a new communicator what is known already.
     pub(super) fn inherit(&mut self, id: u32) {
-        let team = &self.communicators[id].team;
-        let losses = self.machinery.protocol.losses().iter();
-        if self.machinery.executor.verdict(team.context).is_some() {
+        let (context, roster) = (self.communicators[id].team.context, self.communicators[id].team.roster.clone());
+        if self.machinery.executor.verdict(context).is_some() {
             self.sentence(id);
-        } else if let Some((peer, cause)) = losses.clone().find(|(peer, _)| team.roster.processes.contains(peer)) {
-            self.condemn(team.context, Error::Peer { peer: *peer, cause: cause.clone() });
+        }
+        self.check_members(context, &roster.processes);
+    }
+
+    /// Condemns the communicator of these `processes` if one of them is lost.
+    #[cold]
+    pub(super) fn check_members(&mut self, context: u64, processes: &[u32]) {
+        let losses = self.machinery.protocol.losses();
+        if let Some((peer, cause)) = losses.iter().find(|(peer, _)| processes.contains(peer)).cloned() {
+            self.condemn(context, Error::Peer { peer, cause });
         }
     }
 
@@ -84,8 +96,12 @@ impl Engine {
             return;
         }
         tracing::info!(context, %error, "a communicator's collectives are over");
-        let is_heard = executor.halt(protocol, routes, context, error.clone());
-        let is_heard = is_heard | self.places.get(&context).copied().is_some_and(|id| self.sentence(id));
+        let mut is_heard = executor.halt(protocol, routes, context, error.clone());
+        if let Some(&id) = self.places.get(&context) {
+            is_heard |= self.sentence(id);
+        } else if let Some(schedule) = executor.any_schedule(context).cloned() {
+            self.proclaim(context, &error, &schedule.peers, schedule.rank);
+        }
         if !is_heard && matches!(error, Error::Mismatch(_)) {
             self.unheard.push((context, error));
         }
@@ -94,14 +110,20 @@ impl Engine {
     /// Ends a condemned communicator's overrides, and passes the verdict on. Returns whether that ended any call.
     fn sentence(&mut self, id: u32) -> bool {
         let communicator = &mut *self.communicators[id];
-        let context = communicator.team.context;
+        let (context, roster) = (communicator.team.context, communicator.team.roster.clone());
         let error = self.machinery.executor.verdict(context).expect("it has been condemned").clone();
         let ended = communicator.overrides.condemn(&error, &mut self.shared);
-        let (team, letter) = (&communicator.team, Letter::Verdict(context, error));
-        let distances = (0..u32::BITS).map(|bit| 1 << bit).take_while(|&distance| distance < team.members());
-        distances.for_each(|distance| self.post.send(&mut self.machinery, team.after(distance), &letter));
         communicator.audit.settle();
+        self.proclaim(context, &error, &roster.processes, roster.rank);
         self.sweep(id);
         ended
+    }
+
+    /// Sends a verdict from `rank` to the `processes` that lie a power of two further round their ring.
+    fn proclaim(&mut self, context: u64, error: &Error, processes: &[u32], rank: u32) {
+        let letter = Letter::Verdict(context, error.clone());
+        for distance in (0..u32::BITS).map(|bit| 1 << bit).take_while(|&distance| distance < processes.len()) {
+            self.post.send(&mut self.machinery, processes[(rank as usize + distance) % processes.len()], &letter);
+        }
     }
 }

@@ -402,6 +402,10 @@ impl Engine {
             self.machinery.tally.count(collective, Layer::Generic, algorithm);
         }
         let context = Channel::context_of(prepared.schedule.context);
+        if self.mourned > 0 {
+            // A persistent collective may have outlived its communicator.
+            self.check_members(context, &prepared.schedule.peers);
+        }
         match self.machinery.run(prepared.schedule, (send, recv), None) {
             Ok(run) => {
                 // The run may have failed already, and its caller may not be back.
@@ -411,6 +415,7 @@ impl Engine {
                 self.machinery.take_run(run).map_or(Request(Progress::Run(run)), Request::done)
             }
             Err(error) => {
+                self.condemn(context, error.clone());
                 self.unheard.retain(|&(other, _)| other != context);
                 Request::done(Outcome::failed(error))
             }

@@ -40,6 +40,7 @@ const LOSS: u64 = 2;
 const MISMATCH: u64 = 3;
 const INQUIRY: u64 = 4;
 const WHEREABOUTS: u64 = 5;
+const STARVED: u64 = 6;
 
 impl Letter {
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
@@ -52,6 +53,9 @@ impl Letter {
             }
             Self::Verdict(context, Error::Peer { peer, cause }) => {
                 write(LOSS, *context, (*peer).into(), cause.as_bytes())
+            }
+            Self::Verdict(context, Error::Starved { peer, bytes }) => {
+                write(STARVED, *context, (*peer).into(), &bytes.to_ne_bytes())
             }
             Self::Verdict(context, error) => write(MISMATCH, *context, 0, error.to_string().as_bytes()),
             Self::Inquiry => write(INQUIRY, 0, 0, &[]),
@@ -70,6 +74,10 @@ impl Letter {
                 Self::Statement(context, Statement { first: number, entries: entries.collect::<Option<_>>()? })
             }
             LOSS => Self::Verdict(context, Error::Peer { peer: number.try_into().ok()?, cause: text() }),
+            STARVED => {
+                let bytes = bytemuck::try_pod_read_unaligned(body).ok()?;
+                Self::Verdict(context, Error::Starved { peer: number.try_into().ok()?, bytes })
+            }
             MISMATCH => Self::Verdict(context, Error::Mismatch(text())),
             INQUIRY => Self::Inquiry,
             WHEREABOUTS => Self::Whereabouts(Whereabouts::from_bytes(body)?),

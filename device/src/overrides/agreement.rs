@@ -52,6 +52,8 @@ pub(super) struct Ballot {
     votes: Vec<u8>,
     /// The bytes of one vote.
     width: usize,
+    /// Other ranks may then have got all the votes, and count on what this one has set aside.
+    has_failed: bool,
 }
 
 impl Ballot {
@@ -65,7 +67,7 @@ impl Ballot {
         let run = team
             .schedule(name, &operation, Origin::Library)
             .and_then(|(schedule, _)| machinery.run(schedule, (operation.send, operation.recv), None));
-        Self { run: run.ok(), votes, width: vote.len() }
+        Self { run: run.ok(), votes, width: vote.len(), has_failed: false }
     }
 
     /// Whether it is over. A ballot that has failed counts as refusals.
@@ -73,6 +75,7 @@ impl Ballot {
         let outcome = self.run.map(|run| machinery.take_run(run));
         if outcome.as_ref().is_none_or(|outcome| outcome.as_ref().is_some_and(|outcome| outcome.error.is_some())) {
             self.votes.fill(NO);
+            self.has_failed = true;
         }
         !matches!(outcome, Some(None))
     }
@@ -157,8 +160,8 @@ impl Agreement {
                     Some(shm) if resources.boards => {
                         resources.local = Some(Local::new(shm, &team.roster, |rank| ballot.vote(rank)[LANE]));
                     }
-                    Some(shm) => shm.return_lane(*lane),
-                    None => {}
+                    Some(shm) if !ballot.has_failed => shm.return_lane(*lane),
+                    _ => {}
                 }
                 resources.slots = ballot.highest(SLOTS).is_some();
                 match plot.take() {
@@ -166,8 +169,8 @@ impl Agreement {
                         let address_of = |rank| bytemuck::pod_read_unaligned(&ballot.vote(rank)[SLOTS + 1..]);
                         resources.cube = Some(Box::new(Cube::new(&team.roster, plot, address_of)));
                     }
-                    Some(plot) => shared.pool.give(&plot, 0),
-                    None => {}
+                    Some(plot) if !ballot.has_failed => shared.pool.give(&plot, 0),
+                    _ => {}
                 }
                 match (*group, ballot.highest(GROUP)) {
                     (Some(group), Some(highest)) => {

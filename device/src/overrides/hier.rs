@@ -13,7 +13,7 @@ use super::exchange::{Data, Exchange, Merge, Shape};
 use super::local::Local;
 use super::rdma;
 use super::stage::Stage;
-use crate::spare::Spare;
+use crate::protocol::Protocol;
 use crate::team::{Channel, Team};
 use crate::transport::shm::Standing;
 use crate::{Edges, Error, Operation, Origin, Region, Roster};
@@ -65,7 +65,7 @@ impl Segment {
 
 impl Composer<'_> {
     /// Returns the override's name.
-    pub(super) fn compose(mut self, spare: &mut Spare) -> Result<&'static str, Error> {
+    pub(super) fn compose(mut self, protocol: &mut Protocol) -> Result<&'static str, Error> {
         let (key, size) = (self.operation.key, self.roster.nodes.size() as usize);
         let (bytes, element) = (key.bytes as usize, key.element_bytes as usize);
         let (step, copies) = match key.collective {
@@ -75,7 +75,7 @@ impl Composer<'_> {
         };
         let step = (step - step % element).min(bytes).max(1);
         let count = bytes.div_ceil(step).max(1);
-        let mut block = spare.take(count.min(2) * copies * step)?;
+        let mut block = protocol.scratch(count.min(2) * copies * step)?;
         // SAFETY: the last stage keeps the block.
         let scratch = unsafe { block.region() };
         let segment = |index: usize| {

@@ -304,7 +304,7 @@ impl Overrides {
         let (local, leaders, stages) =
             (self.resources.local.as_ref(), self.leaders.as_deref_mut(), &mut self.queue.stages);
         let composed = hier::Composer { operation, roster: &team.roster, local, leaders, writes, stages, standing }
-            .compose(&mut machinery.protocol.spare);
+            .compose(&mut machinery.protocol);
         Some(composed.unwrap_or_else(|error| {
             standing.error = Some(Box::new(error));
             "hier"

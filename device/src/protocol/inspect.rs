@@ -1,6 +1,6 @@
 //! What the protocol is waiting for, in terms that reports can use. Nothing here is quick.
 
-use super::{Key, LETTERS, Owner, Protocol, Stage, Transfer};
+use super::{ANY_PEER, Key, LETTERS, Owner, Protocol, Stage, Transfer};
 use crate::Signature;
 
 /// A transfer that has not ended.
@@ -23,6 +23,14 @@ impl Protocol {
                 Pending::Send(Key { context: envelope.context, tag: envelope.tag, peer })
             }
             Stage::Matched(_) | Stage::Filling { .. } | Stage::Moving { .. } => Pending::Data(peer),
+        })
+    }
+
+    /// The context of each receive that waits for any source.
+    pub(crate) fn open_contexts(&self) -> impl Iterator<Item = u64> {
+        self.transfers.iter().filter_map(|(id, _)| match self.pending(id)? {
+            Pending::Receive(Key { context, peer: ANY_PEER, .. }) => Some(context),
+            _ => None,
         })
     }
 

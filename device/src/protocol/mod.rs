@@ -34,7 +34,7 @@ use self::receive::Arrival;
 use self::wire::Offer;
 use crate::reducer::Fold;
 use crate::slab::Slab;
-use crate::spare::Spare;
+use crate::spare::{Block, Spare};
 use crate::transport::{Cause, Transport, Window};
 use crate::{Error, Outcome, Region};
 
@@ -201,6 +201,12 @@ impl Protocol {
     /// This process's rank in the job.
     pub(crate) fn me(&self) -> u32 {
         self.me
+    }
+
+    /// Memory without which this process cannot take part in a collective.
+    #[inline]
+    pub(crate) fn scratch(&mut self, bytes: usize) -> Result<Block, Error> {
+        self.spare.take(bytes).map_err(|_| Error::Starved { peer: self.me, bytes })
     }
 
     /// Whether the job has such a process.

@@ -11,6 +11,7 @@ mod inbox;
 mod lane;
 mod sync;
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::Rc;
 
 use loom::thread;
@@ -189,5 +190,28 @@ fn a_lane_is_reused_only_after_all_have_left() {
             // SAFETY: the lane is as new.
             unsafe { all[0].lane.post(0, 8, |slot| slot.fill(9)) };
         }
+    });
+}
+
+#[test]
+fn a_reader_gets_past_the_frame_of_a_dead_writer() {
+    model(1, [2, 2], |_, all| {
+        let (inbox, intended, mut head) = (&all[0].inbox, std::cell::Cell::new(None), Position::default());
+        let die = || {
+            inbox.push(
+                &mut Known::default(),
+                false,
+                60,
+                |cell| intended.set(Some(cell)),
+                |_| resume_unwind(Box::new(())),
+            )
+        };
+        assert!(catch_unwind(AssertUnwindSafe(die)).is_err());
+        assert_eq!(inbox.push(&mut Known::default(), false, 60, |_| {}, |frame| frame.fill(7)), Pushed::Queued);
+        assert_eq!((inbox.unfinished(head), intended.get()), (Some(0), Some(0)));
+        inbox.skip(&mut head, 60);
+        assert_eq!(inbox.unfinished(head), None);
+        // SAFETY: this is the one reader.
+        assert_eq!(unsafe { inbox.pop(&mut head, <[u8]>::to_vec) }, Some(vec![7; 60]));
     });
 }
