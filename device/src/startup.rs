@@ -14,6 +14,8 @@ const SECRET_KEY: &str = "key";
 
 pub(crate) struct Startup {
     pub(crate) routes: Routes,
+    /// A label for the host of each process.
+    pub(crate) hosts: Vec<u32>,
     /// The node of each process: its host, or the part of its host that the settings make of it.
     pub(crate) nodes: Vec<u32>,
     /// Whether the host's ranks outnumber their cores.
@@ -64,7 +66,7 @@ pub(crate) fn start(
         Ok::<_, Error>(network)
     });
     tracing::info!(ranks = launcher.size, on_node = locals.len(), crowded, "started");
-    Ok(Startup { routes: Routes::new(launcher.rank, shm, network.transpose()?), nodes, crowded })
+    Ok(Startup { routes: Routes::new(launcher.rank, shm, network.transpose()?), hosts, nodes, crowded })
 }
 
 /// Labels each process with its node.

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::harness::{Ended, Job, TIME_LIMIT, either, job};
+use crate::harness::{Ended, Job, TIME_LIMIT, either, excuse, job};
 
 /// On shared memory, with and without overrides and single copies; on tcp; and on both.
 const PATHS: [&str; 6] = [
@@ -52,9 +52,25 @@ fn check_nothing_is_left(ended: &Ended, ranks: usize) {
 fn survivors_get_right_data_or_the_name_of_the_dead() {
     for_seeds(either(144, 12), "--survive casualty killed", |_, ranks, job| {
         let ended = job.finish();
-        ended.check_survivors(ranks);
+        ended.check_survivors(ranks, "SIGKILL");
         check_nothing_is_left(&ended, ranks);
     });
+}
+
+#[test]
+fn survivors_of_a_cut_link_get_the_same() {
+    const HOSTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../ci/hosts");
+    if !Command::new(HOSTS).arg("true").status().unwrap().success() {
+        return excuse("it needs the right to make namespaces");
+    }
+    let run = |seed: u32| {
+        let mut command = Command::new(HOSTS);
+        command
+            .args([env!("CARGO_BIN_EXE_rank"), "-n", "3", "--hosts", "n1,n2,n3", "--survive", "casualty", "cut-off"])
+            .arg(seed.to_string());
+        Job::new(command).with("FI_PROVIDER=tcp").finish().check_survivors(3, "lost the host");
+    };
+    std::thread::scope(|scope| (0..either(8, 2)).for_each(|seed| drop(scope.spawn(move || run(seed)))));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -12,6 +13,14 @@ pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(300);
 
 pub(crate) fn full() -> bool {
     std::env::var_os("RANKWISE_TEST_FULL").is_some_and(|value| value == "1")
+}
+
+/// Says that the calling test cannot run, or under `CI=true` fails it.
+pub(crate) fn excuse(why: &str) {
+    assert!(std::env::var_os("CI").is_none_or(|ci| ci != "true"), "this test cannot run: {why}");
+    // The test runner would swallow `eprintln!`.
+    let line = format!("NOT RUN: {}: {why}\n", std::thread::current().name().unwrap());
+    io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// `whole` in a full run, and otherwise `sample`.
@@ -137,13 +146,13 @@ impl Ended {
         self.stdout.lines().map(|line| line.split_once("] ").unwrap().1).collect()
     }
 
-    /// Checks a `casualty killed` job of `ranks`: only the launcher has complained, and of the victim alone.
+    /// Checks a `casualty` job of `ranks`: only the launcher has complained, of the victim alone, and with `cause`.
     #[track_caller]
-    pub(crate) fn check_survivors(&self, ranks: usize) {
+    pub(crate) fn check_survivors(&self, ranks: usize, cause: &str) {
         let (lines, Self { command, stdout, stderr, .. }) = (self.lines(), self);
         let victim = lines.iter().find_map(|line| line.split_once(' ')).map_or("?", |(_, victim)| victim);
         let survivors = lines.iter().filter(|&&line| line == "survived").count();
-        let names_victim = |line: &str| line.contains(&format!("rank {victim} on ")) && line.contains("SIGKILL");
+        let names_victim = |line: &str| line.contains(&format!("rank {victim}")) && line.contains(cause);
         let is_told = !self.succeeded && !stderr.is_empty() && stderr.lines().all(names_victim);
         assert!(survivors == ranks - 1 && is_told, "{command}\n{stdout}{stderr}");
     }

@@ -1,5 +1,6 @@
-//! A run of seeded collectives, in the midst of which one rank is killed or stopped.
+//! A run of seeded collectives, in the midst of which one rank is killed, cut off or stopped.
 
+use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +13,8 @@ use crate::data::{SUM, Vector, total, words};
 enum Fate {
     /// The survivors must get right data or an error that names the victim, and can then talk among themselves.
     Killed,
+    /// The same, when the victim takes down the link of its host, which must be one of those that `ci/hosts` makes.
+    CutOff,
     /// For some seconds, as in a debugger. Nobody may get an error.
     Stopped,
     /// The ranks go on until something else ends the job.
@@ -36,6 +39,18 @@ fn schedule(signal: libc::c_int, delay: Duration) {
     }
 }
 
+fn cut_the_link() {
+    assert!(std::path::Path::new("/run/hosts").is_dir(), "this is no host of ci/hosts");
+    assert!(
+        Command::new("ip")
+            .args(["link", "set", "eth0", "down"])
+            .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
+            .status()
+            .unwrap()
+            .success()
+    );
+}
+
 impl Options {
     pub(crate) fn run(&self, world: &Arc<Comm>) {
         let mut random = fastrand::Rng::with_seed(self.seed);
@@ -58,6 +73,7 @@ impl Options {
             match self.fate {
                 _ if (world.rank(), turn) != (victim, fatal_turn) => {}
                 Fate::Killed => schedule(libc::SIGKILL, delay),
+                Fate::CutOff => drop(std::thread::spawn(cut_the_link)),
                 Fate::Stopped => {
                     schedule(libc::SIGSTOP, delay);
                     schedule(libc::SIGCONT, Duration::from_secs(4));

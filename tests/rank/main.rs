@@ -16,10 +16,11 @@ mod surprises;
 use std::num::NonZeroU32;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
+use std::time::Duration;
 
 use clap::Parser;
 use rankwise::raw::{self, Threads};
-use rankwise_pmi::server::{Job, Program, launch};
+use rankwise_pmi::server::{Hosts, Job, Program, launch, serve_host};
 
 #[derive(Parser)]
 struct Options {
@@ -38,12 +39,17 @@ struct Options {
     /// Let the job go on when a rank dies.
     #[arg(long)]
     survive: bool,
+    /// Launch the ranks on these hosts, which count as lost after some seconds of silence.
+    #[arg(long)]
+    hosts: Option<String>,
     #[command(subcommand)]
     scenario: Scenario,
 }
 
 #[derive(clap::Subcommand)]
 enum Scenario {
+    /// Start one host's ranks, on behalf of the launcher.
+    Proxy,
     Casualty(casualty::Options),
     Collectives(collectives::Options),
     #[command(flatten)]
@@ -82,9 +88,18 @@ fn main() -> ExitCode {
     let options = Options::parse();
     if let Some(ranks) = options.n {
         let (path, arguments) = (std::env::current_exe().unwrap().into(), std::env::args_os().skip(3).collect());
-        let program = Program { path, arguments, ranks: Some(ranks), ..Program::default() };
-        let job = Job { label: true, auto_cleanup: !options.survive, ..Job::new(vec![program]) };
+        let hosts = options.hosts.map(|list| Hosts::from_list(&list).unwrap());
+        let program = Program { path, arguments, ranks: Some(ranks), hosts, ..Program::default() };
+        let job = Job {
+            label: true,
+            auto_cleanup: !options.survive,
+            host_timeout: Duration::from_secs(10),
+            ..Job::new(vec![program])
+        };
         return launch(&job).into();
+    }
+    if let Scenario::Proxy = options.scenario {
+        return serve_host().into();
     }
     if options.valgrind {
         let arguments = std::env::args_os().filter(|argument| argument != "--valgrind");
@@ -107,6 +122,7 @@ fn main() -> ExitCode {
     let runtime = unsafe { raw::init(Threads::Many) }.unwrap();
     let world = runtime.world();
     match options.scenario {
+        Scenario::Proxy => unreachable!("a proxy is no rank"),
         Scenario::Casualty(options) => options.run(world),
         Scenario::Collectives(options) => options.run(world),
         Scenario::Definedness(scenario) => scenario.run(world),

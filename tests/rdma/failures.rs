@@ -9,7 +9,7 @@ fn survivors_get_right_data_or_the_name_of_the_dead(network: Network) {
     for seed in 0..either(5, 1) {
         let job = network.job(3, &format!("--survive casualty killed {seed}"));
         let Some((ended, packets)) = host::attempt(User::Tester, job) else { return };
-        ended.check_survivors(3);
+        ended.check_survivors(3, "SIGKILL");
         assert!(packets > 0, "{}", ended.command);
     }
 }

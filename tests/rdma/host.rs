@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
-use crate::harness::{Ended, Job};
-use crate::shell::{Shell, can_have_guests, excuse, shared_folder, take_turn};
+use crate::harness::{Ended, Job, excuse};
+use crate::shell::{Shell, can_have_guests, shared_folder, take_turn};
 
 /// The largest MTU of InfiniBand and RoCE.
 const PACKET_BYTES: u64 = 4096;

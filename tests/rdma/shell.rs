@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{ChildStdin, ChildStdout, Command, Stdio};
@@ -10,7 +10,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use tempfile::TempDir;
 
-use crate::harness::{Ended, Job, TIME_LIMIT};
+use crate::harness::{Ended, Job, TIME_LIMIT, excuse};
 
 const RXE_VM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../ci/rxe-vm");
 /// The one folder that guests can write to.
@@ -20,14 +20,6 @@ const SHARE: &str = env!("CARGO_TARGET_TMPDIR");
 pub(crate) fn take_turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Says that the calling test cannot run, or under `CI=true` fails it.
-pub(crate) fn excuse(why: &str) {
-    assert!(std::env::var_os("CI").is_none_or(|ci| ci != "true"), "this test cannot run: {why}");
-    // The test runner would swallow `eprintln!`.
-    let line = format!("NOT RUN: {}: {why}\n", std::thread::current().name().unwrap());
-    io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// Whether guests can run here. If not, the calling test is excused.

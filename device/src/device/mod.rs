@@ -56,6 +56,7 @@ pub struct Device {
     nudge: OwnedFd,
     contention: Contention,
     launcher: Launcher,
+    hosts: Vec<u32>,
     nodes: Vec<u32>,
     timeout: Option<Duration>,
 }
@@ -139,7 +140,7 @@ impl Device {
         facts: &BTreeMap<String, String>,
         threads: Threads,
     ) -> Result<Self, Error> {
-        let Startup { routes, nodes, crowded } = startup::start(&launcher, settings, facts)?;
+        let Startup { routes, hosts, nodes, crowded } = startup::start(&launcher, settings, facts)?;
         let nudge = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(|errno| {
             Error::Setup(format!("cannot open an eventfd: {errno}; raise the limit with `ulimit -n`"))
         })?;
@@ -158,6 +159,7 @@ impl Device {
             nudge,
             contention: Contention::new(crowded),
             launcher,
+            hosts,
             nodes,
             timeout: settings.timeout,
         })

@@ -81,7 +81,7 @@ impl Device {
             while let Some(notice) = self.next_notice() {
                 match notice {
                     Notice::Inquiry => watch.is_asked = true,
-                    Notice::Lost { rank, cause } => engine.hear_of_loss(rank, cause),
+                    Notice::Lost { rank, cause } => engine.hear_of_loss(rank, cause, &self.hosts),
                 }
             }
             engine.audit(now);

@@ -36,10 +36,16 @@ impl Engine {
         self.machinery.protocol.alert = self.post.is_expecting();
     }
 
-    /// Takes the launcher's word that a process is gone.
-    pub(crate) fn hear_of_loss(&mut self, peer: u32, cause: Cause) {
+    /// Takes the launcher's word that a process is gone. `hosts` labels each process with its host.
+    pub(crate) fn hear_of_loss(&mut self, peer: u32, cause: Cause, hosts: &[u32]) {
         self.is_told = true;
         self.lose(peer, cause);
+        let host = (0..).zip(hosts).filter(|&(_, host)| Some(host) == hosts.get(peer as usize));
+        let (host, losses): (Vec<u32>, _) =
+            (host.map(|(process, _)| process).collect(), self.machinery.protocol.losses());
+        if host.iter().all(|process| losses.iter().any(|(lost, _)| lost == process)) {
+            self.machinery.routes.network.iter().for_each(|network| network.sever(&host));
+        }
     }
 
     pub(super) fn lose(&mut self, peer: u32, cause: Cause) {

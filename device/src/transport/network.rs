@@ -127,6 +127,14 @@ impl Network {
         either!(self, transport => transport.is_drained())
     }
 
+    /// Hastens the failure of what is under way to `peers`, which are all the processes of a host that is lost.
+    pub(crate) fn sever(&self, peers: &[u32]) {
+        // An adapter gives up within seconds by itself.
+        if let Self::Ofi(ofi) = self {
+            ofi.sever(peers);
+        }
+    }
+
     /// Warns, once each, of the peers that `matter` and have long been called in vain.
     pub(crate) fn warn_of_silence(&mut self, matter: impl Fn(u32) -> bool) {
         either!(self, transport => transport.warn_of_silence(matter))

@@ -199,7 +199,7 @@ impl Endpoint {
         }
     }
 
-    fn name_of(&self, peer: u32) -> Result<Vec<u8>, Cause> {
+    pub(super) fn name_of(&self, peer: u32) -> Result<Vec<u8>, Cause> {
         self.launcher.lock().get(peer, ADDRESS_KEY).map_err(|error| error.to_string())
     }
 

@@ -10,6 +10,7 @@ mod express;
 mod fid;
 mod pool;
 mod preference;
+mod sever;
 mod survey;
 
 use std::ffi::c_void;
