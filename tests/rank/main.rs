@@ -103,7 +103,10 @@ fn main() -> ExitCode {
     }
     if options.valgrind {
         let arguments = std::env::args_os().filter(|argument| argument != "--valgrind");
-        panic!("cannot run valgrind: {}", Command::new("valgrind").arg("--quiet").args(arguments).exec());
+        panic!(
+            "cannot run valgrind: {}",
+            Command::new("valgrind").args(["--quiet", "--vgdb=no"]).args(arguments).exec()
+        );
     }
     options.forbid.into_iter().for_each(forbid);
     let number = |name| std::env::var(name).unwrap().parse::<u32>().unwrap();

@@ -1,7 +1,10 @@
 //! Ranks that die, and valgrind.
 
-use crate::harness::either;
+use std::process::Command;
+
+use crate::harness::{Job, either, full};
 use crate::host::{self, Network, User};
+use crate::shell::shared_folder;
 
 on_both_networks!(survivors_get_right_data_or_the_name_of_the_dead);
 
@@ -16,9 +19,18 @@ fn survivors_get_right_data_or_the_name_of_the_dead(network: Network) {
 
 #[test]
 fn valgrind_takes_what_an_adapter_writes_for_defined() {
-    // Valgrind has its own complaints about libibverbs, so only those about the scenario's loop count.
-    let job = Network::Verbs.job(2, "--valgrind defined");
+    if !full() {
+        return;
+    }
+    // An emulated valgrind would take minutes to read the debugging information.
+    let folder = shared_folder();
+    let program = folder.path().join("rank");
+    assert!(
+        Command::new("strip").args(["-g", env!("CARGO_BIN_EXE_rank"), "-o"]).arg(&program).status().unwrap().success()
+    );
+    let mut command = Command::new(program);
+    command.args(["-n", "2", "--valgrind", "defined"]);
+    let job = Network::Verbs.carry(Job::new(command)).set("TMPDIR", folder.path());
     let Some(ended) = Network::Verbs.run_as(User::Tester, job) else { return };
-    let is_about_the_data = |line: &str| line.contains(" at 0x") && line.contains("definedness.rs");
-    assert!(!ended.stderr.lines().any(is_about_the_data), "{}", ended.stderr);
+    assert!(!ended.stderr.contains("uninitialised"), "{}", ended.stderr);
 }

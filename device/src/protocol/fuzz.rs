@@ -88,7 +88,7 @@ mod tests {
 
     /// Frames from the one peer, mostly in order, whose fields are small enough to name real transfers.
     fn plausible() -> impl Strategy<Value = Vec<u8>> {
-        let field = prop_oneof![4 => Just(0u32), 4 => 0u32..9, 1 => 0u32..4000, 1 => any::<u32>()];
+        let field = prop_oneof![4 => Just(0u32), 4 => 0u32..9, 1 => 0u32..4000, 1 => any::<u32>(), 1 => Just(u32::MAX)];
         let frame = (0u8..11, 0u8..16, prop::bool::weighted(0.9), any::<bool>(), prop::collection::vec(field, 0..20));
         prop::collection::vec(frame, 0..12).prop_map(|frames| {
             let bytes = (0..).zip(frames).map(|(number, (kind, flags, in_order, batched, fields))| {

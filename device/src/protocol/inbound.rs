@@ -117,6 +117,7 @@ impl Protocol {
             Body::Offer(envelope, offer) => self.on_offer(peer, envelope, offer),
             Body::Data { receive: CONTINUES } => self.on_rest(peer, payload)?,
             Body::Data { receive } => drop(self.on_data(peer, receive, payload)?),
+            Body::Accept { receive: CONTINUES, .. } => return Err(MALFORMED),
             Body::Accept { send, receive, len, key } => {
                 let exposed = self.offered(peer, send, len)?;
                 self.chores.push_back(match key {
