@@ -1,6 +1,6 @@
 //! Reduce-scatters that serve any number of ranks alike.
 
-use super::into_output;
+use super::{into_output, workspace};
 use crate::collectives::reduce;
 use crate::pattern::{Tree, circulant, knomial_subtree};
 use crate::registry::Params;
@@ -23,7 +23,7 @@ pub(super) fn pairwise(call: &Call, _: &Params, plan: &mut Builder) {
 /// Träff's algorithm: the least data, in the fewest rounds.
 pub(super) fn circulant(call: &Call, _: &Params, plan: &mut Builder) {
     into_output(call, plan, |plan, blocks, result| {
-        circulant::reduce_scatter(plan, &call.team(), blocks, blocks.span.writable(), result);
+        circulant::reduce_scatter(plan, &call.team(), blocks, workspace(blocks.span), result);
     });
 }
 

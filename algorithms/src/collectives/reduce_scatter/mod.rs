@@ -69,13 +69,17 @@ pub(super) const TABLE: &[Row] = &table(&[Knob::new(Radix, "IREDUCE_SCATTER_RECE
 pub(super) const BLOCK_TABLE: &[Row] = &table(&[Knob::new(Radix, "IREDUCE_SCATTER_BLOCK_RECEXCH_KVAL", 2)]);
 
 /// Gives `reduce` the input's blocks and the span for the caller's share. In place, the share is worked out
-/// aside unless its block is at the front already: programs count on the rest of the buffer staying as it was.
+/// aside, since programs count on the rest of the buffer staying as it was.
 fn into_output(call: &Call, plan: &mut Builder, reduce: impl FnOnce(&mut Builder, &Blocks, Span)) {
     let shares = call.recv_blocks(call.group.size());
     let blocks = shares.over(Span::whole(call.input_buffer(), shares.span.len));
     let output = Span::whole(Buffer::Recv, blocks.get(call.group.rank).len);
-    let is_displaced = call.key.in_place && blocks.get(call.group.rank) != output;
-    let result = if is_displaced { plan.scratch(output.len) } else { output };
+    let result = if call.key.in_place { plan.scratch(output.len) } else { output };
     reduce(plan, &blocks, result);
     plan.copy(output, result);
+}
+
+/// `span`, if a reduction may work in it. The input is never such a place.
+fn workspace(span: Span) -> Option<Span> {
+    (span.buffer == Buffer::Scratch).then_some(span)
 }

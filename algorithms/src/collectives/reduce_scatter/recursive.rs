@@ -1,7 +1,7 @@
 //! Reduce-scatters by recursive exchange. Ranks past a power of the radix hand their vectors to a neighbour first, and
 //! get their shares from it at the end.
 
-use super::into_output;
+use super::{into_output, workspace};
 use crate::collectives::reduce;
 use crate::pattern::butterfly::{self, Round};
 use crate::pattern::{Blocks, Fold, Slots, Team, reverse_digits};
@@ -12,7 +12,7 @@ use crate::{Builder, Call, Side, Span};
 /// Starts with the farthest partner, so it reorders operands.
 pub(super) fn halving(call: &Call, params: &Params, plan: &mut Builder) {
     folded(call, params, plan, |plan, leaders, radix, blocks, result| {
-        butterfly::reduce_scatter(plan, leaders, radix, blocks, blocks.span.writable(), result)
+        butterfly::reduce_scatter(plan, leaders, radix, blocks, workspace(blocks.span), result)
     });
 }
 
@@ -28,7 +28,7 @@ pub(super) fn ordered_halving(call: &Call, params: &Params, plan: &mut Builder) 
             plan.pack(permuted, &pieces);
             blocks = Blocks::listed(permuted.buffer, pieces.iter().map(|piece| piece.len)).over(permuted);
         }
-        butterfly::reduce_scatter(plan, &leaders.digit_reversed(2), 2, &blocks, blocks.span.writable(), result)
+        butterfly::reduce_scatter(plan, &leaders.digit_reversed(2), 2, &blocks, workspace(blocks.span), result)
     });
 }
 
@@ -68,7 +68,7 @@ fn folded(
     let fold = Fold::new(&team, params.count(Radix), 0);
     let tree = fold.tree(&team);
     into_output(call, plan, |plan, blocks, result| {
-        let partial = reduce::up(plan, &tree, blocks.span, blocks.span.writable());
+        let partial = reduce::up(plan, &tree, blocks.span, workspace(blocks.span));
         if let Some(leaders) = fold.leaders(&team) {
             let grouped = blocks.over(partial).grouped(fold.groups, |group| fold.members(group));
             let shares = exchange(plan, &leaders, fold.radix, &grouped, tree.children.is_empty().then_some(result));
