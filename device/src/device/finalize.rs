@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::Device;
 use crate::{Engine, Error};
 
-/// How long a rank waits, once all have reached finalize, for the last of their statements.
+/// How long a rank waits for its last frames to leave once a peer is lost, and for the others' last statements.
 const LAST_POST: Duration = Duration::from_secs(2);
 /// How long it waits for a barrier that a lost rank may never enter.
 const VAIN_BARRIER: Duration = Duration::from_secs(10);
@@ -18,6 +18,8 @@ impl Device {
     pub fn finalize(&self) -> Result<(), Error> {
         self.with(Engine::close_ledgers);
         self.await_the_end(|engine| engine.is_drained().then_some(()));
+        let drained = Instant::now();
+        self.await_the_end(|engine| (engine.is_quiet() || drained.elapsed() > LAST_POST).then_some(()));
         self.meet_the_others()?;
         let met = Instant::now();
         self.await_the_end(|engine| (engine.is_audited() || met.elapsed() > LAST_POST).then_some(()));

@@ -490,6 +490,11 @@ impl Engine {
         is_sent && self.active.is_empty() && protocol.is_drained() && (routes.is_drained() || self.mourned > 0)
     }
 
+    /// Whether the transports have nothing left to send, even to peers that are lost.
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.machinery.routes.is_drained()
+    }
+
     /// Looks for trouble that announces itself to nobody. A caller that has waited long gives the peers that it waits for.
     pub(crate) fn inspect_routes(&mut self, awaited: Option<Vec<u32>>) {
         let Machinery { protocol, routes, .. } = &mut self.machinery;
@@ -506,6 +511,8 @@ impl Engine {
     }
 
     pub(crate) fn close(&mut self) {
+        // rxm crashes if its endpoint is closed over a frame that has arrived and has not been polled.
+        while self.progress() {}
         self.closed = Some(self.traffic());
         self.machinery.routes.network = None;
     }

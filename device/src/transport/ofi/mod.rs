@@ -169,9 +169,9 @@ impl Ofi {
         (self.sent_bytes + self.bulk.sent_bytes, self.bulk.registrations())
     }
 
-    /// Whether the provider has finished with all frames.
+    /// Whether the provider has finished with all frames, and no [confirmation](Self::confirm) is still to be sent.
     pub(crate) fn is_drained(&self) -> bool {
-        self.outbound.is_all_idle()
+        self.outbound.is_all_idle() && self.unconfirmed.is_empty()
     }
 
     /// Prepares for sleep. `None` means that there is work.
