@@ -81,39 +81,66 @@ impl Key {
     }
 }
 
+#[derive(Clone)]
+struct Attribute {
+    key: Arc<Key>,
+    value: usize,
+    /// Whether some call is running its delete callback, which no other may then do.
+    is_leaving: bool,
+}
+
+impl Attribute {
+    fn stays_under(&self, number: c_int) -> bool {
+        self.key.number == number && !self.is_leaving
+    }
+}
+
 /// An object's attributes, oldest first. Each method takes the handle of that object.
 #[derive(Default)]
-pub(crate) struct Attributes(Mutex<Vec<(Arc<Key>, usize)>>);
+pub(crate) struct Attributes(Mutex<Vec<Attribute>>);
 
 impl Attributes {
-    fn value(&self, number: c_int) -> Option<usize> {
-        lock(&self.0).iter().find(|(key, _)| key.number == number).map(|(_, value)| *value)
-    }
-
     pub(crate) fn get<A: Abi, T: Object>(&self, _: Handle<A, T>, number: c_int) -> Result<Option<usize>> {
-        self.value(number).map_or_else(|| Key::find(T::KIND, number).map(|_| None), |value| Ok(Some(value)))
+        let value = lock(&self.0).iter().rfind(|it| it.key.number == number).map(|it| it.value);
+        value.map_or_else(|| Key::find(T::KIND, number).map(|_| None), |value| Ok(Some(value)))
     }
 
     pub(crate) fn set<A: Abi, T: Object>(&self, owner: Handle<A, T>, number: c_int, value: usize) -> Result {
         let key = Key::find(T::KIND, number)?;
-        self.delete(owner, number)?;
-        lock(&self.0).push((key, value));
-        Ok(())
+        loop {
+            self.delete(owner, number)?;
+            let mut all = lock(&self.0);
+            // Another thread may have set it meanwhile.
+            if !all.iter().any(|it| it.stays_under(number)) {
+                all.push(Attribute { key, value, is_leaving: false });
+                return Ok(());
+            }
+        }
     }
 
     /// If its callback fails, the attribute stays.
     pub(crate) fn delete<A: Abi, T: Object>(&self, owner: Handle<A, T>, number: c_int) -> Result {
         let key = Key::find(T::KIND, number)?;
-        if let Some(value) = self.value(number) {
-            key.deleted(owner, value)?;
-            lock(&self.0).retain(|(key, _)| key.number != number);
+        let claim = |it: &mut Attribute| {
+            it.is_leaving = true;
+            it.value
+        };
+        let Some(value) = lock(&self.0).iter_mut().find(|it| it.stays_under(number)).map(claim) else { return Ok(()) };
+        let deleted = key.deleted(owner, value);
+        let mut all = lock(&self.0);
+        let place = all.iter().position(|it| it.key.number == number && it.value == value && it.is_leaving);
+        let place = place.expect("only the call that has claimed an attribute removes it");
+        if deleted.is_ok() {
+            all.remove(place);
+        } else {
+            all[place].is_leaving = false;
         }
-        Ok(())
+        deleted
     }
 
     /// Deletes them all, newest first.
     pub(crate) fn clear<A: Abi, T: Object>(&self, owner: Handle<A, T>) -> Result {
-        let newest = || lock(&self.0).last().map(|(key, _)| key.number);
+        let newest = || lock(&self.0).iter().rfind(|it| !it.is_leaving).map(|it| it.key.number);
         while let Some(number) = newest() {
             self.delete(owner, number)?;
         }
@@ -123,9 +150,9 @@ impl Attributes {
     /// Gives a duplicate of the object those that the callbacks copy.
     pub(crate) fn copy_to<A: Abi, T: Object>(&self, owner: Handle<A, T>, duplicate: &Self) -> Result {
         let originals = lock(&self.0).clone();
-        for (key, value) in originals {
-            if let Some(copy) = key.copied(owner, value)? {
-                lock(&duplicate.0).push((key, copy));
+        for original in originals.into_iter().filter(|it| !it.is_leaving) {
+            if let Some(value) = original.key.copied(owner, original.value)? {
+                lock(&duplicate.0).push(Attribute { value, ..original });
             }
         }
         Ok(())

@@ -52,6 +52,8 @@ struct Attached {
     /// There is none for `MPI_BUFFER_AUTOMATIC`.
     size: Option<usize>,
     used: usize,
+    /// What was in use after the last look at all sends.
+    swept: usize,
     /// Oldest first.
     sends: VecDeque<Arc<Sending>>,
 }
@@ -65,9 +67,10 @@ impl Attached {
         self.size.is_none_or(|size| self.used + cost <= size)
     }
 
-    /// Forgets the sends that have ended: the oldest ones, and the others too if there is no room for `cost`.
+    /// Forgets the sends that have ended: the oldest ones, and the others too if there is no room for `cost`, or twice
+    /// as much is in use as after the last time.
     fn reclaim<A: Abi>(&mut self, cost: usize) -> Result {
-        let is_tight = !self.has_room(cost);
+        let is_tight = !self.has_room(cost) || self.used / 2 > self.swept;
         let ended = lifecycle::running()?.runtime.test(|poll| {
             let ended = self.sends.iter().map(|send| poll.is_complete(&send.request));
             Some(ended.take_while(|&has_ended| has_ended || is_tight).collect::<Vec<_>>())
@@ -75,6 +78,7 @@ impl Attached {
         for (index, _) in ended.iter().flat_map(|ended| ended.iter().enumerate()).rev().filter(|(_, ended)| **ended) {
             self.used -= self.sends.remove(index).map_or(0, |send| Self::cost::<A>(send.copy.len()));
         }
+        self.swept = if is_tight { self.used } else { self.swept.min(self.used) };
         Ok(())
     }
 }
@@ -83,7 +87,7 @@ impl Pool {
     pub(crate) fn attach(&self, address: usize, size: Option<usize>) -> Result {
         let mut attached = lock(&self.0);
         ensure!(attached.is_none(), Buffer, "a buffer is attached already; detach it first");
-        *attached = Some(Attached { address, size, used: 0, sends: VecDeque::new() });
+        *attached = Some(Attached { address, size, used: 0, swept: 0, sends: VecDeque::new() });
         Ok(())
     }
 

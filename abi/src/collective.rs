@@ -58,9 +58,7 @@ pub(crate) fn block<A: Abi>(counts: Integers, index: usize, datatype: Handle<A, 
 
 #[inline]
 fn place<A: Abi>(block: Block, buffer: Address, displacement: isize) -> Result<Block> {
-    if displacement == 0 {
-        buffer.ensure_holds::<A>(block.count, block.layout)?;
-    }
+    buffer.ensure_holds::<A>(block.count, block.layout, displacement)?;
     Ok(Block { displacement, ..block })
 }
 

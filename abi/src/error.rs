@@ -18,6 +18,8 @@ pub(crate) struct Failure {
     pub(crate) message: String,
     /// The program's own code for the error, which the call returns as it is.
     pub(crate) code: Option<c_int>,
+    /// The code for the program's handler, if that is not the one which the call returns.
+    pub(crate) told: Option<c_int>,
     /// Where the error goes, if not to the communicator that the call was given.
     pub(crate) route: Option<Route>,
 }
@@ -26,7 +28,7 @@ impl Error {
     #[cold]
     #[inline(never)]
     pub(crate) fn new(class: Class, message: fmt::Arguments) -> Self {
-        Self(Box::new(Failure { class, message: message.to_string(), code: None, route: None }))
+        Self(Box::new(Failure { class, message: message.to_string(), code: None, told: None, route: None }))
     }
 
     /// The outcome of one of the program's callbacks, which returned `code`.

@@ -46,8 +46,8 @@ pub(crate) fn raise<A: Abi>(function: &str, comm: Option<Handle<A, Comm>>, Error
     let Some(route) = route.filter(|route| !route.is_fatal::<A>()) else {
         abort(failure.class.number::<A>(), &failure.message)
     };
-    let code = failure.into_code::<A>();
-    route.notify::<A>(code);
+    let (told, code) = (failure.told, failure.into_code::<A>());
+    route.notify::<A>(told.unwrap_or(code));
     code
 }
 

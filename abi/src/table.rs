@@ -1,7 +1,7 @@
 //! The table behind each kind of handle.
 
 use std::cell::UnsafeCell;
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
@@ -87,12 +87,14 @@ impl<T: Object> Table<T> {
     }
 
     /// Adds an object under the handle that `encode` makes of its index, unless `encode` has run out of handles.
+    /// The object is then leaked, since a way to drop it would keep every object from being built in its slot.
     #[inline(always)]
     pub(crate) fn insert(&self, object: T, encode: impl FnOnce(usize) -> Option<usize>) -> Option<usize> {
+        let object = ManuallyDrop::new(object);
         let index = self.with_vacant(Vec::pop).unwrap_or_else(|| self.grow());
         let handle = encode(PREDEFINED_SLOTS + index)?;
         // SAFETY: the slot is new or came off the list, so this thread alone has it.
-        unsafe { self.created[index].fill(handle, object) };
+        unsafe { self.created[index].fill(handle, ManuallyDrop::into_inner(object)) };
         Some(handle)
     }
 

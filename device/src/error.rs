@@ -86,6 +86,17 @@ impl From<rankwise_cvars::Error> for Error {
     }
 }
 
+/// Whether an operation ran its course. It fills a word, since copying an outcome around a byte and its padding stalls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(usize)]
+pub enum Fate {
+    /// It did, if perhaps with an error.
+    #[default]
+    Ended,
+    /// It was taken back.
+    Cancelled,
+}
+
 /// How a request ended.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Outcome {
@@ -96,7 +107,7 @@ pub struct Outcome {
     /// The bytes received.
     pub bytes: usize,
     /// Whether it was cancelled before it matched.
-    pub cancelled: bool,
+    pub fate: Fate,
     /// What went wrong, if anything.
     pub error: Option<Box<Error>>,
 }

@@ -31,7 +31,7 @@ mod transport;
 
 pub use device::{Device, Threads};
 pub use engine::{Claim, Engine, Label, Prepared, Request, TeamId, Traffic};
-pub use error::{Error, Outcome};
+pub use error::{Error, Fate, Outcome};
 pub use launcher::Launcher;
 pub use memory::Registrations;
 pub use overrides::{SizeRange, write_choices};

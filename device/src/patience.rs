@@ -14,6 +14,8 @@ const STRIDE: u32 = 32;
 const SPIN: Duration = Duration::from_micros(200);
 /// Waking a sleeper costs tens of microseconds, which is under 1% of a wait this long.
 const YIELD: Duration = Duration::from_millis(5);
+/// On a crowded host, a wait sleeps once it has had this many turns, which by then have cost the others more than a wake-up.
+const TURNS: u32 = 32;
 /// A yield that takes this long gave a whole time slice to something that does not yield in turn.
 const SLICE: Duration = Duration::from_micros(1500);
 
@@ -37,7 +39,7 @@ impl Contention {
     pub(crate) fn new(crowded: bool) -> Self {
         Self {
             crowded,
-            linger: if crowded { 1 } else { 200 },
+            linger: if crowded { 0 } else { 200 },
             suspicion: AtomicU32::new(0),
             spell: AtomicU32::new(0),
             worked: AtomicU64::new(0),
@@ -130,6 +132,12 @@ impl<'a> Patience<'a> {
         std::thread::yield_now();
         let before = std::mem::replace(&mut self.waited, since.elapsed());
         self.contention.note_yield(self.waited - before);
+        if self.contention.crowded {
+            self.passes += 1;
+            if self.passes >= TURNS {
+                self.waited = YIELD;
+            }
+        }
     }
 }
 

@@ -147,7 +147,7 @@ impl Settings {
             "RANKWISE_SHM_SINGLE_COPY",
             Switch::Auto,
             &SWITCH,
-            "Read long messages straight from a sender on the same host; auto does so when ranks outnumber cores.",
+            "Read long messages straight from a sender on the same host; auto does so while waking ranks outnumber cores.",
         );
         let rdma_collectives = Setting::choice(
             "RANKWISE_RDMA_COLLECTIVES",

@@ -17,9 +17,16 @@ impl<T> Default for Slab<T> {
 impl<T> Slab<T> {
     #[inline(always)]
     pub(crate) fn insert(&mut self, value: T) -> u32 {
+        self.insert_with(|| value)
+    }
+
+    /// Makes the value straight in its place.
+    #[inline(always)]
+    pub(crate) fn insert_with(&mut self, make: impl FnOnce() -> T) -> u32 {
         let id = self.vacant.pop().unwrap_or_else(|| self.grow());
+        let place = &mut self.places[id as usize];
         // The place is empty, so there is nothing to drop.
-        std::mem::forget(self.places[id as usize].replace(value));
+        std::mem::forget(place.replace(make()));
         id
     }
 

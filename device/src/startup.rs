@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::settings::{Settings, Switch};
+use crate::settings::Settings;
 use crate::transport::shm::{Doorbell, Shm};
 use crate::transport::{Key, Prospect, Routes};
 use crate::{Error, Launcher, patience};
@@ -53,10 +53,11 @@ pub(crate) fn start(
     let from_first = |key| Ok::<_, Error>(String::from_utf8_lossy(&launcher.lock().get(0, key)?).into_owned());
     compare(facts, &from_first(FACTS_KEY)?, launcher.rank)?;
 
-    let crowded = here > patience::cores(launcher);
-    let single_copy = settings.single_copy == Switch::On || settings.single_copy == Switch::Auto && crowded;
-    let shm =
-        doorbell.filter(|_| locals.len() > 1).map(|doorbell| Shm::attach(doorbell, launcher, &locals, single_copy));
+    let scarce_cores = Some(patience::cores(launcher).max(1)).filter(|&cores| here > cores);
+    let crowded = scarce_cores.is_some();
+    let shm = doorbell
+        .filter(|_| locals.len() > 1)
+        .map(|doorbell| Shm::attach(doorbell, launcher, &locals, settings.single_copy, scarce_cores));
     let shm = shm.transpose()?;
     let network = prospect.map(|prospect| {
         let key = bytemuck::try_pod_read_unaligned(&launcher.lock().get(0, SECRET_KEY)?)

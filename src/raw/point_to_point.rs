@@ -156,11 +156,20 @@ impl Comm {
     #[inline(always)]
     pub unsafe fn send(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { if self.dash(data, to, tag, mode) { Ok(()) } else { self.send_in_full(data, to, tag, mode) } }
+        unsafe {
+            if self.dash(data, to, tag, mode) {
+                return Ok(());
+            }
+            self.send_in_full(data, to, tag, mode)
+        }
     }
 
+    /// As [`send`](Self::send), for a caller that has made its own attempt to do it at once.
+    ///
+    /// # Safety
+    /// The buffer contract.
     #[inline(never)]
-    unsafe fn send_in_full(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<()> {
+    pub unsafe fn send_in_full(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<()> {
         // SAFETY: as for `send`.
         unsafe { self.outgoing(data, to, tag, mode) }?.complete(self.device()).result().map(drop)
     }
@@ -174,14 +183,24 @@ impl Comm {
         // SAFETY: the caller's promise.
         unsafe {
             if self.dash(data, to, tag, mode) {
-                return Ok(Request::new(self.device(), device::Request::done(Outcome::default()), Kind::Other, None));
+                return Ok(self.sent());
             }
             self.isend_in_full(data, to, tag, mode)
         }
     }
 
+    /// The request of a send that has been done [at once](Self::send_at_once).
+    #[inline(always)]
+    pub fn sent(&self) -> Request {
+        Request::new(self.device(), device::Request::done(Outcome::default()), Kind::Other, None)
+    }
+
+    /// As [`isend`](Self::isend), for a caller that has made its own attempt to do it at once.
+    ///
+    /// # Safety
+    /// The buffer contract.
     #[inline(never)]
-    unsafe fn isend_in_full(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<Request> {
+    pub unsafe fn isend_in_full(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<Request> {
         // SAFETY: as for `isend`.
         Ok(unsafe { self.outgoing(data, to, tag, mode) }?.request(self.device()))
     }
@@ -207,8 +226,12 @@ impl Comm {
         }
     }
 
+    /// As [`recv`](Self::recv), for a caller that has made its own attempt to do it at once.
+    ///
+    /// # Safety
+    /// The buffer contract.
     #[inline(never)]
-    unsafe fn recv_in_full(&self, into: Buffer, source: Source, tag: Option<u32>) -> Result<Status> {
+    pub unsafe fn recv_in_full(&self, into: Buffer, source: Source, tag: Option<u32>) -> Result<Status> {
         // SAFETY: as for `recv`.
         Ok(unsafe { self.incoming(into, source, tag) }?.complete(self.device()))
     }
@@ -249,6 +272,11 @@ impl Comm {
             unsafe { self.ambush(into, source, recv_tag) }.unwrap_or_else(|| receive.complete(self.device()));
         let sent = send.wait();
         Ok(Status { error: received.error.or(sent.error), ..received })
+    }
+
+    /// Waits for the sends and receives whose requests have been dropped.
+    pub fn drain(&self) {
+        self.device().wait(|engine| (!engine.has_disowned(self.context)).then_some(()));
     }
 
     fn look(&self, source: Source, tag: Option<u32>) -> Result<impl Fn(&mut Engine) -> Option<Status>> {

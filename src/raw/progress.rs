@@ -189,8 +189,8 @@ impl Request {
         self.post(Claim::Task(task)).map_err(|(request, _)| request)
     }
 
-    /// Lets it run to its end unobserved, and drops `buffers` then. [`finish`] waits for that.
-    pub(crate) fn abandon(self, buffers: Box<dyn Send>) {
+    /// Lets it run to its end unobserved, and drops `buffers` then. Finalizing waits for that.
+    pub fn abandon(self, buffers: Box<dyn Send>) {
         let (device, claim) = (self.device, Claim::Orphan(buffers));
         match if self.has_ended() { Err((self, claim)) } else { self.post(claim) } {
             Ok(_) => sweep(device),

@@ -2,7 +2,7 @@
 
 use std::mem::ManuallyDrop;
 
-use rankwise_device::{self as device, Device, Engine, Outcome};
+use rankwise_device::{self as device, Device, Engine, Fate, Outcome};
 
 use super::collective::Recipe;
 use super::point_to_point::Message;
@@ -38,7 +38,8 @@ impl Status {
 
     #[inline(always)]
     pub(super) fn of(kind: Kind, outcome: Outcome) -> Self {
-        let Outcome { rank, tag, bytes, cancelled, error } = outcome;
+        let Outcome { rank, tag, bytes, fate, error } = outcome;
+        let cancelled = fate == Fate::Cancelled;
         let (source, tag) = match kind {
             Kind::Receive if !cancelled => (Source::Rank(rank), Some(tag)),
             Kind::NullReceive => (Source::Null, None),
@@ -50,6 +51,7 @@ impl Status {
 
 /// What a status says of an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(usize)] // for the same reason as `Fate`
 pub(super) enum Kind {
     Receive,
     NullReceive,
@@ -108,7 +110,7 @@ impl Request {
     }
 
     /// Waits for the operation to end. Once this returns, even with an error, nothing touches its buffers.
-    #[inline]
+    #[inline(always)]
     pub fn wait(self) -> Status {
         let mut this = ManuallyDrop::new(self);
         // SAFETY: `this` is not dropped, and its request is not used again.
@@ -119,20 +121,12 @@ impl Request {
     #[inline(always)]
     fn conclude(&mut self, inner: device::Request) -> Status {
         let outcome = inner.into_outcome().unwrap_or_else(|inner| self.device.finish(inner));
-        match self.epilogue.take() {
-            None => Status::of(self.kind, outcome),
-            Some(epilogue) => self.conclude_staged(&epilogue, outcome),
-        }
-    }
-
-    #[inline(never)]
-    fn conclude_staged(&self, epilogue: &Epilogue, outcome: Outcome) -> Status {
-        if epilogue.of_message {
-            progress::sweep(self.device);
-        }
-        let copied = epilogue.run(outcome.bytes, outcome.error.is_some());
+        let staging = self
+            .epilogue
+            .take()
+            .and_then(|epilogue| unstage(self.device, epilogue, outcome.bytes, outcome.error.is_some()));
         let status = Status::of(self.kind, outcome);
-        Status { error: status.error.or(copied.err()), ..status }
+        Status { error: status.error.or(staging), ..status }
     }
 
     /// Ends a send or a receive that has not matched; its status then says so. Any other operation goes on.
@@ -150,6 +144,15 @@ impl Request {
             engine.cancel(&self.inner);
         }
     }
+}
+
+/// Ends the staging of an operation's buffers, and returns what has gone wrong with that.
+#[inline(never)]
+fn unstage(device: &Device, epilogue: Box<Epilogue>, bytes: usize, has_failed: bool) -> Option<Error> {
+    if epilogue.of_message {
+        progress::sweep(device);
+    }
+    epilogue.run(bytes, has_failed).err()
 }
 
 impl Drop for Request {

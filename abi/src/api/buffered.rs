@@ -62,11 +62,12 @@ fn attach<A: Abi>(pool: &Pool, buffer: Address, size: isize) -> Result {
     pool.attach(buffer.opaque(), size)
 }
 
-fn detach(pool: &Pool, address: Address, size: Integer) -> Result {
+fn detach<A: Abi>(pool: &Pool, address: Address, size: Integer) -> Result {
     let address = address.pointer_cell()?;
     let (buffer, bytes) = pool.detach()?;
     address.set(buffer);
-    size.set(bytes)
+    size.set_or_undefined::<A>(Some(bytes));
+    Ok(())
 }
 
 fn iflush<A: Abi>(pool: &Pool, route: Option<Route>, request: &Cell<Handle<A, Request>>) -> Result {
@@ -78,7 +79,7 @@ pub fn buffer_attach<A: Abi>(buffer: Address, size: isize) -> Result {
 }
 
 pub fn buffer_detach<A: Abi>(address: Address, size: Integer) -> Result {
-    detach(shared()?, address, size)
+    detach::<A>(shared()?, address, size)
 }
 
 pub fn buffer_flush<A: Abi>() -> Result {
@@ -94,7 +95,7 @@ pub fn comm_attach_buffer<A: Abi>(comm: Handle<A, Comm>, buffer: Address, size: 
 }
 
 pub fn comm_detach_buffer<A: Abi>(comm: Handle<A, Comm>, address: Address, size: Integer) -> Result {
-    detach(&comm.get()?.pool, address, size)
+    detach::<A>(&comm.get()?.pool, address, size)
 }
 
 pub fn comm_flush_buffer<A: Abi>(comm: Handle<A, Comm>) -> Result {

@@ -183,6 +183,11 @@ pub fn comm_free<A: Abi>(comm: New<A>) -> Result {
     free().map_err(|error| error.routed(Route::of(comm.get())))
 }
 
+pub fn comm_disconnect<A: Abi>(comm: New<A>) -> Result {
+    comm.get().get()?.drain();
+    comm_free(comm)
+}
+
 pub fn comm_set_name<A: Abi>(comm: Old<A>, name: &[u8]) -> Result {
     *lock(&comm.get()?.name) = name.trim_ascii_end().into();
     Ok(())

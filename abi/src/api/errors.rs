@@ -3,12 +3,11 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 
-use crate::class::Class;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, error};
 use crate::handle::Handle;
-use crate::objects::{Comm, Errhandler, Route};
+use crate::objects::{Comm, Errhandler};
 use crate::pointer::{ArrayOut, Callback};
-use crate::{Abi, code, guard, lifecycle};
+use crate::{Abi, code, lifecycle};
 
 pub fn comm_create_errhandler<A: Abi>(function: Callback, handler: &Cell<Handle<A, Errhandler>>) -> Result {
     lifecycle::running()?;
@@ -35,14 +34,11 @@ pub fn errhandler_free<A: Abi>(handler: &Cell<Handle<A, Errhandler>>) -> Result 
 }
 
 pub fn comm_call_errhandler<A: Abi>(comm: Handle<A, Comm>, code: c_int) -> Result {
-    let route = Route::of(comm).ok_or_else(|| comm.invalid())?;
-    if route.is_fatal::<A>() {
-        let text = String::from_utf8_lossy(&code::text::<A>(code).unwrap_or_default()).into_owned();
-        let message = format!("MPI_Comm_call_errhandler: the program raised error code {code}: {text}");
-        guard::abort(Class::Other.number::<A>(), &message);
-    }
-    route.notify::<A>(code);
-    Ok(())
+    comm.get()?;
+    let text = code::text::<A>(code).unwrap_or_default();
+    let mut error = error!(Other, "the program raised error code {code}: {}", String::from_utf8_lossy(&text));
+    (error.0.told, error.0.code) = (Some(code), Some(A::SUCCESS));
+    Err(error)
 }
 
 pub fn error_class<A: Abi>(code: c_int, class: &Cell<c_int>) -> Result {

@@ -71,7 +71,8 @@ pub fn unpack<A: Abi>(
 pub fn pack_size<A: Abi>(count: isize, datatype: Handle<A, Datatype>, comm: Handle<A, Comm>, size: Integer) -> Result {
     comm.get()?;
     let (count, layout) = (unsigned(count, "incount", Class::Count)?, &datatype.get()?.layout);
-    size.set(Buffer { base: std::ptr::null(), count, layout }.bytes()?)
+    size.set_or_undefined::<A>(count.checked_mul(layout.size()));
+    Ok(())
 }
 
 fn external_size<A: Abi>(representation: &[u8], count: isize, datatype: Handle<A, Datatype>) -> Result<usize> {

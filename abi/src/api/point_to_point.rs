@@ -31,6 +31,13 @@ fn pattern<A: Abi>(rank: c_int, tag: c_int) -> Result<(Source, Option<u32>)> {
     Ok((source, if tag == A::ANY_TAG { None } else { Some(unsigned(tag, "tag", Class::Tag)? as u32) }))
 }
 
+/// Runs the general form of a call whose quick attempt has given way, where it cannot take that attempt's registers.
+#[cold]
+#[inline(never)]
+fn apart(call: impl FnOnce() -> Result) -> Result {
+    call()
+}
+
 #[inline(always)]
 fn send_in<A: Abi>(
     mode: Mode,
@@ -43,8 +50,8 @@ fn send_in<A: Abi>(
     // SAFETY: the program vouches for its buffer until the operation ends.
     unsafe {
         match form {
-            Form::Blocking(_) => Ok(core.send(data, to, tag, mode)?),
-            Form::Nonblocking(request) => Request::started(core.isend(data, to, tag, mode)?, comm, request),
+            Form::Blocking(_) => Ok(core.send_in_full(data, to, tag, mode)?),
+            Form::Nonblocking(request) => Request::started(core.isend_in_full(data, to, tag, mode)?, comm, request),
             Form::Persistent(request) => Request::persistent(core.send_init(data, to, tag, mode)?, comm, request),
         }
     }
@@ -60,7 +67,18 @@ pub fn send<A: Abi>(
     comm: Handle<A, Comm>,
     form: Form<A>,
 ) -> Result {
-    send_in(Mode::Standard, buf.buffer(count, datatype)?, destination::<A>(dest, tag)?, comm, form)
+    // A negative rank or tag is out of range here too.
+    if !matches!(form, Form::Persistent(_)) && let Some(data) = buf.plain(count, datatype) && let Some(core) = comm.find()
+ // SAFETY: the program vouches for its buffer.
+ && unsafe { core.send_at_once(data, dest.cast_unsigned(), tag.cast_unsigned()) }
+    {
+        return if let Form::Nonblocking(request) = form {
+            Request::started(core.sent(), comm, request)
+        } else {
+            Ok(())
+        };
+    }
+    apart(move || send_in(Mode::Standard, buf.buffer(count, datatype)?, destination::<A>(dest, tag)?, comm, form))
 }
 
 #[inline(always)]
@@ -89,12 +107,45 @@ pub fn recv<A: Abi>(
     comm: Handle<A, Comm>,
     form: Form<A>,
 ) -> Result {
+    if let Some(into) = buf.plain(count, datatype)
+        && let Some(core) = comm.find()
+    {
+        // Any other negative source or tag is out of range there too.
+        let unless = |value: c_int, wildcard| (value != wildcard).then_some(value.cast_unsigned());
+        let (source, tag) = (unless(source, A::ANY_SOURCE), unless(tag, A::ANY_TAG));
+        // SAFETY: the program vouches for its buffer until the operation ends.
+        unsafe {
+            match form {
+                Form::Blocking(status) if let Some((source, tag, bytes)) = core.recv_at_once(into, source, tag) => {
+                    status.set(source.cast_signed(), tag.cast_signed(), bytes, false);
+                    return Ok(());
+                }
+                Form::Nonblocking(request) if let Some(active) = core.irecv_at_once(into, source, tag) => {
+                    return Request::started(active, comm, request);
+                }
+                _ => {}
+            }
+        }
+    }
+    apart(move || recv_in_full(buf, count, datatype, source, tag, comm, form))
+}
+
+#[inline(always)]
+fn recv_in_full<A: Abi>(
+    buf: Address,
+    count: isize,
+    datatype: Handle<A, Datatype>,
+    source: c_int,
+    tag: c_int,
+    comm: Handle<A, Comm>,
+    form: Form<A>,
+) -> Result {
     let (core, into) = (comm.get()?, buf.buffer(count, datatype)?);
     let (source, tag) = pattern::<A>(source, tag)?;
     // SAFETY: the program vouches for its buffer until the operation ends.
     unsafe {
         match form {
-            Form::Blocking(status) => status.report(core.recv(into, source, tag)?),
+            Form::Blocking(status) => status.report(core.recv_in_full(into, source, tag)?),
             Form::Nonblocking(request) => Request::started(core.irecv(into, source, tag)?, comm, request),
             Form::Persistent(request) => Request::persistent(core.recv_init(into, source, tag)?, comm, request),
         }

@@ -105,8 +105,8 @@ pub fn reduce_scatter<A: Abi>(
     // The input holds every share, and the output only this rank's.
     let shares = |index| {
         let share = block(counts, index, datatype)?;
-        input.ensure_holds::<A>(share.count, share.layout)?;
-        recvbuf.ensure_holds::<A>(if index == rank { share.count } else { 0 }, share.layout)?;
+        input.ensure_holds::<A>(share.count, share.layout, 0)?;
+        recvbuf.ensure_holds::<A>(if index == rank { share.count } else { 0 }, share.layout, 0)?;
         Ok(share)
     };
     Call::new(ReduceScatter, Even(sendbuf, 0, datatype), Listed(recvbuf, &shares))

@@ -96,11 +96,12 @@ fn note_failure<'call, A: Abi>(
         return Err(error);
     }
     let Error(failure) = error;
+    let mut summary = error!(InStatus, "{}", failure.message).routed(failure.route);
+    status(position).set_error(*summary.0.told.insert(failure.into_code::<A>()));
     if first_error.is_none() {
         (0..position).for_each(|earlier| status(earlier).set_error(A::SUCCESS));
-        *first_error = Some(error!(InStatus, "{}", failure.message).routed(failure.route));
+        *first_error = Some(summary);
     }
-    status(position).set_error(failure.into_code::<A>());
     Ok(())
 }
 

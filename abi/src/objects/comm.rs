@@ -20,6 +20,8 @@ pub struct Comm {
     core: UnsafeCell<Arc<raw::Comm>>,
     /// The error handler's handle, which is null until the program sets one.
     handler: AtomicUsize,
+    /// Tells it from the others that have had its handle.
+    pub(super) serial: usize,
     pub(crate) name: Mutex<Vec<u8>>,
     pub(crate) hints: Info,
     pub(crate) attributes: Attributes,
@@ -43,7 +45,9 @@ impl Deref for Comm {
 
 impl Comm {
     pub(crate) fn new(core: impl Into<Arc<raw::Comm>>, handler: usize, name: &str) -> Self {
+        static MADE: AtomicUsize = AtomicUsize::new(0);
         Self {
+            serial: MADE.fetch_add(1, Ordering::Relaxed),
             core: UnsafeCell::new(core.into()),
             handler: handler.into(),
             name: Mutex::new(name.into()),

@@ -1,7 +1,7 @@
 //! Datatypes, and the buffers that they describe.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use rankwise::raw::Buffer;
@@ -19,6 +19,8 @@ use crate::{Abi, lock};
 pub struct Datatype {
     pub(crate) layout: Arc<Layout>,
     is_committed: AtomicBool,
+    /// Its size, if it is committed and its elements are one run from a buffer's address on. Otherwise it is negative.
+    plain_size: AtomicIsize,
     pub(crate) definition: Arc<Definition>,
     pub(crate) name: Mutex<Vec<u8>>,
     pub(crate) attributes: Attributes,
@@ -43,26 +45,31 @@ impl Drop for Lease {
 }
 
 impl Datatype {
-    fn new(definition: Arc<Definition>) -> Self {
-        Self {
+    fn new(definition: Arc<Definition>, is_committed: bool) -> Self {
+        let new = Self {
             layout: definition.layout.clone(),
             is_committed: false.into(),
+            plain_size: AtomicIsize::new(-1),
             definition,
             name: Mutex::default(),
             attributes: Attributes::default(),
             is_permanent: false,
             lease: Mutex::default(),
+        };
+        if is_committed {
+            new.commit();
         }
+        new
     }
 
     /// One that is committed and cannot be freed.
     pub(crate) fn permanent(definition: Definition) -> Self {
-        Self { is_committed: true.into(), is_permanent: true, ..Self::new(definition.into()) }
+        Self { is_permanent: true, ..Self::new(definition.into(), true) }
     }
 
     /// A new handle, which the program frees.
     pub(crate) fn handle<A: Abi>(definition: Arc<Definition>, is_committed: bool) -> Result<Handle<A, Self>> {
-        let handle = Handle::<A, _>::new(Self { is_committed: is_committed.into(), ..Self::new(definition) })?;
+        let handle = Handle::<A, _>::new(Self::new(definition, is_committed))?;
         *lock(&handle.get()?.lease) = Some(Lease { slot: A::slot(handle.bits()), handle: handle.bits() }.into());
         Ok(handle)
     }
@@ -88,6 +95,9 @@ impl Datatype {
 
     pub(crate) fn commit(&self) {
         self.is_committed.store(true, Ordering::Relaxed);
+        if self.layout.dense() == Some(0) {
+            self.plain_size.store(self.layout.size().cast_signed(), Ordering::Relaxed);
+        }
     }
 
     #[inline]
@@ -127,22 +137,43 @@ impl<A: Abi> Handle<A, Datatype> {
 }
 
 impl Address {
+    /// This address and a number of bytes, if the three are valid and that is all there is to them.
+    #[inline(always)]
+    pub(crate) fn plain<A: Abi>(self, count: isize, datatype: Handle<A, Datatype>) -> Option<(*const u8, usize)> {
+        let size = datatype.find()?.plain_size.load(Ordering::Relaxed);
+        if self.pointer.is_null() || self.is_in_place::<A>() {
+            std::hint::cold_path();
+            if count != 0 {
+                return None;
+            }
+        }
+        if count | size < 0 {
+            return None;
+        }
+        Some((self.pointer, count.checked_mul(size)?.cast_unsigned()))
+    }
+
     /// Checks this address, a count and a datatype together.
     #[inline(always)]
     pub(crate) fn buffer<'call, A: Abi>(self, count: isize, datatype: Handle<A, Datatype>) -> Result<Buffer<'call>> {
         let count = unsigned(count, "count", Class::Count)?;
         let layout = datatype.committed_for(count)?;
-        self.ensure_holds::<A>(count, layout)?;
+        self.ensure_holds::<A>(count, layout, 0)?;
         Ok(Buffer { base: self.pointer, count, layout })
     }
 
-    /// Checks that `count` elements can be here. Null is `MPI_BOTTOM`, which needs absolute displacements.
+    /// Checks that `count` elements can be `displacement` from here. Null is `MPI_BOTTOM`, which needs absolute ones,
+    /// and nothing lies in the first page.
     #[inline(always)]
-    pub(crate) fn ensure_holds<A: Abi>(self, count: usize, layout: &Layout) -> Result {
+    pub(crate) fn ensure_holds<A: Abi>(self, count: usize, layout: &Layout, displacement: isize) -> Result {
         if (self.pointer.is_null() || self.is_in_place::<A>()) && count > 0 && layout.size() > 0 {
             let name = self.name;
             ensure!(self.pointer.is_null(), Buffer, "{name} cannot be MPI_IN_PLACE in this call");
-            ensure!(layout.true_lower_bound() != 0, Buffer, "{name} is a null pointer");
+            ensure!(
+                !(0..4096).contains(&layout.true_lower_bound().wrapping_add(displacement)),
+                Buffer,
+                "{name} is a null pointer"
+            );
         }
         Ok(())
     }

@@ -67,6 +67,7 @@ impl<A: Abi> Handle<A, Errhandler> {
 #[derive(Clone, Copy)]
 pub(crate) struct Route {
     comm: usize,
+    serial: usize,
     /// The handler at the time, for use once the communicator has been freed.
     handler: usize,
 }
@@ -74,12 +75,12 @@ pub(crate) struct Route {
 impl Route {
     #[inline]
     pub(crate) fn of<A: Abi>(comm: Handle<A, Comm>) -> Option<Self> {
-        Some(Self { comm: comm.bits(), handler: comm.find()?.handler::<A>().bits() })
+        comm.find().map(|found| Self { comm: comm.bits(), serial: found.serial, handler: found.handler::<A>().bits() })
     }
 
     /// For a call that is given a handler in place of a communicator.
     pub(crate) fn to<A: Abi>(handler: Handle<A, Errhandler>) -> Self {
-        Self { comm: A::COMM_NULL, handler: handler.bits() }
+        Self { comm: A::COMM_NULL, serial: 0, handler: handler.bits() }
     }
 
     /// For an error with no communicator. The standard has moved these from `MPI_COMM_WORLD` to `MPI_COMM_SELF`, and
@@ -90,7 +91,8 @@ impl Route {
     }
 
     fn handler<A: Abi>(self) -> Option<&'static Errhandler> {
-        let current = Self::of::<A>(Handle::from_bits(self.comm)).unwrap_or(self);
+        let current =
+            Self::of::<A>(Handle::from_bits(self.comm)).filter(|now| now.serial == self.serial).unwrap_or(self);
         Handle::<A, Errhandler>::from_bits(current.handler).find()
     }
 
@@ -98,13 +100,14 @@ impl Route {
         matches!(self.handler::<A>(), None | Some(Errhandler::Fatal))
     }
 
-    /// Calls the handler, if it is the program's.
+    /// Calls the handler, if it is the program's. One in C++ may throw, so nothing may be left to undo.
     pub(crate) fn notify<A: Abi>(self, mut code: c_int) {
         let Some(Errhandler::User { function, .. }) = self.handler::<A>() else { return };
         let mut comm = A::handle(self.comm);
         // SAFETY: this is MPI's type for the function, which the program vouches for.
         unsafe {
-            if let Some(function) = function.optional::<unsafe extern "C" fn(*mut A::Handle, *mut c_int, ...)>() {
+            if let Some(function) = function.optional::<unsafe extern "C-unwind" fn(*mut A::Handle, *mut c_int, ...)>()
+            {
                 function(&raw mut comm, &raw mut code);
             }
         }

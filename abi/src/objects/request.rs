@@ -139,9 +139,16 @@ impl Request {
             && self.extra.as_deref().is_none_or(|extra| extra.is_complete(poll))
     }
 
+    fn is_persistent(&self) -> bool {
+        matches!(self.extra.as_deref(), Some(Extra::Persistent(_) | Extra::Buffered(_)))
+    }
+
     pub(crate) fn start(&self) -> Result {
-        let is_persistent = matches!(self.extra.as_deref(), Some(Extra::Persistent(_) | Extra::Buffered(_)));
-        ensure!(is_persistent, Request, "the request is not persistent; make one with a function that ends in _init");
+        ensure!(
+            self.is_persistent(),
+            Request,
+            "the request is not persistent; make one with a function that ends in _init"
+        );
         ensure!(!self.is_active(), Request, "the request is still active; wait for it before starting it again");
         let state = match self.extra.as_deref() {
             // SAFETY: the program vouches for the buffers, and the last start has ended.
@@ -164,6 +171,12 @@ impl Request {
     }
 
     pub(crate) fn cancel(&self) -> Result {
+        let is_exchange = matches!(self.extra.as_deref(), Some(Extra::Exchange(_)));
+        ensure!(
+            !is_exchange,
+            Request,
+            "a send and a receive cannot be cancelled as one; start them with separate calls"
+        );
         match (self.generalized(), self.state()) {
             (Some(operation), _) => return operation.cancel(),
             (None, State::Active(active)) => active.cancel(),
@@ -212,20 +225,34 @@ impl Request {
         if table::is_shared() {
             lifecycle::running()?.runtime.wait_until(|poll| this.is_complete(poll).then_some(()));
         }
-        let (outcome, route) = (this.conclude(), this.route);
-        match this.extra.as_deref() {
-            // SAFETY: `this` is not used again. It owns nothing any more, so there is nothing to drop.
-            None => mem::forget(unsafe { Handle::take(handle) }?),
-            Some(Extra::Persistent(_) | Extra::Buffered(_)) => {}
-            Some(_) => return Self::wait_for_rest(handle, outcome, status).map_err(|error| error.routed(route)),
-        }
-        status.report(outcome).map_err(|error| error.routed(route))
+        let route = this.route;
+        let reported =
+            if let (State::Active(_), None | Some(Extra::Persistent(_))) = (this.state(), this.extra.as_deref()) {
+                // SAFETY: this thread completes it.
+                let State::Active(active) = (unsafe { this.replace(State::Inactive) }) else {
+                    unreachable!("it is active")
+                };
+                let outcome = active.wait();
+                if this.extra.is_none() {
+                    // SAFETY: `this` is not used again. It owns nothing any more, so there is nothing to drop.
+                    mem::forget(unsafe { Handle::take(handle) }?);
+                }
+                status.report(outcome)
+            } else {
+                Self::wait_in_full(handle, status)
+            };
+        reported.map_err(|error| error.routed(route))
     }
 
     #[inline(never)]
-    fn wait_for_rest<A: Abi>(handle: &Cell<Handle<A, Self>>, mut outcome: Status, status: StatusOut<A>) -> Result {
-        handle.get().get()?.deliver::<A>(&outcome);
-        // SAFETY: the caller does not use its reference again.
+    fn wait_in_full<A: Abi>(handle: &Cell<Handle<A, Self>>, status: StatusOut<A>) -> Result {
+        let this = handle.get().get()?;
+        let mut outcome = this.conclude();
+        if this.is_persistent() {
+            return status.report(outcome);
+        }
+        this.deliver::<A>(&outcome);
+        // SAFETY: neither this nor the caller uses its reference again.
         match unsafe { Handle::take(handle) }?.extra.map(|extra| *extra) {
             Some(Extra::Exchange(send)) => outcome.error = outcome.error.or(send.request.wait().error),
             Some(Extra::Flush(sends)) => crate::buffered::wait_for(&sends)?,
@@ -247,8 +274,7 @@ impl Request {
         }
         // SAFETY: `this` is not used again.
         match unsafe { Handle::take(handle) }?.extra.map(|extra| *extra) {
-            // Nothing will tell when the send has finished with it.
-            Some(Extra::Exchange(send)) => mem::forget(send.copy),
+            Some(Extra::Exchange(send)) if !send.copy.is_empty() => send.request.abandon(Box::new(send.copy)),
             Some(Extra::Generalized(operation)) => operation.free()?,
             _ => {}
         }

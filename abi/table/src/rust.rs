@@ -76,7 +76,9 @@ fn returns(function: &Function) -> String {
 fn twins(name: &str, function: &Function, width: Width, expression: &str) -> String {
     let declarations = list(function, |parameter| format!("{}: {}", parameter.name, raw_type(parameter, width)));
     let rest = format!("{name}({declarations}) -> {} {{ unsafe {{ {expression} }} }}\n", returns(function));
-    format!("#[unsafe(no_mangle)] unsafe extern \"C\" fn {rest}#[unsafe(no_mangle)] unsafe extern \"C\" fn P{rest}")
+    format!(
+        "#[unsafe(no_mangle)] unsafe extern \"C-unwind\" fn {rest}#[unsafe(no_mangle)] unsafe extern \"C-unwind\" fn P{rest}"
+    )
 }
 
 /// The parameter whose error handler a failure goes to.
@@ -121,8 +123,11 @@ fn exports(section: &Section, function: &Function) -> String {
     });
     let (private, returns) = (name.to_lowercase(), returns(function));
     let last = if function.takes_width { "width: Width" } else { "" };
-    let mut code =
-        format!("#[inline(never)] unsafe extern \"C\" fn {private}({declarations}{last}) -> {returns} {{ {body} }}\n");
+    // What a C++ error handler throws must pass, but no panic may, and only a guard stops one.
+    let abi = if function.returns.is_some() { "C" } else { "C-unwind" };
+    let mut code = format!(
+        "#[inline(never)] unsafe extern {abi:?} fn {private}({declarations}{last}) -> {returns} {{ {body} }}\n"
+    );
 
     for (width, name) in function.widths() {
         let values = list(function, |parameter| match parameter.passing {

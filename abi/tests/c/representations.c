@@ -37,7 +37,7 @@ static void large_counts(void) {
     MPI_Status_set_elements_c(&status, MPI_SHORT, 1LL << 40);
     MPI_Get_count_c(&status, MPI_INT, &size);
     CHECK(size == 1LL << 39 && QUERY(MPI_Get_count, &status, MPI_INT) == MPI_UNDEFINED);
-    FAILS(MPI_ERR_VALUE_TOO_LARGE, MPI_Pack_size(1 << 30, MPI_INT, MPI_COMM_SELF, all));
+    CHECK(QUERY(MPI_Pack_size, 1 << 30, MPI_INT, MPI_COMM_SELF) == MPI_UNDEFINED);
 }
 
 static void decoding(void) {

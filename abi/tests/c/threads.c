@@ -14,6 +14,16 @@ static void add(void *in, void *inout, int *count, MPI_Datatype *type) {
     MPI_Reduce_local(in, inout, *count, *type, MPI_SUM);
 }
 
+static int key;
+static _Atomic int deletions[THREADS * ROUNDS];
+
+static int count_deletion(MPI_Comm comm, int number, void *counter, void *state) {
+    CHECK(comm == MPI_COMM_WORLD && number == key && !state);
+    usleep(100);
+    ++*(_Atomic int *)counter;
+    return MPI_SUCCESS;
+}
+
 static void *work(void *argument) {
     int id = (intptr_t)argument, flag, *out = blank(LONG), *in = blank(LONG);
     int next = (world_rank + 1) % world_size, previous = (world_rank + world_size - 1) % world_size;
@@ -38,6 +48,7 @@ static void *work(void *argument) {
         MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, round % 2 ? op : MPI_SUM, copy);
         CHECK(sum == (id + round) * world_size);
         MPI_Op_free(&op), MPI_Comm_free(&copy);
+        MPI_Comm_set_attr(MPI_COMM_WORLD, key, (void *)&deletions[id * ROUNDS + round]);
     }
     free(out), free(in);
     return NULL;
@@ -70,6 +81,7 @@ int main(void) {
     start_at(MPI_THREAD_MULTIPLE);
     int level;
     CHECK(MPI_Query_thread(&level) == MPI_SUCCESS && level == MPI_THREAD_MULTIPLE);
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, count_deletion, &key, NULL);
     pthread_t threads[THREADS];
     for (int id = 0; id < THREADS; id++)
         MPI_Comm_dup(MPI_COMM_WORLD, &comms[id]);
@@ -77,6 +89,9 @@ int main(void) {
         CHECK(pthread_create(&threads[id], NULL, work, (void *)id) == 0);
     for (int id = 0; id < THREADS; id++)
         pthread_join(threads[id], NULL);
+    MPI_Comm_delete_attr(MPI_COMM_WORLD, key);
+    for (int value = 0; value < LENGTH(deletions); value++)
+        CHECK(deletions[value] == 1);
     release_a_waiter(0);
     release_a_waiter(1);
     return finish();

@@ -43,13 +43,11 @@ fn mpicc_works_from_any_place() {
 }
 
 #[test]
-fn mpicxx_builds_cxx() {
+fn mpicxx_builds_cxx_whose_error_handlers_may_throw() {
     let folder = TempDir::new().unwrap();
-    let (source, program) = (folder.path().join("hello.cpp"), folder.path().join("hello"));
-    let text = "#include <mpi.h>\n#include <iostream>\nint main() { MPI_Init(0, 0); std::cout << MPI_Finalize(); }\n";
-    fs::write(&source, text).unwrap();
+    let (source, program) = (source("throwing").with_extension("cpp"), folder.path().join("throwing"));
     stdout(command(installed("bin/mpicxx")).args(["-Wall", "-Wpedantic", "-Werror", "-o"]).args([&program, &source]));
-    assert_eq!(stdout(&mut command(program)), "0");
+    assert_eq!(stdout(&mut command(program)), "caught 2");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Device, Tripwire};
 
-use crate::{Engine, Label, Memory};
+use crate::{Engine, Label, Memory, Request};
 
 impl Device {
     #[inline(always)]
@@ -36,6 +36,18 @@ impl Device {
             |engine| engine.dash(to, rank, label, data).then_some(()),
         )
         .is_some()
+    }
+
+    /// Starts a receive that has to wait for its message. On `None` nothing has happened; go on to [`Engine::receive`].
+    ///
+    /// # Safety
+    /// `into` is writable, and nothing else uses it, until the receive has ended.
+    #[inline(always)]
+    pub unsafe fn lay(&self, from: Option<u32>, label: Label<Option<u32>>, into: Memory) -> Option<Request> {
+        self.unlocked(
+            #[inline(always)]
+            |engine| engine.lay(from, label, into),
+        )
     }
 
     /// Does all of a blocking receive if a short message comes soon, and gives its sender's rank, its tag and its length.

@@ -273,9 +273,15 @@ impl Device {
     }
 
     /// Waits for an operation that was started earlier.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&self, mut request: Request) -> Outcome {
-        self.guarded(|mut guard| guard.engine().take(&mut request).unwrap_or_else(|| self.wait_for(guard, request)))
+        self.guarded(
+            #[inline(always)]
+            |mut guard| match guard.engine().take(&mut request) {
+                Some(outcome) => outcome,
+                None => self.wait_for(guard, request),
+            },
+        )
     }
 
     #[inline(never)]

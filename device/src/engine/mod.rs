@@ -19,7 +19,7 @@ use self::whereabouts::{Asked, Inquiries};
 use crate::executor::{Callback, Called, Executor, Schedule};
 use crate::ledger::Statement;
 use crate::overrides::{Overrides, Shared};
-use crate::protocol::{ANY_PEER, ANY_TAG, Caught, Envelope, Key, Owner, Protocol, Receive, Started};
+use crate::protocol::{ANY_PEER, ANY_TAG, Ambush, Envelope, Key, Owner, Protocol, Receive, Started};
 use crate::slab::Slab;
 use crate::tally::Tally;
 use crate::team::{Channel, Team};
@@ -232,11 +232,17 @@ impl Engine {
         label: Label<Option<u32>>,
         into: Memory,
         patience: u32,
-    ) -> Option<Caught> {
+    ) -> Option<(u32, u32, usize)> {
         if !self.active.is_empty() {
             return None;
         }
-        self.machinery.protocol.ambush(&mut self.machinery.routes, pattern(from, label), into, patience)
+        let mut ambush = Ambush::new(pattern(from, label), into);
+        self.machinery.protocol.ambush(&mut self.machinery.routes, &mut ambush, patience).then_some(ambush.caught)
+    }
+
+    #[inline(always)]
+    pub(crate) fn lay(&mut self, from: Option<u32>, label: Label<Option<u32>>, into: Memory) -> Option<Request> {
+        self.machinery.protocol.lay(pattern(from, label), into).map(|id| Request(Progress::Transfer(id)))
     }
 
     /// Starts a receive from process `from`, or from any.
@@ -318,6 +324,11 @@ impl Engine {
             Progress::Run(_) | Progress::Override(_) => return Some(request),
         }
         None
+    }
+
+    /// Whether a [disowned](Self::disown) operation in `context` may still touch its buffer.
+    pub fn has_disowned(&self, context: u64) -> bool {
+        self.machinery.protocol.has_orphans_in(Channel::PointToPoint.of(context))
     }
 
     /// Makes a communicator known. The first must be the whole job's.

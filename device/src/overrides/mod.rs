@@ -122,8 +122,11 @@ impl Overrides {
             hier: fits && nodes.is_hierarchical() && hier::serves(collective),
             rdma: writes && rdma::serves(collective),
         });
-        let declined =
-            Collective::ALL.map(|collective| shared.choices.declined(nodes, collective).unwrap_or(Sizes::NONE));
+        let is_crowded =
+            nodes.node_count() == 1 && machinery.routes.shm.as_ref().is_some_and(|shm| shm.scarce_cores().is_some());
+        let declined = Collective::ALL.map(|collective| {
+            shared.choices.declined(nodes, collective).unwrap_or_else(|| shm::declined(collective, is_crowded))
+        });
         let (resources, deferred, queue) = Default::default();
         let mut overrides = Self {
             table,

@@ -2,6 +2,7 @@
 
 use rankwise_algorithms::{Collective, Key, Root};
 
+use super::choices::Sizes;
 use super::exchange::{Attempt, Data, Exchange, Merge, Seat, Shape, Short};
 use super::local::Local;
 use crate::transport::shm::{Shm, Standing};
@@ -10,6 +11,12 @@ use crate::{Operation, Reducer, Region};
 pub(super) fn serves(collective: Collective) -> bool {
     use Collective::*;
     collective.is_reduction() || matches!(collective, Barrier | Bcast | Scatter | Gather | Allgather | Alltoall)
+}
+
+/// The sizes at which messages are quicker. On a crowded host each is one copy by its receiver, whereas a scatter's root
+/// would copy every block into its lane by itself.
+pub(super) fn declined(collective: Collective, is_crowded: bool) -> Sizes {
+    if is_crowded && collective == Collective::Scatter { Sizes::above(64 << 10) } else { Sizes::NONE }
 }
 
 #[inline(always)]

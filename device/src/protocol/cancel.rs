@@ -3,6 +3,7 @@
 use super::receive::{Arrival, Content};
 use super::wire::Body;
 use super::{Key, Protocol, Stage};
+use crate::Fate;
 use crate::transport::Transport;
 
 impl Protocol {
@@ -23,7 +24,7 @@ impl Protocol {
             Stage::Offered { .. } => return self.answer(peer, Body::Retract { send: id }),
             _ => return,
         }
-        self.transfers[id].outcome.cancelled = true;
+        self.transfers[id].outcome.fate = Fate::Cancelled;
         self.finish(id);
     }
 

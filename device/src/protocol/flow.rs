@@ -35,14 +35,17 @@ impl Budget {
 }
 
 /// The counters for one peer, in both directions.
+///
+/// Those that change together lie apart. Neighbours would be read as one word, which waits for all the stores before it.
+#[repr(C)]
 pub(super) struct Flow {
     next_out: u16,
-    credits: u16,
-    allowance: u16,
     next_in: u16,
+    credits: u16,
     window: u16,
-    granted: u16,
     owed_credits: u16,
+    allowance: u16,
+    granted: u16,
     owed_allowance: u16,
 }
 
@@ -95,10 +98,11 @@ impl Flow {
         self.credits -= u16::from(numbered);
     }
 
+    /// Only a peer that breaks the rules can make a counter wrap, which then holds up that peer alone.
     #[inline]
     pub(super) fn refill(&mut self, prefix: &Prefix) {
-        self.credits = self.credits.saturating_add(prefix.credits);
-        self.allowance = self.allowance.saturating_add(prefix.allowance);
+        self.credits = self.credits.wrapping_add(prefix.credits);
+        self.allowance = self.allowance.wrapping_add(prefix.allowance);
     }
 
     /// The number of the frame that is to be consumed next.
@@ -116,7 +120,7 @@ impl Flow {
     /// An eager message of `len` bytes no longer takes up room here.
     #[inline]
     pub(super) fn release(&mut self, len: usize) {
-        self.owed_allowance = self.owed_allowance.saturating_add(cost(len));
+        self.owed_allowance = self.owed_allowance.wrapping_add(cost(len));
     }
 
     /// Doubles the grant of a peer that has run short, as far as the budget goes.

@@ -7,7 +7,8 @@ use crate::engine::Letter;
 use crate::ledger::Ledger;
 use crate::transport::{Cause, Intake, Memory, Path, Sink, Transport, Window};
 
-const PATH: Path = Path { frame_bytes: 960, piece_bytes: 960, eager_bytes: 2000, window: 16, bulk: true };
+const PATH: Path =
+    Path { frame_bytes: 960, piece_bytes: 960, eager_bytes: 2000, copied_bytes: usize::MAX, window: 16, bulk: true };
 const LENGTHS: [usize; 4] = [0, 40, 300, 3000];
 const GUARD: u8 = 0xa5;
 

@@ -4,9 +4,9 @@ use super::link::Assembly;
 use super::receive::{Arrival, Content};
 use super::wire::{Body, CONTINUES, Envelope, Frame, Offer};
 use super::{Chore, Key, LETTERS, Protocol, Stage, Transfer};
-use crate::memcheck;
 use crate::spare::Block;
 use crate::transport::{Cause, Path, Sink};
+use crate::{Fate, memcheck};
 
 /// Why a frame could not be acted on. The link does not survive it.
 type Refusal = &'static str;
@@ -129,7 +129,9 @@ impl Protocol {
             Body::Retract { send } => self.on_retract(peer, send),
             Body::Done { send } | Body::Dropped { send } => {
                 self.offered(peer, send, 0)?;
-                self.transfers[send].outcome.cancelled = body == Body::Dropped { send };
+                if let Body::Dropped { .. } = body {
+                    self.transfers[send].outcome.fate = Fate::Cancelled;
+                }
                 self.chores.push_back(Chore::Withdraw { send, next: Stage::Done });
             }
             Body::Credit => {}

@@ -51,6 +51,15 @@ impl Protocol {
         orphans.filter(|(_, transfer)| !matches!(transfer.stage, Stage::Posted(_))).map(|(_, send)| send.peer).collect()
     }
 
+    /// Whether a transfer in `context` that nobody waits for has yet to end. A receive that has matched counts in any.
+    pub(crate) fn has_orphans_in(&self, context: u64) -> bool {
+        let orphans = self.transfers.iter().filter(|(_, transfer)| transfer.owner == Owner::Nobody);
+        orphans.filter_map(|(id, _)| self.pending(id)).any(|pending| match pending {
+            Pending::Send(key) | Pending::Receive(key) => key.context == context,
+            Pending::Data(_) => true,
+        })
+    }
+
     /// Whether sends wait for `peer`, and all of them are letters.
     pub(crate) fn has_only_letters_for(&self, peer: u32) -> bool {
         let is_letter = |&send: &u32| self.transfers[send].envelope.context == LETTERS;

@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 
 use super::flow::{Budget, Flow};
-use super::wire::{Body, Envelope};
+use super::wire::{Body, Envelope, HEADER_BYTES};
 use crate::copy::Stores;
 use crate::spare::Block;
-use crate::transport::{Cause, Path, Transport};
+use crate::transport::{Cause, Memory, Path, Transport};
 
 /// An eager message of which only some frames have come.
 pub(super) enum Assembly {
@@ -18,7 +18,7 @@ pub(super) enum Assembly {
 
 pub(super) struct Link {
     pub(super) path: Path,
-    /// The longest message that goes in one frame.
+    /// The longest message that is copied into one frame.
     short_bytes: usize,
     pub(super) flow: Flow,
     /// Sends whose envelopes, or eager data, have yet to leave, in the order of their calls.
@@ -74,6 +74,26 @@ impl Link {
         }
         Ok(sent)
     }
+
+    /// Sends a whole message in one frame, from where its `payload` lies. The caller has checked the credits.
+    pub(super) fn lend(
+        &mut self,
+        transport: &mut impl Transport,
+        (from, to): (u32, u32),
+        send: u32,
+        envelope: Envelope,
+        payload: Memory,
+    ) -> Result<bool, Cause> {
+        let (body, mut room) = (Body::Eager(envelope), [0; HEADER_BYTES]);
+        let header = &mut room[..body.header_len()];
+        body.write(self.flow.prefix(from), header);
+        let sent = transport.lend(to, send, header, payload)?;
+        if sent {
+            self.flow.sent(true);
+            self.flow.spend(payload.len);
+        }
+        Ok(sent)
+    }
 }
 
 /// One pointer for each process of the job, and a link for each that has been used.
@@ -101,7 +121,7 @@ impl Links {
         fn new(path: Path, budget: &Budget) -> Box<Link> {
             Box::new(Link {
                 path,
-                short_bytes: path.piece_bytes.min(path.eager_bytes),
+                short_bytes: path.piece_bytes.min(path.eager_bytes).min(path.copied_bytes),
                 flow: Flow::new(path.window, budget),
                 sends: VecDeque::new(),
                 streams: VecDeque::new(),

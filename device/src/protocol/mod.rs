@@ -22,14 +22,14 @@ mod wire;
 
 use std::collections::VecDeque;
 
-pub(crate) use express::Caught;
+pub(crate) use express::Ambush;
 pub(crate) use inspect::Pending;
 pub(crate) use queues::{ANY_PEER, ANY_TAG, Key};
 pub(crate) use receive::Receive;
 pub(crate) use wire::{Envelope, HEADER_BYTES, Plain};
 
 use self::link::Links;
-use self::queues::{Posted, Queues};
+use self::queues::{Posted, Unexpected};
 use self::receive::Arrival;
 use self::wire::Offer;
 use crate::reducer::Fold;
@@ -127,7 +127,7 @@ pub(crate) struct Protocol {
     links: Links,
     transfers: Slab<Transfer>,
     posted: Posted,
-    unexpected: Queues<Arrival, true>,
+    unexpected: Unexpected<Arrival>,
     chores: VecDeque<Chore>,
     finished: VecDeque<(u32, u32, Outcome)>,
     /// Transfers that belong to nobody and have not ended.
@@ -150,7 +150,7 @@ impl Protocol {
             links: Links::new(processes, budget_bytes),
             transfers: Slab::default(),
             posted: Posted::default(),
-            unexpected: Queues::default(),
+            unexpected: Unexpected::default(),
             chores: VecDeque::new(),
             finished: VecDeque::new(),
             orphans: 0,

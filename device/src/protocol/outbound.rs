@@ -219,8 +219,18 @@ impl Protocol {
                 transfer.stage = window.map_or(transfer.stage, Stage::Exposed);
                 return self.emit_offer(transport, send, window, !long && !synchronous);
             }
-            _ if len <= link.path.piece_bytes => (Body::Eager(envelope), CONTINUES, 0, len),
-            _ => (Body::Head(envelope, len), CONTINUES, 0, len),
+            _ if len > link.path.piece_bytes => (Body::Head(envelope, len), CONTINUES, 0, len),
+            _ => match transfer.region.contiguous().filter(|_| len > link.path.copied_bytes) {
+                Some(start) => {
+                    let sent = link.lend(transport, (self.me, transfer.peer), send, envelope, Memory { start, len })?;
+                    if sent {
+                        transfer.stage = Stage::Moving { notify: None };
+                        link.sends.pop_front();
+                    }
+                    return Ok(sent);
+                }
+                None => (Body::Eager(envelope), CONTINUES, 0, len),
+            },
         };
         let piece = piece(&link.path, len, moved);
         if !link.emit(transport, (self.me, transfer.peer), &body, piece, |out, stores| {

@@ -24,6 +24,12 @@ impl Key {
         self.peer == ANY_PEER || self.tag == ANY_TAG
     }
 
+    /// The patterns with wildcards that cover it.
+    #[inline(always)]
+    fn wild_patterns(self) -> [Self; 3] {
+        [(ANY_PEER, self.tag), (self.peer, ANY_TAG), (ANY_PEER, ANY_TAG)].map(|(peer, tag)| Self { peer, tag, ..self })
+    }
+
     /// Whether it takes any sender's messages in `context`.
     pub(super) fn is_open_in(&self, context: u64) -> bool {
         self.peer == ANY_PEER && self.context == context
@@ -56,52 +62,38 @@ const UNLINKED: Links = Links { before: NONE, after: NONE };
 struct Node<T> {
     key: Key,
     age: u64,
-    in_bucket: Links,
-    /// Used only where the queues are `ORDERED`.
-    in_all: Links,
+    links: Links,
+
     value: T,
 }
 
-/// A chained hash table whose chains keep the order of insertion. If `ORDERED`, so does one list of all entries.
-pub(super) struct Queues<T, const ORDERED: bool> {
+/// A chained hash table whose chains keep the order of insertion.
+struct Queues<T> {
     nodes: Slab<Node<T>>,
     buckets: Vec<Links>,
-    all: Links,
     clock: u64,
 }
 
-impl<T, const ORDERED: bool> Default for Queues<T, ORDERED> {
+impl<T> Default for Queues<T> {
     fn default() -> Self {
-        Self { nodes: Slab::default(), buckets: vec![UNLINKED; 64], all: UNLINKED, clock: 0 }
+        Self { nodes: Slab::default(), buckets: vec![UNLINKED; 64], clock: 0 }
     }
 }
 
 #[inline(always)]
-fn append<T>(nodes: &mut Slab<Node<T>>, list: &mut Links, place: u32, links: fn(&mut Node<T>) -> &mut Links) {
-    match std::mem::replace(&mut list.before, place) {
-        NONE => list.after = place,
+fn append<T>(nodes: &mut Slab<Node<T>>, chain: &mut Links, place: u32) {
+    match std::mem::replace(&mut chain.before, place) {
+        NONE => chain.after = place,
         last => {
-            links(&mut nodes[last]).after = place;
-            links(&mut nodes[place]).before = last;
+            nodes[last].links.after = place;
+            nodes[place].links.before = last;
         }
     }
 }
 
-#[inline(always)]
-fn unlink<T>(nodes: &mut Slab<Node<T>>, list: &mut Links, gone: Links, links: fn(&mut Node<T>) -> &mut Links) {
-    match gone.before {
-        NONE => list.after = gone.after,
-        before => links(&mut nodes[before]).after = gone.after,
-    }
-    match gone.after {
-        NONE => list.before = gone.before,
-        after => links(&mut nodes[after]).before = gone.before,
-    }
-}
-
-impl<T, const ORDERED: bool> Queues<T, ORDERED> {
+impl<T> Queues<T> {
     #[inline]
-    pub(super) fn is_empty(&self) -> bool {
+    fn is_empty(&self) -> bool {
         self.nodes.len() == 0
     }
 
@@ -112,17 +104,15 @@ impl<T, const ORDERED: bool> Queues<T, ORDERED> {
 
     /// Returns the entry's place.
     #[inline(always)]
-    pub(super) fn push(&mut self, key: Key, value: T) -> u32 {
+    fn push(&mut self, key: Key, value: T) -> u32 {
         if self.nodes.len() == self.buckets.len() {
             self.grow();
         }
         self.clock += 1;
-        let place = self.nodes.insert(Node { key, age: self.clock, in_bucket: UNLINKED, in_all: UNLINKED, value });
+        let place = self.nodes.insert(Node { key, age: self.clock, links: UNLINKED, value });
         let bucket = self.bucket(&key);
-        append(&mut self.nodes, &mut self.buckets[bucket], place, |node| &mut node.in_bucket);
-        if ORDERED {
-            append(&mut self.nodes, &mut self.all, place, |node| &mut node.in_all);
-        }
+        append(&mut self.nodes, &mut self.buckets[bucket], place);
+
         place
     }
 
@@ -132,9 +122,9 @@ impl<T, const ORDERED: bool> Queues<T, ORDERED> {
         for chain in std::mem::replace(&mut self.buckets, larger) {
             let mut place = chain.after;
             while place != NONE {
-                let next = std::mem::replace(&mut self.nodes[place].in_bucket, UNLINKED).after;
+                let next = std::mem::replace(&mut self.nodes[place].links, UNLINKED).after;
                 let bucket = self.bucket(&self.nodes[place].key);
-                append(&mut self.nodes, &mut self.buckets[bucket], place, |node| &mut node.in_bucket);
+                append(&mut self.nodes, &mut self.buckets[bucket], place);
                 place = next;
             }
         }
@@ -142,64 +132,117 @@ impl<T, const ORDERED: bool> Queues<T, ORDERED> {
 
     /// The place of the oldest entry with exactly this key.
     #[inline(always)]
-    pub(super) fn first(&self, key: &Key) -> Option<u32> {
+    fn first(&self, key: &Key) -> Option<u32> {
         let mut place = self.buckets[self.bucket(key)].after;
         while place != NONE {
             let node = &self.nodes[place];
             if node.key == *key {
                 return Some(place);
             }
-            place = node.in_bucket.after;
+            place = node.links.after;
         }
         None
     }
 
-    /// Smaller for entries that were pushed earlier.
-    pub(super) fn age(&self, place: u32) -> u64 {
-        self.nodes[place].age
-    }
-
-    /// Every entry with its place and key, in no particular order.
-    pub(super) fn iter(&self) -> impl Iterator<Item = (u32, &Key, &T)> {
-        self.nodes.iter().map(|(place, node)| (place, &node.key, &node.value))
-    }
-
-    pub(super) fn get(&self, place: u32) -> &T {
-        &self.nodes[place].value
-    }
-
     #[inline(always)]
-    pub(super) fn remove(&mut self, place: u32) -> (Key, T) {
+    fn remove(&mut self, place: u32) -> (Key, T) {
         let node = self.nodes.remove(place);
         let bucket = self.bucket(&node.key);
-        unlink(&mut self.nodes, &mut self.buckets[bucket], node.in_bucket, |node| &mut node.in_bucket);
-        if ORDERED {
-            unlink(&mut self.nodes, &mut self.all, node.in_all, |node| &mut node.in_all);
+        match node.links.before {
+            NONE => self.buckets[bucket].after = node.links.after,
+            before => self.nodes[before].links.after = node.links.after,
+        }
+        match node.links.after {
+            NONE => self.buckets[bucket].before = node.links.before,
+            after => self.nodes[after].links.before = node.links.before,
         }
         (node.key, node.value)
     }
 }
 
-impl<T> Queues<T, true> {
-    /// The place of the oldest entry that `pattern` covers. With a wildcard, this passes over all older entries.
+/// Messages that wait for a receive.
+///
+/// Each of the three kinds of wildcard has an index, from the first time that it is looked up among some messages.
+pub(super) struct Unexpected<T> {
+    /// With each message, its place in each index.
+    messages: Queues<(T, [u32; 3])>,
+    indexes: [Option<Queues<u32>>; 3],
+}
+
+impl<T> Default for Unexpected<T> {
+    fn default() -> Self {
+        Self { messages: Queues::default(), indexes: Default::default() }
+    }
+}
+
+impl<T> Unexpected<T> {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.messages.is_empty()
+    }
+
     #[inline(always)]
-    pub(super) fn first_covered(&self, pattern: &Key) -> Option<u32> {
+    pub(super) fn push(&mut self, key: Key, message: T) {
+        let place = self.messages.push(key, (message, [NONE; 3]));
+        for (kind, (index, pattern)) in self.indexes.iter_mut().zip(key.wild_patterns()).enumerate() {
+            if let Some(index) = index {
+                self.messages.nodes[place].value.1[kind] = index.push(pattern, place);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn remove(&mut self, place: u32) -> (Key, T) {
+        let (key, (message, places)) = self.messages.remove(place);
+        for (index, place) in self.indexes.iter_mut().zip(places) {
+            if let Some(index) = index {
+                index.remove(place);
+            }
+        }
+        (key, message)
+    }
+
+    pub(super) fn get(&self, place: u32) -> &T {
+        &self.messages.nodes[place].value.0
+    }
+
+    /// Every message with its place and key, in no particular order.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (u32, &Key, &T)> {
+        self.messages.nodes.iter().map(|(place, node)| (place, &node.key, &node.value.0))
+    }
+
+    /// The place of the oldest message that `pattern` covers.
+    #[inline(always)]
+    pub(super) fn first_covered(&mut self, pattern: &Key) -> Option<u32> {
         if self.is_empty() {
-            return None;
+            None
+        } else if pattern.is_wild() {
+            self.first_in_index(*pattern)
+        } else {
+            self.messages.first(pattern)
         }
-        if !pattern.is_wild() {
-            return self.first(pattern);
-        }
-        let listed = |place| (place != NONE).then_some(place);
-        std::iter::successors(listed(self.all.after), |&place| listed(self.nodes[place].in_all.after))
-            .find(|&place| pattern.covers(&self.nodes[place].key))
+    }
+
+    fn first_in_index(&mut self, pattern: Key) -> Option<u32> {
+        let kind = usize::from(pattern.peer == ANY_PEER) + 2 * usize::from(pattern.tag == ANY_TAG) - 1;
+        let index = self.indexes[kind].get_or_insert_with(|| {
+            let mut places: Vec<_> = self.messages.nodes.iter().map(|(place, node)| (node.age, place)).collect();
+            places.sort_unstable();
+            let mut index = Queues::default();
+            for (_, place) in places {
+                let node = &mut self.messages.nodes[place];
+                node.value.1[kind] = index.push(node.key.wild_patterns()[kind], place);
+            }
+            index
+        });
+        index.first(&pattern).map(|found| index.nodes[found].value)
     }
 }
 
 /// Receives that wait for a message.
 #[derive(Default)]
 pub(super) struct Posted {
-    queues: Queues<u32, false>,
+    queues: Queues<u32>,
     wild: usize,
 }
 
@@ -234,10 +277,8 @@ impl Posted {
     }
 
     fn oldest_of_four(&self, message: Key) -> Option<u32> {
-        [(message.peer, message.tag), (ANY_PEER, message.tag), (message.peer, ANY_TAG), (ANY_PEER, ANY_TAG)]
-            .into_iter()
-            .filter_map(|(peer, tag)| self.queues.first(&Key { peer, tag, ..message }))
-            .min_by_key(|&place| self.queues.age(place))
+        let patterns = std::iter::once(message).chain(message.wild_patterns());
+        patterns.filter_map(|pattern| self.queues.first(&pattern)).min_by_key(|&place| self.queues.nodes[place].age)
     }
 }
 
@@ -266,9 +307,13 @@ mod tests {
                 prop_assert_eq!(posted.take(message), expected);
             }
 
-            let (mut arrived, mut list) = (Queues::<u32, true>::default(), (0..).zip(messages).collect::<Vec<_>>());
-            for &(id, message) in &list { arrived.push(message, id); }
+            // Messages go on arriving after the indexes have been made.
+            let (mut arrived, mut list, mut coming) = (Unexpected::default(), Vec::new(), (0..).zip(messages));
             for pattern in &patterns {
+                for (id, message) in coming.by_ref().take(5) {
+                    arrived.push(message, id);
+                    list.push((id, message));
+                }
                 let expected = list.iter().position(|(_, message)| pattern.covers(message)).map(|at| list.remove(at).0);
                 prop_assert_eq!(arrived.first_covered(pattern).map(|place| arrived.remove(place).1), expected);
             }

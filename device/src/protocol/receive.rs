@@ -38,6 +38,14 @@ impl Content {
     }
 }
 
+impl From<Receive> for Transfer {
+    #[inline(always)]
+    fn from(Receive { pattern, region, signature, fold, owner }: Receive) -> Self {
+        let envelope = Envelope { signature, ..Envelope::default() };
+        Self { stage: Stage::Done, owner, peer: pattern.peer, region, envelope, fold, outcome: Outcome::default() }
+    }
+}
+
 impl Transfer {
     /// Settles the outcome of a receive that has matched a message of `len` bytes.
     #[inline(always)]
@@ -77,19 +85,25 @@ impl Protocol {
     /// Starts a receive.
     #[inline(always)]
     pub(crate) fn receive(&mut self, transport: &mut impl Transport, receive: Receive) -> Started {
-        let Receive { pattern, region, signature, fold, owner } = receive;
-        let envelope = Envelope { signature, ..Envelope::default() };
-        let (stage, peer, outcome) = (Stage::Done, pattern.peer, Outcome::default());
-        let transfer = Transfer { stage, owner, peer, region, envelope, fold, outcome };
-        if let Some(place) = self.unexpected.first_covered(&pattern) {
-            return self.claim(transport, place, transfer);
+        if let Some(place) = self.unexpected.first_covered(&receive.pattern) {
+            return self.claim(transport, place, receive.into());
         }
-        if let Some(failure) = self.failure_of(&pattern) {
+        if let Some(failure) = self.failure_of(&receive.pattern) {
             return Started::Done(failure);
         }
-        let id = self.transfers.insert(transfer);
+        Started::Pending(self.post(receive))
+    }
+
+    /// Queues a receive that no message here matches, and that no loss rules out.
+    #[inline(always)]
+    pub(super) fn post(&mut self, receive: Receive) -> u32 {
+        let pattern = receive.pattern;
+        let id = self.transfers.insert_with(
+            #[inline(always)]
+            || receive.into(),
+        );
         self.transfers[id].stage = Stage::Posted(self.posted.push(pattern, id));
-        Started::Pending(id)
+        id
     }
 
     fn claim(&mut self, transport: &mut impl Transport, place: u32, mut transfer: Transfer) -> Started {
@@ -121,7 +135,8 @@ impl Protocol {
 
     /// Files that message under `context` and `tag` instead, so that only a receive with those finds it.
     pub(crate) fn set_aside(&mut self, pattern: &Key, context: u64, tag: u64) -> Option<Key> {
-        let (Key { peer, .. }, arrival) = self.unexpected.remove(self.unexpected.first_covered(pattern)?);
+        let place = self.unexpected.first_covered(pattern)?;
+        let (Key { peer, .. }, arrival) = self.unexpected.remove(place);
         let key = Key { context, tag, peer };
         self.unexpected.push(key, arrival);
         Some(key)

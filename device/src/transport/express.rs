@@ -1,8 +1,6 @@
 //! The short ways of a transport that has none of its own, made of its usual ones.
 
-use std::ops::ControlFlow::{self, Break, Continue};
-
-use super::{Cause, Memory, Path, Sink, Transport};
+use super::{Catch, Cause, Haul, Memory, Path, Sink, Transport};
 use crate::protocol::Plain;
 
 #[inline(always)]
@@ -21,33 +19,34 @@ pub(super) fn send(transport: &mut impl Transport, peer: u32, header: Plain, pay
     matches!(sent, Ok(true))
 }
 
-/// As [`send`], where inlining would burden a quicker way beside it.
+/// As [`send`], where inlining would burden a quicker way beside it. In a tuple, the header is stored for this call alone.
 #[inline(never)]
-pub(super) fn send_apart(transport: &mut impl Transport, peer: u32, header: Plain, payload: Memory) -> bool {
+pub(super) fn send_apart(transport: &mut impl Transport, (peer, header, payload): (u32, Plain, Memory)) -> bool {
     send(transport, peer, header, payload)
 }
 
-struct Net<'a, S, R, C> {
+struct Net<'a, S, C> {
     sink: &'a mut S,
-    catch: C,
-    result: ControlFlow<Option<R>>,
+    catch: &'a mut C,
+    haul: Haul,
 }
 
-impl<S, R, C> Net<'_, S, R, C> {
+impl<S, C> Net<'_, S, C> {
     fn disturb(&mut self) -> &mut S {
-        if self.result.is_continue() {
-            self.result = Break(None);
+        if self.haul == Haul::Nothing {
+            self.haul = Haul::Other;
         }
         self.sink
     }
 }
 
-impl<S: Sink, R, C: FnMut(&mut S, &[u8]) -> Option<R>> Sink for Net<'_, S, R, C> {
+impl<S: Sink, C: Catch<S>> Sink for Net<'_, S, C> {
     #[inline(always)]
     fn frame(&mut self, path: &Path, bytes: &[u8]) -> bool {
-        match self.result.is_continue().then(|| (self.catch)(self.sink, bytes)).flatten() {
-            Some(caught) => self.result = Break(Some(caught)),
-            None => drop(self.disturb().frame(path, bytes)),
+        if self.haul == Haul::Nothing && self.catch.catch(self.sink, bytes) {
+            self.haul = Haul::Caught;
+        } else {
+            self.disturb().frame(path, bytes);
         }
         false
     }
@@ -62,12 +61,8 @@ impl<S: Sink, R, C: FnMut(&mut S, &[u8]) -> Option<R>> Sink for Net<'_, S, R, C>
 }
 
 #[inline(never)]
-pub(super) fn snatch<S: Sink, R>(
-    transport: &mut impl Transport,
-    sink: &mut S,
-    catch: impl FnMut(&mut S, &[u8]) -> Option<R>,
-) -> ControlFlow<Option<R>> {
-    let mut net = Net { sink, catch, result: Continue(()) };
+pub(super) fn snatch<S: Sink>(transport: &mut impl Transport, sink: &mut S, catch: &mut impl Catch<S>) -> Haul {
+    let mut net = Net { sink, catch, haul: Haul::Nothing };
     transport.poll(&mut net);
-    net.result
+    net.haul
 }

@@ -43,6 +43,9 @@ impl Key {
     /// The rest of a frame that begins with the key.
     #[inline(always)]
     pub(crate) fn check(self, frame: &[u8]) -> Option<&[u8]> {
-        frame.strip_prefix(&self.0)
+        frame
+            .split_first_chunk()
+            .filter(|&(&key, _)| u64::from_ne_bytes(key) == u64::from_ne_bytes(self.0))
+            .map(|(_, rest)| rest)
     }
 }

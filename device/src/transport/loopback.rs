@@ -7,8 +7,14 @@ use super::{Cause, Intake, Memory, Path, Sink, Transport, Window};
 use crate::copy::Stores;
 use crate::spare::{Block, Spare};
 
-const PATH: Path =
-    Path { frame_bytes: 64 << 10, piece_bytes: 64 << 10, eager_bytes: 64 << 10, window: 1024, bulk: true };
+const PATH: Path = Path {
+    frame_bytes: 64 << 10,
+    piece_bytes: 64 << 10,
+    eager_bytes: 64 << 10,
+    copied_bytes: usize::MAX,
+    window: 1024,
+    bulk: true,
+};
 
 #[derive(Default)]
 pub(super) struct Loopback {

@@ -10,7 +10,6 @@ pub(crate) mod shm;
 pub(crate) mod verbs;
 
 use std::fmt::Display;
-use std::ops::ControlFlow;
 use std::time::Duration;
 
 pub(crate) use key::Key;
@@ -30,6 +29,8 @@ pub(crate) struct Path {
     pub(crate) piece_bytes: usize,
     /// The longest message that is sent without waiting for its receive.
     pub(crate) eager_bytes: usize,
+    /// The longest payload that is worth copying into a frame. A longer one is [lent](Transport::lend) if it can be.
+    pub(crate) copied_bytes: usize,
     /// How many frames may be on their way at once.
     pub(crate) window: u16,
     /// Whether long messages usually bypass frames.
@@ -80,10 +81,19 @@ pub(crate) trait Sink {
     fn lost(&mut self, peer: u32, cause: Cause);
 }
 
-/// Takes a frame in a sink's stead, or declines it. It is copied rather than lent, so what it knows can stay in registers.
-pub(crate) trait Catch<S, R>: Fn(&mut S, &[u8]) -> Option<R> + Copy {}
+/// Takes a frame in a sink's stead, or declines it.
+pub(crate) trait Catch<S> {
+    fn catch(&mut self, sink: &mut S, frame: &[u8]) -> bool;
+}
 
-impl<S, R, C: Fn(&mut S, &[u8]) -> Option<R> + Copy> Catch<S, R> for C {}
+/// What one [`Transport::snatch`] has brought.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Haul {
+    Nothing,
+    Caught,
+    /// Something else has reached the sink, or waits for a poll.
+    Other,
+}
 
 /// Reliable delivery of frames, in any order, and of bulk data. No method blocks on a peer.
 ///
@@ -99,16 +109,21 @@ pub(crate) trait Transport: Sized {
     fn poll(&mut self, sink: &mut impl Sink) -> bool;
 
     /// As [`send`](Self::send), of a header and a payload that its owner keeps readable. It keeps a failure to itself.
+    /// The header is asked for late, so that it need not be kept while the way is found.
     #[inline(always)]
-    fn send_plain(&mut self, peer: u32, header: Plain, payload: Memory) -> bool {
-        express::send(self, peer, header, payload)
+    fn send_plain(&mut self, peer: u32, header: impl Fn() -> Plain, payload: Memory) -> bool {
+        express::send(self, peer, header(), payload)
     }
 
-    /// A poll that offers the first frame to `catch`, and gives it to `sink` only if that declines it. It breaks with what
-    /// was caught, or with `None` if anything else has reached the sink.
+    /// A poll that offers the first frame to `catch`, and gives it to `sink` only if that declines it.
     #[inline(always)]
-    fn snatch<S: Sink, R>(&mut self, sink: &mut S, catch: impl Catch<S, R>) -> ControlFlow<Option<R>> {
+    fn snatch<S: Sink>(&mut self, sink: &mut S, catch: &mut impl Catch<S>) -> Haul {
         express::snatch(self, sink, catch)
+    }
+
+    /// As [`send`](Self::send), of a payload that the transport reads where it is. If the frame leaves, [`Sink::moved`] follows.
+    fn lend(&mut self, _peer: u32, _token: u32, _header: &[u8], _payload: Memory) -> Result<bool, Cause> {
+        unreachable!("this transport's path has every payload copied")
     }
 
     /// Readies `memory` to be moved in bulk, until the token is withdrawn or delivered. `None` means by frames only.

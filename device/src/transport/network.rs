@@ -1,10 +1,8 @@
 //! The transport between hosts, of either kind, and the choice between them.
 
-use std::ops::ControlFlow;
-
 use super::ofi::{Offloader, Ofi, Survey, has_rdma_adapter};
 use super::verbs::{self, Port, Verbs};
-use super::{Catch, Cause, Intake, Key, Memory, Path, Rest, Sink, Transport, Window, express};
+use super::{Catch, Cause, Haul, Intake, Key, Memory, Path, Rest, Sink, Transport, Window, express};
 use crate::copy::Stores;
 use crate::memory::Registrations;
 use crate::protocol::Plain;
@@ -140,6 +138,12 @@ impl Network {
         either!(self, transport => transport.warn_of_silence(matter))
     }
 
+    /// A [`snatch`](Transport::snatch) that is not inlined.
+    #[inline(never)]
+    pub(crate) fn snatch_apart<S: Sink>(&mut self, sink: &mut S, catch: &mut impl Catch<S>) -> Haul {
+        self.snatch(sink, catch)
+    }
+
     /// Begins the last pass of progress before a sleep.
     pub(crate) fn doze(&mut self) {
         if let Self::Verbs(verbs) = self {
@@ -195,21 +199,25 @@ impl Transport for Network {
     }
 
     #[inline(always)]
-    fn send_plain(&mut self, peer: u32, header: Plain, payload: Memory) -> bool {
+    fn send_plain(&mut self, peer: u32, header: impl Fn() -> Plain, payload: Memory) -> bool {
         if let Self::Ofi(ofi) = self
-            && let Some(sent) = ofi.inject(peer, header, payload)
+            && let Some(sent) = ofi.inject(peer, &header, payload)
         {
             return sent;
         }
-        express::send_apart(self, peer, header, payload)
+        express::send_apart(self, (peer, header(), payload))
     }
 
     #[inline(always)]
-    fn snatch<S: Sink, R>(&mut self, sink: &mut S, catch: impl Catch<S, R>) -> ControlFlow<Option<R>> {
+    fn snatch<S: Sink>(&mut self, sink: &mut S, catch: &mut impl Catch<S>) -> Haul {
         match self {
             Self::Ofi(ofi) => ofi.snatch_one(sink, catch),
             Self::Verbs(verbs) => verbs.snatch(sink, catch),
         }
+    }
+
+    fn lend(&mut self, peer: u32, token: u32, header: &[u8], payload: Memory) -> Result<bool, Cause> {
+        either!(self, transport => transport.lend(peer, token, header, payload))
     }
 
     fn offer(&mut self, peer: u32, token: u32, memory: Memory) -> Option<Window> {

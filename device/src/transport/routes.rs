@@ -1,11 +1,9 @@
 //! All of a process's transports as one, with each peer on the nearest.
 
-use std::ops::ControlFlow::{self, Break, Continue};
-
 use super::loopback::Loopback;
 use super::ofi::Offloader;
 use super::shm::Shm;
-use super::{Catch, Cause, Intake, Memory, Network, Path, Rest, Sink, Transport, Window};
+use super::{Catch, Cause, Haul, Intake, Memory, Network, Path, Rest, Sink, Transport, Window};
 use crate::copy::Stores;
 use crate::protocol::Plain;
 
@@ -81,7 +79,7 @@ impl Transport for Routes {
     }
 
     #[inline(always)]
-    fn send_plain(&mut self, peer: u32, header: Plain, payload: Memory) -> bool {
+    fn send_plain(&mut self, peer: u32, header: impl Fn() -> Plain, payload: Memory) -> bool {
         match self {
             Self { me, .. } if *me == peer => false,
             Self { shm: Some(shm), .. } if shm.local(peer).is_some() => shm.send_plain(peer, header, payload),
@@ -93,23 +91,25 @@ impl Transport for Routes {
     }
 
     #[inline(always)]
-    fn snatch<S: Sink, R>(&mut self, sink: &mut S, catch: impl Catch<S, R>) -> ControlFlow<Option<R>> {
-        if !self.loopback.is_idle() {
-            return Break(None);
-        }
-        let far = match &mut self.network {
-            Some(network) => network.snatch(sink, catch),
-            None => Continue(()),
-        };
-        match (&mut self.shm, far) {
-            (Some(shm), Continue(())) => shm.snatch(sink, catch),
-            // A steady stream from afar must not starve the neighbours.
-            (Some(shm), far) => {
+    fn snatch<S: Sink>(&mut self, sink: &mut S, catch: &mut impl Catch<S>) -> Haul {
+        match self {
+            Self { loopback, .. } if !loopback.is_idle() => Haul::Other,
+            Self { shm: None, network: Some(network), .. } => network.snatch(sink, catch),
+            Self { shm: Some(shm), network, .. } => {
+                let far = network.as_mut().map_or(Haul::Nothing, |network| network.snatch_apart(sink, catch));
+                if far == Haul::Nothing {
+                    return shm.snatch(sink, catch);
+                }
+                // A steady stream from afar must not starve the neighbours.
                 shm.poll_apart(sink);
                 far
             }
-            (None, far) => far,
+            Self { .. } => Haul::Nothing,
         }
+    }
+
+    fn lend(&mut self, peer: u32, token: u32, header: &[u8], payload: Memory) -> Result<bool, Cause> {
+        route!(self, peer, lend(token, header, payload))
     }
 
     fn offer(&mut self, peer: u32, token: u32, memory: Memory) -> Option<Window> {

@@ -25,6 +25,8 @@ impl<const N: usize> Bytes<N> {
         &self.lines[range.start / LINE..range.end.div_ceil(LINE)]
     }
 
+    pub(super) fn claim(&self) {}
+
     pub(super) unsafe fn read(&self, range: Range<usize>) -> &[u8] {
         self.lines(&range).iter().for_each(|line| line.with(|_| ()));
         // SAFETY: the range is in bounds, and the model runs one thread at a time.

@@ -47,7 +47,7 @@ impl Flat {
     }
 
     pub(super) fn take(&self, round: u64, incoming: &Incoming) {
-        let (Data { input, output, bytes, in_place, .. }, me) = (&self.data, self.seat.me);
+        let (Data { input, output, in_place, .. }, me) = (&self.data, self.seat.me);
         let ((from, offset, len), sources) = (self.locate(me, round), self.shape.sources.clone());
         if len == 0 || sources.is_empty() {
             return;
@@ -60,13 +60,24 @@ impl Flat {
             let operand = |member| own.filter(|_| member == me).unwrap_or_else(|| posted(member).as_ptr());
             return combiner.fold(&output.slice(offset, len), sources.map(operand));
         }
-        let stride = if self.shape.merge == Merge::Spread { *bytes } else { 0 };
-        for member in sources {
-            if member != me {
-                output.write(member * stride + offset, posted(member));
-            } else if !in_place {
-                output.slice(member * stride + offset, len).copy_from(&input.slice(from, len));
-            }
+        for member in sources.filter(|&member| member != me) {
+            output.write(self.place_of(member) + offset, posted(member));
         }
+    }
+
+    /// Copies a piece of the caller's own block, if that goes to its output as it is.
+    pub(super) fn keep(&self, round: u64) -> bool {
+        let (Data { input, output, in_place, .. }, me) = (&self.data, self.seat.me);
+        let keeps = self.combiner.is_none() && !in_place && self.shape.sources.contains(&me);
+        if keeps {
+            let (from, offset, len) = self.locate(me, round);
+            output.slice(self.place_of(me) + offset, len).copy_from(&input.slice(from, len));
+        }
+        keeps
+    }
+
+    /// Where a member's block goes in the output.
+    fn place_of(&self, member: usize) -> usize {
+        if self.shape.merge == Merge::Spread { member * self.data.bytes } else { 0 }
     }
 }

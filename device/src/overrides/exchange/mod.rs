@@ -27,8 +27,8 @@ pub(super) const TEMPORARY_BYTES: usize = 2 * Board::POST_BYTES;
 /// The most members whose pieces all fit in one post.
 pub(super) const MOST_MEMBERS: usize = Board::POST_BYTES / 64;
 
-/// Cutting a vector into shorter posts would spend more time on flags than pipelining saves.
-const SHORTEST_POST: usize = 8 << 10;
+/// The rounds by which the copy of a member's own block may lag, and still find its input in the cache.
+const KEEP_LAG: u64 = 4;
 /// Up to this many bytes from all members together, each member combines all operands itself.
 const SHORT_REDUCTION: usize = 16 << 10;
 
@@ -97,10 +97,10 @@ impl Combiner {
 /// The bytes of a block that one round carries, where a post holds a piece of `parts` blocks.
 #[inline(always)]
 fn piece_bytes(bytes: usize, parts: usize, element_bytes: usize) -> usize {
-    if bytes.saturating_mul(parts) <= SHORTEST_POST {
+    if bytes.saturating_mul(parts) <= Board::POST_BYTES {
         return bytes;
     }
-    let piece = (bytes / 4).clamp(SHORTEST_POST / parts, Board::POST_BYTES / parts).max(element_bytes);
+    let piece = (Board::POST_BYTES / parts).max(element_bytes);
     let lines = 64 * element_bytes;
     piece - piece % if piece >= lines { lines } else { element_bytes }
 }
@@ -160,12 +160,14 @@ pub(super) struct Exchange {
     taken: u64,
     /// The sources before this one have posted in round `taken`.
     heard: usize,
+    /// The rounds whose pieces of the caller's own block have been copied to its output.
+    kept: u64,
 }
 
 impl Exchange {
     #[inline(always)]
     fn new(seat: Seat, (pattern, rhythm): (Pattern, Rhythm)) -> Self {
-        Self { heard: rhythm.sources.start, pattern, rhythm, me: seat.me, posted: 0, taken: 0 }
+        Self { heard: rhythm.sources.start, pattern, rhythm, me: seat.me, posted: 0, taken: 0, kept: 0 }
     }
 
     /// The name of those that go straight from poster to reader.
@@ -262,15 +264,26 @@ impl Exchange {
         true
     }
 
+    /// Copies a piece of the caller's own block, which holds up nobody and so can fill a wait.
+    #[inline(always)]
+    fn try_keep(&mut self) -> bool {
+        let Pattern::Flat(flat) = &self.pattern else { return false };
+        let keeps = self.kept < self.rhythm.rounds && flat.keep(self.kept);
+        self.kept += u64::from(keeps);
+        keeps
+    }
+
     /// Goes as far as the other members allow. Returns whether it moved, and whether it is over.
     #[inline(always)]
     pub(super) fn advance(&mut self, board: &mut Board, shm: &mut Shm, standing: &mut Standing) -> (bool, bool) {
         let mut moved = false;
         while self.taken < self.rhythm.rounds {
-            if !(self.try_post(board, shm, standing) | self.try_take(board, shm, standing)) {
+            let went = self.try_post(board, shm, standing) | self.try_take(board, shm, standing);
+            moved |= went;
+            let kept = (!went || self.taken > self.kept + KEEP_LAG) && self.try_keep();
+            if !(went || kept) {
                 break;
             }
-            moved = true;
         }
         let done = self.taken == self.rhythm.rounds;
         if done {
@@ -279,6 +292,7 @@ impl Exchange {
         if moved {
             board.announce(shm);
         }
+        while done && self.try_keep() {}
         (moved, done)
     }
 

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use self::network::{Network, Port};
 use super::receive::Content;
-use super::{ANY_PEER, ANY_TAG, Envelope, Key, Owner, Protocol, Receive, Started};
+use super::{ANY_PEER, ANY_TAG, Ambush, Envelope, Key, Owner, Protocol, Receive, Started};
 use crate::transport::{Memory, Path};
 use crate::{Error, Outcome, Region};
 
@@ -62,6 +62,7 @@ struct Process {
 struct Met {
     reordered: u64,
     refused: u64,
+    lent: u64,
     intakes: [u64; 4],
     out_of_credits: u64,
     out_of_allowance: u64,
@@ -95,10 +96,17 @@ impl Process {
             }
             Call::Receive(pattern, room)
                 if room % 3 > 0
-                    && let Some((rank, tag, bytes)) =
-                        self.protocol.ambush(&mut self.port, pattern, memory, room as u32 % 3) =>
+                    && let mut ambush = Ambush::new(pattern, memory)
+                    && self.protocol.ambush(&mut self.port, &mut ambush, room as u32 % 3) =>
             {
+                let (rank, tag, bytes) = ambush.caught;
                 Started::Done(Outcome { rank, tag, bytes, ..Outcome::default() })
+            }
+            Call::Receive(pattern, room)
+                if room % 2 == 0
+                    && let Some(id) = self.protocol.lay(pattern, memory) =>
+            {
+                Started::Pending(id)
             }
             Call::Receive(pattern, _) => self.protocol.receive(
                 &mut self.port,
@@ -171,6 +179,7 @@ fn simulate(seed: u64, kill: bool, met: &mut Met) {
         frame_bytes,
         piece_bytes: random.usize(960..=frame_bytes),
         eager_bytes: random.usize(frame_bytes..8000),
+        copied_bytes: random.usize(..frame_bytes),
         window,
         bulk: true,
     };
@@ -236,6 +245,7 @@ fn simulate(seed: u64, kill: bool, met: &mut Met) {
     }
     let hazards = &network.borrow().hazards;
     (met.reordered, met.refused) = (met.reordered + hazards.reordered, met.refused + hazards.refused);
+    met.lent += hazards.lent;
     met.intakes = std::array::from_fn(|way| met.intakes[way] + hazards.intakes[way]);
 }
 
@@ -245,8 +255,8 @@ fn simulate_many(kill: bool) -> Met {
         let run = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| simulate(seed, kill, &mut met)));
         assert!(run.is_ok(), "with seed {seed}");
     }
-    let Met { reordered, refused, intakes, out_of_credits, out_of_allowance, truncated, .. } = met;
-    let hazards = [reordered, refused, out_of_credits, out_of_allowance, truncated];
+    let Met { reordered, refused, lent, intakes, out_of_credits, out_of_allowance, truncated, .. } = met;
+    let hazards = [reordered, refused, lent, out_of_credits, out_of_allowance, truncated];
     assert!(hazards.iter().chain(&intakes).all(|&count| count > 100), "some hazard hardly arose: {met:?}");
     met
 }

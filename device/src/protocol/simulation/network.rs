@@ -33,6 +33,7 @@ enum Event {
 pub(super) struct Hazards {
     pub(super) reordered: u64,
     pub(super) refused: u64,
+    pub(super) lent: u64,
     /// By [`Intake`] variant.
     pub(super) intakes: [u64; 4],
 }
@@ -136,6 +137,18 @@ impl Transport for Port {
             }
         }
         count > 0
+    }
+
+    fn lend(&mut self, peer: u32, token: u32, header: &[u8], payload: Memory) -> Result<bool, Cause> {
+        // SAFETY: the payload is a buffer of the test's, which it keeps to the end.
+        let bytes = [header, unsafe { std::slice::from_raw_parts(payload.start, payload.len) }].concat();
+        let sent = self.send(peer, bytes.len(), |frame, _| frame.copy_from_slice(&bytes))?;
+        if sent {
+            let network = &mut *self.1.borrow_mut();
+            network.hazards.lent += 1;
+            network.events[self.0 as usize].push(Event::Moved(token, Ok(())));
+        }
+        Ok(sent)
     }
 
     fn offer(&mut self, _: u32, token: u32, memory: Memory) -> Option<Window> {

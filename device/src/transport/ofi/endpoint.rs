@@ -18,10 +18,25 @@ const ADDRESS_KEY: &str = "ofi";
 /// What an operation is for, which its completion leads back to.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Purpose {
-    Receive { buffer: usize },
-    Send { buffer: usize, peer: u32 },
-    Bulk { token: u32 },
-    Collective { group: u32 },
+    Receive {
+        buffer: usize,
+    },
+    Send {
+        buffer: usize,
+        peer: u32,
+    },
+    /// A frame whose header is in the buffer, and whose payload is a caller's.
+    Borrowed {
+        buffer: usize,
+        peer: u32,
+        token: u32,
+    },
+    Bulk {
+        token: u32,
+    },
+    Collective {
+        group: u32,
+    },
 }
 
 /// An operation's context. The provider may use the first field until the operation completes, so it must not move.
@@ -155,9 +170,10 @@ impl Endpoint {
         Ok(opened)
     }
 
+    /// It is null once shut, which happens only as the transport is dropped.
     #[inline]
     pub(super) fn raw(&self) -> *mut sys::fid_ep {
-        self.endpoint.as_ref().expect("the endpoint is shut only as it is dropped").raw()
+        self.endpoint.as_ref().map_or(ptr::null_mut(), Fid::raw)
     }
 
     /// Closes the endpoint alone, after which the provider touches no buffer and no context.
@@ -251,8 +267,8 @@ impl Endpoint {
         // SAFETY: the queue was opened for entries of this format.
         match unsafe { call!(self.completions.raw(), ops.read(room.as_mut_ptr().cast(), room.len())) } {
             // SAFETY: the provider has filled that many, and no more than there are.
-            count @ 0.. => Ok(unsafe { std::slice::from_raw_parts(room.as_ptr().cast(), count as usize) }),
-            code if code == -sys::FI_EAGAIN as isize || code == -libc::EINTR as isize => Ok(&[]),
+            count @ 1.. => Ok(unsafe { std::slice::from_raw_parts(room.as_ptr().cast(), count as usize) }),
+            code if [0, sys::FI_EAGAIN, libc::EINTR].map(|calm| -calm as isize).contains(&code) => Ok(&[]),
             code => Err(code),
         }
     }

@@ -9,7 +9,8 @@ use libfabric_sys::{self as sys, Library};
 macro_rules! call {
     ($object:expr, $table:ident.$function:ident($($argument:expr),* $(,)?)) => {{
         let object = $object;
-        ((*(*object).$table).$function.expect("providers fill their tables"))(object.cast(), $($argument),*)
+        // Providers fill their tables, if only with a function that returns -FI_ENOSYS.
+((*(*object).$table).$function.unwrap_unchecked())(object.cast(), $($argument),*)
     }};
 }
 pub(super) use call;

@@ -15,8 +15,8 @@ mod survey;
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::slice;
 use std::time::Instant;
+use std::{ptr, slice};
 
 pub(crate) use collective::{Offloaded, Offloader};
 use libfabric_sys as sys;
@@ -40,6 +40,8 @@ use crate::settings::{BulkMethod, Settings};
 
 /// The longest frame that is injected. The provider would only copy a longer one again.
 const INJECT_BYTES: usize = 256;
+/// Copying more into a frame takes longer than waiting for the socket to take it from its owner.
+const COPIED_BYTES: usize = 8 << 10;
 
 /// How far the connection to a peer has come.
 #[derive(Clone, Copy)]
@@ -113,7 +115,15 @@ impl Ofi {
         let kept_bytes = if candidate.caches { 0 } else { settings.registered_bytes };
         let bulk = Bulk::new(method, largest, Cache::bounded(kept_bytes, launcher.rank));
         let piece_bytes = frame_bytes.min(eager_bytes.max(GRAIN));
-        let path = Path { frame_bytes: piece_bytes, piece_bytes, eager_bytes, window: 256, bulk: bulk.is_enabled() };
+        let copied_bytes = if candidate.gathers() { COPIED_BYTES } else { usize::MAX };
+        let path = Path {
+            frame_bytes: piece_bytes,
+            piece_bytes,
+            eager_bytes,
+            copied_bytes,
+            window: 256,
+            bulk: bulk.is_enabled(),
+        };
         tracing::info!(
             provider = candidate.provider(),
             interface = candidate.interface(),
@@ -135,6 +145,7 @@ impl Ofi {
                 .then(|| Collectives::new(&endpoint.info, frame_bytes + HEADER_BYTES)),
             bulk,
             slots: None,
+
             warm: false,
             on_sockets,
             inbound: Pool::new(&mut endpoint, receives, buffer_bytes)?,
@@ -233,13 +244,8 @@ impl Ofi {
                 Some(at) => call!(endpoint, rma.write(start, len, desc, address, at.address, at.key, context)),
             }
         };
-        let sent = self.endpoint.posted(code).map_err(|cause| self.blame(peer, &cause))?;
-        if !matches!(self.contacts[peer as usize], Contact::Made) {
-            self.note_contact(peer, sent);
-        }
-        self.refused |= !sent;
+        let sent = self.note_attempt(peer, len, code)?;
         if sent {
-            self.sent_bytes += len as u64;
             self.outbound.idle.pop_if(|_| !inject);
             self.warm |= !inject;
             if inject && std::mem::replace(&mut self.injectable[peer as usize], address) != address && !self.on_sockets
@@ -247,6 +253,18 @@ impl Ofi {
                 self.unconfirmed.push(peer);
             }
         }
+        Ok(sent)
+    }
+
+    /// Whether the frame for which the provider has returned `code` has left.
+    #[inline]
+    fn note_attempt(&mut self, peer: u32, len: usize, code: isize) -> Result<bool, Cause> {
+        let sent = self.endpoint.posted(code).map_err(|cause| self.blame(peer, &cause))?;
+        if !matches!(self.contacts[peer as usize], Contact::Made) {
+            self.note_contact(peer, sent);
+        }
+        self.refused |= !sent;
+        self.sent_bytes += if sent { len as u64 } else { 0 };
         Ok(sent)
     }
 
@@ -348,6 +366,10 @@ impl Ofi {
                     sink.lost(peer, self.blame(peer, &cause));
                 }
             }
+            Purpose::Borrowed { buffer, peer, token } => {
+                self.outbound.idle.push(buffer);
+                sink.moved(token, result.map(drop).map_err(|cause| self.blame(peer, &cause)));
+            }
             Purpose::Bulk { token } => self.bulk.complete(&mut self.endpoint, token, result.map(drop), sink),
             Purpose::Collective { group } => {
                 self.collectives.as_mut().expect("only it posts collectives").complete(group, result.map(drop));
@@ -399,6 +421,25 @@ impl Transport for Ofi {
             self.report_breakage(sink);
         }
         busy
+    }
+
+    fn lend(&mut self, peer: u32, token: u32, header: &[u8], payload: Memory) -> Result<bool, Cause> {
+        let address = self.endpoint.address(peer)?;
+        let Some(&buffer) = self.outbound.idle.last() else { return Ok(false) };
+        let (start, len) = (self.outbound.start(buffer), Key::BYTES + header.len());
+        // SAFETY: the buffer is idle, and holds a whole frame.
+        self.endpoint.key.sign(unsafe { slice::from_raw_parts_mut(start, len) }).copy_from_slice(header);
+        let parts =
+            [Memory { start, len }, payload].map(|part| libc::iovec { iov_base: part.start.cast(), iov_len: part.len });
+        let context = self.outbound.context(buffer, Purpose::Borrowed { buffer, peer, token });
+        // SAFETY: the provider copies the list, and needs no descriptors. The buffer and its context rest until the completion,
+        // and the protocol keeps the payload as long.
+        let code = unsafe {
+            call!(self.endpoint.raw(), msg.sendv(parts.as_ptr(), ptr::null_mut(), parts.len(), address, context))
+        };
+        let sent = self.note_attempt(peer, len + payload.len, code)?;
+        self.outbound.idle.pop_if(|_| sent);
+        Ok(sent)
     }
 
     fn offer(&mut self, peer: u32, token: u32, memory: Memory) -> Option<Window> {

@@ -56,6 +56,17 @@ impl Candidate {
         self.known.sockets
     }
 
+    /// Whether a frame can go from two unregistered pieces of memory into a socket, and is complete once it has.
+    pub(super) fn gathers(&self) -> bool {
+        let (info, waits) = (&self.info, sys::FI_TRANSMIT_COMPLETE | sys::FI_DELIVERY_COMPLETE);
+        self.known.sockets
+            && !self.provider().ends_with("ofi_rxm")
+            && !info.needs(sys::FI_MR_LOCAL)
+            && info.get().mode & sys::FI_ASYNC_IOV == 0
+            && info.transmit().iov_limit >= 2
+            && info.transmit().op_flags & waits == 0
+    }
+
     /// The most payload in a frame. Frames fit the provider's eager size, so it never starts a rendezvous for one.
     pub(super) fn frame_bytes(&self, settings: &Settings) -> usize {
         let rxm = settings.rxm_buffer_bytes.filter(|_| self.provider().ends_with("ofi_rxm"));

@@ -11,6 +11,8 @@ use super::sync::{AtomicU32, AtomicU64, Bytes};
 
 const LINE: usize = 64;
 const INLINE: usize = LINE - 8;
+/// How many cells ahead a lone writer fetches.
+const AHEAD: usize = 4;
 /// In `tail`. Heap positions are multiples of a line, so their lowest bit is free.
 const ASLEEP: u64 = 1;
 
@@ -120,6 +122,10 @@ impl<const CELLS: usize, const HEAP: usize> Inbox<CELLS, HEAP> {
                 Err(now) => tail = now,
             }
         };
+        // The next swap waits for this frame's stores, so in a stream each line must be here before it is needed.
+        if at == known.tail {
+            self.cells[(at.cell as usize + AHEAD) % CELLS].inline.claim();
+        }
         known.tail = end;
         let cell = &self.cells[at.cell as usize % CELLS];
         // SAFETY: the swap gave this writer the cell and the range, and the head shows that the reader has left them.
@@ -166,6 +172,11 @@ impl<const CELLS: usize, const HEAP: usize> Inbox<CELLS, HEAP> {
     pub(super) fn fall_asleep(&self, head: Position) -> bool {
         let marked = self.tail.0.compare_exchange(head.pack(), head.pack() | ASLEEP, Relaxed, Relaxed);
         marked.is_ok() || marked == Err(head.pack() | ASLEEP)
+    }
+
+    /// Whether the reader is marked as asleep.
+    pub(super) fn is_asleep(&self) -> bool {
+        self.tail.0.load(Relaxed) & ASLEEP != 0
     }
 
     /// Clears the mark. Returns whether it was set, in which case another process that calls this must wake the reader.

@@ -9,7 +9,6 @@ mod lane;
 mod segment;
 mod sync;
 
-use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 pub(crate) use board::{Board, Posts, Standing};
@@ -20,11 +19,12 @@ use self::death::Intent;
 use self::gauge::Gauge;
 use self::inbox::{Known, Position, Pushed};
 use self::segment::{Area, Token};
-use super::{Catch, Cause, Intake, Memory, Path, Rest, Sink, Transport, Window};
+use super::{Catch, Cause, Haul, Intake, Memory, Path, Rest, Sink, Transport, Window};
 use crate::Error;
 use crate::copy::Stores;
 use crate::launcher::Launcher;
 use crate::reducer::GRAIN;
+use crate::settings::Switch;
 
 const INBOX_CELLS: usize = 1024;
 const INBOX_HEAP: usize = 512 << 10;
@@ -35,8 +35,14 @@ const SLOT_BYTES: usize = 32 << 10;
 
 type Lane = lane::Lane<SLOTS, { board::LONG_START + SLOT_BYTES }>;
 
-const PATH: Path =
-    Path { frame_bytes: 32 * GRAIN, piece_bytes: 8 * GRAIN, eager_bytes: 64 << 10, window: 1024, bulk: false };
+const PATH: Path = Path {
+    frame_bytes: 64 * GRAIN,
+    piece_bytes: 16 * GRAIN,
+    eager_bytes: 64 << 10,
+    copied_bytes: usize::MAX,
+    window: 1024,
+    bulk: false,
+};
 /// The most frames taken in one poll, so that a flood starves nothing else.
 const BATCH: usize = 64;
 
@@ -63,24 +69,26 @@ pub(crate) struct Shm {
     /// Set for the last pass before a sleep, in which every wait asks to be woken.
     drowsy: bool,
     /// Whether long messages are read straight from their senders, where the kernel allows that.
-    single_copy: bool,
+    single_copy: Switch,
     gauge: Gauge,
     sent_bytes: u64,
 }
 
 impl Shm {
-    /// Joins the processes `locals`, all of which opened their doorbells before the launcher's last barrier.
+    /// Joins the processes `locals`, all of which opened their doorbells before the launcher's last barrier. If the
+    /// host is crowded, they have `cores` between them.
     pub(crate) fn attach(
         doorbell: Doorbell,
         launcher: &Launcher,
         locals: &[u32],
-        single_copy: bool,
+        single_copy: Switch,
+        cores: Option<usize>,
     ) -> Result<Self, Error> {
         let mut numbers = vec![ELSEWHERE; launcher.size as usize];
         (0..).zip(locals).for_each(|(number, &process)| numbers[process as usize] = number);
         let me = numbers[launcher.rank as usize] as usize;
         Ok(Self {
-            areas: doorbell.share(launcher, locals, me)?,
+            areas: doorbell.share(launcher, locals, me, cores)?,
             me,
             numbers,
             peers: vec![Peer::default(); locals.len()],
@@ -151,6 +159,17 @@ impl Shm {
     #[inline(never)]
     pub(crate) fn poll_apart(&mut self, sink: &mut impl Sink) {
         self.poll(sink);
+    }
+
+    /// How many cores the processes have, if that is too few. All of them get the same answer.
+    pub(crate) fn scarce_cores(&self) -> Option<usize> {
+        Some(self.areas[0].scarce_cores.load(Relaxed) as usize).filter(|&cores| cores > 0)
+    }
+
+    /// Two copies on two cores are quicker than the kernel's one, but only while the cores are free.
+    fn wants_single_copy(&self) -> bool {
+        let are_taken = |cores| self.areas.iter().filter(|area| !area.inbox.is_asleep()).nth(cores).is_some();
+        self.single_copy == Switch::On || self.single_copy == Switch::Auto && self.scarce_cores().is_some_and(are_taken)
     }
 
     /// Copies from the address space of process `local`. Fails where the kernel forbids that.
@@ -244,7 +263,7 @@ impl Transport for Shm {
     }
 
     #[inline(always)]
-    fn snatch<S: Sink, R>(&mut self, sink: &mut S, catch: impl Catch<S, R>) -> ControlFlow<Option<R>> {
+    fn snatch<S: Sink>(&mut self, sink: &mut S, catch: &mut impl Catch<S>) -> Haul {
         let inbox = &self.areas[self.me].inbox;
         // SAFETY: this process is its inbox's one reader.
         let popped = unsafe {
@@ -252,19 +271,19 @@ impl Transport for Shm {
                 &mut self.head,
                 #[inline(always)]
                 |frame| {
-                    let caught = catch(sink, frame);
-                    if caught.is_none() {
-                        sink.frame(&PATH, frame);
+                    if catch.catch(sink, frame) {
+                        return Haul::Caught;
                     }
-                    caught
+                    sink.frame(&PATH, frame);
+                    Haul::Other
                 },
             )
         };
-        let Some(caught) = popped else { return Continue(()) };
+        let Some(haul) = popped else { return Haul::Nothing };
         if inbox.room.is_watched() {
             self.rouse_all();
         }
-        Break(caught)
+        haul
     }
 
     fn offer(&mut self, _: u32, _: u32, memory: Memory) -> Option<Window> {
@@ -273,7 +292,7 @@ impl Transport for Shm {
 
     fn accept(&mut self, peer: u32, _: u32, memory: Memory, window: Window) -> Intake {
         let local = self.numbers[peer as usize] as usize;
-        if self.single_copy && self.is_readable(local) && self.read_from(local, window.address, memory) {
+        if self.wants_single_copy() && self.is_readable(local) && self.read_from(local, window.address, memory) {
             return Intake::Fetched;
         }
         Intake::Declined

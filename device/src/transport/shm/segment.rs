@@ -30,6 +30,8 @@ pub(super) struct Area {
     /// Where the process keeps its token in its own memory. Reading it there proves that `pid` means that process.
     pub(super) token_address: AtomicU64,
     pub(super) pid: AtomicU32,
+    /// In the first area, the cores that its process counts on a crowded host.
+    pub(super) scarce_cores: AtomicU32,
     /// The frame that it has last begun to write, by which a reader gets past it if it dies there.
     pub(super) intent: Apart<AtomicU64>,
     pub(super) inbox: Inbox<INBOX_CELLS, INBOX_HEAP>,
@@ -81,7 +83,13 @@ impl Doorbell {
     }
 
     /// Maps the segment of the processes `locals`, of which this is number `me`. It stays mapped until the process ends.
-    pub(super) fn share(&self, launcher: &Launcher, locals: &[u32], me: usize) -> Result<&'static [Area], Error> {
+    pub(super) fn share(
+        &self,
+        launcher: &Launcher,
+        locals: &[u32],
+        me: usize,
+        cores: Option<usize>,
+    ) -> Result<&'static [Area], Error> {
         let len = size_of::<Area>() * locals.len();
         let file = if me == 0 {
             fs::memfd_create("rankwise", fs::MemfdFlags::CLOEXEC).and_then(|file| {
@@ -103,6 +111,7 @@ impl Doorbell {
         areas[me].pid.store(std::process::id(), Relaxed);
         areas[me].token_address.store((&raw const *self.token).expose_provenance() as u64, Relaxed);
         if me == 0 {
+            areas[0].scarce_cores.store(cores.unwrap_or(0) as u32, Relaxed);
             for (area, &process) in areas.iter().zip(locals) {
                 let token = launcher.lock().get(process, DOORBELL_KEY)?;
                 let token: Token = bytemuck::try_pod_read_unaligned(&token)

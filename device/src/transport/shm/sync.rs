@@ -19,6 +19,16 @@ impl<const N: usize> Bytes<N> {
         self.0.get().cast::<u8>().wrapping_add(range.start)
     }
 
+    /// Starts to fetch their first cache line, for this core to write.
+    #[inline(always)]
+    pub(super) fn claim(&self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch changes nothing, and processors that lack this one pass over it.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) self.0.get(), options(nostack, readonly, preserves_flags));
+        }
+    }
+
     /// # Safety
     /// Every write to the range happened before, and none happens while the slice is in use.
     #[inline(always)]

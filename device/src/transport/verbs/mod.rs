@@ -94,7 +94,14 @@ impl Verbs {
             slots: None,
             adapter,
             consumed: (0..buffers).collect(),
-            path: Path { frame_bytes, piece_bytes: frame_bytes, eager_bytes, window: 256, bulk: true },
+            path: Path {
+                frame_bytes,
+                piece_bytes: frame_bytes,
+                eager_bytes,
+                copied_bytes: usize::MAX,
+                window: 256,
+                bulk: true,
+            },
             polls: 0,
         };
         verbs.repost()?;
