@@ -18,6 +18,11 @@ use crate::team::Channel;
 use crate::transport::Transport;
 use crate::{Error, Outcome, Reducer, Region, Signature, UserReduction};
 
+/// A longer copy that no step waits for is made in pieces between polls, so that it fills the waits for messages.
+const COPY_PIECE: usize = 64 << 10;
+/// The most pieces of a copy, since each may take one of the program's tests.
+const COPY_PIECES: usize = 16;
+
 /// A plan, bound to its peers and to the tags of its messages.
 #[derive(Clone)]
 pub(crate) struct Schedule {
@@ -68,6 +73,7 @@ impl Run {
             self.error.get_or_insert(error);
         }
     }
+
     #[inline]
     fn region(&self, span: Span) -> Region {
         const { assert!(Buffer::Send as usize == 0 && Buffer::Recv as usize == 1 && Buffer::Scratch as usize == 2) };
@@ -101,6 +107,8 @@ impl Callback {
 pub(crate) struct Executor {
     runs: Slab<Run>,
     ready: VecDeque<(u32, u32)>,
+    /// The run, step, destination and source of each copy that is made in pieces, and the bytes done.
+    copies: VecDeque<(u32, u32, [Region; 2], usize)>,
     pub(crate) callbacks: VecDeque<Callback>,
     /// The vectors of finished runs, so that the next allocates none.
     spare_lists: Vec<(Vec<u32>, Vec<Landing>)>,
@@ -195,7 +203,21 @@ impl Executor {
         if busy {
             self.work_off(protocol, transport);
         }
-        busy
+        busy || !self.copies.is_empty() && self.copy_piece(protocol)
+    }
+
+    #[inline(never)]
+    fn copy_piece(&mut self, protocol: &mut Protocol) -> bool {
+        let Some(&mut (id, step, [ref dst, ref src], ref mut done)) = self.copies.front_mut() else { return false };
+        let rest = src.len() - *done;
+        let len = if self.runs[id].left == 1 { rest } else { rest.min(COPY_PIECE.max(src.len() / COPY_PIECES)) };
+        dst.slice(*done, len).copy_from(&src.slice(*done, len));
+        *done += len;
+        if len == rest {
+            self.copies.pop_front();
+            self.complete(protocol, id, step, None);
+        }
+        true
     }
 
     #[inline(never)]
@@ -255,7 +277,11 @@ impl Executor {
                 return self.reduce(protocol, id, step, operands);
             }
             Action::Copy { dst, src } => {
-                run.region(dst).copy_from(&run.region(src));
+                let [dst, src] = [dst, src].map(|span| run.region(span));
+                if src.len() > COPY_PIECE && run.left > 1 && run.schedule.plan.successors(step).is_empty() {
+                    return self.copies.push_back((id, step, [dst, src], 0));
+                }
+                dst.copy_from(&src);
                 return self.complete(protocol, id, step, None);
             }
             Action::Join => return self.complete(protocol, id, step, None),

@@ -9,6 +9,7 @@ mod device;
 mod engine;
 mod error;
 mod executor;
+mod home;
 mod launcher;
 mod ledger;
 mod memcheck;

@@ -8,6 +8,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::Launcher;
+use crate::home::Home;
 
 /// Passes of spinning between looks at the clock.
 const STRIDE: u32 = 32;
@@ -26,6 +27,7 @@ const SLICE: Duration = Duration::from_micros(1500);
 pub(crate) struct Contention {
     /// Whether the host's ranks outnumber their cores.
     crowded: bool,
+    home: Option<Home>,
     linger: u32,
     /// Raised by slow yields, and worn down by quick ones. It is a hint, so threads may race for it.
     suspicion: AtomicU32,
@@ -36,9 +38,10 @@ pub(crate) struct Contention {
 }
 
 impl Contention {
-    pub(crate) fn new(crowded: bool) -> Self {
+    pub(crate) fn new(crowded: bool, home: Option<Home>) -> Self {
         Self {
             crowded,
+            home,
             linger: if crowded { 0 } else { 200 },
             suspicion: AtomicU32::new(0),
             spell: AtomicU32::new(0),
@@ -48,6 +51,14 @@ impl Contention {
 
     pub(crate) fn is_crowded(&self) -> bool {
         self.crowded
+    }
+
+    pub(crate) fn yield_now(&self) {
+        match &self.home {
+            // Slow yields may mean that another program has taken that processor.
+            Some(home) if self.suspicion.load(Relaxed) == 0 => home.yield_now(),
+            _ => std::thread::yield_now(),
+        }
     }
 
     /// How many times a blocking call may look for its own data alone, before it waits in the usual way.
@@ -129,7 +140,7 @@ impl<'a> Patience<'a> {
             return self.waited = YIELD;
         }
         let since = *self.since.get_or_insert_with(Instant::now);
-        std::thread::yield_now();
+        self.contention.yield_now();
         let before = std::mem::replace(&mut self.waited, since.elapsed());
         self.contention.note_yield(self.waited - before);
         if self.contention.crowded {

@@ -3,6 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::home::Home;
+use crate::patience::Contention;
 use crate::settings::Settings;
 use crate::transport::shm::{Doorbell, Shm};
 use crate::transport::{Key, Prospect, Routes};
@@ -18,8 +20,7 @@ pub(crate) struct Startup {
     pub(crate) hosts: Vec<u32>,
     /// The node of each process: its host, or the part of its host that the settings make of it.
     pub(crate) nodes: Vec<u32>,
-    /// Whether the host's ranks outnumber their cores.
-    pub(crate) crowded: bool,
+    pub(crate) contention: Contention,
 }
 
 /// `facts` are the names and values that must be the same on all ranks; a name that is left out has its default.
@@ -67,7 +68,9 @@ pub(crate) fn start(
         Ok::<_, Error>(network)
     });
     tracing::info!(ranks = launcher.size, on_node = locals.len(), crowded, "started");
-    Ok(Startup { routes: Routes::new(launcher.rank, shm, network.transpose()?), hosts, nodes, crowded })
+    let place = hosts[..me].iter().filter(|&&host| host == hosts[me]).count();
+    let contention = Contention::new(crowded, Home::new(place, here));
+    Ok(Startup { routes: Routes::new(launcher.rank, shm, network.transpose()?), hosts, nodes, contention })
 }
 
 /// Labels each process with its node.

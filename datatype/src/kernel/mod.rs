@@ -55,23 +55,23 @@ impl Op {
 
 type Function = unsafe extern "C" fn(dst: *mut u8, left: *const u8, right: *const u8, bytes: usize);
 
-/// One operation on one primitive type, in the widest instructions that the processor has.
+/// One operation on one primitive type, in the instructions that suit the processor best.
 #[derive(Clone, Copy, Debug)]
 pub struct Kernel(Function);
 
-static WIDEST: LazyLock<InstructionSet> =
+static BEST: LazyLock<InstructionSet> =
     LazyLock::new(|| width::available().next().expect("the baseline is always available"));
 
-/// The name of the instructions that kernels use here: `AVX-512`, `AVX2`, `NEON` or `baseline`.
+/// The name of the instructions that kernels use here, such as `AVX-512`, `NEON` or `baseline`.
 pub fn instruction_set() -> &'static str {
-    WIDEST.name
+    BEST.name
 }
 
 impl Kernel {
     /// The kernel for `op` on `primitive`, or `None` if MPI forbids the pair.
     #[inline]
     pub fn new(op: Op, primitive: Primitive) -> Option<Self> {
-        (WIDEST.select)(op, primitive).map(Self)
+        (BEST.select)(op, primitive).map(Self)
     }
 
     /// Sets `dst = left op right` for each packed element. No pointer needs to be aligned.

@@ -41,22 +41,31 @@ width!(Avx2, "avx2");
 #[cfg(target_arch = "x86_64")]
 width!(Avx512, "avx512f,avx512bw,avx512dq,avx512vl");
 
-/// The instruction sets that this processor has, widest first.
+/// The instruction sets that this processor has, best first.
 pub(super) fn available() -> impl Iterator<Item = InstructionSet> {
     #[cfg(target_arch = "x86_64")]
     let optional = {
         use std::arch::is_x86_feature_detected as has;
         let has_avx512 = has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
-        [
-            has_avx512.then_some(InstructionSet { name: "AVX-512", select: select::<Avx512> }),
-            has!("avx2").then_some(InstructionSet { name: "AVX2", select: select::<Avx2> }),
-        ]
+        let avx512 = has_avx512.then_some(InstructionSet { name: "AVX-512", select: select::<Avx512> });
+        let avx2 = has!("avx2").then_some(InstructionSet { name: "AVX2", select: select::<Avx2> });
+        // On Skylake's Xeons, which lack VBMI2, wide arithmetic on floats slows all that the core does next.
+        let throttles = has_avx512 && !has!("avx512vbmi2");
+        [throttles.then_some(InstructionSet { name: "AVX2, and SSE2 for floats", select: cool }), avx512, avx2]
     };
     #[cfg(not(target_arch = "x86_64"))]
     let optional = [None];
 
     let name = if cfg!(target_arch = "aarch64") { "NEON" } else { "baseline" };
     optional.into_iter().flatten().chain([InstructionSet { name, select: select::<Baseline> }])
+}
+
+#[cfg(target_arch = "x86_64")]
+fn cool(op: Op, primitive: Primitive) -> Option<Function> {
+    match primitive.real().unwrap_or(primitive) {
+        Primitive::F32 | Primitive::F64 => select::<Baseline>(op, primitive),
+        _ => select::<Avx2>(op, primitive),
+    }
 }
 
 #[inline(always)]

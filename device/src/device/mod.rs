@@ -140,7 +140,7 @@ impl Device {
         facts: &BTreeMap<String, String>,
         threads: Threads,
     ) -> Result<Self, Error> {
-        let Startup { routes, hosts, nodes, crowded } = startup::start(&launcher, settings, facts)?;
+        let Startup { routes, hosts, nodes, contention } = startup::start(&launcher, settings, facts)?;
         let nudge = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(|errno| {
             Error::Setup(format!("cannot open an eventfd: {errno}; raise the limit with `ulimit -n`"))
         })?;
@@ -157,7 +157,7 @@ impl Device {
             alone: alone_flag(threads),
             stirred: Condvar::new(),
             nudge,
-            contention: Contention::new(crowded),
+            contention,
             launcher,
             hosts,
             nodes,
@@ -229,7 +229,7 @@ impl Device {
             (result, busy)
         });
         if self.contention.is_crowded() && !busy && result.is_none() {
-            std::thread::yield_now();
+            self.contention.yield_now();
         }
         result
     }

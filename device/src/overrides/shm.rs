@@ -13,10 +13,11 @@ pub(super) fn serves(collective: Collective) -> bool {
     collective.is_reduction() || matches!(collective, Barrier | Bcast | Scatter | Gather | Allgather | Alltoall)
 }
 
-/// The sizes at which messages are quicker. On a crowded host each is one copy by its receiver, whereas a scatter's root
-/// would copy every block into its lane by itself.
+/// The sizes at which messages are quicker. On a crowded host each is one copy by its receiver, whereas a block
+/// that has one reader would be copied into a lane as well as out of it.
 pub(super) fn declined(collective: Collective, is_crowded: bool) -> Sizes {
-    if is_crowded && collective == Collective::Scatter { Sizes::above(64 << 10) } else { Sizes::NONE }
+    use Collective::*;
+    if is_crowded && matches!(collective, Scatter | Gather | Alltoall) { Sizes::above(64 << 10) } else { Sizes::NONE }
 }
 
 #[inline(always)]

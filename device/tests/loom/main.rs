@@ -72,6 +72,7 @@ impl Process {
                 thread::park();
             }
             self.inbox.rouse();
+            assert!(!self.inbox.is_asleep(), "only the reader marks itself");
             if let Some(result) = result {
                 return result;
             }
