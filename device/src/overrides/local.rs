@@ -17,7 +17,8 @@ impl Local {
     pub(super) fn new(shm: &Shm, roster: &Roster, lane_of: impl Fn(u32) -> u8) -> Self {
         let ranks = roster.nodes.ranks_on(roster.nodes.node_of(roster.rank));
         let board = shm.board(ranks.iter().map(|&rank| (roster.processes[rank as usize], lane_of(rank))));
-        let seat = Seat { me: roster.nodes.local_rank(roster.rank) as usize, members: ranks.len() };
+        let me = roster.nodes.local_rank(roster.rank) as usize;
+        let seat = Seat { me, members: ranks.len(), cuts_finely: shm.cuts_finely() };
         let mut memory = vec![0; TEMPORARY_BYTES];
         // SAFETY: the memory is kept, untouched, for as long as the board on which the exchanges run.
         Self { board, seat, temporary: unsafe { Region::bytes(memory.as_mut_ptr(), memory.len()) }, _memory: memory }

@@ -15,7 +15,8 @@ pub(super) struct Chain {
 
 impl Chain {
     pub(super) fn plan(seat: Seat, inclusive: bool, data: Data, combiner: Combiner) -> (Pattern, Rhythm) {
-        let (piece, before) = (piece_bytes(data.bytes, 1, combiner.element_bytes), seat.me.checked_sub(1));
+        let piece = piece_bytes(data.bytes, 1, combiner.element_bytes, seat.cuts_finely);
+        let before = seat.me.checked_sub(1);
         let (rounds, posts) = (rounds_for(data.bytes, piece), seat.me + 1 < seat.members);
         let rhythm = Rhythm { rounds, width: piece, posts, sources: before.unwrap_or(0)..seat.me, lead: 0 };
         (Pattern::Chain(Self { before, inclusive, data, combiner, piece }), rhythm)

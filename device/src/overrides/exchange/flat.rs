@@ -17,7 +17,9 @@ pub(super) struct Flat {
 impl Flat {
     pub(super) fn plan(seat: Seat, shape: Shape, data: Data, combiner: Option<Combiner>) -> (Pattern, Rhythm) {
         let parts = shape.parts(seat);
-        let piece = piece_bytes(data.bytes, parts, combiner.as_ref().map_or(1, |combiner| combiner.element_bytes));
+        let element_bytes = combiner.as_ref().map_or(1, |combiner| combiner.element_bytes);
+        // Where all members post, none is idle for a pipeline to employ.
+        let piece = piece_bytes(data.bytes, parts, element_bytes, seat.cuts_finely && !shape.mutual);
         let rounds = rounds_for(data.bytes, piece);
         let rhythm =
             Rhythm { rounds, width: piece * parts, posts: shape.posts, sources: shape.sources.clone(), lead: rounds };

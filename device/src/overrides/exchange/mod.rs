@@ -27,6 +27,8 @@ pub(super) const TEMPORARY_BYTES: usize = 2 * Board::POST_BYTES;
 /// The most members whose pieces all fit in one post.
 pub(super) const MOST_MEMBERS: usize = Board::POST_BYTES / 64;
 
+/// Cutting a vector into shorter posts would spend more time on flags than pipelining saves.
+const SHORTEST_POST: usize = 8 << 10;
 /// The rounds by which the copy of a member's own block may lag, and still find its input in the cache.
 const KEEP_LAG: u64 = 4;
 /// Up to this many bytes from all members together, each member combines all operands itself.
@@ -37,6 +39,8 @@ const SHORT_REDUCTION: usize = 16 << 10;
 pub(super) struct Seat {
     pub(super) me: usize,
     pub(super) members: usize,
+    /// As [`Shm::cuts_finely`].
+    pub(super) cuts_finely: bool,
 }
 
 /// The buffers of one exchange.
@@ -96,11 +100,12 @@ impl Combiner {
 
 /// The bytes of a block that one round carries, where a post holds a piece of `parts` blocks.
 #[inline(always)]
-fn piece_bytes(bytes: usize, parts: usize, element_bytes: usize) -> usize {
-    if bytes.saturating_mul(parts) <= Board::POST_BYTES {
+fn piece_bytes(bytes: usize, parts: usize, element_bytes: usize, is_fine: bool) -> usize {
+    let shortest = if is_fine { SHORTEST_POST } else { Board::POST_BYTES };
+    if bytes.saturating_mul(parts) <= shortest {
         return bytes;
     }
-    let piece = (Board::POST_BYTES / parts).max(element_bytes);
+    let piece = (bytes / 4).clamp(shortest / parts, Board::POST_BYTES / parts).max(element_bytes);
     let lines = 64 * element_bytes;
     piece - piece % if piece >= lines { lines } else { element_bytes }
 }

@@ -19,6 +19,8 @@ pub(in super::super) enum Merge {
 #[derive(Clone)]
 pub(in super::super) struct Shape {
     pub(super) posts: bool,
+    /// Whether all members post.
+    pub(super) mutual: bool,
     /// Whether an input has a block for each member, rather than one for all.
     pub(super) dealt: bool,
     /// The members whose blocks it needs. Its own comes from its input.
@@ -31,31 +33,32 @@ impl Shape {
     #[inline(always)]
     pub(in super::super) fn bcast(seat: Seat, root: usize, reads: bool) -> Self {
         let sources = if reads && seat.me != root { root..root + 1 } else { 0..0 };
-        Self { posts: seat.me == root, dealt: false, sources, merge: Merge::Place }
+        Self { posts: seat.me == root, mutual: false, dealt: false, sources, merge: Merge::Place }
     }
 
     #[inline(always)]
     pub(in super::super) fn scatter(seat: Seat, root: usize) -> Self {
-        Self { posts: seat.me == root, dealt: true, sources: root..root + 1, merge: Merge::Place }
+        Self { posts: seat.me == root, mutual: false, dealt: true, sources: root..root + 1, merge: Merge::Place }
     }
 
     /// A gather or a reduction to `root`, or to all. With no bytes and no root it is a barrier.
     #[inline(always)]
     pub(in super::super) fn toward(seat: Seat, root: Option<usize>, merge: Merge) -> Self {
         let sources = if root.is_none_or(|root| root == seat.me) { 0..seat.members } else { 0..0 };
-        Self { posts: root != Some(seat.me), dealt: false, sources, merge }
+        Self { posts: root != Some(seat.me), mutual: root.is_none(), dealt: false, sources, merge }
     }
 
     /// An alltoall or a reduce_scatter.
     #[inline(always)]
     pub(in super::super) fn all_to_all(seat: Seat, merge: Merge) -> Self {
-        Self { posts: true, dealt: true, sources: 0..seat.members, merge }
+        Self { posts: true, mutual: true, dealt: true, sources: 0..seat.members, merge }
     }
 
     #[inline(always)]
     pub(in super::super) fn scan(seat: Seat, inclusive: bool) -> Self {
         Self {
             posts: seat.me + 1 < seat.members,
+            mutual: false,
             dealt: false,
             sources: 0..seat.me + usize::from(inclusive),
             merge: Merge::Fold,

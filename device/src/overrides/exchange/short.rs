@@ -6,13 +6,10 @@
 use rankwise_datatype::Kernel;
 
 use super::shape::{Merge, Shape};
-use super::{Seat, fold, is_long};
+use super::{SHORTEST_POST, Seat, fold, is_long};
 use crate::Region;
 use crate::copy::copy;
 use crate::transport::shm::{Board, Posts, Shm, Standing};
-
-/// A longer exchange is queued, which lets it copy its own block while it waits.
-const LONGEST: usize = 8 << 10;
 
 /// How far an attempt came.
 #[derive(PartialEq, Eq)]
@@ -42,7 +39,7 @@ impl Short {
         bytes: usize,
         in_place: bool,
     ) -> Option<Self> {
-        let one_round = bytes <= LONGEST && bytes * shape.parts(seat) <= LONGEST;
+        let one_round = bytes <= SHORTEST_POST && bytes * shape.parts(seat) <= SHORTEST_POST;
         let stashes = in_place && shape.clobbers(seat) && !shape.posts;
         if !one_round || stashes || shape.merge == Merge::Fold && is_long(seat, bytes) {
             return None;

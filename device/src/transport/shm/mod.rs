@@ -43,6 +43,7 @@ const PATH: Path = Path {
     window: 1024,
     bulk: false,
 };
+const FINE_PATH: Path = Path { piece_bytes: 8 * GRAIN, ..PATH };
 /// The most frames taken in one poll, so that a flood starves nothing else.
 const BATCH: usize = 64;
 
@@ -57,6 +58,7 @@ struct Peer {
 
 pub(crate) struct Shm {
     areas: &'static [Area],
+    path: Path,
     me: usize,
     /// Each process's number on this host, or `ELSEWHERE`.
     numbers: Vec<u32>,
@@ -87,8 +89,10 @@ impl Shm {
         let mut numbers = vec![ELSEWHERE; launcher.size as usize];
         (0..).zip(locals).for_each(|(number, &process)| numbers[process as usize] = number);
         let me = numbers[launcher.rank as usize] as usize;
+        let areas = doorbell.share(launcher, locals, me, cores)?;
         Ok(Self {
-            areas: doorbell.share(launcher, locals, me, cores)?,
+            areas,
+            path: if areas[0].cuts_finely.load(Relaxed) == 0 { PATH } else { FINE_PATH },
             me,
             numbers,
             peers: vec![Peer::default(); locals.len()],
@@ -166,6 +170,12 @@ impl Shm {
         Some(self.areas[0].scarce_cores.load(Relaxed) as usize).filter(|&cores| cores > 0)
     }
 
+    /// Whether data of a few pages is worth cutting up, so that its reader copies one piece while its writer copies the
+    /// next. All processes get the same answer.
+    pub(crate) fn cuts_finely(&self) -> bool {
+        self.areas[0].cuts_finely.load(Relaxed) != 0
+    }
+
     /// Two copies on two cores are quicker than the kernel's one, but only while the cores are free.
     fn wants_single_copy(&self) -> bool {
         let are_taken = |cores| self.areas.iter().filter(|area| !area.inbox.is_asleep()).nth(cores).is_some();
@@ -202,7 +212,7 @@ impl Shm {
 impl Transport for Shm {
     #[inline]
     fn path(&self, _: u32) -> Path {
-        PATH
+        self.path
     }
 
     #[inline(always)]
@@ -245,7 +255,7 @@ impl Transport for Shm {
                 inbox.pop(
                     &mut self.head,
                     #[inline(always)]
-                    |frame| sink.frame(&PATH, frame),
+                    |frame| sink.frame(&self.path, frame),
                 )
             } != Some(true)
             {
@@ -274,7 +284,7 @@ impl Transport for Shm {
                     if catch.catch(sink, frame) {
                         return Haul::Caught;
                     }
-                    sink.frame(&PATH, frame);
+                    sink.frame(&self.path, frame);
                     Haul::Other
                 },
             )

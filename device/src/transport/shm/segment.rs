@@ -32,6 +32,8 @@ pub(super) struct Area {
     pub(super) pid: AtomicU32,
     /// In the first area, the cores that its process counts on a crowded host.
     pub(super) scarce_cores: AtomicU32,
+    /// In the first area, whether short pipelines pay, which is 0 or 1.
+    pub(super) cuts_finely: AtomicU32,
     /// The frame that it has last begun to write, by which a reader gets past it if it dies there.
     pub(super) intent: Apart<AtomicU64>,
     pub(super) inbox: Inbox<INBOX_CELLS, INBOX_HEAP>,
@@ -112,6 +114,7 @@ impl Doorbell {
         areas[me].token_address.store((&raw const *self.token).expose_provenance() as u64, Relaxed);
         if me == 0 {
             areas[0].scarce_cores.store(cores.unwrap_or(0) as u32, Relaxed);
+            areas[0].cuts_finely.store((cores.is_none() && !is_amd()).into(), Relaxed);
             for (area, &process) in areas.iter().zip(locals) {
                 let token = launcher.lock().get(process, DOORBELL_KEY)?;
                 let token: Token = bytemuck::try_pod_read_unaligned(&token)
@@ -177,5 +180,13 @@ impl Doorbell {
 
     pub(super) fn silence(&self) {
         while net::recv(&self.socket, &mut [0; 1], net::RecvFlags::DONTWAIT).is_ok() {}
+    }
+}
+
+/// An EPYC is quicker with fewer, longer pieces, and a Xeon with shorter ones. Only AMD's processors have SSE4a.
+fn is_amd() -> bool {
+    cfg_select! {
+        target_arch = "x86_64" => std::arch::is_x86_feature_detected!("sse4a"),
+        _ => false,
     }
 }
