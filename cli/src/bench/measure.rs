@@ -94,7 +94,9 @@ where
     for call in 0..calls {
         if rewrite && call > 0 {
             let start = Instant::now();
-            work.rewrite();
+            work.touch();
+            // Or a rank that is done first would count the others' rewriting as part of its call.
+            comm.barrier()?;
             rewriting += start.elapsed();
         }
         work.call(comm)?;

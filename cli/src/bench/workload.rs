@@ -101,6 +101,13 @@ where
         }
     }
 
+    /// Stores to every cache line of the input, which takes it from the other cores' caches as fresh input would.
+    pub(super) fn touch(&mut self) {
+        for element in self.send.iter_mut().flat_map(|buffer| buffer.iter_mut().step_by(64 / size_of::<T>())) {
+            *element = std::hint::black_box(*element);
+        }
+    }
+
     pub(super) fn clear_output(&mut self) {
         self.recv.iter_mut().for_each(|buffer| buffer.fill(T::of(0)));
     }
