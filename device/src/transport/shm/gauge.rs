@@ -4,26 +4,28 @@
 //! chiplets or sockets each store must first wrest its line from the reader, and streaming is twice as quick. A virtual
 //! machine hides which is the case, and changes it from second to second.
 
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::fence;
 use std::time::Instant;
 
 use crate::copy::Stores;
 
-/// Shorter writes are over before their stores have left the core, so timing says nothing about them.
-const SHORTEST: usize = 4096;
-/// One write in this many is timed.
-const SAMPLED: u32 = 4;
-/// One in this many tries the way that is not in use.
-const TRIED: u32 = 64;
+/// Shorter writes are quicker cached, however far the reader is.
+const SHORTEST: usize = 1280;
+/// Below this, a write's time is more latency than bandwidth, so it is judged apart.
+const LONG: usize = 4096;
+/// Of the timed writes, one in this many tries the way that is not in use.
+const TRIED: u32 = 16;
 
 pub(super) struct Gauge {
-    /// Nanoseconds a KiB, by [`Stores`].
-    cost: [u32; 2],
-    writes: u32,
+    short: Verdict,
+    long: Verdict,
 }
 
 impl Default for Gauge {
     fn default() -> Self {
-        Self { cost: [40, 60], writes: 0 }
+        let verdict = |period, margin| Verdict { cost: [40, 60], writes: 0, period, margin };
+        Self { short: verdict(16, 3), long: verdict(4, 5) }
     }
 }
 
@@ -31,25 +33,37 @@ impl Gauge {
     /// Calls `write`, which writes `len` bytes in the way that it is given.
     #[inline(always)]
     pub(super) fn write(&mut self, len: usize, write: impl FnOnce(Stores)) {
-        let (stores, started) = if len < SHORTEST { (Stores::Cached, None) } else { self.choose() };
+        let verdict = if len < LONG { &mut self.short } else { &mut self.long };
+        let (stores, started) = if len < SHORTEST { (Stores::Cached, None) } else { verdict.choose() };
         write(stores);
         if let Some(started) = started {
-            self.record(
-                stores,
-                (started.elapsed().as_nanos() as u64 * 1024 / len as u64).try_into().unwrap_or(u32::MAX),
-            );
+            if len < LONG {
+                // Such a write is over before its stores have left the core.
+                fence(SeqCst);
+            }
+            let cost = started.elapsed().as_nanos() as u64 * 1024 / len as u64;
+            verdict.record(stores, cost.try_into().unwrap_or(u32::MAX));
         }
     }
+}
 
+/// What is known of the writes of one range of lengths.
+struct Verdict {
+    /// Nanoseconds a KiB, by [`Stores`].
+    cost: [u32; 2],
+    writes: u32,
+    /// One write in this many is timed. It is a power of two.
+    period: u32,
+    /// By how many halves streaming must win. It also makes the reader fetch from memory, which is not timed here.
+    margin: u32,
+}
+
+impl Verdict {
     fn choose(&mut self) -> (Stores, Option<Instant>) {
         self.writes = self.writes.wrapping_add(1);
-        let [cached, streaming] = self.cost;
-        // Streaming also makes the reader fetch from memory, which is not timed here, so it must win by a wide margin.
-        let streams = (cached / 5 > streaming / 2) != self.writes.is_multiple_of(TRIED);
-        (
-            if streams { Stores::Streaming } else { Stores::Cached },
-            self.writes.is_multiple_of(SAMPLED).then(Instant::now),
-        )
+        let ([cached, streaming], is_one_in) = (self.cost, |period: u32| self.writes & (period - 1) == 0);
+        let streams = (cached / self.margin > streaming / 2) != is_one_in(self.period * TRIED);
+        (if streams { Stores::Streaming } else { Stores::Cached }, is_one_in(self.period).then(Instant::now))
     }
 
     /// Page faults and interrupts only ever add time, so a quick sample is believed at once and a slow one by degrees.
@@ -64,7 +78,7 @@ mod tests {
     use super::*;
 
     /// How many of 640 writes stream, when each kind costs this much.
-    fn streamed(gauge: &mut Gauge, cost: [u32; 2]) -> usize {
+    fn streamed(gauge: &mut Verdict, cost: [u32; 2]) -> usize {
         let write = |_: &u32| {
             let (stores, timed) = gauge.choose();
             timed.inspect(|_| gauge.record(stores, cost[stores as usize]));
@@ -75,7 +89,7 @@ mod tests {
 
     #[test]
     fn it_follows_the_machine_and_ignores_a_hiccup() {
-        let (near, far, mut gauge) = ([70, 45], [280, 70], Gauge::default());
+        let (near, far, mut gauge) = ([70, 45], [280, 70], Gauge::default().long);
         assert_eq!(streamed(&mut gauge, near), 10);
         gauge.record(Stores::Cached, 1_000_000);
         assert_eq!(streamed(&mut gauge, near), 10);
