@@ -18,7 +18,8 @@ impl Chain {
         let piece = piece_bytes(data.bytes, 1, combiner.element_bytes, seat.cuts_finely);
         let before = seat.me.checked_sub(1);
         let (rounds, posts) = (rounds_for(data.bytes, piece), seat.me + 1 < seat.members);
-        let rhythm = Rhythm { rounds, width: piece, posts, sources: before.unwrap_or(0)..seat.me, lead: 0 };
+        let rhythm =
+            Rhythm { rounds, width: piece, last_width: piece, posts, sources: before.unwrap_or(0)..seat.me, lead: 0 };
         (Pattern::Chain(Self { before, inclusive, data, combiner, piece }), rhythm)
     }
 

@@ -21,8 +21,15 @@ impl Flat {
         // Where all members post, none is idle for a pipeline to employ.
         let piece = piece_bytes(data.bytes, parts, element_bytes, seat.cuts_finely && !shape.mutual);
         let rounds = rounds_for(data.bytes, piece);
-        let rhythm =
-            Rhythm { rounds, width: piece * parts, posts: shape.posts, sources: shape.sources.clone(), lead: rounds };
+        let last_width = piece * (parts - 1) + piece_of(data.bytes, piece, rounds - 1).1;
+        let rhythm = Rhythm {
+            rounds,
+            width: piece * parts,
+            last_width,
+            posts: shape.posts,
+            sources: shape.sources.clone(),
+            lead: rounds,
+        };
         (Pattern::Flat(Self { seat, shape, data, combiner, piece }), rhythm)
     }
 
@@ -37,14 +44,15 @@ impl Flat {
     }
 
     pub(super) fn post(&self, round: u64, slot: &mut [u8], stores: Stores) {
-        let mut fill = |member, at: usize| {
-            let (from, _, len) = self.locate(member, round);
+        let me = self.seat.me;
+        let mut fill = |member| {
+            let ((from, _, len), at) = (self.locate(member, round), self.shape.part(me, member) * self.piece);
             self.data.input.share(from, &mut slot[at..at + len], stores);
         };
         if self.shape.dealt {
-            (0..self.seat.members).filter(|&to| to != self.seat.me).for_each(|to| fill(to, to * self.piece));
+            (0..self.seat.members).filter(|&to| to != me).for_each(fill);
         } else {
-            fill(self.seat.me, 0);
+            fill(me);
         }
     }
 
@@ -54,8 +62,7 @@ impl Flat {
         if len == 0 || sources.is_empty() {
             return;
         }
-        let at = if self.shape.dealt { me * self.piece } else { 0 };
-        let posted = |member| &incoming.of(member)[at..at + len];
+        let posted = |member| &incoming.of(member)[self.shape.part(member, me) * self.piece..][..len];
         if let Some(combiner) = &self.combiner {
             let stash = *in_place && self.shape.clobbers(self.seat);
             let own = sources.contains(&me).then(|| combiner.own(&input.slice(from, len), stash));

@@ -138,16 +138,25 @@ impl<'a> Incoming<'a> {
     }
 }
 
-/// When a member posts and reads. `rounds` and `width` are the same on all members.
+/// When a member posts and reads. The rounds and their widths are the same on all members.
 struct Rhythm {
     rounds: u64,
     /// The length of a post.
     width: usize,
+    /// That of the last round's.
+    last_width: usize,
     posts: bool,
     /// Whose posts it reads in each round, itself apart.
     sources: Range<usize>,
     /// How many rounds its posts may run ahead of its reads. With 0, a post is made from the round's sources.
     lead: u64,
+}
+
+impl Rhythm {
+    #[inline(always)]
+    fn width_in(&self, round: u64) -> usize {
+        if round + 1 == self.rounds { self.last_width } else { self.width }
+    }
 }
 
 enum Pattern {
@@ -226,7 +235,7 @@ impl Exchange {
     #[inline(always)]
     fn incoming<'a>(&self, board: &'a Board) -> Incoming<'a> {
         Incoming {
-            posts: board.posts(self.taken, self.rhythm.width),
+            posts: board.posts(self.taken, self.rhythm.width_in(self.taken)),
             sources: self.rhythm.sources.start..self.heard,
             me: self.me,
         }
@@ -234,8 +243,8 @@ impl Exchange {
 
     #[inline(always)]
     fn try_post(&mut self, board: &mut Board, shm: &mut Shm, standing: &mut Standing) -> bool {
-        let (Rhythm { rounds, width, posts, lead, .. }, round) = (&self.rhythm, self.posted);
-        let (width, relays) = (*width, *lead == 0);
+        let (Rhythm { rounds, posts, lead, .. }, round) = (&self.rhythm, self.posted);
+        let (width, relays) = (self.rhythm.width_in(round), *lead == 0);
         if round == *rounds || round >= self.taken + lead.max(&1) {
             return false;
         }
@@ -254,7 +263,7 @@ impl Exchange {
     }
 
     #[inline(always)]
-    fn try_take(&mut self, board: &mut Board, shm: &Shm, standing: &mut Standing) -> bool {
+    fn try_take(&mut self, board: &mut Board, shm: &mut Shm, standing: &mut Standing) -> bool {
         if self.taken == self.posted || !self.has_heard_all(board, shm, standing) {
             return false;
         }
@@ -264,7 +273,7 @@ impl Exchange {
             Pattern::Split(split) => split.take(self.taken, &incoming),
             Pattern::Chain(chain) => chain.take(self.taken, &incoming),
         }
-        board.finish(self.taken);
+        board.finish(shm, self.taken, self.rhythm.width_in(self.taken));
         (self.taken, self.heard) = (self.taken + 1, self.rhythm.sources.start);
         true
     }

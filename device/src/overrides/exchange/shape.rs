@@ -65,10 +65,16 @@ impl Shape {
         }
     }
 
-    /// How many blocks a post has a piece of.
+    /// How many blocks a post has a piece of. A member deals none to itself.
     #[inline(always)]
     pub(super) fn parts(&self, seat: Seat) -> usize {
-        if self.dealt { seat.members } else { 1 }
+        if self.dealt { (seat.members - 1).max(1) } else { 1 }
+    }
+
+    /// Which part of `poster`'s post is for `reader`.
+    #[inline(always)]
+    pub(super) fn part(&self, poster: usize, reader: usize) -> usize {
+        if self.dealt { reader - usize::from(reader > poster) } else { 0 }
     }
 
     /// Whether, in place, the result would overwrite the member's own operand before its turn, or overlap it in part.

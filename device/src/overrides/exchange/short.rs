@@ -8,7 +8,7 @@ use rankwise_datatype::Kernel;
 use super::shape::{Merge, Shape};
 use super::{SHORTEST_POST, Seat, fold, is_long};
 use crate::Region;
-use crate::copy::copy;
+use crate::copy::{Stores, copy};
 use crate::transport::shm::{Board, Posts, Shm, Standing};
 
 /// How far an attempt came.
@@ -40,11 +40,12 @@ impl Short {
         in_place: bool,
     ) -> Option<Self> {
         let one_round = bytes <= SHORTEST_POST && bytes * shape.parts(seat) <= SHORTEST_POST;
-        let stashes = in_place && shape.clobbers(seat) && !shape.posts;
+        let stashes = in_place && shape.clobbers(seat) && (shape.dealt || !shape.posts);
         if !one_round || stashes || shape.merge == Merge::Fold && is_long(seat, bytes) {
             return None;
         }
-        let given = if shape.posts || shape.sources.contains(&seat.me) { bytes * shape.parts(seat) } else { 0 };
+        let blocks = if shape.dealt { seat.members } else { 1 };
+        let given = if shape.posts || shape.sources.contains(&seat.me) { bytes * blocks } else { 0 };
         let taken = match shape.merge {
             _ if shape.sources.is_empty() || in_place && shape.merge == Merge::Place => 0,
             Merge::Spread => bytes * seat.members,
@@ -69,14 +70,13 @@ impl Short {
             return Attempt::Untouched;
         }
         if *posts {
-            // SAFETY: `new` found `width` bytes of input, and the slot has as many.
             board.post(
                 shm,
                 0,
                 width,
                 standing,
                 #[inline(always)]
-                |slot, stores| unsafe { stores.copy(self.input, slot.as_mut_ptr(), width) },
+                |slot, stores| self.fill(slot, stores),
             );
         }
         for member in sources.clone().filter(|&member| member != me) {
@@ -90,20 +90,38 @@ impl Short {
             }
         }
         self.take(kernel, board, width);
-        board.finish(0);
+        board.finish(shm, 0, width);
         board.conclude(1);
         board.announce(shm);
         Attempt::Done
     }
 
+    /// Copies the input into its post: all of it, or the blocks before and after the caller's own.
+    #[inline(always)]
+    fn fill(&self, slot: &mut [u8], stores: Stores) {
+        let (&Self { seat, input, bytes, .. }, to) = (self, slot.as_mut_ptr());
+        // SAFETY: `new` found these bytes in the input, and the slot has one block for each part.
+        unsafe {
+            if !self.shape.dealt {
+                return stores.copy(input, to, bytes);
+            }
+            let (before, after) = (seat.me * bytes, (seat.members - 1 - seat.me) * bytes);
+            stores.copy(input, to, before);
+            stores.copy(input.add(before + bytes), to.add(before), after);
+        }
+    }
+
     /// The caller's block from one of its sources.
     #[inline(always)]
     fn block(&self, posts: &Posts, member: usize) -> *const u8 {
+        let me = self.seat.me;
         // An operand that the result would clobber is read back from the caller's own post.
-        let is_input = member == self.seat.me && !(self.in_place && self.shape.clobbers(self.seat));
-        // SAFETY: every source but the caller has been waited for, and the caller is read only if it has posted.
-        let start = if is_input { self.input } else { unsafe { posts.of(member) }.as_ptr() };
-        start.wrapping_add(if self.shape.dealt { self.seat.me * self.bytes } else { 0 })
+        if member == me && !(self.in_place && self.shape.clobbers(self.seat)) {
+            return self.input.wrapping_add(if self.shape.dealt { me * self.bytes } else { 0 });
+        }
+        // SAFETY: every source but the caller has been waited for. The caller is read only if it has posted, and `new`
+        // admits no clobbering but that of a third or later member.
+        unsafe { posts.of(member) }.as_ptr().wrapping_add(self.shape.part(member, me) * self.bytes)
     }
 
     #[inline(always)]

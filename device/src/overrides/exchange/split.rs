@@ -40,6 +40,7 @@ impl Split {
         let rhythm = Rhythm {
             rounds: chunks + lag,
             width: piece * seat.members,
+            last_width: piece * seat.members,
             posts: true,
             sources: 0..seat.members,
             lead: lag,

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::segment::Area;
+use super::tray::{self, Load, Tray};
 use super::{LANES, Lane, SLOT_BYTES, Shm};
 use crate::copy::Stores;
 use crate::{Error, Signature};
@@ -14,7 +16,9 @@ use crate::{Error, Signature};
 struct Note {
     signature: Signature,
     /// The collective has failed on the poster, so the data is worthless.
-    spoilt: u64,
+    spoilt: u32,
+    /// Where the data is, if not in the slot.
+    tray: Tray,
 }
 
 /// Where data begins if it fits in the flag's cache line, and where if not: at the next line.
@@ -41,6 +45,16 @@ struct Member {
     /// Its number on the host.
     local: usize,
     process: u32,
+}
+
+impl Member {
+    /// # Safety
+    /// The caller has seen `round` posted, and has not finished it.
+    #[inline(always)]
+    unsafe fn note(&self, round: u64) -> Note {
+        // SAFETY: the caller's promise.
+        bytemuck::pod_read_unaligned(unsafe { self.lane.read(round, 0..SHORT_START) })
+    }
 }
 
 /// What a collective call tells its peers, and has learnt from them.
@@ -73,6 +87,7 @@ impl Standing {
 
 /// One member's view of the lanes. Rounds are counted from the start of the exchange under way.
 pub(crate) struct Board {
+    areas: &'static [Area],
     members: Box<[Member]>,
     me: usize,
     own_lane: u8,
@@ -92,11 +107,18 @@ pub(crate) struct Posts<'a> {
 
 impl<'a> Posts<'a> {
     /// # Safety
-    /// [`Board::awaits`] has passed `member` in this round, or it is the caller and has posted.
+    /// [`Board::awaits`] has passed `member` in this round, or it is the caller, has posted, and is one of three or more.
     #[inline(always)]
     pub(crate) unsafe fn of(&self, member: usize) -> &'a [u8] {
+        let Self { board, round, width } = *self;
+        let member = &board.members[member];
         // SAFETY: the round is posted, and finishing it needs the board, which is borrowed meanwhile.
-        unsafe { self.board.members[member].lane.read(self.round, data_range(self.width)) }
+        unsafe {
+            match if board.uses_trays(width) { member.note(round).tray } else { Tray::NONE } {
+                Tray::NONE => member.lane.read(round, data_range(width)),
+                tray => tray.bytes(board.areas).read(0..width),
+            }
+        }
     }
 }
 
@@ -128,7 +150,7 @@ impl Shm {
         });
         let members = members.collect();
         let (me, own_lane) = own.expect("this process is a member");
-        Board { members, me, own_lane, base: 0, horizon: 0 }
+        Board { areas: self.areas, members, me, own_lane, base: 0, horizon: 0 }
     }
 
     /// Lets go of a board. Each lane returns to its pool once all members have.
@@ -166,6 +188,12 @@ impl Board {
         round < self.horizon
     }
 
+    /// A tray goes to its reader, so it can carry only a post that has no more than one.
+    #[inline(always)]
+    fn uses_trays(&self, width: usize) -> bool {
+        tray::LENGTHS.contains(&width) && self.members.len() == 2
+    }
+
     /// Posts the `width` bytes that `fill` writes. The round must be [clear](Self::is_clear), and is posted once.
     #[inline(always)]
     pub(crate) fn post(
@@ -178,9 +206,11 @@ impl Board {
     ) {
         shm.sent_bytes += width as u64;
         assert!(self.base + round < self.horizon, "a post waits for its slot");
-        let (note, data) =
-            (Note { signature: standing.signature, spoilt: standing.error.is_some().into() }, data_range(width));
-        // SAFETY: the lane is this process's, and all members have cleared the round.
+        let is_on_tray = self.uses_trays(width) && shm.trays.can_carry(width);
+        let (tray, is_warm) = if is_on_tray { shm.trays.take(width) } else { (Tray::NONE, false) };
+        let note = Note { signature: standing.signature, spoilt: standing.error.is_some().into(), tray };
+        let data = data_range(if is_on_tray { 0 } else { width });
+        // SAFETY: the lane and the tray are this process's, and all members have cleared the round.
         unsafe {
             self.members[self.me].lane.post(
                 self.base + round,
@@ -188,10 +218,11 @@ impl Board {
                 #[inline(always)]
                 |slot| {
                     // Readers poll the first line, so it is written last.
+                    let room = if is_on_tray { tray.bytes(self.areas).write(0..width) } else { &mut slot[data] };
                     shm.gauge.write(
-                        width,
+                        if is_warm { 0 } else { width },
                         #[inline(always)]
-                        |stores| fill(&mut slot[data], stores),
+                        |stores| fill(room, stores),
                     );
                     slot[..SHORT_START].copy_from_slice(bytemuck::bytes_of(&note));
                 },
@@ -202,13 +233,13 @@ impl Board {
     /// Whether `member` has yet to post in `round`. A post of another collective does not count, and fails the call.
     #[inline(always)]
     pub(crate) fn awaits(&self, shm: &Shm, round: u64, member: usize, standing: &mut Standing) -> bool {
-        let Member { lane, process, .. } = self.members[member];
-        if !lane.has_posted(self.base + round, shm.drowsy) {
+        let member = &self.members[member];
+        if !member.lane.has_posted(self.base + round, shm.drowsy) {
             return true;
         }
         // SAFETY: the round is posted, and this member has not finished it.
-        let note: Note = bytemuck::pod_read_unaligned(unsafe { lane.read(self.base + round, 0..SHORT_START) });
-        !standing.hear(note.signature, note.spoilt != 0, process)
+        let note = unsafe { member.note(self.base + round) };
+        !standing.hear(note.signature, note.spoilt != 0, member.process)
     }
 
     #[inline(always)]
@@ -216,9 +247,18 @@ impl Board {
         Posts { board: self, round: self.base + round, width }
     }
 
+    /// Ends a round of posts of `width` bytes, which is done once, and keeps the tray that the other member has sent.
     #[inline(always)]
-    pub(crate) fn finish(&mut self, round: u64) {
-        self.members[self.me].lane.finish_before(self.base + round + 1);
+    pub(crate) fn finish(&mut self, shm: &mut Shm, round: u64, width: usize) {
+        let round = self.base + round;
+        if self.uses_trays(width) && self.members[1 - self.me].lane.has_posted(round, false) {
+            // SAFETY: the round is posted, and not yet finished.
+            let Note { tray, .. } = unsafe { self.members[1 - self.me].note(round) };
+            if tray != Tray::NONE {
+                shm.trays.keep(Load { tray, len: width as u16 });
+            }
+        }
+        self.members[self.me].lane.finish_before(round + 1);
     }
 
     /// Ends an exchange of this many rounds.

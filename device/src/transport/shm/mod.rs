@@ -8,6 +8,7 @@ mod inbox;
 mod lane;
 mod segment;
 mod sync;
+mod tray;
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -19,10 +20,12 @@ use self::death::Intent;
 use self::gauge::Gauge;
 use self::inbox::{Known, Position, Pushed};
 use self::segment::{Area, Token};
+use self::tray::{Load, Stack};
 use super::{Catch, Cause, Haul, Intake, Memory, Path, Rest, Sink, Transport, Window};
 use crate::Error;
 use crate::copy::Stores;
 use crate::launcher::Launcher;
+use crate::protocol::HEADER_BYTES;
 use crate::reducer::GRAIN;
 use crate::settings::Switch;
 
@@ -36,13 +39,14 @@ const SLOT_BYTES: usize = 32 << 10;
 type Lane = lane::Lane<SLOTS, { board::LONG_START + SLOT_BYTES }>;
 
 const PATH: Path = Path {
-    frame_bytes: 64 * GRAIN,
+    frame_bytes: 32 * GRAIN,
     piece_bytes: 16 * GRAIN,
     eager_bytes: 64 << 10,
     copied_bytes: usize::MAX,
     window: 1024,
     bulk: false,
 };
+const _: () = assert!(PATH.frame_bytes + HEADER_BYTES <= *tray::LENGTHS.end());
 const FINE_PATH: Path = Path { piece_bytes: 8 * GRAIN, ..PATH };
 /// The most frames taken in one poll, so that a flood starves nothing else.
 const BATCH: usize = 64;
@@ -73,6 +77,7 @@ pub(crate) struct Shm {
     /// Whether long messages are read straight from their senders, where the kernel allows that.
     single_copy: Switch,
     gauge: Gauge,
+    trays: Stack,
     sent_bytes: u64,
 }
 
@@ -103,6 +108,7 @@ impl Shm {
             drowsy: false,
             single_copy,
             gauge: Gauge::default(),
+            trays: Stack::first_of(me),
             sent_bytes: 0,
         })
     }
@@ -219,17 +225,27 @@ impl Transport for Shm {
     fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
         let local = self.numbers[peer as usize] as usize;
         let (inbox, known, gauge) = (&self.areas[local].inbox, &mut self.peers[local].inbox, &mut self.gauge);
-        let intent = &self.areas[self.me].intent.0;
+        let (areas, trays, intent) = (self.areas, &mut self.trays, &self.areas[self.me].intent.0);
+        let is_on_tray = trays.can_carry(len);
+        let entry_len = if is_on_tray { size_of::<Load>() } else { len };
         match inbox.push(
             known,
             self.drowsy,
-            len,
+            entry_len,
             #[inline(always)]
-            |cell| intent.store(Intent { reader: local, cell, len }.pack(), Release),
+            |cell| intent.store(Intent { reader: local, cell, len: entry_len }.pack(), Release),
             #[inline(always)]
-            |frame| {
+            |mut frame| {
+                let mut is_warm = false;
+                if is_on_tray {
+                    let tray;
+                    (tray, is_warm) = trays.take(len);
+                    frame.copy_from_slice(bytemuck::bytes_of(&Load { tray, len: len as u16 }));
+                    // SAFETY: this process held the tray.
+                    frame = unsafe { tray.bytes(areas).write(0..len) };
+                }
                 gauge.write(
-                    len,
+                    if is_warm { 0 } else { len },
                     #[inline(always)]
                     |stores| fill(frame, stores),
                 )
@@ -255,7 +271,7 @@ impl Transport for Shm {
                 inbox.pop(
                     &mut self.head,
                     #[inline(always)]
-                    |frame| sink.frame(&self.path, frame),
+                    |entry| sink.frame(&self.path, self.trays.open(entry, self.areas)),
                 )
             } != Some(true)
             {
@@ -280,7 +296,8 @@ impl Transport for Shm {
             inbox.pop(
                 &mut self.head,
                 #[inline(always)]
-                |frame| {
+                |entry| {
+                    let frame = self.trays.open(entry, self.areas);
                     if catch.catch(sink, frame) {
                         return Haul::Caught;
                     }

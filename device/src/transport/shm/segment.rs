@@ -14,6 +14,7 @@ use rustix::io::retry_on_intr;
 use rustix::net::{self, RecvAncillaryMessage, SendAncillaryMessage, SocketAddrUnix};
 use rustix::{fs, mm, process};
 
+use super::tray::{Surface, TRAYS};
 use super::{INBOX_CELLS, INBOX_HEAP, LANES, Lane, bell::Apart, inbox::Inbox};
 use crate::Error;
 use crate::launcher::Launcher;
@@ -38,6 +39,7 @@ pub(super) struct Area {
     pub(super) intent: Apart<AtomicU64>,
     pub(super) inbox: Inbox<INBOX_CELLS, INBOX_HEAP>,
     pub(super) lanes: [Lane; LANES],
+    pub(super) trays: [Surface; TRAYS],
 }
 
 impl Area {
