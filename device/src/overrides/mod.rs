@@ -245,9 +245,9 @@ impl Overrides {
         }
         self.calls += 1;
         (self.calls > SERVING_CALL).then(|| {
+            let name = team.admit(operation.key.form, team.sign(operation, false, Origin::Program));
             let Operation { key, send, recv, reducer, recv_counts, .. } = operation.clone();
             let operation = Operation { key, send_counts: &[], recv_counts: &[], send, recv, reducer };
-            let name = team.admit(key.form, team.sign(&operation, false, Origin::Program));
             let ticket = shared.tickets.insert(None);
             self.deferred.push_back(Deferred { operation, recv_counts: recv_counts.to_vec(), name, ticket });
             Started::Pending(ticket)

@@ -43,6 +43,33 @@ fn counts_may_differ_and_be_zero() {
 }
 
 #[test]
+fn ranks_agree_on_counts_whether_or_not_their_communicator_has_its_lanes_yet() {
+    rankwise::testing::run(2, |world| {
+        let (rank, mut fresh) = (world.rank(), world.dup()?);
+        // Rank 0 starts all its calls before rank 1 starts any, which then ends each before the next.
+        if rank == 1 {
+            world.recv(&mut [0u8], 0, 0)?;
+        }
+        let mut flights = Vec::new();
+        for turn in 0..10 {
+            let (input, counts) = (vec![turn; 3], [1, 2]);
+            if rank == 0 {
+                flights.push(fresh.ireduce_scatter(input, vec![99], &counts, Sum)?);
+            } else {
+                assert_eq!(fresh.ireduce_scatter(input, vec![99; 2], &counts, Sum)?.wait()?.1, [2 * turn; 2]);
+            }
+        }
+        if rank == 0 {
+            world.send(&[0u8], 1, 0)?;
+        }
+        for (turn, flight) in flights.into_iter().enumerate() {
+            assert_eq!(flight.wait()?.1, [2 * turn]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn nonblocking_and_in_place_forms_are_right() {
     on_all_sizes(|world| {
         let (rank, size) = (world.rank(), world.size());
