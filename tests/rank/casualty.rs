@@ -75,8 +75,9 @@ impl Options {
                 Fate::Killed => schedule(libc::SIGKILL, delay),
                 Fate::CutOff => drop(std::thread::spawn(cut_the_link)),
                 Fate::Stopped => {
-                    schedule(libc::SIGSTOP, delay);
+                    // In this order, since the stop may come at once.
                     schedule(libc::SIGCONT, Duration::from_secs(4));
+                    schedule(libc::SIGSTOP, delay);
                 }
                 Fate::Spared => {}
             }
