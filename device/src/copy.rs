@@ -1,4 +1,4 @@
-//! Copying, for the two cases in which the C library's `memcpy` is not the quickest.
+//! Copying, for the cases in which the C library's `memcpy` is not the quickest.
 
 use std::mem::MaybeUninit;
 use std::ptr;
@@ -29,8 +29,30 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             8..=16 => ends::<u64>(from, to, len),
             4..8 => ends::<u32>(from, to, len),
             0 => {}
+            PIECE.. if is_just_ahead(from, to, len) => copy_in_pieces(from, to, len),
             _ => ptr::copy(from, to, len),
         }
+    }
+}
+
+/// The most that the C library never copies with `rep movsb`.
+const PIECE: usize = 2048;
+
+/// Whether `to` lies a few bytes further into its page than `from`, as after a header, and not within the source.
+/// On AMD's Zen 3, `rep movsb` is then 25 times slower.
+#[inline(always)]
+fn is_just_ahead(from: *const u8, to: *mut u8, len: usize) -> bool {
+    let distance = to.addr().wrapping_sub(from.addr());
+    (1..32).contains(&(distance % 4096)) && distance >= len
+}
+
+/// # Safety
+/// As for [`ptr::copy`], and `to` must not lie within the source.
+#[inline(never)]
+unsafe fn copy_in_pieces(from: *const u8, to: *mut u8, len: usize) {
+    for at in (0..len).step_by(PIECE) {
+        // SAFETY: the pieces tile the range, and none writes what a later one reads.
+        unsafe { ptr::copy(from.add(at), to.add(at), PIECE.min(len - at)) };
     }
 }
 
@@ -94,6 +116,20 @@ mod tests {
                 unsafe { method(source[3..].as_ptr(), got[start..].as_mut_ptr(), len) };
                 assert_eq!(got, expected, "{len} bytes at {start}");
             }
+        }
+    }
+
+    #[test]
+    fn long_copies_are_right_at_any_distance_overlapping_or_not() {
+        let (from, original): (usize, Vec<u8>) = (9000, (1..=251).cycle().take(24_000).collect());
+        let places = [-8192, -4096, 0, 4096, 8192].into_iter().flat_map(|pages| pages - 1..=pages + 32);
+        for (distance, len) in places.flat_map(|distance| [PIECE, PIECE + 1, 5000].map(|len| (distance, len))) {
+            let (to, mut got, mut expected) = (from.strict_add_signed(distance), original.clone(), original.clone());
+            expected.copy_within(from..from + len, to);
+            let base = got.as_mut_ptr();
+            // SAFETY: both ranges are in bounds.
+            unsafe { copy(base.add(from), base.add(to), len) };
+            assert!(got == expected, "{len} bytes, moved by {distance}");
         }
     }
 }
