@@ -25,7 +25,7 @@ pub(super) struct Gauge {
 impl Default for Gauge {
     fn default() -> Self {
         let verdict = |period, margin| Verdict { cost: [40, 60], writes: 0, period, margin };
-        Self { short: verdict(16, 3), long: verdict(4, 5) }
+        Self { short: verdict(16, 3), long: verdict(4, 4) }
     }
 }
 
@@ -69,7 +69,7 @@ impl Verdict {
     /// Page faults and interrupts only ever add time, so a quick sample is believed at once and a slow one by degrees.
     fn record(&mut self, stores: Stores, sample: u32) {
         let cost = &mut self.cost[stores as usize];
-        *cost = sample.min(cost.saturating_add(*cost / 2 + 1));
+        *cost = sample.min(cost.saturating_add(*cost / 4 + 1));
     }
 }
 
@@ -95,5 +95,10 @@ mod tests {
         assert_eq!(streamed(&mut gauge, near), 10);
         assert!(streamed(&mut gauge, far) > 600);
         assert!(streamed(&mut gauge, near) < 80);
+    }
+
+    #[test]
+    fn it_streams_where_that_is_over_twice_as_quick() {
+        assert!(streamed(&mut Gauge::default().long, [150, 65]) > 580);
     }
 }
