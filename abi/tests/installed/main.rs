@@ -3,10 +3,16 @@
 
 mod background;
 mod examples;
+mod exits;
 mod gpu;
 mod header;
 mod imb;
+mod limits;
+mod mpich_libraries;
 mod programs;
+mod progress;
+mod requests;
 mod suites;
 mod support;
 mod tools;
+mod types;

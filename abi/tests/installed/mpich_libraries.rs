@@ -1,0 +1,1 @@
+//! MPICH's own C++ and Fortran libraries, running on this `libmpi.so.12`.

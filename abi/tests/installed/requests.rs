@@ -1,0 +1,1 @@
+//! Requests that several threads use at once.

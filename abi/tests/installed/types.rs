@@ -1,0 +1,1 @@
+//! Datatypes and user operations, compared with MPICH.
