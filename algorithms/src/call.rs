@@ -110,7 +110,7 @@ impl<'a> Group<'a> {
 
 /// Everything that a plan depends on. The caller has checked the arguments: the root is in range, each list of
 /// counts has one entry for each rank of the (remote) group or for each neighbour, a block that a rank sends to itself
-/// has one length at both ends, and each buffer's packed size fits 63 bits.
+/// is no longer than its place (and as long, unless the collective has counts), and each buffer's packed size fits 63 bits.
 #[derive(Clone, Copy, Debug)]
 pub struct Call<'a> {
     /// The fixed-size part.

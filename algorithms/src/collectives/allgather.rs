@@ -72,24 +72,28 @@ pub(super) const V_TABLE: &[Row] = &[
     .knobs(bcast::THRESHOLDS),
 ];
 
-fn arguments<'a>(call: &Call<'a>) -> (Team<'a>, Blocks, Span) {
+/// A contribution that is shorter than its place is copied there first, and the whole place travels.
+fn arguments<'a>(call: &Call<'a>, plan: &mut Builder) -> (Team<'a>, Blocks, Span) {
     let blocks = call.recv_blocks(call.group.size());
-    let own = call.own_block(&blocks);
+    let (mut own, place) = (call.own_block(&blocks), blocks.get(call.group.rank));
+    if own.len < place.len {
+        plan.copy(place.slice(0, own.len), std::mem::replace(&mut own, place));
+    }
     (call.team(), blocks, own)
 }
 
 fn brucks(call: &Call, params: &Params, plan: &mut Builder) {
-    let (team, blocks, own) = arguments(call);
+    let (team, blocks, own) = arguments(call, plan);
     circulant::allgather(plan, &team, circulant::bruck_hops(team.size, params.count(Radix)), (&blocks, own));
 }
 
 fn circulant(call: &Call, _: &Params, plan: &mut Builder) {
-    let (team, blocks, own) = arguments(call);
+    let (team, blocks, own) = arguments(call, plan);
     circulant::allgather(plan, &team, circulant::halving_hops(team.size), (&blocks, own));
 }
 
 fn ring(call: &Call, params: &Params, plan: &mut Builder) {
-    let (team, blocks, own) = arguments(call);
+    let (team, blocks, own) = arguments(call, plan);
     ring::allgather(plan, &team, (&blocks, own), |_| 1, params.get(ChunkSize));
 }
 
@@ -121,7 +125,7 @@ fn folded(
     plan: &mut Builder,
     exchange: impl FnOnce(&mut Builder, &Team, u32, (&Blocks, Span)),
 ) {
-    let (team, blocks, mut own) = arguments(call);
+    let (team, blocks, mut own) = arguments(call, plan);
     let fold = Fold::new(&team, params.count(Radix), 0);
     let tree = fold.tree(&team);
     if let Some(leader) = tree.parent {

@@ -42,10 +42,10 @@ impl<'a> Call<'a> {
         Span::whole(Buffer::Recv, self.key.bytes)
     }
 
-    /// Where the caller's contribution to a gathered vector starts. It is as long as its place there.
+    /// Where the caller's contribution to a gathered vector starts. With counts, its place there may be longer.
     pub(crate) fn own_block(&self, gathered: &Blocks) -> Span {
         let place = gathered.get(self.group.rank);
-        if self.key.in_place { place } else { Span::whole(Buffer::Send, place.len) }
+        if self.key.in_place { place } else { Span::whole(Buffer::Send, self.key.bytes) }
     }
 
     pub(crate) fn input_buffer(&self) -> Buffer {

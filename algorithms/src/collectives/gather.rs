@@ -43,7 +43,8 @@ fn linear(call: &Call, _: &Params, plan: &mut Builder) {
                 plan.recv(call.far_peer(rank), blocks.get(rank));
             }
             if call.key.root != Root::Here {
-                plan.copy(blocks.get(me), call.own_block(&blocks));
+                let own = call.own_block(&blocks);
+                plan.copy(blocks.get(me).slice(0, own.len), own);
             }
         }
     }

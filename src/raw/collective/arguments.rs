@@ -196,7 +196,9 @@ impl Comm {
                 input.block.and(output.block).map(|bytes| bytes as u64).filter(|&bytes| bytes != key.bytes);
         } else if collective != ReduceScatter {
             let (given, taken) = (own(&input, send_counts), own(&output, recv_counts));
-            if let Some((given, taken)) = given.zip(taken).filter(|(given, taken)| given != taken) {
+            // As in a receive, a count in a list only gives the room.
+            let fits = |given: u64, taken: u64| given == taken || given < taken && collective.has_counts();
+            if let Some((given, taken)) = given.zip(taken).filter(|&(given, taken)| !fits(given, taken)) {
                 return Err(unequal(given, taken));
             }
             key.bytes = if matches!(collective, Alltoallv | Alltoallw) { 0 } else { given.or(taken).unwrap_or(0) };

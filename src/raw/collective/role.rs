@@ -31,8 +31,9 @@ impl Role {
     pub(super) fn of(comm: &Comm, key: &Key) -> Self {
         let is_root = key.root == if comm.is_inter() { Root::Here } else { Root::Rank(comm.rank()) };
         let only_gives = key.collective == Collective::Bcast && is_root;
+        let may_fill_in_part = key.collective.has_counts() && !key.collective.is_reduction();
         Self {
-            reads: key.in_place || only_gives || key.collective.is_neighborhood(),
+            reads: key.in_place || only_gives || key.collective.is_neighborhood() || may_fill_in_part,
             writes: !only_gives && (key.collective != Collective::Exscan || comm.rank() > 0),
         }
     }

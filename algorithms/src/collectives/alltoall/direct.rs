@@ -49,7 +49,7 @@ fn exchange(call: &Call, plan: &mut Builder, mutual: bool, window: u32, batch: u
         rounds.push(steps);
     }
     if within_group {
-        plan.copy(incoming.get(me), outgoing.get(me));
+        plan.copy(incoming.get(me).slice(0, outgoing.get(me).len), outgoing.get(me));
     }
 }
 
