@@ -5,6 +5,7 @@
 //! executor runs the generic layer's plans over that protocol, and overrides take the collectives that they do better.
 
 mod copy;
+mod deadline;
 mod device;
 mod engine;
 mod error;

@@ -2,7 +2,13 @@
 //! pair of ranks.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
 
+use rankwise_pmi::Notice;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::deadline::Deadline;
 use crate::home::Home;
 use crate::patience::Contention;
 use crate::settings::Settings;
@@ -13,6 +19,8 @@ use crate::{Error, Launcher, patience};
 const FACTS_KEY: &str = "facts";
 const TERMS_KEY: &str = "terms";
 const SECRET_KEY: &str = "key";
+/// How long a rank that cannot reach another waits for the launcher to say that the other has died.
+const NOTICE_DELAY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Startup {
     pub(crate) routes: Routes,
@@ -29,6 +37,7 @@ pub(crate) fn start(
     settings: &Settings,
     facts: &BTreeMap<String, String>,
 ) -> Result<Startup, Error> {
+    let deadline = Deadline::after(settings.timeout);
     let (me, hosts) = (launcher.rank as usize, launcher.lock().hosts()?);
     let nodes = divide(&hosts, settings);
     let here = hosts.iter().filter(|&&host| host == hosts[me]).count();
@@ -50,27 +59,67 @@ pub(crate) fn start(
             eprintln!("rankwise: warning: {warning}");
         }
     }
-    launcher.lock().barrier()?;
-    let from_first = |key| Ok::<_, Error>(String::from_utf8_lossy(&launcher.lock().get(0, key)?).into_owned());
-    compare(facts, &from_first(FACTS_KEY)?, launcher.rank)?;
+    barrier(launcher, deadline)?;
+    let from_first = |key| launcher.lock().get(0, key).map_err(|error| blame_a_loss(launcher, error.into()));
+    let text_from_first = |key| from_first(key).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    compare(facts, &text_from_first(FACTS_KEY)?, launcher.rank)?;
 
     let scarce_cores = Some(patience::cores(launcher).max(1)).filter(|&cores| here > cores);
     let crowded = scarce_cores.is_some();
     let shm = doorbell
         .filter(|_| locals.len() > 1)
-        .map(|doorbell| Shm::attach(doorbell, launcher, &locals, settings.single_copy, scarce_cores));
-    let shm = shm.transpose()?;
+        .map(|doorbell| Shm::attach(doorbell, launcher, &locals, settings.single_copy, scarce_cores, deadline));
+    let shm = shm.transpose().map_err(|error| blame_a_loss(launcher, error))?;
     let network = prospect.map(|prospect| {
-        let key = bytemuck::try_pod_read_unaligned(&launcher.lock().get(0, SECRET_KEY)?)
+        let key = bytemuck::try_pod_read_unaligned(&from_first(SECRET_KEY)?)
             .map_err(|_| Error::Setup("rank 0 runs another version of Rankwise".to_owned()))?;
-        let network = prospect.meet(&from_first(TERMS_KEY)?, settings, launcher, one_host, key)?;
-        launcher.lock().barrier()?;
+        let network = prospect.meet(&text_from_first(TERMS_KEY)?, settings, launcher, one_host, key)?;
+        barrier(launcher, deadline)?;
         Ok::<_, Error>(network)
     });
     tracing::info!(ranks = launcher.size, on_node = locals.len(), crowded, "started");
     let place = hosts[..me].iter().filter(|&&host| host == hosts[me]).count();
     let contention = Contention::new(crowded, Home::new(place, here));
     Ok(Startup { routes: Routes::new(launcher.rank, shm, network.transpose()?), hosts, nodes, contention })
+}
+
+/// Sleeps until the launcher has something to say, or for `longest`.
+fn listen(launcher: &Launcher, longest: Duration) {
+    // SAFETY: the launcher's descriptor stays open until finalize.
+    let fd = launcher.fd().map(|fd| unsafe { BorrowedFd::borrow_raw(fd) });
+    let mut fds = Vec::from_iter(fd.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
+    // A signal only ends the sleep early.
+    let _ = poll(&mut fds, Timespec::try_from(longest).ok().as_ref());
+}
+
+fn barrier(launcher: &Launcher, deadline: Deadline) -> Result<(), Error> {
+    if !deadline.is_set() {
+        return Ok(launcher.lock().barrier()?);
+    }
+    launcher.lock().barrier_enter()?;
+    while !launcher.lock().barrier_test()? {
+        deadline.check("all ranks to call it")?;
+        listen(launcher, Duration::from_millis(250));
+        // A notice that waits to be taken keeps the descriptor readable.
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok(())
+}
+
+/// The error for a step that needed another rank and has failed. If a rank has died, that is the cause.
+///
+/// A death that start-up gets past is no error here. Its notice stays, and the calls that need the rank fail.
+fn blame_a_loss(launcher: &Launcher, error: Error) -> Error {
+    let since = Instant::now();
+    loop {
+        let notice = launcher.lock().notice();
+        match (notice, NOTICE_DELAY.checked_sub(since.elapsed())) {
+            (Ok(Some(Notice::Lost { rank, cause })), _) => return Error::Peer { peer: rank, cause },
+            (Ok(Some(Notice::Inquiry)), _) => {}
+            (Ok(None), Some(left)) => listen(launcher, left),
+            _ => return error,
+        }
+    }
 }
 
 /// Labels each process with its node.

@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::segment::Area;
 use super::tray::{self, Load, Tray};
-use super::{LANES, Lane, SLOT_BYTES, Shm};
+use super::{Lane, SLOT_BYTES, Shm};
 use crate::copy::Stores;
 use crate::{Error, Signature};
 
@@ -123,9 +123,14 @@ impl<'a> Posts<'a> {
 }
 
 impl Shm {
+    fn lanes_of(&self, local: usize) -> &'static [Lane] {
+        let count = self.lanes.len() / self.areas.len();
+        &self.lanes[local * count..][..count]
+    }
+
     /// Takes a lane from this process's pool, if one is free. The first that is ever taken is lane 0.
     pub(crate) fn take_lane(&mut self) -> Option<u8> {
-        let lanes = self.tenancies.iter().zip(&self.areas[self.me].lanes);
+        let lanes = self.tenancies.iter().zip(self.lanes_of(self.me));
         let index = lanes.into_iter().position(|(tenancy, lane)| match *tenancy {
             Tenancy::Free => true,
             Tenancy::Taken => false,
@@ -146,7 +151,8 @@ impl Shm {
         let members = members.enumerate().map(|(place, (process, lane))| {
             let local = self.local(process).expect("a board's members share the host");
             own = own.or((local == self.me).then_some((place, lane)));
-            Member { lane: &self.areas[local].lanes[usize::from(lane) % LANES], local, process }
+            let lanes = self.lanes_of(local);
+            Member { lane: &lanes[usize::from(lane) % lanes.len()], local, process }
         });
         let members = members.collect();
         let (me, own_lane) = own.expect("this process is a member");

@@ -6,6 +6,7 @@ mod death;
 mod gauge;
 mod inbox;
 mod lane;
+mod limits;
 mod segment;
 mod sync;
 mod tray;
@@ -24,6 +25,7 @@ use self::tray::{Load, Stack};
 use super::{Catch, Cause, Haul, Intake, Memory, Path, Rest, Sink, Transport, Window};
 use crate::Error;
 use crate::copy::Stores;
+use crate::deadline::Deadline;
 use crate::launcher::Launcher;
 use crate::protocol::HEADER_BYTES;
 use crate::reducer::GRAIN;
@@ -31,7 +33,7 @@ use crate::settings::Switch;
 
 const INBOX_CELLS: usize = 1024;
 const INBOX_HEAP: usize = 512 << 10;
-/// How many communicators of a process can have shared-memory collectives at once.
+/// How many communicators of a process can have shared-memory collectives at once, unless a resource limit allows fewer.
 const LANES: usize = 32;
 const SLOTS: usize = 16;
 const SLOT_BYTES: usize = 32 << 10;
@@ -62,6 +64,8 @@ struct Peer {
 
 pub(crate) struct Shm {
     areas: &'static [Area],
+    /// Equally many for each process, in the order of the areas.
+    lanes: &'static [Lane],
     path: Path,
     me: usize,
     /// Each process's number on this host, or `ELSEWHERE`.
@@ -90,13 +94,15 @@ impl Shm {
         locals: &[u32],
         single_copy: Switch,
         cores: Option<usize>,
+        deadline: Deadline,
     ) -> Result<Self, Error> {
         let mut numbers = vec![ELSEWHERE; launcher.size as usize];
         (0..).zip(locals).for_each(|(number, &process)| numbers[process as usize] = number);
         let me = numbers[launcher.rank as usize] as usize;
-        let areas = doorbell.share(launcher, locals, me, cores)?;
+        let (areas, lanes) = doorbell.share(launcher, locals, me, cores, deadline)?;
         Ok(Self {
             areas,
+            lanes,
             path: if areas[0].cuts_finely.load(Relaxed) == 0 { PATH } else { FINE_PATH },
             me,
             numbers,
