@@ -32,9 +32,10 @@ const YOUTH: Duration = Duration::from_micros(100);
 )]
 ///
 /// # Dropping
-/// Dropping it never waits. A receive that has not matched is cancelled; one that has loses its message. A send or a
-/// collective goes on in the background, and [finalizing](crate::Universe::finalize) waits for it. The buffers are freed
-/// when it has ended; forgetting it leaks them. To keep it through a `select!` or a `timeout`, lend it:
+/// Dropping it never waits. A receive is cancelled, and is safe to use in a `select!` or a `timeout`: if it has matched a
+/// message, the next matching receive gets that, ahead of those that came later. A send or a collective goes on in the
+/// background, and [finalizing](crate::Universe::finalize) waits for it. The buffers are freed when it has ended; forgetting
+/// it leaks them. To keep the operation and its buffers through a `timeout`, lend it:
 ///
 #[doc = example!(
     "# let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();"

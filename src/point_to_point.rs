@@ -265,7 +265,7 @@ impl Communicator {
     ) -> Result<Pending<(B, Status)>> {
         let (from, tag) = self.pattern(from, tag)?;
         // SAFETY: the `Pending` keeps `into` until the receive has ended, and any bytes are a `T`.
-        let request = unsafe { self.raw.irecv(output(&mut into), from, tag) }?;
+        let request = unsafe { self.raw.irecv_restorable(output(&mut into), from, tag) }?;
         Ok(Pending::concluded_by(request, (into, Status { source: 0, tag: 0, count: 0 }), |(_, status), ended| {
             Status::of::<T>(ended).map(|found| *status = found)
         }))

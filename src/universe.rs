@@ -85,7 +85,7 @@ impl Universe {
 
     /// Completes the operations that were dropped in flight, waits for all ranks to get here, and leaves the job.
     ///
-    /// No other thread should be in a call. Later calls return errors, as do operations that are still unfinished.
+    /// Calls that other threads are blocked in return errors, as do later calls and operations that are still unfinished.
     ///
     /// ```
     /// let mut universe = rankwise::init()?;

@@ -62,6 +62,9 @@ pub enum Error {
         /// What it needs.
         bytes: usize,
     },
+    /// The operation was still under way when its process finalized.
+    #[error("this rank has left its job while the call was under way; finalize after all communication has ended")]
+    Finalized,
     /// The process is out of memory.
     #[error("cannot allocate {0} bytes of scratch space; use shorter vectors or give the job more memory")]
     NoMemory(usize),

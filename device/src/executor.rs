@@ -49,18 +49,36 @@ impl Schedule {
 /// A step, and the memory for its incoming operand, which could land nowhere else.
 type Landing = (u32, Block);
 
+/// Who is told when a run ends.
+#[derive(Clone, Copy)]
+pub(crate) enum Watcher {
+    /// This token is put in [`Protocol::ended`].
+    Token(u64),
+    /// This id of a communicator is put in [`Executor::resumed`].
+    Overrides(u32),
+}
+
+/// What [`Executor::halt`] has found of one communicator.
+pub(crate) struct Halted {
+    /// That of one of its runs whose outcome has not been taken.
+    pub(crate) schedule: Schedule,
+    /// Whether a call gets the error through a run.
+    pub(crate) is_heard: bool,
+}
+
 struct Run {
     schedule: Schedule,
     /// By [`Buffer`].
     buffers: [Region; 3],
     scratch: Block,
-    /// For each step, its predecessors that have not completed.
+    /// For each step, its predecessors that have not completed. Once it has begun, the id of its transfer if it has one.
     waiting: Vec<u32>,
     landings: Vec<Landing>,
     left: usize,
     error: Option<Box<Error>>,
     /// Whether its remaining steps do nothing.
     halted: bool,
+    watcher: Option<Watcher>,
 }
 
 impl Run {
@@ -114,6 +132,12 @@ pub(crate) struct Executor {
     spare_lists: Vec<(Vec<u32>, Vec<Landing>)>,
     /// Why the communicators with these contexts run no more plans.
     verdicts: BTreeMap<u64, Error>,
+    /// Why none does, after finalize.
+    closed: Option<Error>,
+    /// How many runs have not ended.
+    unfinished: usize,
+    /// The communicators whose overrides were waiting for a run that has now ended.
+    pub(crate) resumed: Vec<u32>,
 }
 
 impl Executor {
@@ -136,7 +160,10 @@ impl Executor {
         waiting.extend(steps.iter().map(|step| step.waits_for));
         // SAFETY: the run keeps the block until all its steps have completed.
         let (buffers, left) = ([send, recv, unsafe { scratch.region() }], steps.len());
-        let id = self.runs.insert(Run { schedule, buffers, scratch, waiting, landings, left, error, halted: false });
+        let run = Run { schedule, buffers, scratch, waiting, landings, left, error, halted: false, watcher: None };
+        let id = self.runs.insert(run);
+        self.unfinished += usize::from(left > 0);
+        protocol.calls_until_progress = 0;
         for &step in self.runs[id].schedule.plan.roots() {
             self.ready.push_back((id, step));
         }
@@ -162,38 +189,74 @@ impl Executor {
         self.runs.iter().filter(|(_, run)| run.left > 0).map(|(id, run)| (id, &run.schedule))
     }
 
-    /// That of one of a communicator's runs whose outcome has not been taken.
-    pub(crate) fn any_schedule(&self, context: u64) -> Option<&Schedule> {
-        self.runs.iter().map(|(_, run)| &run.schedule).find(|schedule| Channel::context_of(schedule.context) == context)
+    pub(crate) fn has_unfinished(&self) -> bool {
+        self.unfinished > 0
+    }
+
+    /// That of a run that has not ended.
+    pub(crate) fn schedule(&self, run: u32) -> Option<&Schedule> {
+        self.runs.get(run).filter(|run| run.left > 0).map(|run| &run.schedule)
+    }
+
+    /// Has `watcher` told when a run, which has not ended, does.
+    pub(crate) fn watch(&mut self, run: u32, watcher: Watcher) {
+        self.runs[run].watcher = Some(watcher);
+    }
+
+    /// The id and the peer of each transfer that a run has under way.
+    fn transfers(&self, protocol: &Protocol, run: u32) -> Vec<(u32, u32)> {
+        let steps = (0..).zip(&self.runs[run].waiting);
+        steps.filter_map(|(step, &id)| Some((id, protocol.peer_of_step(id, run, step)?))).collect()
+    }
+
+    /// The processes that a run waits for.
+    pub(crate) fn awaited(&self, protocol: &Protocol, run: u32) -> Vec<u32> {
+        self.transfers(protocol, run).into_iter().map(|(_, peer)| peer).collect()
     }
 
     #[inline]
     pub(crate) fn verdict(&self, context: u64) -> Option<&Error> {
-        self.verdicts.get(&context)
+        self.verdicts.get(&context).or(self.closed.as_ref())
     }
 
-    /// Ends a communicator's runs with `verdict`, as soon as no peer can touch their buffers, and refuses all later ones.
-    /// Returns whether any call gets the error that way.
+    pub(crate) fn has_verdicts(&self) -> bool {
+        !self.verdicts.is_empty()
+    }
+
+    /// Ends the runs of the communicators with these contexts, as soon as no peer can touch their buffers, and refuses all
+    /// later ones. It takes one pass over all runs, however many communicators there are.
     pub(crate) fn halt(
         &mut self,
         protocol: &mut Protocol,
         transport: &mut impl Transport,
-        context: u64,
-        verdict: Error,
-    ) -> bool {
-        let is_doomed = |channel| Channel::context_of(channel) == context;
-        let doomed =
-            self.runs.iter().filter(|(_, run)| is_doomed(run.schedule.context) && (run.left > 0 || run.halted));
-        let doomed: Vec<_> = doomed.map(|(id, _)| id).collect();
-        for &id in &doomed {
-            (self.runs[id].error, self.runs[id].halted) = (Some(Box::new(verdict.clone())), true);
-            protocol.cancel_run(transport, id);
+        verdicts: &BTreeMap<u64, Error>,
+    ) -> BTreeMap<u64, Halted> {
+        let mut found = BTreeMap::new();
+        for id in self.runs.ids() {
+            let Some(Run { schedule, left, halted, .. }) = self.runs.get(id) else { continue };
+            let context = Channel::context_of(schedule.context);
+            let Some(verdict) = verdicts.get(&context) else { continue };
+            let entry = found.entry(context).or_insert_with(|| Halted { schedule: schedule.clone(), is_heard: false });
+            if *left > 0 || *halted {
+                entry.is_heard |= schedule.context != Channel::Agreement.of(context);
+                (self.runs[id].error, self.runs[id].halted) = (Some(Box::new(verdict.clone())), true);
+                self.transfers(protocol, id).into_iter().for_each(|(transfer, _)| protocol.cancel(transport, transfer));
+            }
         }
-        protocol.discard(is_doomed);
+        protocol.discard(|channel| verdicts.contains_key(&Channel::context_of(channel)));
         protocol.flush(transport);
-        self.verdicts.insert(context, verdict);
+        self.verdicts.extend(verdicts.iter().map(|(&context, verdict)| (context, verdict.clone())));
         self.advance(protocol, transport);
-        doomed.iter().any(|&id| self.runs[id].schedule.context != Channel::Agreement.of(context))
+        found
+    }
+
+    /// Ends every run with an error, and refuses all later ones. The protocol has failed their transfers.
+    pub(crate) fn close(&mut self, protocol: &mut Protocol, transport: &mut impl Transport) {
+        self.closed = Some(Error::Finalized);
+        for id in self.running().map(|(id, _)| id).collect::<Vec<_>>() {
+            (self.runs[id].error, self.runs[id].halted) = (Some(Box::new(Error::Finalized)), true);
+        }
+        self.advance(protocol, transport);
     }
 
     /// Starts all steps that can start. Returns whether anything happened.
@@ -250,12 +313,10 @@ impl Executor {
                 let envelope =
                     Envelope { context, tag: run.schedule.tag(number), rank, signature, spoilt: run.error.is_some() };
                 let peer = run.schedule.peers[to as usize];
-                if let Started::Done(outcome) =
-                    protocol.send(transport, peer, envelope, &run.region(data), false, owner)
-                {
-                    self.complete(protocol, id, step, outcome.error);
-                }
-                return;
+                return match protocol.send(transport, peer, envelope, &run.region(data), false, owner) {
+                    Started::Done(outcome) => self.complete(protocol, id, step, outcome.error),
+                    Started::Pending(transfer) => run.waiting[step as usize] = transfer,
+                };
             }
             Action::Recv { from, data, number } => (from, number, run.region(data), None),
             Action::RecvReduce { from, number, dst, local, incoming } => {
@@ -287,9 +348,9 @@ impl Executor {
             Action::Join => return self.complete(protocol, id, step, None),
         };
         let pattern = Key { context, tag: run.schedule.tag(number), peer: run.schedule.peers[from as usize] };
-        if let Started::Done(outcome) = protocol.receive(transport, Receive { pattern, region, signature, fold, owner })
-        {
-            self.transferred(protocol, transport, id, step, outcome);
+        match protocol.receive(transport, Receive { pattern, region, signature, fold, owner }) {
+            Started::Done(outcome) => self.transferred(protocol, transport, id, step, outcome),
+            Started::Pending(transfer) => run.waiting[step as usize] = transfer,
         }
     }
 
@@ -306,6 +367,7 @@ impl Executor {
         let run = &mut self.runs[id];
         if let Action::RecvReduce { from, dst, local, incoming, .. } = run.schedule.plan.steps()[step as usize].action
             && outcome.error.is_none()
+            && !run.halted
             && fused_kernel(run, transport, from, dst).is_none()
         {
             let (dst, local) = (run.region(dst), run.region(local));
@@ -344,6 +406,17 @@ impl Executor {
             protocol.spare.give(run.landings.swap_remove(place).1);
         }
         run.left -= 1;
+        if run.left == 0 {
+            self.unfinished -= 1;
+            match run.watcher {
+                None => {}
+                Some(Watcher::Token(token)) => protocol.ended.push_back(token),
+                Some(Watcher::Overrides(communicator)) => {
+                    self.resumed.push(communicator);
+                    protocol.alert = true;
+                }
+            }
+        }
         for &next in run.schedule.plan.successors(step) {
             run.waiting[next as usize] -= 1;
             if run.waiting[next as usize] == 0 {

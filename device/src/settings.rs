@@ -182,7 +182,7 @@ impl Settings {
         let unexpected = Setting::size(
             "RANKWISE_UNEXPECTED_LIMIT",
             64 << 20,
-            "The memory that a rank gives to messages that come before their receives; each peer gets at least 16k.",
+            "The memory that a rank gives to messages that come before their receives, from all its peers together.",
         );
         let timeout = Setting::integer(
             "RANKWISE_TIMEOUT",

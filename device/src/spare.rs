@@ -3,18 +3,31 @@
 use crate::{Error, Region};
 
 const SMALLEST: usize = 64;
+/// Up to here, capacities are spaced so that a block wastes at most a fifth. Beyond, unused pages are never touched.
+const FINELY_SPACED: usize = 64 << 10;
 /// The most that is kept, in all.
 const KEPT_BYTES: usize = 64 << 20;
 
 /// Bytes whose first contents are whatever their last user left.
 #[derive(Debug, Default)]
 pub(crate) struct Block {
-    /// Its capacity is a power of two; its length is the most that any user has asked for.
+    /// Its capacity is that of its size class; its length is the most that any user has asked for.
     memory: Vec<u8>,
     len: usize,
 }
 
 impl Block {
+    /// One that comes from no pool.
+    pub(crate) fn new(len: usize) -> Result<Self, Error> {
+        Spare::default().take(len)
+    }
+
+    /// The memory that it takes.
+    #[inline]
+    pub(crate) fn capacity(&self) -> usize {
+        self.memory.capacity()
+    }
+
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.memory[..self.len]
     }
@@ -32,9 +45,16 @@ impl Block {
     }
 }
 
-/// Free blocks, by the power of two that is their capacity.
+/// The largest size class whose blocks need no more than `capacity`. There are four to each power of two.
+#[inline]
+const fn class_of(capacity: usize) -> usize {
+    let power = capacity.ilog2() as usize;
+    4 * power + (capacity >> (power - 2) & 3)
+}
+
+/// Free blocks, by size class.
 pub(crate) struct Spare {
-    classes: [Vec<Vec<u8>>; usize::BITS as usize],
+    classes: [Vec<Vec<u8>>; class_of(KEPT_BYTES) + 1],
     kept: usize,
 }
 
@@ -50,8 +70,9 @@ impl Spare {
         if len == 0 {
             return Ok(Block::default());
         }
-        let capacity = len.max(SMALLEST).checked_next_power_of_two().ok_or(Error::NoMemory(len))?;
-        let mut memory = self.classes[capacity.ilog2() as usize].pop().unwrap_or_default();
+        let power = len.max(SMALLEST).checked_next_power_of_two().ok_or(Error::NoMemory(len))?;
+        let capacity = if power > FINELY_SPACED { power } else { ((len.max(SMALLEST) - 1) | (power / 8 - 1)) + 1 };
+        let mut memory = self.classes.get_mut(class_of(capacity)).and_then(Vec::pop).unwrap_or_default();
         self.kept -= memory.capacity();
         if memory.len() < len {
             let wanted = if capacity > KEPT_BYTES { len } else { capacity };
@@ -64,9 +85,9 @@ impl Spare {
     #[inline]
     pub(crate) fn give(&mut self, block: Block) {
         let capacity = block.memory.capacity();
-        if capacity > 0 && self.kept + capacity <= KEPT_BYTES {
+        if capacity >= SMALLEST && self.kept + capacity <= KEPT_BYTES {
             self.kept += capacity;
-            self.classes[capacity.ilog2() as usize].push(block.memory);
+            self.classes[class_of(capacity)].push(block.memory);
         }
     }
 }

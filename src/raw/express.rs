@@ -14,18 +14,19 @@ impl Buffer<'_> {
 }
 
 impl Comm {
-    /// Does all of a standard send of `len` bytes if it can at once. On `false` nothing has happened.
+    /// Does all of a standard send of `len` bytes if it can at once. On `false` nothing has happened. A blocking send also
+    /// advances the other operations.
     ///
     /// # Safety
     /// The buffer contract.
     #[inline(always)]
-    pub unsafe fn send_at_once(&self, (start, len): (*const u8, usize), to: u32, tag: u32) -> bool {
+    pub unsafe fn send_at_once(&self, (start, len): (*const u8, usize), to: u32, tag: u32, is_blocking: bool) -> bool {
         let Some(&to) = self.peers().get(to as usize).filter(|_| tag <= TAG_UB && !gpu::may_hold()) else {
             return false;
         };
         let (label, data) = (Label { context: self.context, tag }, Memory { start: start.cast_mut(), len });
         // SAFETY: the caller's promise.
-        unsafe { self.device().dash(to, self.rank(), label, data) }
+        unsafe { self.device().dash(to, self.rank(), label, data, is_blocking) }
     }
 
     /// Does all of a receive of up to `len` bytes if a short message comes soon, and gives its source, tag and length.
@@ -83,10 +84,10 @@ impl Comm {
     /// # Safety
     /// The buffer contract.
     #[inline(always)]
-    pub(super) unsafe fn dash(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> bool {
+    pub(super) unsafe fn dash(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode, is_blocking: bool) -> bool {
         let (Mode::Standard, Some(data), Some(to)) = (mode, data.run(), to) else { return false };
         // SAFETY: the caller's promise.
-        unsafe { self.send_at_once(data, to, tag) }
+        unsafe { self.send_at_once(data, to, tag, is_blocking) }
     }
 
     /// The status, if the whole receive has been done.

@@ -157,7 +157,7 @@ impl Comm {
     pub unsafe fn send(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            if self.dash(data, to, tag, mode) {
+            if self.dash(data, to, tag, mode, true) {
                 return Ok(());
             }
             self.send_in_full(data, to, tag, mode)
@@ -182,7 +182,7 @@ impl Comm {
     pub unsafe fn isend(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<Request> {
         // SAFETY: the caller's promise.
         unsafe {
-            if self.dash(data, to, tag, mode) {
+            if self.dash(data, to, tag, mode, false) {
                 return Ok(self.sent());
             }
             self.isend_in_full(data, to, tag, mode)
@@ -246,6 +246,23 @@ impl Comm {
         Ok(unsafe { self.incoming(into, source, tag) }?.request(self.device()))
     }
 
+    /// Starts a [`recv`](Self::recv) into host memory without gaps. If the request is [withdrawn](Request::withdraw), the
+    /// next matching receive gets its message.
+    ///
+    /// # Safety
+    /// The buffer contract.
+    #[inline(always)]
+    pub(crate) unsafe fn irecv_restorable(&self, into: Buffer, source: Source, tag: Option<u32>) -> Result<Request> {
+        // SAFETY: the caller keeps the buffer until the request has ended.
+        Ok(match unsafe { self.incoming(into, source, tag) }? {
+            Message::Receive { from, label, into } => {
+                let inner = self.device().with(|engine| engine.receive_restorable(from, label, into));
+                Request::new(self.device(), inner, Kind::Receive, None)
+            }
+            other => other.request(self.device()),
+        })
+    }
+
     /// Sets up a [`recv`](Self::recv). The buffer is not touched until that is started.
     pub fn recv_init(&self, into: Buffer, source: Source, tag: Option<u32>) -> Result<Persistent> {
         // SAFETY: `Persistent::start` asks for the contract.
@@ -276,7 +293,8 @@ impl Comm {
 
     /// Waits for the sends and receives whose requests have been dropped.
     pub fn drain(&self) {
-        self.device().wait(|engine| (!engine.has_disowned(self.context)).then_some(()));
+        let mut cursor = 0;
+        self.device().wait(|engine| (!engine.has_disowned(self.context, &mut cursor)).then_some(()));
     }
 
     fn look(&self, source: Source, tag: Option<u32>) -> Result<impl Fn(&mut Engine) -> Option<Status>> {

@@ -83,11 +83,15 @@ impl Board {
         Ok(())
     }
 
-    fn post(&mut self, request: Request, claim: Claim) -> Ticket {
+    /// A request that has ended comes back.
+    fn post(&mut self, engine: &mut Engine, request: Request, claim: Claim) -> Result<Ticket, (Request, Claim)> {
         self.tickets += 1;
+        if self.is_stopped() || !request.watch_in(engine, self.tickets) {
+            return Err((request, claim));
+        }
         self.waiting.insert(self.tickets, (request, claim));
         POSTED.notify_one();
-        Ticket(self.tickets)
+        Ok(Ticket(self.tickets))
     }
 
     fn is_stopped(&self) -> bool {
@@ -98,24 +102,25 @@ impl Board {
         !self.is_stopped() && (self.always || !self.waiting.is_empty())
     }
 
-    fn take_off(&mut self, mut is_over: impl FnMut(&Request) -> bool) -> Vec<Sequel> {
-        let over = self.waiting.extract_if(.., |_, (request, _)| is_over(request));
-        let sequels = over.map(|(ticket, (request, claim))| match claim {
-            Claim::Orphan(buffers) => Sequel::Conclude(request, buffers),
-            Claim::Task(task) => {
+    /// Takes a request off the board, unless it has been redeemed.
+    fn take_off(&mut self, ticket: u64) -> Option<Sequel> {
+        Some(match self.waiting.remove(&ticket)? {
+            (request, Claim::Orphan(buffers)) => Sequel::Conclude(request, buffers),
+            (request, Claim::Task(task)) => {
                 self.ended.insert(ticket, request);
                 Sequel::Wake(task)
             }
-        });
-        sequels.collect()
+        })
     }
 
-    fn take_ended(&mut self, engine: &Engine) -> Vec<Sequel> {
-        self.take_off(|request| Poll(engine).is_complete(request))
+    fn take_ended(&mut self, engine: &mut Engine) -> Vec<Sequel> {
+        std::iter::from_fn(|| engine.next_ended()).filter_map(|ticket| self.take_off(ticket)).collect()
     }
 
-    fn orphans(&self) -> impl Iterator<Item = &Request> {
-        self.waiting.values().filter(|(_, claim)| matches!(claim, Claim::Orphan(_))).map(|(request, _)| request)
+    /// The abandoned requests from this ticket on.
+    fn orphans(&self, first: u64) -> impl Iterator<Item = (u64, &Request)> {
+        let orphans = self.waiting.range(first..).filter(|(_, (_, claim))| matches!(claim, Claim::Orphan(_)));
+        orphans.map(|(&ticket, (request, _))| (ticket, request))
     }
 }
 
@@ -207,12 +212,7 @@ impl Request {
             return Err((self, claim));
         }
         // Under the device's lock, the request cannot end between this look and its posting.
-        let posted = device.test(|engine| {
-            let mut board = board();
-            let refused = Poll(engine).is_complete(&self) || board.is_stopped();
-            Some(if refused { Err((self, claim)) } else { Ok(board.post(self, claim)) })
-        });
-        posted.expect("the closure always answers")
+        device.test(|engine| Some(board().post(engine, self, claim))).expect("the closure always answers")
     }
 }
 
@@ -232,11 +232,23 @@ pub(super) fn finish(device: &Device) {
     let thread = mem::replace(&mut board().thread, Thread::Stopped);
     POSTED.notify_one();
     // Lending the engine also wakes the thread.
-    device.with(|engine| board().orphans().for_each(|orphan| orphan.withdraw_in(engine)));
+    device.with(|engine| {
+        board().orphans(0).for_each(|(_, orphan)| orphan.withdraw_in(engine));
+        engine.begin_finalize();
+    });
     if let Thread::Running(thread) = thread {
         thread.join().expect("the progress thread catches its panics");
     }
-    device.wait(|engine| board().orphans().all(|orphan| Poll(engine).is_complete(orphan)).then_some(()));
-    let sequels = board().take_off(|_| true);
+    let mut first = 0;
+    device.wait(|engine| {
+        let unfinished =
+            board().orphans(first).find(|(_, orphan)| !Poll(engine).is_complete(orphan)).map(|found| found.0);
+        unfinished.inspect(|&ticket| first = ticket).is_none().then_some(())
+    });
+    let sequels: Vec<_> = {
+        let mut board = board();
+        let tickets: Vec<_> = board.waiting.keys().copied().collect();
+        tickets.into_iter().filter_map(|ticket| board.take_off(ticket)).collect()
+    };
     sequels.into_iter().for_each(Sequel::run);
 }

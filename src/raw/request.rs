@@ -134,15 +134,20 @@ impl Request {
         self.device.with(|engine| engine.cancel(&self.inner));
     }
 
-    /// Cancels it if it is a receive, since nobody will look at what arrives.
+    /// Gives it up if it is a receive, since nobody will look at what arrives.
     pub(crate) fn withdraw(&self) {
         self.device.with(|engine| self.withdraw_in(engine));
     }
 
     pub(super) fn withdraw_in(&self, engine: &mut Engine) {
         if self.kind == Kind::Receive {
-            engine.cancel(&self.inner);
+            engine.give_up(&self.inner);
         }
+    }
+
+    /// Has the engine report `token` when it has ended. Returns `false` if it has already.
+    pub(super) fn watch_in(&self, engine: &mut Engine, token: u64) -> bool {
+        engine.watch(&self.inner, token)
     }
 }
 

@@ -148,6 +148,18 @@ impl Runtime {
         self.process.device.wait(|engine| ready(&Poll(engine)))
     }
 
+    /// Advances the operations in flight, for a blocking call that has ended without waiting.
+    #[inline]
+    pub fn advance_others(&self) {
+        self.process.device.advance_others();
+    }
+
+    /// Makes progress for a call that is about to look at each of this many `requests`, for about as long as that takes.
+    #[inline]
+    pub fn advance_before_scan(&self, requests: usize) {
+        self.process.device.advance_before_scan(requests);
+    }
+
     /// Makes progress once, and then asks `ready`, on the terms of [`wait_until`](Self::wait_until).
     #[inline]
     pub fn test<R>(&self, ready: impl FnOnce(&Poll) -> Option<R>) -> Option<R> {

@@ -70,7 +70,7 @@ pub fn send<A: Abi>(
     // A negative rank or tag is out of range here too.
     if !matches!(form, Form::Persistent(_)) && let Some(data) = buf.plain(count, datatype) && let Some(core) = comm.find()
  // SAFETY: the program vouches for its buffer.
- && unsafe { core.send_at_once(data, dest.cast_unsigned(), tag.cast_unsigned()) }
+ && unsafe { core.send_at_once(data, dest.cast_unsigned(), tag.cast_unsigned(), matches!(form, Form::Blocking(_))) }
     {
         return if let Form::Nonblocking(request) = form {
             Request::started(core.sent(), comm, request)

@@ -12,18 +12,24 @@ const VAIN_BARRIER: Duration = Duration::from_secs(10);
 
 impl Device {
     /// Delivers all that was sent, waits for all ranks to get here, and closes the network and the launcher's connection.
-    /// A mismatch that no call has reported is its error.
+    /// A mismatch that no call has reported is its error. Calls that other threads are blocked in return errors.
     ///
     /// Closing an endpoint discards what is in flight, so each rank keeps up progress until all have finished.
     pub fn finalize(&self) -> Result<(), Error> {
+        self.with(Engine::begin_finalize);
         self.with(Engine::close_ledgers);
         self.await_the_end(|engine| engine.is_drained().then_some(()));
         let drained = Instant::now();
         self.await_the_end(|engine| (engine.is_quiet() || drained.elapsed() > LAST_POST).then_some(()));
-        self.meet_the_others()?;
-        let met = Instant::now();
-        self.await_the_end(|engine| (engine.is_audited() || met.elapsed() > LAST_POST).then_some(()));
-        self.with(Engine::close);
+        let met = self.meet_the_others();
+        let (since, mut cursor) = (Instant::now(), 0);
+        if met.is_ok() {
+            self.await_the_end(|engine| (engine.is_audited(&mut cursor) || since.elapsed() > LAST_POST).then_some(()));
+        }
+        if let Some(warning) = self.with(|engine| engine.close(met.is_ok())) {
+            eprintln!("rankwise: warning: {warning}");
+        }
+        met?;
         self.launcher.lock().finalize()?;
         self.with(Engine::unheard).map_or(Ok(()), Err)
     }

@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rankwise_algorithms::Controls;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
@@ -24,6 +24,11 @@ use crate::{Engine, Error, Launcher, Outcome, Request, Settings};
 
 /// How long a sleep may last while work can come that wakes nobody.
 const NAP: Duration = Duration::from_millis(1);
+
+/// About what it costs a caller to look at one request.
+const LOOK_AT_REQUEST: Duration = Duration::from_nanos(20);
+/// A caller with no more requests than this looks at them in less time than a message takes.
+const FEW_REQUESTS: usize = 256;
 
 /// How many threads use a device at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -217,6 +222,63 @@ impl Device {
         (guard, busy)
     }
 
+    /// Advances the other operations for a blocking call that has ended without waiting. MPI promises that a peer's
+    /// operation ends while this process makes any such calls.
+    #[inline(always)]
+    fn advance_others_holding(&self, mut guard: Guard) {
+        if guard.engine().note_immediate_call() {
+            self.pass_if_due(guard);
+        }
+    }
+
+    #[inline(never)]
+    fn pass_if_due(&self, mut guard: Guard) {
+        if guard.engine().is_pass_due() {
+            self.pass(guard);
+        }
+    }
+
+    /// Advances the other operations, for a blocking call that has ended without [waiting](Self::wait).
+    #[inline(always)]
+    pub fn advance_others(&self) {
+        self.guarded(
+            #[inline(always)]
+            |mut guard| {
+                guard.stirs = false;
+                self.advance_others_holding(guard);
+            },
+        );
+    }
+
+    /// Makes progress for a caller that is about to look at each of its `requests`, and will then call again for those that
+    /// have not ended. It goes on until nothing has happened for as long as that look takes, so that few looks are needed.
+    #[inline]
+    pub fn advance_before_scan(&self, requests: usize) {
+        if requests > FEW_REQUESTS {
+            self.advance_while_busy(requests);
+        }
+    }
+
+    #[inline(never)]
+    fn advance_while_busy(&self, mut passes: usize) {
+        let (patience, mut since) = (LOOK_AT_REQUEST * u32::try_from(passes).unwrap_or(u32::MAX), Instant::now());
+        while passes > 0 {
+            let (busy, has_unfinished) = self.guarded(|mut guard| {
+                guard.stirs = false;
+                let (mut guard, busy) = self.pass(guard);
+                (busy, guard.engine().has_unfinished())
+            });
+            if !has_unfinished || !busy && since.elapsed() > patience {
+                return;
+            }
+            if busy {
+                (passes, since) = (passes - 1, Instant::now());
+            } else if self.contention.is_crowded() {
+                self.contention.yield_now();
+            }
+        }
+    }
+
     /// Makes progress once, and then asks `ready`. A caller that finds nothing gives way if ranks outnumber cores.
     pub fn test<R>(&self, ready: impl FnOnce(&mut Engine) -> Option<R>) -> Option<R> {
         let (result, busy) = self.guarded(|mut guard| {
@@ -249,7 +311,10 @@ impl Device {
     #[inline(always)]
     fn wait_as<R>(&self, caller: Caller, mut ready: impl FnMut(&mut Engine) -> Option<R>) -> R {
         self.guarded(|mut guard| match ready(guard.engine()) {
-            Some(result) => result,
+            Some(result) => {
+                self.advance_others_holding(guard);
+                result
+            }
             None => self.wait_holding(guard, caller, ready),
         })
     }
@@ -265,7 +330,10 @@ impl Device {
                 let request = start(guard.engine());
                 guard.engine().linger(0);
                 match request.into_outcome() {
-                    Ok(outcome) => outcome,
+                    Ok(outcome) => {
+                        self.advance_others_holding(guard);
+                        outcome
+                    }
                     Err(request) => self.wait_for(guard, request),
                 }
             },

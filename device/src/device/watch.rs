@@ -7,6 +7,8 @@ use rankwise_pmi::Notice;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{Device, Guard, State};
+use crate::Engine;
+use crate::protocol::HeldBack;
 
 /// No sleep is longer.
 pub(super) const PERIOD: Duration = Duration::from_millis(250);
@@ -17,11 +19,22 @@ const HEARING: Duration = Duration::from_secs(2);
 /// A rank that has been asked leaves the ending to the asker for this long.
 const DEFERENCE: Duration = Duration::from_secs(30);
 
+/// The checks whose time grows with the program's requests take no more than one part in this many of a wait.
+const CHECK_SHARE: u32 = 20;
+/// How long a full unexpected queue holds up a send before a rank says so, if it waits for that sender, and if not.
+const HELD_BACK_IN_CYCLE: Duration = Duration::from_secs(2);
+const HELD_BACK: Duration = Duration::from_secs(10);
+
 #[derive(Default)]
 pub(super) struct Watch {
     /// By the coarse clock, which costs a few nanoseconds.
     due: Duration,
+    /// When the checks for stalls, mismatches and dead neighbours are next due, by the same clock.
+    checks_due: Duration,
     rounds: u32,
+    /// Which send has been the oldest to wait for room here, and since when.
+    held_back: Option<(u64, Instant)>,
+    has_warned_of_limit: bool,
     /// Whether the launcher waits for this process's whereabouts.
     is_asked: bool,
     /// When the caller's tests began to find nothing, and the latest round in which one did.
@@ -49,6 +62,10 @@ fn coarse_now() -> Duration {
     clock_gettime(ClockId::MonotonicCoarse).try_into().unwrap_or_default()
 }
 
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
 impl Device {
     /// Does a round if one is due. The caller has just asked for what it wants, in vain. Returns whether to ask again.
     #[inline]
@@ -58,10 +75,11 @@ impl Device {
         // Another thread may be the one that does every round.
         let is_timed = self.timeout.is_some() && matches!(caller, Caller::Waits(_));
         let is_due = coarse_now() >= watch.due;
-        if is_due || is_wanted || is_timed {
+        if (is_due || is_wanted || is_timed) && !engine.is_closed() {
             guard = self.round(guard, caller, is_due);
         }
-        (guard, is_due)
+        let is_open = !guard.engine().is_closed();
+        (guard, is_due && is_open)
     }
 
     #[cold]
@@ -84,13 +102,9 @@ impl Device {
                     Notice::Lost { rank, cause } => engine.hear_of_loss(rank, cause, &self.hosts),
                 }
             }
-            engine.audit(now);
-            watch.rounds = watch.rounds.wrapping_add(1);
-            engine.inspect_routes(match waited {
-                Some(waited) => (waited >= CONCERN).then(|| engine.whereabouts(waited).awaited),
-                // It may wait for any neighbour, on behalf of a task or of a call whose round it has taken.
-                None => watch.rounds.is_multiple_of(4).then(Vec::new),
-            });
+            if coarse_now() >= watch.checks_due {
+                self.check(guard.state(), waited, now);
+            }
         }
         if let Some(waited) = waited {
             self.answer(guard.state(), waited, now);
@@ -102,6 +116,44 @@ impl Device {
         }
         guard.stirs |= is_due;
         guard
+    }
+
+    /// Looks for what no message announces: mismatches, dead neighbours, and sends that a full unexpected queue holds up.
+    fn check(&self, State { watch, engine, .. }: &mut State, waited: Option<Duration>, now: Instant) {
+        let began = cpu_time();
+        engine.audit(now);
+        watch.rounds = watch.rounds.wrapping_add(1);
+        let awaited = match waited {
+            Some(waited) => (waited >= CONCERN).then(|| engine.whereabouts(waited).awaited),
+            // It may wait for any neighbour, on behalf of a task or of a call whose round it has taken.
+            None => watch.rounds.is_multiple_of(4).then(Vec::new),
+        };
+        if let Some((waited, awaited)) = waited.zip(awaited.as_ref()) {
+            self.warn_of_full_queue(watch, engine, (waited, awaited), now);
+        }
+        engine.inspect_routes(awaited);
+        watch.checks_due = coarse_now() + cpu_time().saturating_sub(began) * CHECK_SHARE;
+    }
+
+    /// The ranks may be waiting for something else that takes long, so this is a warning and not an error.
+    fn warn_of_full_queue(&self, watch: &mut Watch, engine: &Engine, wait: (Duration, &Vec<u32>), now: Instant) {
+        let (Some(HeldBack { oldest, senders, limit_bytes }), (waited, awaited)) = (engine.held_back(), wait) else {
+            return;
+        };
+        let (_, since) =
+            *watch.held_back.insert(watch.held_back.filter(|held| held.0 == oldest).unwrap_or((oldest, now)));
+        let in_cycle = senders.iter().find(|sender| awaited.binary_search(sender).is_ok());
+        let patience = if in_cycle.is_some() { HELD_BACK_IN_CYCLE } else { HELD_BACK };
+        if waited.min(now - since) >= patience && !std::mem::replace(&mut watch.has_warned_of_limit, true) {
+            eprintln!(
+                "rankwise: warning: rank {} has used all {limit_bytes} bytes that it gives to messages that come before \
+                 their receives, so a short send of rank {} waits for its receive, and this rank has waited for {} s \
+                 without posting that. Post receives sooner, or raise RANKWISE_UNEXPECTED_LIMIT",
+                self.launcher.rank,
+                in_cycle.unwrap_or(&senders[0]),
+                waited.as_secs()
+            );
+        }
     }
 
     fn next_notice(&self) -> Option<Notice> {

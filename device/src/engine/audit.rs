@@ -3,7 +3,7 @@
 //! A rank sends a statement to the next member of a communicator when that ends, and when one of its collectives has
 //! waited for a second. Unless all members agree, two that are next to each other differ.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::Engine;
@@ -97,9 +97,10 @@ impl Engine {
         self.for_each_communicator(Self::close_ledger);
     }
 
-    /// Whether every closed ledger has been compared.
-    pub(crate) fn is_audited(&self) -> bool {
-        self.communicators.iter().all(|(_, communicator)| communicator.audit.settled)
+    /// Whether every closed ledger has been compared. A caller that waits keeps `cursor`, at first 0, from call to call.
+    pub(crate) fn is_audited(&self, cursor: &mut u32) -> bool {
+        let is_open = |&id: &u32| self.communicators.get(id).is_some_and(|communicator| !communicator.audit.settled);
+        (*cursor..self.communicators.ids().end).find(is_open).inspect(|&id| *cursor = id).is_none()
     }
 
     /// A mismatch that no call has reported.
@@ -116,7 +117,7 @@ impl Engine {
         }
     }
 
-    /// Looks into the collectives that have been waiting. Call it a few times a second.
+    /// Looks into the collectives that have been waiting, in time linear in communicators, runs and unexpected messages.
     pub(crate) fn audit(&mut self, now: Instant) {
         for (run, schedule) in self.machinery.executor.running() {
             if let Some(&id) = self.places.get(&Channel::context_of(schedule.context)) {
@@ -124,8 +125,9 @@ impl Engine {
                 *oldest = (schedule.number, run).min(*oldest);
             }
         }
+        let mut suspects = BTreeSet::new();
         self.for_each_communicator(|engine, id| {
-            let super::Communicator { overrides, audit, .. } = &mut *engine.communicators[id];
+            let super::Communicator { team, overrides, audit, .. } = &mut *engine.communicators[id];
             let run = audit.oldest_run.take();
             let number = overrides.oldest().or(run.map(|(number, _)| number));
             audit.stall = number.map(|number| {
@@ -137,17 +139,20 @@ impl Engine {
                     stall.stated = true;
                     engine.send_statements(id, run.map(|(_, run)| run));
                 }
-                Some(stall) if now - stall.since >= CONVICTION => return engine.search_leftovers(id),
+                Some(stall) if now - stall.since >= CONVICTION => _ = suspects.insert(team.context),
                 _ => {}
             }
             engine.review(id);
         });
+        if !suspects.is_empty() {
+            self.search_leftovers(&suspects);
+        }
     }
 
     fn send_statements(&mut self, id: u32, run: Option<u32>) {
         let super::Communicator { team, overrides, .. } = &*self.communicators[id];
         let mut peers = overrides.awaited(&self.machinery);
-        peers.extend(run.into_iter().flat_map(|run| self.machinery.protocol.peers_of_run(run)));
+        peers.extend(run.into_iter().flat_map(|run| self.machinery.awaited_by(run)));
         peers.retain(|&peer| peer != team.after(1));
         peers.truncate(MOST_AWAITED);
         let letter = Letter::Statement(team.context, team.ledger.statement());
@@ -155,18 +160,20 @@ impl Engine {
     }
 
     /// A peer may have run too far ahead for statements to overlap. What it sent on the way is still here.
-    fn search_leftovers(&mut self, id: u32) {
-        let team = &self.communicators[id].team;
-        let leftovers = self.machinery.protocol.unreceived(Channel::Collective.of(team.context));
-        let found = leftovers.filter_map(|(peer, tag, signature)| {
-            let statement = Statement { first: team.ledger.widen((tag >> 32) as u32), entries: vec![signature] };
+    fn search_leftovers(&mut self, contexts: &BTreeSet<u64>) {
+        let found = self.machinery.protocol.unreceived().filter_map(|(key, signature)| {
+            let context = Channel::context_of(key.context);
+            if key.context != Channel::Collective.of(context) || !contexts.contains(&context) {
+                return None;
+            }
+            let team = &self.communicators[*self.places.get(&context)?].team;
+            let statement = Statement { first: team.ledger.widen((key.tag >> 32) as u32), entries: vec![signature] };
             let discrepancy =
                 team.ledger.compare(&statement).filter(|found| matches!(found, Discrepancy::At { .. }))?;
-            Some((statement.first, peer, discrepancy))
+            Some((statement.first, context, team.accuse(key.peer, discrepancy)))
         });
-        match found.min_by_key(|&(number, ..)| number) {
-            Some((_, peer, discrepancy)) => self.condemn(team.context, team.accuse(peer, discrepancy)),
-            None => self.review(id),
-        }
+        let mut found: Vec<_> = found.collect();
+        found.sort_by_key(|&(number, ..)| number);
+        self.condemn_all(found.into_iter().map(|(_, context, error)| (context, error)).collect());
     }
 }

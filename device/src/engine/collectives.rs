@@ -7,10 +7,14 @@ use rankwise_algorithms::{Collective, Controls, Level};
 use super::audit::Audit;
 use super::requests::{Progress, Request};
 use super::{Communicator, Engine};
-use crate::executor::Schedule;
+use crate::executor::{Schedule, Watcher};
 use crate::overrides::Overrides;
 use crate::team::{Channel, Team};
 use crate::{Error, Layer, Operation, Origin, Outcome, Region, Roster, memcheck};
+
+/// While no more communicators than this have overrides at work, each pass looks at all of them. Beyond, those that wait
+/// for a plan are suspended until it ends, so that a pass takes no longer for their number.
+const MOST_POLLED: usize = 8;
 
 /// A communicator's place in the engine.
 #[derive(Clone, Copy, Debug)]
@@ -84,6 +88,7 @@ impl Engine {
         if !*active && !overrides.is_idle() {
             *active = true;
             self.active.push(id);
+            self.machinery.protocol.calls_until_progress = 0;
         }
         started.map(|started| Request::new(started, Progress::Override))
     }
@@ -145,8 +150,20 @@ impl Engine {
                 *active = false;
                 self.active.swap_remove(place);
                 self.sweep(id);
+            } else if self.active.len() > MOST_POLLED
+                && let Some(run) = overrides.awaited_run().filter(|&run| !self.machinery.executor.is_done(run))
+            {
+                self.machinery.executor.watch(run, Watcher::Overrides(id));
+                self.active.swap_remove(place);
+                self.suspended += 1;
             }
         }
         busy
+    }
+
+    /// Has passes look again at the communicators whose awaited plans have ended.
+    pub(super) fn resume_overrides(&mut self) {
+        self.suspended -= self.machinery.executor.resumed.len();
+        self.active.append(&mut self.machinery.executor.resumed);
     }
 }

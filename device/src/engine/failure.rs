@@ -3,7 +3,7 @@
 //! Its ranks can no longer keep in step, so it is *condemned*: its collectives, under way or to come, end with one error.
 //! Each rank that learns of the verdict passes it to ⌈log₂ p⌉ others, so it gets round the dead and the busy.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Engine;
 use super::post::Letter;
@@ -20,18 +20,22 @@ impl Engine {
                 self.mourned += 1;
                 self.mourn(peer, cause);
             }
-            for (context, error) in std::mem::take(&mut self.machinery.protocol.alarms) {
+            self.resume_overrides();
+            let alarms = std::mem::take(&mut self.machinery.protocol.alarms).into_iter().map(|(context, error)| {
                 let team = self.places.get(&context).map(|&id| &self.communicators[id].team);
-                self.condemn(context, team.map_or(error.clone(), |team| team.explain(error)));
-            }
+                (context, team.map_or(error.clone(), |team| team.explain(error)))
+            });
+            self.condemn_all(alarms.collect());
+            let mut verdicts = Vec::new();
             for (from, letter) in self.post.collect(&mut self.machinery) {
                 match letter {
                     Letter::Statement(context, statement) => self.file(context, from, statement),
-                    Letter::Verdict(context, error) => self.condemn(context, error),
+                    Letter::Verdict(context, error) => verdicts.push((context, error)),
                     Letter::Inquiry => self.inquiries.askers.push(from),
                     Letter::Whereabouts(whereabouts) => self.inquiries.hear(from, whereabouts),
                 }
             }
+            self.condemn_all(verdicts);
         }
         self.machinery.protocol.alert = self.post.is_expecting();
     }
@@ -39,6 +43,7 @@ impl Engine {
     /// Takes the launcher's word that a process is gone. `hosts` labels each process with its host.
     pub(crate) fn hear_of_loss(&mut self, peer: u32, cause: Cause, hosts: &[u32]) {
         self.is_told = true;
+        self.machinery.routes.network.iter_mut().for_each(|network| network.note_death(peer));
         self.lose(peer, cause);
         let host = (0..).zip(hosts).filter(|&(_, host)| Some(host) == hosts.get(peer as usize));
         let (host, losses): (Vec<u32>, _) =
@@ -69,13 +74,12 @@ impl Engine {
         // A receive may have outlived its communicator, whose members are then unknown.
         let open = self.machinery.protocol.open_contexts().map(Channel::context_of);
         let forgotten: BTreeSet<_> = open.filter(|context| !self.places.contains_key(context)).collect();
-        for &context in bereft.iter().chain(&forgotten) {
-            self.machinery.protocol.fail_wildcards(Channel::PointToPoint.of(context), &error);
-        }
+        let channels = bereft.iter().chain(&forgotten).map(|&context| Channel::PointToPoint.of(context));
+        self.machinery.protocol.fail_wildcards(&channels.collect(), &error);
         // So may a plan.
         let running = self.machinery.executor.running().filter(|(_, schedule)| schedule.peers.contains(&peer));
         let running: Vec<_> = running.map(|(_, schedule)| Channel::context_of(schedule.context)).collect();
-        bereft.into_iter().chain(running).for_each(|context| self.condemn(context, error.clone()));
+        self.condemn_all(bereft.into_iter().chain(running).map(|context| (context, error.clone())).collect());
     }
 
     /// Applies to a new communicator what is known already.
@@ -97,19 +101,33 @@ impl Engine {
     }
 
     pub(super) fn condemn(&mut self, context: u64, error: Error) {
+        self.condemn_all(vec![(context, error)]);
+    }
+
+    /// Gives each of these contexts the first error that is listed for it, unless it has a verdict already.
+    pub(super) fn condemn_all(&mut self, mut errors: Vec<(u64, Error)>) {
         let super::Machinery { routes, protocol, executor, .. } = &mut self.machinery;
-        if executor.verdict(context).is_some() {
+        errors.retain(|&(context, _)| executor.verdict(context).is_none());
+        if errors.is_empty() {
             return;
         }
-        tracing::info!(context, %error, "a communicator's collectives are over");
-        let mut is_heard = executor.halt(protocol, routes, context, error.clone());
-        if let Some(&id) = self.places.get(&context) {
-            is_heard |= self.sentence(id);
-        } else if let Some(schedule) = executor.any_schedule(context).cloned() {
-            self.proclaim(context, &error, &schedule.peers, schedule.rank);
+        let mut verdicts = BTreeMap::new();
+        for (context, error) in errors {
+            verdicts.entry(context).or_insert(error);
         }
-        if !is_heard && matches!(error, Error::Mismatch(_)) {
-            self.unheard.push((context, error));
+        let halted = executor.halt(protocol, routes, &verdicts);
+        for (context, error) in verdicts {
+            tracing::info!(context, %error, "a communicator's collectives are over");
+            let runs = halted.get(&context);
+            let mut is_heard = runs.is_some_and(|runs| runs.is_heard);
+            if let Some(&id) = self.places.get(&context) {
+                is_heard |= self.sentence(id);
+            } else if let Some(runs) = runs {
+                self.proclaim(context, &error, &runs.schedule.peers, runs.schedule.rank);
+            }
+            if !is_heard && matches!(error, Error::Mismatch(_)) {
+                self.unheard.push((context, error));
+            }
         }
     }
 

@@ -3,10 +3,10 @@
 use super::requests::{Progress, Request};
 use super::whereabouts::Asked;
 use super::{Engine, Machinery};
-use crate::protocol::{ANY_PEER, ANY_TAG, Ambush, Envelope, Key, Owner, Receive};
+use crate::protocol::{ANY_PEER, ANY_TAG, Ambush, Envelope, Key, Owner, Phase, Receive};
 use crate::team::Channel;
 use crate::transport::Memory;
-use crate::{Outcome, Region, memcheck};
+use crate::{Error, Outcome, Region, memcheck};
 
 /// What a message is known by. `T` is the tag: a number on a send, and perhaps a wildcard on a receive.
 #[derive(Clone, Copy, Debug)]
@@ -27,12 +27,21 @@ fn pattern(from: Option<u32>, label: Label<Option<u32>>) -> Key {
     Key { context: Channel::PointToPoint.of(label.context), tag, peer: from.unwrap_or(ANY_PEER) }
 }
 
+/// The end of a call that another thread's finalize has overtaken.
+#[cold]
+fn too_late() -> Request {
+    Request::done(Outcome::failed(Error::Finalized))
+}
+
 impl Engine {
     /// Starts a send to process `to`, from the communicator's rank `rank`.
     #[inline(always)]
     pub fn send(&mut self, to: u32, rank: u32, label: Label<u32>, data: &Region, synchronous: bool) -> Request {
         memcheck::check(data);
         let Machinery { protocol, routes, .. } = &mut self.machinery;
+        if protocol.phase != Phase::Running {
+            return too_late();
+        }
         let (context, tag) = (Channel::PointToPoint.of(label.context), label.tag.into());
         let envelope = Envelope { context, tag, rank, signature: None, spoilt: false };
         Request::new(protocol.send(routes, to, envelope, data, synchronous, Owner::Caller), Progress::Transfer)
@@ -73,9 +82,17 @@ impl Engine {
     /// Starts a receive from process `from`, or from any.
     #[inline(always)]
     pub fn receive(&mut self, from: Option<u32>, label: Label<Option<u32>>, region: Region) -> Request {
-        let (Machinery { protocol, routes, .. }, pattern) = (&mut self.machinery, pattern(from, label));
-        let receive = Receive { pattern, region, signature: None, fold: None, owner: Owner::Caller };
-        Request::new(protocol.receive(routes, receive), Progress::Transfer)
+        self.receive_claimed(Claim(pattern(from, label)), region)
+    }
+
+    /// Starts such a receive, into memory without gaps, that can be [given up](Self::give_up) with no loss of its message.
+    pub fn receive_restorable(&mut self, from: Option<u32>, label: Label<Option<u32>>, region: Region) -> Request {
+        assert!(region.is_contiguous(), "a restored message is copied from one run of bytes");
+        if self.is_closed() {
+            return too_late();
+        }
+        let Machinery { protocol, routes, .. } = &mut self.machinery;
+        Request::new(protocol.receive_restorable(routes, pattern(from, label), region), Progress::Transfer)
     }
 
     /// Describes the message that such a receive would take now.
@@ -91,8 +108,12 @@ impl Engine {
     }
 
     /// Starts to receive a claimed message.
+    #[inline(always)]
     pub fn receive_claimed(&mut self, Claim(pattern): Claim, region: Region) -> Request {
-        let receive = Receive { pattern, region, signature: None, fold: None, owner: Owner::Caller };
+        if self.is_closed() {
+            return too_late();
+        }
+        let receive = Receive::of_caller(pattern, region);
         Request::new(self.machinery.protocol.receive(&mut self.machinery.routes, receive), Progress::Transfer)
     }
 }

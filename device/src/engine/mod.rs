@@ -6,6 +6,7 @@ mod failure;
 mod messages;
 mod post;
 mod requests;
+mod shutdown;
 mod whereabouts;
 
 use std::cell::Cell;
@@ -73,12 +74,21 @@ impl Machinery {
     pub(crate) fn take_run(&mut self, run: u32) -> Option<Outcome> {
         self.executor.take(&mut self.protocol, run)
     }
+
+    /// The processes that a run waits for.
+    pub(crate) fn awaited_by(&self, run: u32) -> Vec<u32> {
+        self.executor.awaited(&self.protocol, run)
+    }
 }
+
+/// How many blocking calls may end at once, with nothing else in flight, before one makes a pass of progress anyway.
+/// Peers may be waiting for credits, for room, or for the answer to a cancel.
+const CALLS_BETWEEN_PASSES: i32 = 256;
 
 struct Communicator {
     team: Team,
     overrides: Overrides,
-    /// Whether it is in the engine's list of those with overrides at work.
+    /// Whether its overrides are at work. It is then in the engine's list of those, or suspended until a run ends.
     active: bool,
     dissolved: bool,
     audit: Audit,
@@ -92,6 +102,8 @@ pub struct Engine {
     /// Their ids, by their contexts.
     places: BTreeMap<u64, u32>,
     active: Vec<u32>,
+    /// How many communicators have overrides at work and are not in that list.
+    suspended: usize,
     /// After the machinery, so that its slots outlive the network.
     shared: Shared,
     /// The traffic of transports that have closed.
@@ -122,6 +134,7 @@ impl Engine {
             controls,
             communicators: Slab::default(),
             active: Vec::new(),
+            suspended: 0,
             shared,
             closed: None,
             claims: 0,
@@ -143,10 +156,33 @@ impl Engine {
         let busy = protocol.progress(routes) | executor.advance(protocol, routes);
         let busy = busy | (!self.active.is_empty() && self.advance_overrides());
         if self.machinery.protocol.alert {
+            let has_resumed = !self.machinery.executor.resumed.is_empty();
             self.attend();
-            return busy || !self.post.is_expecting();
+            return busy || has_resumed || !self.post.is_expecting();
         }
         busy
+    }
+
+    /// Notes a blocking call that has ended without a pass of progress. Returns whether to ask [`is_pass_due`](Self::is_pass_due).
+    #[inline(always)]
+    pub(crate) fn note_immediate_call(&mut self) -> bool {
+        let calls = &mut self.machinery.protocol.calls_until_progress;
+        *calls = calls.wrapping_sub(1);
+        *calls <= 0
+    }
+
+    /// Whether such a call must make a pass: if another operation is in flight, and otherwise now and then.
+    pub(crate) fn is_pass_due(&mut self) -> bool {
+        let (has_unfinished, calls) = (self.has_unfinished(), &mut self.machinery.protocol.calls_until_progress);
+        let has_run_out = *calls == 0;
+        *calls = if has_unfinished { 0 } else { CALLS_BETWEEN_PASSES };
+        has_unfinished || has_run_out
+    }
+
+    /// Whether some operation is in flight.
+    pub(crate) fn has_unfinished(&self) -> bool {
+        let Machinery { protocol, executor, .. } = &self.machinery;
+        protocol.has_unfinished() || executor.has_unfinished() || !self.active.is_empty() || protocol.alert
     }
 
     #[inline]
@@ -175,23 +211,12 @@ impl Engine {
         self.machinery.routes.wake();
     }
 
-    /// Whether no peer is owed anything. What a transport has for a peer that is lost may never leave.
-    pub(crate) fn is_drained(&mut self) -> bool {
-        let is_sent = self.post.is_sent(&mut self.machinery);
-        let Machinery { protocol, routes, .. } = &self.machinery;
-        is_sent && self.active.is_empty() && protocol.is_drained() && (routes.is_drained() || self.mourned > 0)
-    }
-
-    /// Whether the transports have nothing left to send, even to peers that are lost.
-    pub(crate) fn is_quiet(&self) -> bool {
-        self.machinery.routes.is_drained()
-    }
-
     /// Looks for trouble that announces itself to nobody. A caller that has waited long gives the peers that it waits for.
     pub(crate) fn inspect_routes(&mut self, awaited: Option<Vec<u32>>) {
         let Machinery { protocol, routes, .. } = &mut self.machinery;
         if let Some(network) = &mut routes.network {
             network.warn_of_silence(|peer| !protocol.has_only_letters_for(peer));
+            network.release_stuck(protocol);
         }
         let Some(shm) = &mut routes.shm else { return };
         shm.clear_wreckage();
@@ -200,13 +225,6 @@ impl Engine {
                 self.lose(peer, "its process has ended".to_owned());
             }
         }
-    }
-
-    pub(crate) fn close(&mut self) {
-        // rxm crashes if its endpoint is closed over a frame that has arrived and has not been polled.
-        while self.progress() {}
-        self.closed = Some(self.traffic());
-        self.machinery.routes.network = None;
     }
 
     /// What the transports have carried so far.

@@ -10,7 +10,7 @@ use rankwise_pmi::Whereabouts;
 
 use super::Machinery;
 use crate::ledger::Statement;
-use crate::protocol::{ANY_PEER, ANY_TAG, Envelope, Key, LETTERS, Owner, Receive, Started};
+use crate::protocol::{Envelope, LETTERS, Owner, Phase, Receive, Started};
 use crate::{Error, Region, Signature};
 
 /// Anything longer is cut short, and so dropped.
@@ -96,6 +96,9 @@ pub(super) struct Post {
 impl Post {
     /// A letter to a peer that is lost is lost too.
     pub(super) fn send(&mut self, machinery: &mut Machinery, to: u32, letter: &Letter) {
+        if machinery.protocol.phase == Phase::Closed {
+            return;
+        }
         self.is_sent(machinery);
         let (Machinery { protocol, routes, .. }, bytes) = (machinery, letter.to_bytes());
         let envelope = Envelope { context: LETTERS, rank: protocol.me(), ..Envelope::default() };
@@ -120,14 +123,12 @@ impl Post {
     /// The letters that have arrived, with their senders.
     pub(super) fn collect(&mut self, machinery: &mut Machinery) -> Vec<(u32, Letter)> {
         let (Machinery { protocol, routes, .. }, mut arrived) = (machinery, Vec::new());
-        let pattern = Key { context: LETTERS, tag: ANY_TAG, peer: ANY_PEER };
-        while let Some(found) = protocol.probe(&pattern) {
+        while let Some(pattern) = protocol.letters.pop_front() {
+            let Some(found) = protocol.probe(&pattern).filter(|found| found.error.is_none()) else { continue };
             let mut bytes = vec![0; found.bytes.min(LONGEST)];
             // SAFETY: the bytes are kept, unread, until the transfer has ended.
             let region = unsafe { Region::bytes(bytes.as_mut_ptr(), bytes.len()) };
-            match protocol
-                .receive(routes, Receive { pattern, region, signature: None, fold: None, owner: Owner::Caller })
-            {
+            match protocol.receive(routes, Receive::of_caller(pattern, region)) {
                 Started::Done(outcome) => arrived.push((outcome, bytes)),
                 Started::Pending(id) => self.incoming.push((id, bytes)),
             }

@@ -3,6 +3,7 @@
 use super::whereabouts::Asked;
 use super::{Engine, Machinery};
 use crate::Outcome;
+use crate::executor::Watcher;
 use crate::protocol::Started;
 use crate::team::Channel;
 
@@ -91,6 +92,35 @@ impl Engine {
         }
     }
 
+    /// Cancels a receive. If it is [restorable](Self::receive_restorable) and has matched, the next matching receive gets
+    /// its message. It may still use its buffer until it has ended.
+    pub fn give_up(&mut self, request: &Request) {
+        if let Progress::Transfer(id) = request.0
+            && !self.is_closed()
+        {
+            let Machinery { protocol, routes, .. } = &mut self.machinery;
+            protocol.give_up(routes, id);
+            protocol.flush(routes);
+        }
+    }
+
+    /// Has [`next_ended`](Self::next_ended) give `token` once the operation has ended. Returns `false` if it has already.
+    pub fn watch(&mut self, request: &Request, token: u64) -> bool {
+        match request.0 {
+            _ if self.is_done(request) => return false,
+            Progress::Transfer(id) => self.machinery.protocol.watch(id, token),
+            Progress::Run(id) => self.machinery.executor.watch(id, Watcher::Token(token)),
+            Progress::Override(ticket) => self.shared.watch(ticket, token),
+            Progress::Done(_) | Progress::Taken => {}
+        }
+        true
+    }
+
+    /// The token of a [watched](Self::watch) operation that has ended. Each is given once.
+    pub fn next_ended(&mut self) -> Option<u64> {
+        self.machinery.protocol.ended.pop_front().or_else(|| self.shared.ended.pop_front())
+    }
+
     /// Lets a send or a receive run to its end unobserved. A collective cannot, and comes back.
     pub fn disown(&mut self, request: Request) -> Option<Request> {
         match request.0 {
@@ -101,8 +131,10 @@ impl Engine {
         None
     }
 
-    /// Whether a [disowned](Self::disown) operation in `context` may still touch its buffer.
-    pub fn has_disowned(&self, context: u64) -> bool {
-        self.machinery.protocol.has_orphans_in(Channel::PointToPoint.of(context))
+    /// Whether a [disowned](Self::disown) operation in `context` may still touch its buffer. A caller that waits for them
+    /// all keeps `cursor`, at first 0, so that none is looked at again after it has ended.
+    pub fn has_disowned(&self, context: u64, cursor: &mut u32) -> bool {
+        let next = self.machinery.protocol.next_orphan_in(Channel::PointToPoint.of(context), *cursor);
+        next.inspect(|&id| *cursor = id).is_some()
     }
 }

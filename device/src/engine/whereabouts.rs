@@ -9,7 +9,7 @@ use rankwise_pmi::Whereabouts;
 use super::Engine;
 use super::post::Letter;
 use crate::Signature;
-use crate::protocol::{ANY_PEER, ANY_TAG, Key, Pending};
+use crate::protocol::{ANY_PEER, ANY_TAG, HeldBack, Key, Pending};
 use crate::team::{Channel, name_of};
 
 /// What a caller has asked for in vain.
@@ -50,10 +50,18 @@ impl Engine {
 
     /// Describes the call whose wait has lasted this long.
     pub(crate) fn whereabouts(&self, waited: Duration) -> Whereabouts {
-        let (call, mut awaited) = self.describe().unwrap_or_else(|| ("a wait".to_owned(), Vec::new()));
+        let (mut call, mut awaited) = self.describe().unwrap_or_else(|| ("a wait".to_owned(), Vec::new()));
+        if self.held_back().is_some() {
+            call += ", with its RANKWISE_UNEXPECTED_LIMIT used up,";
+        }
         awaited.sort_unstable();
         awaited.dedup();
         Whereabouts { call, awaited, seconds: waited.as_secs() }
+    }
+
+    /// The short sends that wait for room in this process's unexpected queue, if any do.
+    pub(crate) fn held_back(&self) -> Option<HeldBack> {
+        self.machinery.protocol.held_back()
     }
 
     fn describe(&self) -> Option<(String, Vec<u32>)> {
@@ -68,14 +76,14 @@ impl Engine {
                 Pending::Data(peer) => ("a receive whose data is on its way".to_owned(), vec![peer]),
             },
             Asked::Run(run) => {
-                let (_, schedule) = executor.running().find(|&(id, _)| id == run)?;
+                let schedule = executor.schedule(run)?;
                 let context = Channel::context_of(schedule.context);
                 let is_persistent = schedule.context == Channel::Persistent.of(context);
                 let place = self.place(context, (!is_persistent).then_some(schedule.number));
-                (collective(schedule.signature, &place), protocol.peers_of_run(run).collect())
+                (collective(schedule.signature, &place), self.machinery.awaited_by(run))
             }
-            Asked::Override(ticket) => self.active.iter().find_map(|&id| {
-                let super::Communicator { team, overrides, .. } = &*self.communicators[id];
+            Asked::Override(ticket) => self.communicators.iter().find_map(|(_, communicator)| {
+                let super::Communicator { team, overrides, .. } = &**communicator;
                 let (number, signature) = overrides.call_of(ticket)?;
                 Some((
                     collective(signature, &self.place(team.context, Some(number))),

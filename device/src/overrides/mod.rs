@@ -41,11 +41,19 @@ const ASKING_CALL: u64 = 2;
 /// The first that is served, by when the agreement has usually ended.
 const SERVING_CALL: u64 = 4;
 
+/// Where the outcome of a call goes.
+enum Ticket {
+    /// With the token to report when it ends, if it is watched.
+    Open(Option<u64>),
+    Ended(Outcome),
+}
+
 /// What the overrides of all communicators have in common.
 #[derive(Default)]
 pub(crate) struct Shared {
-    /// The outcomes of calls, as they end.
-    tickets: Slab<Option<Outcome>>,
+    tickets: Slab<Ticket>,
+    /// The tokens of watched calls that have ended.
+    pub(crate) ended: VecDeque<u64>,
     /// Whether the job's own communicator has been made.
     has_world: bool,
     /// Whether a communicator has voted to join a provider's group, and has not finished with that.
@@ -68,12 +76,25 @@ impl Shared {
 
     #[inline]
     pub(crate) fn is_done(&self, ticket: u32) -> bool {
-        self.tickets[ticket].is_some()
+        matches!(self.tickets[ticket], Ticket::Ended(_))
     }
 
     #[inline]
     pub(crate) fn take(&mut self, ticket: u32) -> Option<Outcome> {
-        self.is_done(ticket).then(|| self.tickets.remove(ticket))?
+        let Ticket::Ended(outcome) = self.is_done(ticket).then(|| self.tickets.remove(ticket))? else { return None };
+        Some(outcome)
+    }
+
+    /// Has `token` put in [`ended`](Self::ended) when a call, which has not ended, does.
+    pub(crate) fn watch(&mut self, ticket: u32, token: u64) {
+        self.tickets[ticket] = Ticket::Open(Some(token));
+    }
+
+    #[inline]
+    fn end(&mut self, ticket: u32, outcome: Outcome) {
+        if let Ticket::Open(Some(token)) = std::mem::replace(&mut self.tickets[ticket], Ticket::Ended(outcome)) {
+            self.ended.push_back(token);
+        }
     }
 }
 
@@ -226,7 +247,7 @@ impl Overrides {
         shared: &mut Shared,
     ) -> Option<Started> {
         self.compose(team, operation, attempt, &mut standing, machinery)?;
-        let ticket = shared.tickets.insert(None);
+        let ticket = shared.tickets.insert(Ticket::Open(None));
         self.queue.end_call(standing, team.ledger.count() as u32, ticket);
         self.advance_queue(team, machinery, shared);
         Some(shared.take(ticket).map_or(Started::Pending(ticket), Started::Done))
@@ -248,7 +269,7 @@ impl Overrides {
             let name = team.admit(operation.key.form, team.sign(operation, false, Origin::Program));
             let Operation { key, send, recv, reducer, recv_counts, .. } = operation.clone();
             let operation = Operation { key, send_counts: &[], recv_counts: &[], send, recv, reducer };
-            let ticket = shared.tickets.insert(None);
+            let ticket = shared.tickets.insert(Ticket::Open(None));
             self.deferred.push_back(Deferred { operation, recv_counts: recv_counts.to_vec(), name, ticket });
             Started::Pending(ticket)
         })
@@ -364,7 +385,7 @@ impl Overrides {
         self.table.fill(Entry::default());
         self.queue.condemn(verdict);
         for Deferred { ticket, .. } in self.deferred.drain(..) {
-            shared.tickets[ticket] = Some(Outcome::failed(verdict.clone()));
+            shared.end(ticket, Outcome::failed(verdict.clone()));
         }
         // Peers and the provider may yet write to these, so they never go back.
         (self.resources.cube, self.resources.group) = (None, None);
@@ -388,9 +409,14 @@ impl Overrides {
     /// The processes that the oldest call waits for.
     pub(crate) fn awaited(&self, machinery: &Machinery) -> Vec<u32> {
         match self.agreement.run() {
-            Some(run) => machinery.protocol.peers_of_run(run).collect(),
+            Some(run) => machinery.awaited_by(run),
             None => self.queue.awaited(&self.resources, machinery),
         }
+    }
+
+    /// The plan that must end before anything else here can advance, if there is one.
+    pub(crate) fn awaited_run(&self) -> Option<u32> {
+        if self.queue.is_empty() { self.agreement.run() } else { self.queue.awaited_run() }
     }
 
     /// Gives back the resources of a communicator that is [idle](Self::is_idle).

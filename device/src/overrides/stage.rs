@@ -97,8 +97,13 @@ impl Queue {
         match (self.stages.front(), &resources.local, &resources.cube) {
             (Some(Stage::Exchange(exchange)), Some(local), _) => exchange.awaited(&local.board),
             (Some(Stage::Rdma(_)), _, Some(cube)) => Vec::from_iter(cube.awaited()),
-            _ => self.launched.iter().flat_map(|&run| machinery.protocol.peers_of_run(run)).collect(),
+            _ => self.launched.iter().flat_map(|&run| machinery.awaited_by(run)).collect(),
         }
+    }
+
+    /// The plan that the first stage waits for, if it is of that kind.
+    pub(super) fn awaited_run(&self) -> Option<u32> {
+        self.launched.front().copied().filter(|_| matches!(self.stages.front(), Some(Stage::Await)))
     }
 
     /// Runs stages until one has to wait, or a grave error stops the communicator with `context`. Returns whether anything happened.
@@ -130,7 +135,7 @@ impl Queue {
                     cube.advance(call, standing, &shared.pool, machinery)
                 }
                 Stage::End => {
-                    shared.tickets[*ticket] = Some(Outcome::of(standing.error.take()));
+                    shared.end(*ticket, Outcome::of(standing.error.take()));
                     self.calls.pop_front();
                     true
                 }

@@ -1,8 +1,8 @@
 //! Taking back sends and receives that have not matched.
 
-use super::receive::{Arrival, Content};
+use super::unexpected::Content;
 use super::wire::Body;
-use super::{Key, Protocol, Stage};
+use super::{Protocol, Stage};
 use crate::Fate;
 use crate::transport::Transport;
 
@@ -14,11 +14,10 @@ impl Protocol {
         let (peer, stage) = (self.transfers[id].peer, self.transfers[id].stage);
         match stage {
             Stage::Posted(place) => drop(self.posted.remove(place)),
-            Stage::Queued { .. } | Stage::Exposed(_) => {
-                self.links.of(peer).sends.retain(|&queued| queued != id);
-                if let Stage::Exposed(_) = stage {
-                    transport.withdraw(peer, id);
-                }
+            Stage::Queued { position, .. } => self.links.of(peer).sends.remove(position),
+            Stage::Exposed(_) => {
+                self.links.of(peer).sends.pop_front();
+                transport.withdraw(peer, id);
             }
             // Answers leave before sends, so this cannot be taken for a later offer under the same id.
             Stage::Offered { .. } => return self.answer(peer, Body::Retract { send: id }),
@@ -28,32 +27,23 @@ impl Protocol {
         self.finish(id);
     }
 
-    /// Cancels all that a plan's run has under way.
-    pub(crate) fn cancel_run(&mut self, transport: &mut impl Transport, run: u32) {
-        let transfers: Vec<_> = self.transfers_of_run(run).map(|(id, _)| id).collect();
-        transfers.into_iter().for_each(|id| self.cancel(transport, id));
-    }
-
     /// Drops the data of collectives' messages that will never be received. Offers are their senders' to take back.
     pub(crate) fn discard(&mut self, is_doomed: impl Fn(u64) -> bool) {
-        let doomed = self.unexpected.iter().filter(|(_, key, Arrival { envelope, content })| {
-            envelope.signature.is_some() && is_doomed(key.context) && matches!(content, Content::Here(_))
+        let doomed = self.unexpected.messages.iter().filter(|(_, key, arrival)| {
+            arrival.envelope(key).signature.is_some()
+                && matches!(arrival.content, Content::Here(_))
+                && is_doomed(key.context)
         });
         for place in doomed.map(|(place, ..)| place).collect::<Vec<_>>() {
-            let (key, arrival) = self.unexpected.remove(place);
-            self.links.release(key.peer, arrival.content.len());
+            let dequeued = self.unexpected.remove(place);
+            self.note_dequeued(dequeued.key.peer, dequeued.arrival.content.len());
         }
     }
 
     pub(super) fn on_retract(&mut self, peer: u32, send: u32) {
-        let is_retracted = |key: &Key, Arrival { envelope, content }: &Arrival| {
-            // One that has been set aside lies under another context, and counts as matched.
-            key.peer == peer
-                && key.context == envelope.context
-                && matches!(content, Content::Offered(offer) if offer.send == send)
-        };
-        let found = self.unexpected.iter().find(|(_, key, arrival)| is_retracted(key, arrival));
-        if let Some((place, ..)) = found {
+        // One that a matched probe has claimed counts as matched.
+        let is_unmatched = |&place: &u32| !self.unexpected.messages.get(place).1.is_claimed;
+        if let Some(place) = self.unexpected.find_offer(peer, send).filter(is_unmatched) {
             self.unexpected.remove(place);
             self.answer(peer, Body::Dropped { send });
         }

@@ -6,7 +6,7 @@
 use std::hint::cold_path;
 
 use super::wire::Plain;
-use super::{Key, Owner, Protocol, Receive};
+use super::{Key, Protocol, Receive};
 use crate::copy::copy;
 use crate::reducer::GRAIN;
 use crate::transport::{Catch, Haul, Memory, Transport};
@@ -59,7 +59,7 @@ impl Protocol {
         }
         // SAFETY: the caller keeps its memory writable and to itself until the receive has ended.
         let region = unsafe { Region::bytes(into.start, into.len) };
-        Some(self.post(Receive { pattern, region, signature: None, fold: None, owner: Owner::Caller }))
+        Some(self.post(Receive::of_caller(pattern, region)))
     }
 
     /// Looks for the message once, and up to `patience` times more. On `false`, go on to [`receive`](Self::receive).
@@ -98,9 +98,9 @@ impl Protocol {
         /// The pattern comes in parts, which lets the caller keep it in registers.
         #[inline(never)]
         fn look(protocol: &mut Protocol, context: u64, tag: u64, peer: u32) -> bool {
-            protocol.unexpected.first_covered(&Key { context, tag, peer }).is_some()
+            protocol.unexpected.messages.first_covered(&Key { context, tag, peer }).is_some()
         }
-        !self.unexpected.is_empty() && look(self, context, tag, peer)
+        !self.unexpected.messages.is_empty() && look(self, context, tag, peer)
     }
 }
 

@@ -1,35 +1,44 @@
 //! Flow control between two processes.
 //!
 //! *Credits* bound the frames on their way. One returns as soon as its frame is consumed, matched or not, so they can
-//! only delay. The *allowance* bounds the eager data that a receiver may have to keep. It returns when the message is
-//! matched; a sender that has run out sends envelopes alone, so matching never stops.
+//! only delay. The *allowance*, a peer's eager credits, bounds the data that it sends without asking. It returns when the
+//! message is matched, or when the receiver [charges it](super::buffering) to the limit that all peers share. A sender
+//! that has run out sends envelopes alone, so matching never stops.
 
+use super::unexpected::ENTRY_BYTES;
 use super::wire::Prefix;
 
-/// Allowances are counted in units of this many bytes. Each message costs one more, for its envelope.
+/// Allowances are counted in units of this many bytes.
 const UNIT: usize = 256;
-/// What every peer is granted, however large the job, so that short sends complete with no receive posted.
+/// What every peer is granted, however large the job, so that short sends complete while their receiver computes.
 const FLOOR: u16 = 64;
 /// The most that one peer is granted: 8 MiB.
 const CEILING: u16 = 1 << 15;
 /// Credits that only answers may spend, so that they need not queue behind data.
 const RESERVE: u16 = 2;
 
+/// The units that a message takes in the unexpected queue.
+#[inline]
+fn units(len: usize) -> usize {
+    (len + ENTRY_BYTES + UNIT - 1) / UNIT
+}
+
 /// Only eager messages have a cost, and the limit on those keeps it within range.
 #[inline]
 fn cost(len: usize) -> u16 {
-    ((len + 2 * UNIT - 1) / UNIT) as u16
+    units(len) as u16
 }
 
-/// A receiver's memory for unexpected data. Half is dealt out evenly, and half goes to the peers that run short.
+/// The allowances that a receiver grants, which add up to half its limit on unexpected data. Half of that is dealt out
+/// evenly, and half goes to the peers that run short.
 pub(super) struct Budget {
     opening: u16,
     undealt: usize,
 }
 
 impl Budget {
-    pub(super) fn new(bytes: usize, processes: u32) -> Self {
-        let half = bytes / UNIT / 2;
+    pub(super) fn new(limit_bytes: usize, processes: u32) -> Self {
+        let half = limit_bytes / UNIT / 4;
         Self { opening: (half / processes as usize).clamp(FLOOR.into(), CEILING.into()) as u16, undealt: half }
     }
 }
@@ -47,6 +56,8 @@ pub(super) struct Flow {
     allowance: u16,
     granted: u16,
     owed_allowance: u16,
+    /// The part of the peer's allowance that its messages in the unexpected queue hold.
+    withheld: u16,
 }
 
 impl Flow {
@@ -62,6 +73,7 @@ impl Flow {
             granted,
             owed_credits: 0,
             owed_allowance: 0,
+            withheld: 0,
         }
     }
 
@@ -117,10 +129,34 @@ impl Flow {
         self.owed_credits = self.owed_credits.wrapping_add(1);
     }
 
-    /// An eager message of `len` bytes no longer takes up room here.
+    /// An eager message of `len` bytes has met its receive on arrival.
     #[inline]
     pub(super) fn release(&mut self, len: usize) {
         self.owed_allowance = self.owed_allowance.wrapping_add(cost(len));
+    }
+
+    /// An eager message of `len` bytes has entered the unexpected queue.
+    #[inline]
+    pub(super) fn withhold(&mut self, len: usize) {
+        self.withheld = self.withheld.saturating_add(cost(len));
+    }
+
+    /// A message of `len` bytes has left that queue. Its allowance may have been returned already.
+    #[inline]
+    pub(super) fn release_queued(&mut self, len: usize) {
+        self.return_units(units(len));
+    }
+
+    /// Returns up to `bytes` of the allowance that queued messages hold.
+    pub(super) fn return_withheld(&mut self, bytes: usize) {
+        self.return_units(bytes / UNIT);
+    }
+
+    #[inline]
+    fn return_units(&mut self, most: usize) {
+        let returned = most.min(self.withheld.into()) as u16;
+        self.withheld -= returned;
+        self.owed_allowance = self.owed_allowance.wrapping_add(returned);
     }
 
     /// Doubles the grant of a peer that has run short, as far as the budget goes.

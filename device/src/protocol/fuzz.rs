@@ -55,7 +55,7 @@ pub fn frames(mut input: &[u8]) {
         }
         assert_eq!(Letter::from_bytes(&letter.to_bytes()), Some(letter));
     }
-    let (mut protocol, mut void) = (Protocol::new(0, 2, 0), Void::default());
+    let (mut protocol, mut void) = (Protocol::new(0, 2, 1000), Void::default());
     let mut buffers = [LENGTHS, LENGTHS].map(|lengths| lengths.map(|len| vec![GUARD; len + 64]));
     for (is_send, buffers) in [true, false].into_iter().zip(&mut buffers) {
         for (buffer, len) in buffers.iter_mut().zip(LENGTHS) {
@@ -64,8 +64,7 @@ pub fn frames(mut input: &[u8]) {
             let pattern = Key { context: 0, tag: ANY_TAG, peer: ANY_PEER };
             drop(match is_send {
                 true => protocol.send(&mut void, 1, Envelope::default(), &region, true, Owner::Caller),
-                false => protocol
-                    .receive(&mut void, Receive { pattern, region, signature: None, fold: None, owner: Owner::Caller }),
+                false => protocol.receive(&mut void, Receive::of_caller(pattern, region)),
             });
         }
     }
@@ -76,6 +75,7 @@ pub fn frames(mut input: &[u8]) {
             protocol.progress(&mut void);
         }
     }
+    protocol.begin_finalize(&mut void);
     protocol.progress(&mut void);
     let [sent, received] = buffers;
     let beyond = received.iter().zip(LENGTHS).flat_map(|(buffer, len)| &buffer[len..]);
@@ -90,7 +90,7 @@ mod tests {
     /// Frames from the one peer, mostly in order, whose fields are small enough to name real transfers.
     fn plausible() -> impl Strategy<Value = Vec<u8>> {
         let field = prop_oneof![4 => Just(0u32), 4 => 0u32..9, 1 => 0u32..4000, 1 => any::<u32>(), 1 => Just(u32::MAX)];
-        let frame = (0u8..11, 0u8..16, prop::bool::weighted(0.9), any::<bool>(), prop::collection::vec(field, 0..20));
+        let frame = (0u8..13, 0u8..16, prop::bool::weighted(0.9), any::<bool>(), prop::collection::vec(field, 0..20));
         prop::collection::vec(frame, 0..12).prop_map(|frames| {
             let bytes = (0..).zip(frames).map(|(number, (kind, flags, in_order, batched, fields))| {
                 let prefix = [kind, flags, if in_order { number } else { number ^ 1 }, 0, 1, 0, 0, 0, 1, 0, 0, 0];

@@ -1,12 +1,12 @@
 //! What a transport's poll brings: frames, put back in order and acted on, and the ends of bulk transfers.
 
 use super::link::Assembly;
-use super::receive::{Arrival, Content};
+use super::unexpected::{Arrival, Content, Payload};
 use super::wire::{Body, CONTINUES, Envelope, Frame, Offer};
 use super::{Chore, Key, LETTERS, Protocol, Stage, Transfer};
 use crate::spare::Block;
 use crate::transport::{Cause, Path, Sink};
-use crate::{Fate, memcheck};
+use crate::{Error, Fate, memcheck};
 
 /// Why a frame could not be acted on. The link does not survive it.
 type Refusal = &'static str;
@@ -95,14 +95,14 @@ impl Protocol {
             let (_, block) = link.early.swap_remove(place);
             link.flow.consume();
             self.act(&Frame::open(block.bytes()).ok_or(MALFORMED)?)?;
-            self.spare.give(block);
+            self.unexpected.pool.give(block);
         }
     }
 
     /// A block of `len` bytes that begins with `bytes`.
     #[inline]
     fn keep(&mut self, bytes: &[u8], len: usize) -> Result<Block, Refusal> {
-        let mut block = self.spare.take(len).map_err(|_| NO_MEMORY)?;
+        let mut block = self.unexpected.pool.take(len).map_err(|_| NO_MEMORY)?;
         block.bytes_mut()[..bytes.len()].copy_from_slice(bytes);
         Ok(block)
     }
@@ -114,7 +114,7 @@ impl Protocol {
         match body {
             Body::Eager(envelope) => self.on_eager(peer, &envelope, payload)?,
             Body::Head(envelope, len) => self.on_head(peer, envelope, len, payload)?,
-            Body::Offer(envelope, offer) => self.on_offer(peer, envelope, offer),
+            Body::Offer(envelope, offer) => self.on_offer(peer, envelope, offer)?,
             Body::Data { receive: CONTINUES } => self.on_rest(peer, payload)?,
             Body::Data { receive } => drop(self.on_data(peer, receive, payload)?),
             Body::Accept { receive: CONTINUES, .. } => return Err(MALFORMED),
@@ -127,10 +127,13 @@ impl Protocol {
                 });
             }
             Body::Retract { send } => self.on_retract(peer, send),
-            Body::Done { send } | Body::Dropped { send } => {
+            Body::Finalizing => self.on_finalizing(peer),
+            Body::Done { send } | Body::Dropped { send } | Body::Refused { send } => {
                 self.offered(peer, send, 0)?;
-                if let Body::Dropped { .. } = body {
-                    self.transfers[send].outcome.fate = Fate::Cancelled;
+                match body {
+                    Body::Dropped { .. } => self.transfers[send].outcome.fate = Fate::Cancelled,
+                    Body::Refused { .. } => self.transfers[send].outcome.error = Some(Box::new(Error::Finalized)),
+                    _ => {}
                 }
                 self.chores.push_back(Chore::Withdraw { send, next: Stage::Done });
             }
@@ -156,7 +159,7 @@ impl Protocol {
     fn hand_over(&mut self, peer: u32, envelope: &Envelope, payload: &[u8]) -> bool {
         let Some(id) = self.posted.take(&key_of(peer, envelope)) else { return false };
         let transfer = &mut self.transfers[id];
-        transfer.meet(peer, envelope, payload.len());
+        transfer.meet(peer, envelope, payload.len(), self.unexpected.messages.next_sequence());
         transfer.store(0, payload);
         self.finish(id);
         self.links.release(peer, payload.len());
@@ -165,16 +168,25 @@ impl Protocol {
 
     /// Keeps a message that has come before its receive.
     #[inline(always)]
-    fn shelve(&mut self, peer: u32, envelope: Envelope, content: Content) {
-        self.alert |= envelope.context == LETTERS;
-        self.unexpected.push(key_of(peer, &envelope), Arrival { envelope, content });
+    fn shelve(&mut self, peer: u32, envelope: &Envelope, payload: Payload) {
+        self.links.of(peer).flow.withhold(payload.bytes().len());
+        self.unexpected.push(key_of(peer, envelope), Arrival::new(envelope, Content::Here(payload)));
+        self.note_letter(peer, envelope);
+    }
+
+    #[inline(always)]
+    fn note_letter(&mut self, peer: u32, envelope: &Envelope) {
+        if envelope.context == LETTERS {
+            self.letters.push_back(key_of(peer, envelope));
+            self.alert = true;
+        }
     }
 
     #[inline(always)]
     fn on_eager(&mut self, peer: u32, envelope: &Envelope, payload: &[u8]) -> Result<(), Refusal> {
         if !self.hand_over(peer, envelope, payload) {
-            let content = Content::Here(self.keep(payload, payload.len())?);
-            self.shelve(peer, *envelope, content);
+            let payload = self.unexpected.copy(payload).ok_or(NO_MEMORY)?;
+            self.shelve(peer, envelope, payload);
         }
         Ok(())
     }
@@ -187,7 +199,7 @@ impl Protocol {
         let assembly = match self.posted.take(&key_of(peer, &envelope)) {
             Some(id) => {
                 let transfer = &mut self.transfers[id];
-                transfer.meet(peer, &envelope, len);
+                transfer.meet(peer, &envelope, len, self.unexpected.messages.next_sequence());
                 transfer.store(0, payload);
                 transfer.stage = Stage::Filling { moved: payload.len(), len };
                 self.links.release(peer, len);
@@ -208,10 +220,10 @@ impl Protocol {
                 if end < block.bytes().len() {
                     Some(Assembly::Apart { envelope, block, filled: end })
                 } else if self.hand_over(peer, &envelope, block.bytes()) {
-                    self.spare.give(block);
+                    self.unexpected.pool.give(block);
                     None
                 } else {
-                    self.shelve(peer, envelope, Content::Here(block));
+                    self.shelve(peer, &envelope, Payload::Block(block));
                     None
                 }
             }
@@ -234,18 +246,29 @@ impl Protocol {
         Ok(left == 0)
     }
 
-    fn on_offer(&mut self, peer: u32, envelope: Envelope, offer: Offer) {
-        if offer.starved {
+    fn on_offer(&mut self, peer: u32, envelope: Envelope, offer: Offer) -> Result<(), Refusal> {
+        if self.unexpected.find_offer(peer, offer.send).is_some() {
+            return Err(MALFORMED);
+        }
+        if offer.starved && self.unexpected.room() > offer.len {
             self.links.widen(peer);
             self.links.list(peer);
         }
-        match self.posted.take(&key_of(peer, &envelope)) {
-            Some(id) => {
-                self.transfers[id].meet(peer, &envelope, offer.len);
-                self.transfers[id].stage = Stage::Matched(offer);
-                self.chores.push_back(Chore::Accept(id));
-            }
-            None => self.shelve(peer, envelope, Content::Offered(offer)),
+        let key = key_of(peer, &envelope);
+        if let Some(id) = self.posted.take(&key) {
+            self.transfers[id].meet(peer, &envelope, offer.len, self.unexpected.messages.next_sequence());
+            self.transfers[id].stage = Stage::Matched(offer);
+            self.chores.push_back(Chore::Accept(id));
+            return Ok(());
         }
+        let arrival = Arrival::new(&envelope, Content::Offered { send: offer.send, len: offer.len });
+        let place = self.unexpected.push_offer(key, arrival, offer);
+        self.note_letter(peer, &envelope);
+        if self.are_both_finalizing(peer) {
+            self.refuse(place);
+        } else if offer.starved {
+            self.fetch_held_back();
+        }
+        Ok(())
     }
 }

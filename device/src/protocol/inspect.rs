@@ -22,7 +22,9 @@ impl Protocol {
             Stage::Queued { .. } | Stage::Exposed(_) | Stage::Offered { .. } | Stage::Streaming { .. } => {
                 Pending::Send(Key { context: envelope.context, tag: envelope.tag, peer })
             }
-            Stage::Matched(_) | Stage::Filling { .. } | Stage::Moving { .. } => Pending::Data(peer),
+            Stage::Matched(_) | Stage::Filling { .. } | Stage::Following(_) | Stage::Moving { .. } => {
+                Pending::Data(peer)
+            }
         })
     }
 
@@ -34,41 +36,35 @@ impl Protocol {
         })
     }
 
-    /// The transfers of a plan's run.
-    pub(super) fn transfers_of_run(&self, id: u32) -> impl Iterator<Item = (u32, &Transfer)> {
+    /// The peer of transfer `id`, if that belongs to this step of this run.
+    pub(crate) fn peer_of_step(&self, id: u32, run: u32, step: u32) -> Option<u32> {
+        self.transfers.get(id).filter(|transfer| transfer.owner == Owner::Step { run, step }).map(|own| own.peer)
+    }
+
+    /// The peers with which a transfer is under way.
+    pub(crate) fn creditors(&self) -> Vec<u32> {
+        let is_under_way = |transfer: &Transfer| !matches!(transfer.stage, Stage::Posted(_) | Stage::Done);
         self.transfers
             .iter()
-            .filter(move |(_, transfer)| matches!(transfer.owner, Owner::Step { run, .. } if run == id))
+            .filter(|(_, transfer)| is_under_way(transfer))
+            .map(|(_, transfer)| transfer.peer)
+            .collect()
     }
 
-    pub(crate) fn peers_of_run(&self, run: u32) -> impl Iterator<Item = u32> {
-        self.transfers_of_run(run).map(|(_, transfer)| transfer.peer)
-    }
-
-    /// The peers that have yet to take a send which nobody waits for.
-    pub(crate) fn creditors(&self) -> Vec<u32> {
-        let orphans = self.transfers.iter().filter(|(_, transfer)| transfer.owner == Owner::Nobody);
-        orphans.filter(|(_, transfer)| !matches!(transfer.stage, Stage::Posted(_))).map(|(_, send)| send.peer).collect()
-    }
-
-    /// Whether a transfer in `context` that nobody waits for has yet to end. A receive that has matched counts in any.
-    pub(crate) fn has_orphans_in(&self, context: u64) -> bool {
-        let orphans = self.transfers.iter().filter(|(_, transfer)| transfer.owner == Owner::Nobody);
-        orphans.filter_map(|(id, _)| self.pending(id)).any(|pending| match pending {
-            Pending::Send(key) | Pending::Receive(key) => key.context == context,
-            Pending::Data(_) => true,
-        })
+    /// The first id from `start` on of a transfer in `context` that nobody waits for and that has yet to end.
+    pub(crate) fn next_orphan_in(&self, context: u64, start: u32) -> Option<u32> {
+        let is_orphan = |transfer: &Transfer| transfer.owner == Owner::Nobody && transfer.envelope.context == context;
+        (start..self.transfers.ids().end).find(|&id| self.transfers.get(id).is_some_and(is_orphan))
     }
 
     /// Whether sends wait for `peer`, and all of them are letters.
     pub(crate) fn has_only_letters_for(&self, peer: u32) -> bool {
-        let is_letter = |&send: &u32| self.transfers[send].envelope.context == LETTERS;
+        let is_letter = |send: u32| self.transfers[send].envelope.context == LETTERS;
         self.links.get(peer).is_some_and(|link| !link.sends.is_empty() && link.sends.iter().all(is_letter))
     }
 
-    /// The sender, tag and signature of each collective's message in `context` that no receive has taken.
-    pub(crate) fn unreceived(&self, context: u64) -> impl Iterator<Item = (u32, u64, Signature)> {
-        let here = self.unexpected.iter().filter(move |(_, key, _)| key.context == context);
-        here.filter_map(|(_, key, arrival)| Some((key.peer, key.tag, arrival.envelope.signature?)))
+    /// The key and signature of each collective's message that no receive has taken.
+    pub(crate) fn unreceived(&self) -> impl Iterator<Item = (Key, Signature)> {
+        self.unexpected.messages.iter().filter_map(|(_, key, arrival)| Some((*key, arrival.envelope(key).signature?)))
     }
 }

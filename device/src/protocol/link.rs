@@ -16,13 +16,54 @@ pub(super) enum Assembly {
     Apart { envelope: Envelope, block: Block, filled: usize },
 }
 
+/// Sends in the order of their calls, from which any can be removed in constant time.
+#[derive(Default)]
+pub(super) struct SendQueue {
+    /// A send that was removed leaves `None`, but never at the front.
+    sends: VecDeque<Option<u32>>,
+    /// The position of the front. Positions count on as sends leave, and wrap.
+    front: u32,
+}
+
+impl SendQueue {
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.sends.is_empty()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = u32> {
+        self.sends.iter().flatten().copied()
+    }
+
+    pub(super) fn front(&self) -> Option<u32> {
+        *self.sends.front()?
+    }
+
+    /// Returns the send's position.
+    pub(super) fn push_back(&mut self, send: u32) -> u32 {
+        self.sends.push_back(Some(send));
+        self.front.wrapping_add(self.sends.len() as u32 - 1)
+    }
+
+    pub(super) fn pop_front(&mut self) {
+        self.remove(self.front);
+    }
+
+    pub(super) fn remove(&mut self, position: u32) {
+        self.sends[position.wrapping_sub(self.front) as usize] = None;
+        while self.sends.pop_front_if(|send| send.is_none()).is_some() {
+            self.front = self.front.wrapping_add(1);
+        }
+    }
+}
+
 pub(super) struct Link {
     pub(super) path: Path,
     /// The longest message that is copied into one frame.
     short_bytes: usize,
     pub(super) flow: Flow,
     /// Sends whose envelopes, or eager data, have yet to leave, in the order of their calls.
-    pub(super) sends: VecDeque<u32>,
+    pub(super) sends: SendQueue,
     /// Accepted sends whose data leaves in frames.
     pub(super) streams: VecDeque<u32>,
     /// Answers to the peer's offers.
@@ -33,6 +74,8 @@ pub(super) struct Link {
     /// Whether it is on the protocol's list of links with something to send.
     pub(super) listed: bool,
     pub(super) lost: Option<Cause>,
+    /// Whether the peer has said that it is in finalize.
+    pub(super) is_finalizing: bool,
 }
 
 impl Link {
@@ -45,6 +88,12 @@ impl Link {
             && self.flow.allows(len)
             && self.lost.is_none()
     }
+
+    /// Forgets all that waits to be sent or has arrived in part.
+    pub(super) fn clear(&mut self) {
+        (self.sends, self.streams, self.answers, self.early, self.assembly) = Default::default();
+    }
+
     #[inline]
     pub(super) fn has_output(&self) -> bool {
         self.lost.is_none()
@@ -123,13 +172,14 @@ impl Links {
                 path,
                 short_bytes: path.piece_bytes.min(path.eager_bytes).min(path.copied_bytes),
                 flow: Flow::new(path.window, budget),
-                sends: VecDeque::new(),
+                sends: SendQueue::default(),
                 streams: VecDeque::new(),
                 answers: VecDeque::new(),
                 early: Vec::new(),
                 assembly: None,
                 listed: false,
                 lost: None,
+                is_finalizing: false,
             })
         }
         self.links[peer as usize].get_or_insert_with(|| new(path(), &self.budget))
@@ -164,7 +214,26 @@ impl Links {
         }
     }
 
-    /// Returns the allowance of an eager message that has been matched.
+    /// Has no link send or act on anything again.
+    pub(super) fn close(&mut self) {
+        self.backlog.clear();
+        for link in self.links.iter_mut().flatten() {
+            link.clear();
+            link.lost.get_or_insert_with(|| "this rank has finalized".to_owned());
+        }
+    }
+
+    /// Returns the allowance of a message that has left the unexpected queue.
+    #[inline(always)]
+    pub(super) fn release_queued(&mut self, peer: u32, len: usize) {
+        let flow = &mut self.of(peer).flow;
+        flow.release_queued(len);
+        if flow.is_overdue() {
+            self.list(peer);
+        }
+    }
+
+    /// Returns the allowance of an eager message that has been matched on arrival.
     #[inline(always)]
     pub(super) fn release(&mut self, peer: u32, len: usize) {
         let flow = &mut self.of(peer).flow;

@@ -1,6 +1,8 @@
 //! Peers that can no longer be reached, and errors that concern more than one transfer.
 
-use super::{ANY_PEER, Chore, Key, Protocol, Stage};
+use std::collections::BTreeSet;
+
+use super::{ANY_PEER, Chore, Key, Protocol, Stage, Transfer};
 use crate::team::Channel;
 use crate::transport::{Cause, Transport};
 use crate::{Error, Outcome};
@@ -18,22 +20,23 @@ impl Protocol {
         self.alert = true;
     }
 
-    /// Fails the receives from any source that wait in `context`, whose message may have been the lost peer's to send.
-    /// If there are none, the next that would wait fails. Later ones go on, so that a program can carry on without the peer.
-    pub(crate) fn fail_wildcards(&mut self, context: u64, error: &Error) {
-        let is_open = |stage| matches!(stage, Stage::Posted(place) if self.posted.pattern(place).is_open_in(context));
-        let open: Vec<_> =
-            self.transfers.iter().filter(|(_, receive)| is_open(receive.stage)).map(|(id, _)| id).collect();
-        if open.is_empty() {
-            self.untold.push((context, error.clone()));
-        }
-        for id in open {
-            if let Stage::Posted(place) = self.transfers[id].stage {
+    /// Fails the receives from any source that wait in `contexts`, whose message may have been the lost peer's to send.
+    /// In a context that has none, the next that would wait fails. Later ones go on, so that a program can carry on without
+    /// the peer.
+    pub(crate) fn fail_wildcards(&mut self, contexts: &BTreeSet<u64>, error: &Error) {
+        let mut untold = contexts.clone();
+        for id in self.transfers.ids() {
+            if let Some(&Transfer { stage: Stage::Posted(place), .. }) = self.transfers.get(id)
+                && let Key { context, peer: ANY_PEER, .. } = self.posted.pattern(place)
+                && contexts.contains(&context)
+            {
+                untold.remove(&context);
                 self.posted.remove(place);
+                self.transfers[id].outcome = Outcome::failed(error.clone());
+                self.finish(id);
             }
-            self.transfers[id].outcome = Outcome::failed(error.clone());
-            self.finish(id);
         }
+        untold.into_iter().for_each(|context| self.untold.entry(context).or_default().push_back(error.clone()));
     }
 
     /// The end of a receive that has found no message, if a loss rules one out.
@@ -47,8 +50,7 @@ impl Protocol {
         if pattern.peer != ANY_PEER {
             return Some(Error::Peer { peer: pattern.peer, cause: self.links.get(pattern.peer)?.lost.clone()? });
         }
-        let place = self.untold.iter().position(|&(context, _)| context == pattern.context)?;
-        Some(self.untold.remove(place).1)
+        self.untold.get_mut(&pattern.context)?.pop_front()
     }
 
     pub(super) fn fail(&mut self, id: u32, cause: Cause) {
@@ -67,8 +69,7 @@ impl Protocol {
             self.losses.push((peer, cause.clone()));
             self.alert = true;
         }
-        (link.sends, link.streams, link.answers, link.early) = Default::default();
-        link.assembly = None;
+        link.clear();
 
         let involved = self.transfers.iter().filter(|(_, transfer)| transfer.peer == peer);
         let involved: Vec<_> = involved.map(|(id, transfer)| (id, transfer.stage)).collect();
@@ -80,7 +81,8 @@ impl Protocol {
         });
         for (id, stage) in involved {
             match stage {
-                Stage::Done => continue,
+                // One that follows another ends with it.
+                Stage::Done | Stage::Following(_) => continue,
                 Stage::Moving { .. } => {
                     transport.withdraw(peer, id);
                     continue;

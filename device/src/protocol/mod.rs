@@ -3,6 +3,7 @@
 //! It has no I/O and no clock of its own, so the tests drive it through a simulated network. A transport's poll feeds it
 //! frames ([`inbound`]); what they call for is noted, and done by [`Protocol::flush`] once the poll has returned.
 
+mod buffering;
 mod cancel;
 mod express;
 mod flow;
@@ -16,21 +17,27 @@ mod loss;
 mod outbound;
 mod queues;
 mod receive;
+mod restore;
+mod shutdown;
 #[cfg(test)]
 mod simulation;
+mod unexpected;
 mod wire;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
+pub(crate) use buffering::HeldBack;
 pub(crate) use express::Ambush;
 pub(crate) use inspect::Pending;
 pub(crate) use queues::{ANY_PEER, ANY_TAG, Key};
 pub(crate) use receive::Receive;
+pub(crate) use shutdown::{Phase, Unreceived};
 pub(crate) use wire::{Envelope, HEADER_BYTES, Plain};
 
+use self::buffering::Forward;
 use self::link::Links;
-use self::queues::{Posted, Unexpected};
-use self::receive::Arrival;
+use self::queues::Posted;
+use self::unexpected::Unexpected;
 use self::wire::Offer;
 use crate::reducer::Fold;
 use crate::slab::Slab;
@@ -46,6 +53,8 @@ pub(crate) const LETTERS: u64 = u64::MAX;
 pub(crate) enum Owner {
     /// The caller, through [`Protocol::take`].
     Caller,
+    /// The same, and this token is put in [`Protocol::ended`].
+    Watcher(u64),
     /// A plan's step, through [`Protocol::next_finished`].
     Step { run: u32, step: u32 },
     /// Nobody: its request was freed.
@@ -60,9 +69,10 @@ pub(crate) enum Started {
 
 #[derive(Clone, Copy, Debug)]
 enum Stage {
-    /// A send whose envelope has not left.
+    /// A send whose envelope has not left, at this position in its link's queue.
     Queued {
         synchronous: bool,
+        position: u32,
     },
     /// A send whose memory the transport holds, but whose offer has not left.
     Exposed(Window),
@@ -86,6 +96,8 @@ enum Stage {
         moved: usize,
         len: usize,
     },
+    /// A receive whose message is arriving in this other transfer, which forwards it.
+    Following(u32),
     /// In the transport's hands. A receive that fetches then tells the send with this id.
     Moving {
         notify: Option<u32>,
@@ -99,10 +111,36 @@ struct Transfer {
     owner: Owner,
     peer: u32,
     region: Region,
-    /// What a send carries. Of a receive's, only the signature counts: it is the one expected.
+    /// What a send carries. Of a receive's, only the context and the signature count: that is the one expected.
     envelope: Envelope,
     fold: Option<Fold>,
     outcome: Outcome,
+    /// The place of a receive's message in the order of arrival.
+    sequence: u64,
+    /// Whether a receive may yet be [given up](Protocol::give_up).
+    is_restorable: bool,
+    forward: Option<Forward>,
+    /// The memory of `region`, where that is not a caller's.
+    own_buffer: Option<Box<Block>>,
+}
+
+impl Transfer {
+    #[inline(always)]
+    fn new(owner: Owner, peer: u32, region: Region, envelope: Envelope) -> Self {
+        Self {
+            stage: Stage::Done,
+            owner,
+            peer,
+            region,
+            envelope,
+            fold: None,
+            outcome: Outcome::default(),
+            sequence: 0,
+            is_restorable: false,
+            forward: None,
+            own_buffer: None,
+        }
+    }
 }
 
 /// Work that a frame has called for, and that needs the transport.
@@ -127,15 +165,24 @@ pub(crate) struct Protocol {
     links: Links,
     transfers: Slab<Transfer>,
     posted: Posted,
-    unexpected: Unexpected<Arrival>,
+    unexpected: Unexpected,
+    /// The keys of the letters in that queue, in order.
+    pub(crate) letters: VecDeque<Key>,
     chores: VecDeque<Chore>,
     finished: VecDeque<(u32, u32, Outcome)>,
-    /// Transfers that belong to nobody and have not ended.
-    orphans: usize,
+    /// The tokens of watched operations that have ended, of the layers above too.
+    pub(crate) ended: VecDeque<u64>,
+    /// How many transfers have not ended.
+    unfinished: usize,
+    /// Counts down the blocking calls that have ended without a pass of progress. Whatever leaves an operation in flight
+    /// sets it to zero, so that one test tells such a call whether to look further.
+    pub(crate) calls_until_progress: i32,
+    pub(crate) phase: Phase,
+    unreceived: Unreceived,
     pub(crate) spare: Spare,
     losses: Vec<(u32, Cause)>,
     /// Losses that the next receive from any source in a context is to hear of.
-    untold: Vec<(u64, Error)>,
+    untold: BTreeMap<u64, VecDeque<Error>>,
     /// Grave errors in collectives, with their communicators' contexts.
     pub(crate) alarms: Vec<(u64, Error)>,
     /// Set by a new loss, alarm or letter, all of which are the engine's business.
@@ -150,13 +197,18 @@ impl Protocol {
             links: Links::new(processes, budget_bytes),
             transfers: Slab::default(),
             posted: Posted::default(),
-            unexpected: Unexpected::default(),
+            unexpected: Unexpected::new(budget_bytes),
+            letters: VecDeque::new(),
             chores: VecDeque::new(),
             finished: VecDeque::new(),
-            orphans: 0,
+            ended: VecDeque::new(),
+            unfinished: 0,
+            calls_until_progress: 0,
+            phase: Phase::Running,
+            unreceived: Unreceived::new(),
             spare: Spare::default(),
             losses: Vec::new(),
-            untold: Vec::new(),
+            untold: BTreeMap::new(),
             alarms: Vec::new(),
             alert: false,
         }
@@ -194,8 +246,12 @@ impl Protocol {
     pub(crate) fn disown(&mut self, id: u32) {
         if self.take(id).is_none() {
             self.transfers[id].owner = Owner::Nobody;
-            self.orphans += 1;
         }
+    }
+
+    /// Has `token` put in [`ended`](Self::ended) when a caller's transfer, which has not ended, does.
+    pub(crate) fn watch(&mut self, id: u32, token: u64) {
+        self.transfers[id].owner = Owner::Watcher(token);
     }
 
     /// This process's rank in the job.
@@ -220,23 +276,38 @@ impl Protocol {
         !(self.links.backlog.is_empty() && self.chores.is_empty())
     }
 
-    /// Whether no peer is owed anything. A freed receive that nothing has matched does not count.
+    /// Whether a pass of progress could advance anything that this process has started.
+    pub(crate) fn has_unfinished(&self) -> bool {
+        self.unfinished > 0 || self.has_backlog()
+    }
+
+    /// Whether no peer is owed anything. A receive that nothing has matched does not count.
     pub(crate) fn is_drained(&self) -> bool {
-        let under_way =
-            |transfer: &Transfer| transfer.owner == Owner::Nobody && !matches!(transfer.stage, Stage::Posted(_));
-        !self.has_backlog() && (self.orphans == 0 || !self.transfers.iter().any(|(_, transfer)| under_way(transfer)))
+        !self.has_backlog() && self.unfinished == self.posted.len()
+    }
+
+    /// Records a transfer that goes on after its call, and returns its id. The caller sets its stage.
+    #[inline(always)]
+    fn begin(&mut self, make: impl FnOnce() -> Transfer) -> u32 {
+        (self.unfinished, self.calls_until_progress) = (self.unfinished + 1, 0);
+        self.transfers.insert_with(make)
     }
 
     #[inline(always)]
     fn finish(&mut self, id: u32) {
+        self.unfinished -= 1;
+        if self.transfers[id].forward.is_some() {
+            self.forward(id);
+        }
         let transfer = &mut self.transfers[id];
         match transfer.owner {
             Owner::Caller => transfer.stage = Stage::Done,
-            Owner::Step { run, step } => self.finished.push_back((run, step, self.transfers.remove(id).outcome)),
-            Owner::Nobody => {
-                self.transfers.remove(id);
-                self.orphans -= 1;
+            Owner::Watcher(token) => {
+                transfer.stage = Stage::Done;
+                self.ended.push_back(token);
             }
+            Owner::Step { run, step } => self.finished.push_back((run, step, self.transfers.remove(id).outcome)),
+            Owner::Nobody => drop(self.transfers.remove(id)),
         }
     }
 }

@@ -63,17 +63,8 @@ impl Protocol {
         if let Some(cause) = &self.links.of(peer).lost {
             return Started::Done(Outcome::failed(Error::Peer { peer, cause: cause.clone() }));
         }
-        let stage = Stage::Queued { synchronous };
-        let id = self.transfers.insert(Transfer {
-            stage,
-            owner,
-            peer,
-            region,
-            envelope,
-            fold: None,
-            outcome: Outcome::default(),
-        });
-        self.links.of(peer).sends.push_back(id);
+        let id = self.begin(|| Transfer::new(owner, peer, region, envelope));
+        self.transfers[id].stage = Stage::Queued { synchronous, position: self.links.of(peer).sends.push_back(id) };
         self.links.list(peer);
         self.flush(transport);
         if !self.links.of(peer).sends.is_empty() {
@@ -197,8 +188,8 @@ impl Protocol {
             link.answers.pop_front_if(|_| sent);
             return Ok(sent);
         }
-        match link.sends.front().or(link.streams.front()) {
-            Some(&send) if link.flow.may_send_data() => self.emit_for(transport, send),
+        match link.sends.front().or(link.streams.front().copied()) {
+            Some(send) if link.flow.may_send_data() => self.emit_for(transport, send),
             _ if link.flow.is_overdue() => link.emit(transport, ends, &Body::Credit, 0, |_, _| {}),
             _ => Ok(false),
         }
@@ -212,7 +203,9 @@ impl Protocol {
         let (body, receive, moved, len) = match transfer.stage {
             Stage::Streaming { receive, moved, len } => (Body::Data { receive }, receive, moved, len),
             Stage::Exposed(window) => return self.emit_offer(transport, send, Some(window), false),
-            Stage::Queued { synchronous } if synchronous || len > link.path.eager_bytes || !link.flow.allows(len) => {
+            Stage::Queued { synchronous, .. }
+                if synchronous || len > link.path.eager_bytes || !link.flow.allows(len) =>
+            {
                 let long = len > link.path.eager_bytes;
                 let memory = transfer.region.contiguous().filter(|_| long).map(|start| Memory { start, len });
                 let window = memory.and_then(|memory| transport.offer(transfer.peer, send, memory));
@@ -243,7 +236,11 @@ impl Protocol {
         }
         transfer.stage = Stage::Streaming { receive, moved: moved + piece, len };
         if moved + piece == len {
-            if receive == CONTINUES { &mut link.sends } else { &mut link.streams }.pop_front();
+            if receive == CONTINUES {
+                link.sends.pop_front();
+            } else {
+                link.streams.pop_front();
+            }
             self.finish(send);
         }
         Ok(true)

@@ -1,5 +1,7 @@
 //! First-in, first-out queues by key, in which a look-up costs the same however many other keys wait.
 
+use std::collections::BTreeMap;
+
 use crate::slab::Slab;
 
 /// Stands for any process in a [`Key`].
@@ -10,7 +12,7 @@ pub(crate) const ANY_TAG: u64 = u64::MAX;
 const NONE: u32 = u32::MAX;
 
 /// The messages that a receive takes or, with no wildcard, a message's own address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Key {
     pub(crate) context: u64,
     pub(crate) tag: u64,
@@ -30,9 +32,9 @@ impl Key {
         [(ANY_PEER, self.tag), (self.peer, ANY_TAG), (ANY_PEER, ANY_TAG)].map(|(peer, tag)| Self { peer, tag, ..self })
     }
 
-    /// Whether it takes any sender's messages in `context`.
-    pub(super) fn is_open_in(&self, context: u64) -> bool {
-        self.peer == ANY_PEER && self.context == context
+    /// All four patterns that cover it.
+    fn patterns(self) -> impl Iterator<Item = Self> {
+        std::iter::once(self).chain(self.wild_patterns())
     }
 
     #[inline(always)]
@@ -105,7 +107,7 @@ impl<T> Queues<T> {
     /// Returns the entry's place.
     #[inline(always)]
     fn push(&mut self, key: Key, value: T) -> u32 {
-        if self.nodes.len() == self.buckets.len() {
+        if self.nodes.len() >= self.buckets.len() {
             self.grow();
         }
         self.clock += 1;
@@ -145,7 +147,7 @@ impl<T> Queues<T> {
     }
 
     #[inline(always)]
-    fn remove(&mut self, place: u32) -> (Key, T) {
+    fn remove(&mut self, place: u32) -> Node<T> {
         let node = self.nodes.remove(place);
         let bucket = self.bucket(&node.key);
         match node.links.before {
@@ -156,54 +158,101 @@ impl<T> Queues<T> {
             NONE => self.buckets[bucket].before = node.links.before,
             after => self.nodes[after].links.before = node.links.before,
         }
-        (node.key, node.value)
+        node
     }
 }
 
 /// Messages that wait for a receive.
 ///
 /// Each of the three kinds of wildcard has an index, from the first time that it is looked up among some messages.
-pub(super) struct Unexpected<T> {
+pub(super) struct MessageQueue<T> {
     /// With each message, its place in each index.
     messages: Queues<(T, [u32; 3])>,
     indexes: [Option<Queues<u32>>; 3],
+    /// The places of messages that have come back from a receive, by each pattern that covers them and by sequence number.
+    /// They are in no chain and no index, since finding their position there would take linear time.
+    restored: BTreeMap<(Key, u64), u32>,
 }
 
-impl<T> Default for Unexpected<T> {
+impl<T> Default for MessageQueue<T> {
     fn default() -> Self {
-        Self { messages: Queues::default(), indexes: Default::default() }
+        Self { messages: Queues::default(), indexes: Default::default(), restored: BTreeMap::new() }
     }
 }
 
-impl<T> Unexpected<T> {
+impl<T> MessageQueue<T> {
+    /// The memory of one entry and its bucket.
+    pub(super) const ENTRY_BYTES: usize = size_of::<Option<Node<(T, [u32; 3])>>>() + size_of::<Links>();
+
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.messages.is_empty()
     }
 
+    /// The sequence number of a message that arrives now and is not queued.
     #[inline(always)]
-    pub(super) fn push(&mut self, key: Key, message: T) {
+    pub(super) fn next_sequence(&mut self) -> u64 {
+        self.messages.clock += 1;
+        self.messages.clock
+    }
+
+    /// Returns the message's place.
+    #[inline(always)]
+    pub(super) fn push(&mut self, key: Key, message: T) -> u32 {
         let place = self.messages.push(key, (message, [NONE; 3]));
         for (kind, (index, pattern)) in self.indexes.iter_mut().zip(key.wild_patterns()).enumerate() {
             if let Some(index) = index {
                 self.messages.nodes[place].value.1[kind] = index.push(pattern, place);
             }
         }
+        place
     }
 
+    /// Queues a message ahead of those that arrived after number `sequence`, and returns its place.
+    pub(super) fn restore(&mut self, key: Key, sequence: u64, message: T) -> u32 {
+        let node = Node { key, age: sequence, links: UNLINKED, value: (message, [NONE; 3]) };
+        let place = self.messages.nodes.insert(node);
+        self.restored.extend(key.patterns().map(|pattern| ((pattern, sequence), place)));
+        place
+    }
+
+    /// Returns the message with its key and its sequence number.
     #[inline(always)]
-    pub(super) fn remove(&mut self, place: u32) -> (Key, T) {
-        let (key, (message, places)) = self.messages.remove(place);
+    pub(super) fn remove(&mut self, place: u32) -> (Key, u64, T) {
+        if !self.restored.is_empty()
+            && let Some(removed) = self.remove_restored(place)
+        {
+            return removed;
+        }
+        let Node { key, age, value: (message, places), .. } = self.messages.remove(place);
         for (index, place) in self.indexes.iter_mut().zip(places) {
             if let Some(index) = index {
                 index.remove(place);
             }
         }
-        (key, message)
+        (key, age, message)
     }
 
-    pub(super) fn get(&self, place: u32) -> &T {
-        &self.messages.nodes[place].value.0
+    #[cold]
+    fn remove_restored(&mut self, place: u32) -> Option<(Key, u64, T)> {
+        let Node { key, age, .. } = self.messages.nodes[place];
+        key.patterns().try_for_each(|pattern| self.restored.remove(&(pattern, age)).map(drop))?;
+        Some((key, age, self.messages.nodes.remove(place).value.0))
+    }
+
+    #[inline(always)]
+    pub(super) fn get(&self, place: u32) -> (&Key, &T) {
+        let node = &self.messages.nodes[place];
+        (&node.key, &node.value.0)
+    }
+
+    pub(super) fn get_mut(&mut self, place: u32) -> &mut T {
+        &mut self.messages.nodes[place].value.0
+    }
+
+    /// The message's place in the order of arrival.
+    pub(super) fn sequence(&self, place: u32) -> u64 {
+        self.messages.nodes[place].age
     }
 
     /// Every message with its place and key, in no particular order.
@@ -215,18 +264,25 @@ impl<T> Unexpected<T> {
     #[inline(always)]
     pub(super) fn first_covered(&mut self, pattern: &Key) -> Option<u32> {
         if self.is_empty() {
-            None
-        } else if pattern.is_wild() {
-            self.first_in_index(*pattern)
-        } else {
-            self.messages.first(pattern)
+            return None;
         }
+        let first = if pattern.is_wild() { self.first_in_index(*pattern) } else { self.messages.first(pattern) };
+        if self.restored.is_empty() { first } else { self.older_restored(*pattern, first).or(first) }
+    }
+
+    /// The oldest restored message that `pattern` covers, if it is older than the one at `other`.
+    #[cold]
+    fn older_restored(&self, pattern: Key, other: Option<u32>) -> Option<u32> {
+        let before = other.map_or(u64::MAX, |place| self.sequence(place));
+        self.restored.range((pattern, 0)..(pattern, before)).next().map(|(_, &place)| place)
     }
 
     fn first_in_index(&mut self, pattern: Key) -> Option<u32> {
         let kind = usize::from(pattern.peer == ANY_PEER) + 2 * usize::from(pattern.tag == ANY_TAG) - 1;
         let index = self.indexes[kind].get_or_insert_with(|| {
-            let mut places: Vec<_> = self.messages.nodes.iter().map(|(place, node)| (node.age, place)).collect();
+            let chained =
+                self.messages.nodes.iter().filter(|(_, node)| !self.restored.contains_key(&(node.key, node.age)));
+            let mut places: Vec<_> = chained.map(|(place, node)| (node.age, place)).collect();
             places.sort_unstable();
             let mut index = Queues::default();
             for (_, place) in places {
@@ -260,9 +316,13 @@ impl Posted {
 
     #[inline(always)]
     pub(super) fn remove(&mut self, place: u32) -> u32 {
-        let (pattern, receive) = self.queues.remove(place);
+        let Node { key: pattern, value: receive, .. } = self.queues.remove(place);
         self.wild -= usize::from(pattern.is_wild());
         receive
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.queues.nodes.len()
     }
 
     pub(super) fn pattern(&self, place: u32) -> Key {
@@ -277,8 +337,10 @@ impl Posted {
     }
 
     fn oldest_of_four(&self, message: Key) -> Option<u32> {
-        let patterns = std::iter::once(message).chain(message.wild_patterns());
-        patterns.filter_map(|pattern| self.queues.first(&pattern)).min_by_key(|&place| self.queues.nodes[place].age)
+        message
+            .patterns()
+            .filter_map(|pattern| self.queues.first(&pattern))
+            .min_by_key(|&place| self.queues.nodes[place].age)
     }
 }
 
@@ -308,14 +370,23 @@ mod tests {
             }
 
             // Messages go on arriving after the indexes have been made.
-            let (mut arrived, mut list, mut coming) = (Unexpected::default(), Vec::new(), (0..).zip(messages));
-            for pattern in &patterns {
+            let (mut arrived, mut list, mut coming) = (MessageQueue::default(), Vec::new(), (0..).zip(messages));
+            let mut taken = Vec::new();
+            for (turn, pattern) in patterns.iter().enumerate() {
+                // Now and then some messages go back, in another order than the one in which they were taken.
+                while turn % 7 == 0 && !taken.is_empty() {
+                    let (key, sequence, id) = taken.swap_remove(turn % taken.len());
+                    arrived.restore(key, sequence, id);
+                    list.insert(list.partition_point(|&(other, _)| other < id), (id, key));
+                }
                 for (id, message) in coming.by_ref().take(5) {
                     arrived.push(message, id);
                     list.push((id, message));
                 }
                 let expected = list.iter().position(|(_, message)| pattern.covers(message)).map(|at| list.remove(at).0);
-                prop_assert_eq!(arrived.first_covered(pattern).map(|place| arrived.remove(place).1), expected);
+                let found = arrived.first_covered(pattern).map(|place| arrived.remove(place));
+                prop_assert_eq!(found.map(|(.., id)| id), expected);
+                taken.extend(found.filter(|_| turn % 3 > 0));
             }
         }
     }

@@ -79,6 +79,12 @@ pub(super) enum Body {
     Dropped {
         send: u32,
     },
+    /// The sender is in finalize, and will cancel no send.
+    Finalizing,
+    /// The offer will never be received, since both processes are in finalize.
+    Refused {
+        send: u32,
+    },
     /// Only the prefix matters.
     Credit,
 }
@@ -92,6 +98,8 @@ const DONE: u8 = 6;
 const CREDIT: u8 = 7;
 const RETRACT: u8 = 8;
 const DROPPED: u8 = 9;
+const FINALIZING: u8 = 10;
+const REFUSED: u8 = 11;
 
 const SIGNED: u8 = 1;
 const SPOILT: u8 = 2;
@@ -181,6 +189,12 @@ impl Reader<'_> {
 }
 
 impl Envelope {
+    /// Whether its message is neither a collective's nor a control message.
+    #[inline]
+    pub(super) fn is_point_to_point(&self) -> bool {
+        self.signature.is_none() && self.context != super::LETTERS
+    }
+
     #[inline(always)]
     fn len(&self) -> usize {
         20 + self.signature.map_or(0, |signature| size_of_val(&signature))
@@ -207,8 +221,12 @@ impl Body {
                 Self::Head(envelope, _) => envelope.len() + 8,
                 Self::Offer(envelope, _) => envelope.len() + 28,
                 Self::Accept { .. } => 24,
-                Self::Data { .. } | Self::Done { .. } | Self::Retract { .. } | Self::Dropped { .. } => 4,
-                Self::Credit => 0,
+                Self::Data { .. }
+                | Self::Done { .. }
+                | Self::Retract { .. }
+                | Self::Dropped { .. }
+                | Self::Refused { .. } => 4,
+                Self::Finalizing | Self::Credit => 0,
             }
     }
 
@@ -234,6 +252,8 @@ impl Body {
             Self::Done { send } => out.put(start(DONE, 0)).put(send),
             Self::Retract { send } => out.put(start(RETRACT, 0)).put(send),
             Self::Dropped { send } => out.put(start(DROPPED, 0)).put(send),
+            Self::Finalizing => out.put(start(FINALIZING, 0)),
+            Self::Refused { send } => out.put(start(REFUSED, 0)).put(send),
             Self::Credit => out.put(start(CREDIT, 0)),
         };
         out.0
@@ -291,6 +311,8 @@ impl<'a> Frame<'a> {
             DONE => Body::Done { send: input.get()? },
             RETRACT => Body::Retract { send: input.get()? },
             DROPPED => Body::Dropped { send: input.get()? },
+            FINALIZING => Body::Finalizing,
+            REFUSED => Body::Refused { send: input.get()? },
             CREDIT => Body::Credit,
             _ => return None,
         };
@@ -307,7 +329,7 @@ mod tests {
     proptest! {
         /// Any bytes are refused, or mean a frame that is written and read back unchanged.
         #[test]
-        fn frames_survive_a_round_trip(kind in 0u8..11, rest in prop::collection::vec(any::<u8>(), 0..120)) {
+        fn frames_survive_a_round_trip(kind in 0u8..13, rest in prop::collection::vec(any::<u8>(), 0..120)) {
             let bytes = [&[kind][..], &rest].concat();
             let Some(frame) = Frame::open(&bytes) else { return Ok(()) };
             let Some((body, payload)) = frame.body() else { return Ok(()) };

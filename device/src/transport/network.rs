@@ -133,6 +133,21 @@ impl Network {
         }
     }
 
+    /// Notes the launcher's word that `peer` has died, or that its host is lost.
+    pub(crate) fn note_death(&mut self, peer: u32) {
+        if let Self::Ofi(ofi) = self {
+            ofi.note_death(peer);
+        }
+    }
+
+    /// Ends the withdrawn transfers that the provider will never complete. Call it a few times a second.
+    pub(crate) fn release_stuck(&mut self, sink: &mut impl Sink) {
+        // An adapter flushes the work requests of a queue pair that has failed.
+        if let Self::Ofi(ofi) = self {
+            ofi.release_stuck(sink);
+        }
+    }
+
     /// Warns, once each, of the peers that `matter` and have long been called in vain.
     pub(crate) fn warn_of_silence(&mut self, matter: impl Fn(u32) -> bool) {
         either!(self, transport => transport.warn_of_silence(matter))

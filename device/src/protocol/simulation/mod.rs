@@ -7,8 +7,8 @@ use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
 use self::network::{Network, Port};
-use super::receive::Content;
-use super::{ANY_PEER, ANY_TAG, Ambush, Envelope, Key, Owner, Protocol, Receive, Started};
+use super::unexpected::Content;
+use super::{ANY_PEER, ANY_TAG, Ambush, Envelope, Key, Owner, Protocol, Receive, Stage, Started};
 use crate::transport::{Memory, Path};
 use crate::{Error, Outcome, Region};
 
@@ -56,6 +56,12 @@ struct Process {
     /// In the order of their calls.
     operations: Vec<Operation>,
     pending: Vec<usize>,
+    /// The limit on its unexpected data.
+    limit_bytes: usize,
+    /// A receive that will be given up before the next call, with its buffer.
+    doomed: Option<(u32, Vec<u8>)>,
+    /// Those that have been given up and have not ended.
+    given_up: Vec<(u32, Vec<u8>)>,
 }
 
 #[derive(Debug, Default)]
@@ -68,10 +74,35 @@ struct Met {
     out_of_allowance: u64,
     truncated: u64,
     failed: u64,
+    /// Short sends that were being fetched into the unexpected queue, and receives that matched one meanwhile.
+    fetching: u64,
+    following: u64,
+    /// Receives that were given up with their message whole, and with it on its way.
+    restored: [u64; 2],
 }
 
 impl Process {
-    fn call(&mut self, messages: &[Message]) {
+    /// Starts a receive like the next call's, which is then given up. The next call must get the same message.
+    fn start_doomed(&mut self, room: usize) {
+        if let (Some(&Call::Receive(pattern, _)), None) = (self.calls.front(), &self.doomed) {
+            let mut buffer = vec![0; room];
+            // SAFETY: the buffer is kept until the receive has ended.
+            let region = unsafe { Region::bytes(buffer.as_mut_ptr(), room) };
+            if let Started::Pending(id) = self.protocol.receive_restorable(&mut self.port, pattern, region) {
+                self.doomed = Some((id, buffer));
+            }
+        }
+    }
+
+    fn call(&mut self, messages: &[Message], met: &mut Met) {
+        if let Some((id, buffer)) = self.doomed.take() {
+            match self.protocol.transfers[id].stage {
+                Stage::Posted(_) => {}
+                stage => met.restored[usize::from(!matches!(stage, Stage::Done))] += 1,
+            }
+            self.protocol.give_up(&mut self.port, id);
+            return self.given_up.push((id, buffer));
+        }
         let Some(call) = self.calls.pop_front() else { return };
         let mut buffer = match call {
             Call::Send(index) => content(index, messages[index].len),
@@ -119,6 +150,7 @@ impl Process {
 
     /// A send's buffer is spoilt as soon as it has ended, so any later read of it shows.
     fn reap(&mut self) {
+        self.given_up.retain_mut(|(id, buffer)| self.protocol.take(*id).map(|_| buffer.fill(0xff)).is_none());
         self.pending.retain(|&index| {
             let Operation { call, buffer, started } = &mut self.operations[index];
             if let Started::Pending(id) = *started {
@@ -134,13 +166,23 @@ impl Process {
 
     fn observe(&self, processes: u32, met: &mut Met) {
         let mut kept = vec![0; processes as usize];
-        for (_, key, arrival) in self.protocol.unexpected.iter() {
+        for (_, key, arrival) in self.protocol.unexpected.messages.iter() {
             match &arrival.content {
-                Content::Here(block) => kept[key.peer as usize] += block.bytes().len(),
-                Content::Offered(offer) => met.out_of_allowance += u64::from(offer.starved),
+                Content::Offered { .. } => {}
+                content => kept[key.peer as usize] += content.len(),
             }
+            met.fetching += u64::from(matches!(arrival.content, Content::Arriving { .. }));
         }
-        assert!(kept.iter().all(|&bytes| bytes <= FLOOR_BYTES), "unexpected data passed its allowance: {kept:?}");
+        met.out_of_allowance += self.protocol.unexpected.held_back().count() as u64;
+        let stages = self.protocol.transfers.iter().map(|(_, transfer)| transfer.stage);
+        met.following += stages.filter(|stage| matches!(stage, Stage::Following(_))).count() as u64;
+        if self.limit_bytes == 0 {
+            assert!(kept.iter().all(|&bytes| bytes <= FLOOR_BYTES), "unexpected data passed its allowance: {kept:?}");
+        } else {
+            // One message may have been restored, whatever its length.
+            let most = self.limit_bytes * 3 / 2 + kept.len() * FLOOR_BYTES + LONGEST;
+            assert!(kept.iter().sum::<usize>() <= most, "unexpected data passed its limit: {kept:?}");
+        }
         let links = (0..processes).filter_map(|peer| self.protocol.links.get(peer));
         met.out_of_credits += links.filter(|link| !link.sends.is_empty() && !link.flow.may_send_data()).count() as u64;
     }
@@ -171,7 +213,8 @@ impl Process {
     }
 }
 
-fn simulate(seed: u64, kill: bool, met: &mut Met) {
+/// If it `buffers`, processes have room for unexpected data beyond the eager credits, and give up some receives.
+fn simulate(seed: u64, kill: bool, buffers: bool, met: &mut Met) {
     let mut random = fastrand::Rng::with_seed(seed);
     let size = random.u32(2..5);
     let (frame_bytes, window) = (random.usize(960..3000), random.u16(8..24));
@@ -196,6 +239,7 @@ fn simulate(seed: u64, kill: bool, met: &mut Met) {
         .collect();
 
     let network = Rc::new(RefCell::new(Network::new(size, path, random.fork())));
+    let limit_bytes = if buffers { random.usize(1..100_000) } else { 0 };
     let process = |me: u32| {
         let mut receives: Vec<_> = messages.iter().filter(|message| message.to == me).map(Message::pattern).collect();
         random.shuffle(&mut receives);
@@ -210,14 +254,16 @@ fn simulate(seed: u64, kill: bool, met: &mut Met) {
                     if random.u32(..8) == 0 { random.usize(..LONGEST) } else { LONGEST },
                 )),
             });
-        let (protocol, port) = (Protocol::new(me, size, 0), Port(me, network.clone()));
-        Process { protocol, port, calls: calls.collect(), operations: Vec::new(), pending: Vec::new() }
+        let (protocol, port) = (Protocol::new(me, size, limit_bytes), Port(me, network.clone()));
+        let (operations, pending, doomed, given_up) = Default::default();
+        Process { protocol, port, calls: calls.collect(), operations, pending, limit_bytes, doomed, given_up }
     };
     let mut processes: Vec<_> = (0..size).map(process).collect();
 
     let (mut dead, doom) = (None, kill.then(|| random.u32(..400)));
-    let busy =
-        |process: &Process| !(process.calls.is_empty() && process.pending.is_empty() && process.protocol.is_drained());
+    let busy = |Process { calls, pending, given_up, protocol, .. }: &Process| {
+        !(calls.is_empty() && pending.is_empty() && given_up.is_empty() && protocol.is_drained())
+    };
     for step in 0.. {
         assert!(step < 1_000_000, "the job is stuck");
         if doom == Some(step) {
@@ -229,8 +275,10 @@ fn simulate(seed: u64, kill: bool, met: &mut Met) {
         }
         let process = &mut processes[random.usize(..size as usize)];
         if Some(process.port.0) != dead {
-            if random.bool() {
-                process.call(&messages);
+            if buffers && random.u32(..4) == 0 {
+                process.start_doomed(random.usize(..2 * LONGEST));
+            } else if random.bool() {
+                process.call(&messages, met);
             } else {
                 process.protocol.progress(&mut process.port);
             }
@@ -249,10 +297,10 @@ fn simulate(seed: u64, kill: bool, met: &mut Met) {
     met.intakes = std::array::from_fn(|way| met.intakes[way] + hazards.intakes[way]);
 }
 
-fn simulate_many(kill: bool) -> Met {
+fn simulate_many(kill: bool, buffers: bool) -> Met {
     let mut met = Met::default();
     for seed in 0..if std::env::var_os("RANKWISE_TEST_FULL").is_some() { 3000 } else { 300 } {
-        let run = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| simulate(seed, kill, &mut met)));
+        let run = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| simulate(seed, kill, buffers, &mut met)));
         assert!(run.is_ok(), "with seed {seed}");
     }
     let Met { reordered, refused, lent, intakes, out_of_credits, out_of_allowance, truncated, .. } = met;
@@ -263,10 +311,19 @@ fn simulate_many(kill: bool) -> Met {
 
 #[test]
 fn messages_survive_delay_reordering_back_pressure_and_exhausted_credits() {
-    assert_eq!(simulate_many(false).failed, 0);
+    assert_eq!(simulate_many(false, false).failed, 0);
 }
 
 #[test]
 fn a_lost_peer_fails_its_own_transfers_and_no_others() {
-    assert!(simulate_many(true).failed > 100);
+    assert!(simulate_many(true, false).failed > 100);
+}
+
+#[test]
+fn buffered_sends_and_receives_that_are_given_up_keep_their_data_and_order() {
+    for kill in [false, true] {
+        let met = simulate_many(kill, true);
+        let hazards = [met.fetching, met.following, met.restored[0], met.restored[1]];
+        assert!(hazards.iter().all(|&count| count > 100) && (met.failed > 0) == kill, "{met:?}");
+    }
 }

@@ -3,8 +3,9 @@
 //! On a fabric the receiver reads the sender's memory. On sockets, where a read costs one more message, it posts a tagged
 //! receive that only this transfer can match, and the sender sends to that.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::ffi::c_void;
+use std::time::{Duration, Instant};
 
 use libfabric_sys as sys;
 
@@ -13,6 +14,9 @@ use super::fid::call;
 use crate::memory::{Access, Cache, Lease, Registrations};
 use crate::settings::BulkMethod;
 use crate::transport::{Cause, Intake, Memory, Sink, Window};
+
+/// How long the provider has to fail a transfer whose peer is lost.
+const FAILING_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 enum Role {
@@ -31,6 +35,8 @@ struct Transfer {
     lease: Option<Lease>,
     /// The bytes of all operations posted so far, which go one at a time.
     posted: usize,
+    /// Whether its next operation has yet to be posted.
+    is_waiting: bool,
 }
 
 impl Transfer {
@@ -45,8 +51,15 @@ pub(super) struct Bulk {
     transfers: HashMap<u32, Transfer, rustc_hash::FxBuildHasher>,
     /// The context of each token that has been used. They stay in place, and are kept for the token's next transfer.
     contexts: HashMap<u32, Box<Context>, rustc_hash::FxBuildHasher>,
-    /// Transfers whose next operation has yet to be posted.
+    /// The transfers that are waiting, among some that have been given up since.
     waiting: VecDeque<u32>,
+    /// The transfers in the provider's hands whose peers are lost, and since when.
+    withdrawn: HashMap<u32, Instant, rustc_hash::FxBuildHasher>,
+    /// The peers from which nothing more can arrive.
+    silent: BTreeSet<u32>,
+    /// The contexts of transfers that were released without a completion. The provider may use them until it is closed.
+    #[expect(clippy::vec_box, reason = "a context must not move")]
+    released: Vec<Box<Context>>,
     /// Transfers that have failed with nothing in the provider's hands.
     failed: Vec<(u32, Cause)>,
     pub(super) sent_bytes: u64,
@@ -58,8 +71,20 @@ unsafe impl Send for Bulk {}
 
 impl Bulk {
     pub(super) fn new(method: BulkMethod, largest: usize, cache: Cache<Registration>) -> Self {
-        let (transfers, contexts, waiting, failed) = Default::default();
-        Self { method, largest, transfers, contexts, waiting, failed, sent_bytes: 0, cache }
+        let (transfers, contexts, waiting, withdrawn, silent, released, failed) = Default::default();
+        Self {
+            method,
+            largest,
+            transfers,
+            contexts,
+            waiting,
+            withdrawn,
+            silent,
+            released,
+            failed,
+            sent_bytes: 0,
+            cache,
+        }
     }
 
     pub(super) fn registrations(&self) -> Registrations {
@@ -103,7 +128,7 @@ impl Bulk {
         };
         let context =
             self.contexts.entry(token).or_insert_with(|| Box::new(Context::new(Purpose::Bulk { token }))).raw();
-        let transfer = Transfer { context, peer, role, memory, lease, posted: 0 };
+        let transfer = Transfer { context, peer, role, memory, lease, posted: 0, is_waiting: false };
         Some(self.transfers.entry(token).insert_entry(transfer).into_mut())
     }
 
@@ -157,23 +182,54 @@ impl Bulk {
 
     pub(super) fn withdraw(&mut self, endpoint: &mut Endpoint, token: u32) {
         let Some(transfer) = self.transfers.get_mut(&token) else { return };
-        if let Some(place) = self.waiting.iter().position(|&waiting| waiting == token) {
-            self.waiting.remove(place);
+        if transfer.is_waiting {
             return self.give_up(token, "the transfer was abandoned".to_owned());
         }
         match transfer.role {
             Role::Offered => {
                 self.sent_bytes += if self.method == BulkMethod::Read { transfer.memory.len as u64 } else { 0 };
-                self.end(token);
+                return self.end(token);
             }
-            // SAFETY: the context is that of a posted receive. Its completion, cancelled or not, still comes.
+            // SAFETY: the context is that of a posted receive, and is kept until its completion or the endpoint's end.
             Role::Expecting => drop(unsafe { call!(endpoint.raw(), ops.cancel(transfer.context)) }),
-            // The provider fails these by itself.
             Role::Delivering { .. } | Role::Reading(_) => {}
+        }
+        self.withdrawn.entry(token).or_insert_with(Instant::now);
+    }
+
+    pub(super) fn has_withdrawn(&self) -> bool {
+        !self.withdrawn.is_empty()
+    }
+
+    /// Notes that nothing more can arrive from `peer`, once the provider has read what its sockets hold.
+    pub(super) fn note_silence(&mut self, peer: u32) {
+        self.silent.insert(peer);
+    }
+
+    /// Ends the withdrawn transfers that the provider has had time to fail, and has not.
+    ///
+    /// rxm moves a long tagged message by a rendezvous of its own. When the connection breaks it forgets the operations that
+    /// wait for the peer's next step, and `fi_cancel` does not find them. A send is released in any case, since its memory
+    /// is only read. A receive is released once its sender is silent.
+    pub(super) fn release_stuck(&mut self, sink: &mut impl Sink) {
+        let is_stuck = |token: &u32, since: &Instant| {
+            let Transfer { peer, role, .. } = &self.transfers[token];
+            since.elapsed() > FAILING_TIME && (matches!(role, Role::Delivering { .. }) || self.silent.contains(peer))
+        };
+        let stuck = self.withdrawn.iter().filter(|(token, since)| is_stuck(token, since));
+        for token in stuck.map(|(&token, _)| token).collect::<Vec<_>>() {
+            let mut context = self.contexts.remove(&token).expect("a transfer has a context");
+            context.purpose = Purpose::Released;
+            self.released.push(context);
+            self.end(token);
+            sink.moved(token, Err("the provider has dropped the transfer".to_owned()));
         }
     }
 
     fn end(&mut self, token: u32) {
+        if self.has_withdrawn() {
+            self.withdrawn.remove(&token);
+        }
         if let Some(lease) = self.transfers.remove(&token).and_then(|transfer| transfer.lease) {
             self.cache.release(lease);
         }
@@ -184,8 +240,8 @@ impl Bulk {
         self.failed.push((token, cause));
     }
 
-    /// Posts a transfer's next operation, or leaves it waiting for room.
-    fn advance(&mut self, endpoint: &mut Endpoint, token: u32) {
+    /// Posts a transfer's next operation, or leaves it waiting for room. Returns whether it waits.
+    fn advance(&mut self, endpoint: &mut Endpoint, token: u32) -> bool {
         let transfer = self.transfers.get_mut(&token).expect("a transfer is kept until it ends");
         let (start, offset) = (transfer.memory.start.wrapping_add(transfer.posted).cast(), transfer.posted as u64);
         let len = (transfer.memory.len - transfer.posted).min(self.largest);
@@ -204,17 +260,23 @@ impl Bulk {
                 }
             })
         });
+        let is_waiting = posted == Ok(false);
+        transfer.is_waiting = is_waiting;
         match posted {
             Ok(true) => transfer.posted += len,
             Ok(false) => self.waiting.push_back(token),
             Err(cause) => self.give_up(token, cause),
         }
+        is_waiting
     }
 
+    /// Posts waiting transfers until one is refused. That one goes to the back, so that it holds up no other peer's.
     pub(super) fn retry(&mut self, endpoint: &mut Endpoint, sink: &mut impl Sink) -> bool {
         let before = self.waiting.len();
-        for token in std::mem::take(&mut self.waiting) {
-            self.advance(endpoint, token);
+        while let Some(token) = self.waiting.pop_front() {
+            if self.transfers.get(&token).is_some_and(|transfer| transfer.is_waiting) && self.advance(endpoint, token) {
+                break;
+            }
         }
         let busy = self.waiting.len() < before || !self.failed.is_empty();
         self.failed.drain(..).for_each(|(token, cause)| sink.moved(token, Err(cause)));
@@ -231,7 +293,12 @@ impl Bulk {
     ) {
         let transfer = &self.transfers[&token];
         if result.is_ok() && transfer.posted < transfer.memory.len {
-            return self.advance(endpoint, token);
+            if self.withdrawn.contains_key(&token) {
+                self.give_up(token, "the transfer was abandoned".to_owned());
+            } else {
+                self.advance(endpoint, token);
+            }
+            return;
         }
         self.end(token);
         sink.moved(token, result);

@@ -34,6 +34,8 @@ pub(super) enum Purpose {
     Bulk {
         token: u32,
     },
+    /// A bulk transfer that was ended without its completion, which may yet come.
+    Released,
     Collective {
         group: u32,
     },

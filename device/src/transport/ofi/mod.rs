@@ -43,6 +43,9 @@ const INJECT_BYTES: usize = 256;
 /// Copying more into a frame takes longer than waiting for the socket to take it from its owner.
 const COPIED_BYTES: usize = 8 << 10;
 
+/// The most polls that are made to see the completion queue empty.
+const DRAINING_POLLS: usize = 1024;
+
 /// How far the connection to a peer has come.
 #[derive(Clone, Copy)]
 enum Contact {
@@ -335,6 +338,20 @@ impl Ofi {
         }
     }
 
+    pub(crate) fn note_death(&mut self, peer: u32) {
+        // Only on sockets does all that a dead peer has sent arrive within this process's own polls.
+        if self.on_sockets {
+            self.bulk.note_silence(peer);
+        }
+    }
+
+    pub(crate) fn release_stuck(&mut self, sink: &mut impl Sink) {
+        // The provider may still be reading what the peer sent before it was lost.
+        if self.bulk.has_withdrawn() && (0..DRAINING_POLLS).any(|_| !self.poll(sink)) {
+            self.bulk.release_stuck(sink);
+        }
+    }
+
     #[inline(never)]
     fn complete(&mut self, context: *mut c_void, result: Result<usize, Cause>, sink: &mut impl Sink) {
         // SAFETY: every operation that is posted with a context is given one of ours, which outlives it.
@@ -371,6 +388,7 @@ impl Ofi {
                 sink.moved(token, result.map(drop).map_err(|cause| self.blame(peer, &cause)));
             }
             Purpose::Bulk { token } => self.bulk.complete(&mut self.endpoint, token, result.map(drop), sink),
+            Purpose::Released => {}
             Purpose::Collective { group } => {
                 self.collectives.as_mut().expect("only it posts collectives").complete(group, result.map(drop));
             }

@@ -116,13 +116,21 @@ impl Reads {
         links: &mut Links,
         mut sink: Option<&mut dyn Sink>,
     ) -> bool {
-        let before = self.waiting.len();
+        /// Refused reads go to the back, so all get their turn, and a poll takes no longer for their number.
+        const MOST_REFUSALS: usize = 16;
+        let (before, mut refusals) = (self.waiting.len(), 0);
         for _ in 0..before {
+            if refusals == MOST_REFUSALS {
+                break;
+            }
             let token = self.waiting.pop_front().expect("it was counted");
             match (self.post(adapter, links, token), &mut sink) {
                 (Ok(true), _) => {}
                 (Err(cause), Some(sink)) => self.complete(token, Err(cause), *sink),
-                _ => self.waiting.push_back(token),
+                _ => {
+                    self.waiting.push_back(token);
+                    refusals += 1;
+                }
             }
         }
         self.waiting.len() < before
