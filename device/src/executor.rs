@@ -250,7 +250,7 @@ impl Executor {
         found
     }
 
-    /// Ends every run with an error, and refuses all later ones. The protocol has failed their transfers.
+    /// Has every run end with an error once its transfers have, and refuses all later ones.
     pub(crate) fn close(&mut self, protocol: &mut Protocol, transport: &mut impl Transport) {
         self.closed = Some(Error::Finalized);
         for id in self.running().map(|(id, _)| id).collect::<Vec<_>>() {

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::harness::{Ended, Job, TIME_LIMIT, either, excuse, job};
+use crate::harness::{Ended, Job, LIBFABRICS, Libfabric, TIME_LIMIT, either, excuse, job};
 
 /// On shared memory, with and without overrides and single copies; on tcp; and on both.
 const PATHS: [&str; 6] = [
@@ -57,20 +57,72 @@ fn survivors_get_right_data_or_the_name_of_the_dead() {
     });
 }
 
-#[test]
-fn survivors_of_a_cut_link_get_the_same() {
+/// A job on the three hosts of `ci/hosts`, or `None` if this user cannot make them.
+fn on_three_hosts(arguments: &str) -> Option<Job> {
     const HOSTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../ci/hosts");
-    if !Command::new(HOSTS).arg("true").status().unwrap().success() {
-        return excuse("it needs the right to make namespaces");
-    }
-    let run = |seed: u32| {
+    Command::new(HOSTS).arg("true").status().unwrap().success().then(|| {
         let mut command = Command::new(HOSTS);
         command
-            .args([env!("CARGO_BIN_EXE_rank"), "-n", "3", "--hosts", "n1,n2,n3", "--survive", "casualty", "cut-off"])
-            .arg(seed.to_string());
-        Job::new(command).with("FI_PROVIDER=tcp").finish().check_survivors(3, "lost the host");
+            .args([env!("CARGO_BIN_EXE_rank"), "-n", "3", "--hosts", "n1,n2,n3", "--survive"])
+            .args(arguments.split(' '));
+        Job::new(command).with("FI_PROVIDER=tcp")
+    })
+}
+
+/// Runs each job that `make` gives for a seed, several at a time, and checks its survivors.
+fn check_cut_links(seeds: usize, make: impl Fn(usize) -> Option<Job>) {
+    let Some(mut jobs) = (0..seeds).map(make).collect::<Option<Vec<_>>>() else {
+        return excuse("it needs the right to make namespaces");
     };
-    std::thread::scope(|scope| (0..either(8, 2)).for_each(|seed| drop(scope.spawn(move || run(seed)))));
+    while !jobs.is_empty() {
+        let batch = jobs.drain(jobs.len().saturating_sub(4)..);
+        std::thread::scope(|scope| {
+            batch.for_each(|job| drop(scope.spawn(move || job.finish().check_survivors(3, "lost the host"))));
+        });
+    }
+}
+
+#[test]
+fn survivors_of_a_cut_link_get_the_same() {
+    check_cut_links(either(8, 2), |seed| on_three_hosts(&format!("casualty cut-off {seed}")));
+}
+
+/// Has a job use `tcp;ofi_rxm`, which moves long messages by a rendezvous of its own, in either libfabric and by either method.
+fn over_rxm(job: Job, seed: usize) -> Job {
+    let job = job.networked().set("FI_PROVIDER", "tcp;ofi_rxm").libfabric(LIBFABRICS[seed % 2]);
+    job.set("RANKWISE_OFI_BULK", if seed % 5 == 4 { "read" } else { "auto" })
+}
+
+/// Kills a rank amid long messages for each seed, several jobs at a time, and checks the survivors.
+fn check_kills(seeds: usize, configure: impl Fn(Job, usize) -> Job + Sync) {
+    let seeds: Vec<_> = (0..seeds).collect();
+    let run = |seed| configure(job(3, &format!("--survive long-messages {seed}")), seed).finish();
+    for batch in seeds.chunks(3) {
+        std::thread::scope(|scope| {
+            batch.iter().for_each(|&seed| drop(scope.spawn(move || run(seed).check_survivors(3, "SIGKILL"))));
+        });
+    }
+}
+
+#[test]
+fn survivors_of_a_kill_amid_long_messages_over_rxm_get_their_error() {
+    check_kills(either(200, 9), over_rxm);
+}
+
+#[test]
+fn survivors_of_a_kill_amid_long_messages_get_their_error_on_the_other_providers() {
+    let providers = [(Libfabric::Recent, "tcp"), (Libfabric::System, "net"), (Libfabric::Recent, "shm")];
+    check_kills(either(48, 4), |job, seed| match providers.get(seed % 4) {
+        Some(&(libfabric, provider)) => job.networked().libfabric(libfabric).set("FI_PROVIDER", provider),
+        None => job,
+    });
+}
+
+#[test]
+fn survivors_of_a_cut_link_amid_long_messages_over_rxm_get_their_error() {
+    check_cut_links(either(20, 4), |seed| {
+        Some(over_rxm(on_three_hosts(&format!("long-messages --cut-off {seed}"))?, seed))
+    });
 }
 
 #[test]

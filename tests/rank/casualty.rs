@@ -28,7 +28,7 @@ pub(crate) struct Options {
 }
 
 /// Has the kernel send this process a signal after `delay`, wherever it then is.
-fn schedule(signal: libc::c_int, delay: Duration) {
+pub(crate) fn schedule(signal: libc::c_int, delay: Duration) {
     // SAFETY: zeros are valid in these structures, which outlive the calls.
     unsafe {
         let (mut event, mut when, mut timer): (libc::sigevent, libc::itimerspec, libc::timer_t) = std::mem::zeroed();
@@ -39,7 +39,7 @@ fn schedule(signal: libc::c_int, delay: Duration) {
     }
 }
 
-fn cut_the_link() {
+pub(crate) fn cut_the_link() {
     assert!(std::path::Path::new("/run/hosts").is_dir(), "this is no host of ci/hosts");
     assert!(
         Command::new("ip")

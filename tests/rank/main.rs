@@ -8,6 +8,7 @@ mod data;
 mod definedness;
 mod disagreement;
 mod fabric;
+mod long_messages;
 mod messages;
 mod resources;
 mod strangers;
@@ -52,6 +53,7 @@ enum Scenario {
     Proxy,
     Casualty(casualty::Options),
     Collectives(collectives::Options),
+    LongMessages(long_messages::Options),
     #[command(flatten)]
     Definedness(definedness::Scenario),
     #[command(flatten)]
@@ -128,6 +130,7 @@ fn main() -> ExitCode {
         Scenario::Proxy => unreachable!("a proxy is no rank"),
         Scenario::Casualty(options) => options.run(world),
         Scenario::Collectives(options) => options.run(world),
+        Scenario::LongMessages(options) => options.run(world),
         Scenario::Definedness(scenario) => scenario.run(world),
         Scenario::Disagreement(scenario) => scenario.run(world),
         Scenario::Strangers(scenario) => scenario.run(world),

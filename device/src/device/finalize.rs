@@ -1,5 +1,6 @@
 //! Leaving the job.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::Device;
@@ -26,7 +27,15 @@ impl Device {
         if met.is_ok() {
             self.await_the_end(|engine| (engine.is_audited(&mut cursor) || since.elapsed() > LAST_POST).then_some(()));
         }
-        if let Some(warning) = self.with(|engine| engine.close(met.is_ok())) {
+        let warning = self.with(|engine| {
+            let warning = engine.close(met.is_ok());
+            // Each error takes memory, which a program that has run out of it cannot spare for nobody to read.
+            if self.alone.load(Relaxed) == 0 {
+                engine.fail_unfinished();
+            }
+            warning
+        });
+        if let Some(warning) = warning {
             eprintln!("rankwise: warning: {warning}");
         }
         met?;

@@ -31,8 +31,9 @@ impl Engine {
         self.machinery.protocol.phase == Phase::Closed
     }
 
-    /// Closes the network, and fails whatever other threads still wait for. Returns a warning if messages were never
-    /// received. Unless all ranks `have_met`, frames may still be arriving, and the network is only left unused.
+    /// Closes the network. Returns a warning if messages were never received.
+    ///
+    /// Unless all ranks `have_met`, frames may still be arriving, and the network is only left unused.
     pub(crate) fn close(&mut self, have_met: bool) -> Option<String> {
         // rxm crashes if its endpoint is closed over a frame that has arrived and has not been polled.
         while self.progress() {}
@@ -44,13 +45,18 @@ impl Engine {
         routes.network = None;
         let unreceived = protocol.close();
         executor.close(protocol, routes);
+        (is_sound && !unreceived.is_empty()).then(|| describe(protocol.me(), &unreceived))
+    }
+
+    /// Fails whatever other threads still wait for, once the engine is closed.
+    pub(crate) fn fail_unfinished(&mut self) {
+        self.machinery.protocol.fail_unfinished();
         for id in self.communicators.ids() {
             if self.communicators.get(id).is_some() {
                 self.communicators[id].overrides.condemn(&Error::Finalized, &mut self.shared);
             }
         }
         while self.progress() {}
-        (is_sound && !unreceived.is_empty()).then(|| describe(self.machinery.protocol.me(), &unreceived))
     }
 }
 

@@ -71,7 +71,7 @@ impl Protocol {
         envelope.is_point_to_point()
     }
 
-    /// Fails every transfer that has not ended, and returns what was never received. No transport may hold a buffer.
+    /// Stops all traffic, and returns what was never received.
     pub(crate) fn close(&mut self) -> Unreceived {
         self.phase = Phase::Closed;
         let places: Vec<_> = self.unexpected.messages.iter().map(|(place, ..)| place).collect();
@@ -80,6 +80,11 @@ impl Protocol {
         }
         self.chores.clear();
         self.links.close();
+        std::mem::take(&mut self.unreceived)
+    }
+
+    /// Fails every transfer that has not ended. No transport may hold a buffer.
+    pub(crate) fn fail_unfinished(&mut self) {
         for id in self.transfers.ids() {
             match self.transfers.get(id).map(|transfer| transfer.stage) {
                 // One that follows another ends with it.
@@ -90,6 +95,5 @@ impl Protocol {
             self.transfers[id].outcome.error = Some(Box::new(Error::Finalized));
             self.finish(id);
         }
-        std::mem::take(&mut self.unreceived)
     }
 }

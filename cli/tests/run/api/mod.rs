@@ -2,6 +2,7 @@
 
 mod collectives;
 mod communicators;
+mod dropped;
 mod futures;
 mod leaving;
 mod messages;
