@@ -79,7 +79,7 @@ pub(crate) fn start(
     });
     tracing::info!(ranks = launcher.size, on_node = locals.len(), crowded, "started");
     let place = hosts[..me].iter().filter(|&&host| host == hosts[me]).count();
-    let contention = Contention::new(crowded, Home::new(place, here));
+    let contention = Contention::new(crowded, Home::new(place, here).filter(|_| crowded));
     Ok(Startup { routes: Routes::new(launcher.rank, shm, network.transpose()?), hosts, nodes, contention })
 }
 

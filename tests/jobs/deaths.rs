@@ -1,6 +1,7 @@
 //! Ranks and launchers that are killed or stopped at seeded points of collectives.
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -111,11 +112,30 @@ fn survivors_of_a_kill_amid_long_messages_over_rxm_get_their_error() {
 
 #[test]
 fn survivors_of_a_kill_amid_long_messages_get_their_error_on_the_other_providers() {
-    let providers = [(Libfabric::Recent, "tcp"), (Libfabric::System, "net"), (Libfabric::Recent, "shm")];
-    check_kills(either(48, 4), |job, seed| match providers.get(seed % 4) {
+    let providers = [(Libfabric::Recent, "tcp"), (Libfabric::System, "net")];
+    check_kills(either(36, 3), |job, seed| match providers.get(seed % 3) {
         Some(&(libfabric, provider)) => job.networked().libfabric(libfabric).set("FI_PROVIDER", provider),
         None => job,
     });
+}
+
+/// A rank that dies while it writes to a survivor's queue in this provider blocks that queue for good.
+#[test]
+fn on_libfabrics_shm_provider_survivors_carry_on_or_are_told_why_not() {
+    for seed in (2..).step_by(4).take(either(12, 2)) {
+        let ended = job(3, &format!("--survive long-messages {seed}")).networked().set("FI_PROVIDER", "shm").finish();
+        for line in ended.lines() {
+            // The provider leaves behind the file of each process that does not close its endpoint.
+            let _ = fs::remove_file(format!(
+                "/dev/shm/{}:{}:0",
+                line.split(' ').next().unwrap(),
+                fs::metadata("/proc/self").unwrap().uid()
+            ));
+        }
+        if !ended.stderr.contains("libfabric's shm provider, which then delivers nothing more") {
+            ended.check_survivors(3, "SIGKILL");
+        }
+    }
 }
 
 #[test]

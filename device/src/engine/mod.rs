@@ -216,7 +216,7 @@ impl Engine {
         let Machinery { protocol, routes, .. } = &mut self.machinery;
         if let Some(network) = &mut routes.network {
             network.warn_of_silence(|peer| !protocol.has_only_letters_for(peer));
-            network.release_stuck(protocol);
+            network.check_failures(protocol);
         }
         let Some(shm) = &mut routes.shm else { return };
         shm.clear_wreckage();

@@ -140,11 +140,11 @@ impl Network {
         }
     }
 
-    /// Ends the withdrawn transfers that the provider will never complete. Call it a few times a second.
-    pub(crate) fn release_stuck(&mut self, sink: &mut impl Sink) {
+    /// Deals with the failures that only time shows. Call it a few times a second.
+    pub(crate) fn check_failures(&mut self, sink: &mut impl Sink) {
         // An adapter flushes the work requests of a queue pair that has failed.
         if let Self::Ofi(ofi) = self {
-            ofi.release_stuck(sink);
+            ofi.check_failures(sink);
         }
     }
 

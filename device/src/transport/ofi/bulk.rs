@@ -16,7 +16,7 @@ use crate::settings::BulkMethod;
 use crate::transport::{Cause, Intake, Memory, Sink, Window};
 
 /// How long the provider has to fail a transfer whose peer is lost.
-const FAILING_TIME: Duration = Duration::from_secs(2);
+pub(super) const FAILING_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 enum Role {

@@ -183,6 +183,11 @@ impl Endpoint {
         self.endpoint = None;
     }
 
+    /// Ends the job.
+    pub(super) fn abort(&self, message: &str) -> ! {
+        self.launcher.abort(1, Some(message))
+    }
+
     pub(super) fn describe(&self, code: i64) -> Cause {
         describe(self.info.library, code)
     }

@@ -7,6 +7,7 @@ mod bulk;
 mod collective;
 mod endpoint;
 mod express;
+mod failure;
 mod fid;
 mod pool;
 mod preference;
@@ -27,6 +28,7 @@ pub use survey::{Candidate, Survey};
 use self::bulk::Bulk;
 use self::collective::Collectives;
 use self::endpoint::{Context, Endpoint, Purpose, Registration};
+use self::failure::Failures;
 use self::fid::call;
 use self::pool::Pool;
 use super::{CONNECT_PATIENCE, Cause, Intake, Key, Memory, Path, Rest, Sink, Transport, Window, warn_unconnected};
@@ -42,9 +44,6 @@ use crate::settings::{BulkMethod, Settings};
 const INJECT_BYTES: usize = 256;
 /// Copying more into a frame takes longer than waiting for the socket to take it from its owner.
 const COPIED_BYTES: usize = 8 << 10;
-
-/// The most polls that are made to see the completion queue empty.
-const DRAINING_POLLS: usize = 1024;
 
 /// How far the connection to a peer has come.
 #[derive(Clone, Copy)]
@@ -77,8 +76,7 @@ pub(crate) struct Ofi {
     unconfirmed: Vec<u32>,
     /// The peers that have refused their first frames and have not been warned about, and since when.
     trying: Vec<(u32, Instant)>,
-    /// A failure that cannot be put down to one peer.
-    broken: Option<Cause>,
+    failures: Failures,
     /// Whether the provider has refused a frame since the last sleep. Nothing announces that it has room again.
     refused: bool,
     sent_bytes: u64,
@@ -161,12 +159,12 @@ impl Ofi {
             injectable: vec![sys::FI_ADDR_NOTAVAIL; processes as usize],
             unconfirmed: Vec::new(),
             trying: Vec::new(),
-            broken: None,
+            failures: Failures::default(),
             refused: false,
             sent_bytes: 0,
         };
         ofi.repost();
-        ofi.broken.take().map_or(Ok(ofi), |cause| Err(Error::Setup(cause)))
+        ofi.failures.pop().map_or(Ok(ofi), |cause| Err(Error::Setup(cause)))
     }
 
     /// The provider's collectives, if it was opened with them.
@@ -191,7 +189,7 @@ impl Ofi {
     /// Prepares for sleep. `None` means that there is work.
     pub(crate) fn arm(&mut self) -> Option<Rest> {
         self.confirm();
-        let fd = self.endpoint.arm().ok().filter(|_| self.broken.is_none())?;
+        let fd = self.endpoint.arm().ok().filter(|_| !self.failures.is_pending())?;
         let collecting = self.collectives.as_ref().is_some_and(Collectives::is_busy);
         let stalled = std::mem::take(&mut self.refused) || self.bulk.has_backlog() || !self.inbound.idle.is_empty();
         Some(Rest { fd, brief: fd.is_none() || stalled || collecting })
@@ -278,7 +276,7 @@ impl Ofi {
             match self.transmit(peer, None, 0, |_| {}) {
                 Ok(false) => return,
                 Ok(true) => {}
-                Err(cause) => self.broken = Some(cause),
+                Err(cause) => self.failures.push(Some(peer), cause),
             }
             self.injectable[peer as usize] = sys::FI_ADDR_NOTAVAIL;
             self.unconfirmed.pop();
@@ -309,7 +307,7 @@ impl Ofi {
     #[cold]
     fn note_refusal(&mut self, code: isize) {
         if let Err(cause) = self.endpoint.posted(code) {
-            self.broken = Some(format!("libfabric takes no more receives: {cause}"));
+            self.failures.push(None, format!("libfabric takes no more receives: {cause}"));
         }
     }
 
@@ -338,32 +336,20 @@ impl Ofi {
         }
     }
 
-    pub(crate) fn note_death(&mut self, peer: u32) {
-        // Only on sockets does all that a dead peer has sent arrive within this process's own polls.
-        if self.on_sockets {
-            self.bulk.note_silence(peer);
-        }
-    }
-
-    pub(crate) fn release_stuck(&mut self, sink: &mut impl Sink) {
-        // The provider may still be reading what the peer sent before it was lost.
-        if self.bulk.has_withdrawn() && (0..DRAINING_POLLS).any(|_| !self.poll(sink)) {
-            self.bulk.release_stuck(sink);
-        }
-    }
-
     #[inline(never)]
     fn complete(&mut self, context: *mut c_void, result: Result<usize, Cause>, sink: &mut impl Sink) {
         // SAFETY: every operation that is posted with a context is given one of ours, which outlives it.
         let Some(purpose) = (unsafe { context.cast::<Context>().as_ref() }).map(|context| context.purpose) else {
             // An injected frame has no context, so its loss names no peer.
-            self.broken = result.err().map(|cause| format!("libfabric lost a message: {cause}"));
+            if let Err(cause) = result {
+                self.failures.note_anonymous(format!("libfabric lost a message: {cause}"));
+            }
             return;
         };
         match purpose {
             Purpose::Receive { buffer } => {
                 match result {
-                    Ok(0) => {}
+                    Ok(0) => self.failures.note_empty_frame(),
                     Ok(len) => {
                         // SAFETY: the provider has written `len` bytes of this buffer, and let go of it.
                         match self.endpoint.key.check(unsafe { slice::from_raw_parts(self.inbound.start(buffer), len) })
@@ -380,6 +366,7 @@ impl Ofi {
             Purpose::Send { buffer, peer } => {
                 self.outbound.idle.push(buffer);
                 if let Err(cause) = result {
+                    self.failures.note_lost_peer();
                     sink.lost(peer, self.blame(peer, &cause));
                 }
             }
@@ -398,14 +385,6 @@ impl Ofi {
     #[cold]
     fn blame(&self, peer: u32, cause: &str) -> Cause {
         format!("{cause}, from {} to {}", self.endpoint.spell(self.me), self.endpoint.spell(peer))
-    }
-
-    /// Frames may have been lost to any peer that this process has sent to.
-    #[cold]
-    fn report_breakage(&mut self, sink: &mut impl Sink) {
-        let cause = self.broken.take().unwrap_or_default();
-        let contacted = (0..).zip(&self.contacts).filter(|(_, contact)| !matches!(contact, Contact::None));
-        contacted.for_each(|(peer, _)| sink.lost(peer, cause.clone()));
     }
 }
 
@@ -435,8 +414,8 @@ impl Transport for Ofi {
         if self.bulk.has_backlog() {
             busy |= self.bulk.retry(&mut self.endpoint, sink);
         }
-        if self.broken.is_some() {
-            self.report_breakage(sink);
+        if self.failures.is_pending() {
+            self.report_failures(sink);
         }
         busy
     }
