@@ -22,8 +22,10 @@ mod env;
 mod kind;
 mod reader;
 mod setting;
+mod text;
 
 pub use env::Env;
 pub use kind::{Choice, FilePath, Flag, Integer, Kind, Size, Text};
 pub use reader::{Entry, Error, Reader, UnknownName, nearest};
 pub use setting::Setting;
+pub use text::decode_text;

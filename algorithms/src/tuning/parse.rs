@@ -30,7 +30,7 @@ impl Tuning {
         if bytes.len() as u64 > MAX_BYTES {
             return Err(format!("a tuning file may have at most {} MiB", MAX_BYTES >> 20));
         }
-        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        let text = rankwise_cvars::decode_text(bytes);
         let json = jsonc_parser::parse_to_ast(&text, &Default::default(), &Default::default()).map_err(|error| {
             format!("line {}, column {}: {}", error.line_display(), error.column_display(), error.kind())
         })?;

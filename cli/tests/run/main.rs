@@ -3,6 +3,7 @@
 mod api;
 mod bench;
 mod cluster;
+mod files;
 mod harness;
 mod info;
 mod lifetime;

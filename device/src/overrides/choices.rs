@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use std::io::Read;
 
 use rankwise_algorithms::{Collective, NodeMap};
-use rankwise_cvars::{Error, Reader, Setting, nearest};
+use rankwise_cvars::{Error, Reader, Setting, decode_text, nearest};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
@@ -74,19 +74,25 @@ impl Choices {
             "A file from `rankwise tune` that says at which sizes the device takes collectives over.",
         );
         let Some(path) = reader.read(&setting)? else { return Ok(Self::default()) };
-        let mut text = String::new();
+        let mut bytes = Vec::new();
         let choices = File::open(&path)
-            .and_then(|file| file.take(LONGEST_FILE).read_to_string(&mut text))
+            .and_then(|file| file.take(LONGEST_FILE + 1).read_to_end(&mut bytes))
             .map_err(|cause| format!("{cause}; name a file that every rank can read"))
-            .and_then(|_| Self::parse(&text))
+            .and_then(|_| Self::parse(&bytes))
             .map_err(|problem| Error { name: setting.name().into(), value: path.display().to_string(), problem })?;
         reader.agree_on(&setting, format!("a file with digest {:016x}", rustc_hash::FxBuildHasher.hash_one(&choices)));
         Ok(choices)
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    fn parse(bytes: &[u8]) -> Result<Self, String> {
+        if bytes.len() as u64 > LONGEST_FILE {
+            let limit = LONGEST_FILE >> 20;
+            return Err(format!(
+                "a device tuning file may have at most {limit} MiB; keep only the shapes that you run"
+            ));
+        }
         let malformed = |error| format!("{error}; give a file as `rankwise tune` writes it");
-        let value: serde_json::Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(malformed)?;
+        let value: serde_json::Value = serde_json::from_str(&decode_text(bytes)).map_err(malformed)?;
         if let Some(format) = value["format"].as_u64().filter(|&format| format != u64::from(FORMAT)) {
             return Err(format!(
                 "it has format {format}, and this version reads {FORMAT}; upgrade Rankwise, or tune again"
@@ -134,7 +140,8 @@ mod tests {
     fn what_is_written_is_read_and_bounds_are_inclusive() {
         let ranges =
             [(Some(64), true), (Some(4096), false), (None, true)].map(|(up_to, device)| SizeRange { up_to, device });
-        let choices = Choices::parse(&write_choices(3, 3, [(Collective::Bcast, ranges.to_vec())].into_iter())).unwrap();
+        let text = write_choices(3, 3, [(Collective::Bcast, ranges.to_vec())].into_iter());
+        let choices = Choices::parse(text.as_bytes()).unwrap();
         let declined = choices.declined(&NodeMap::one_per_node(3), Collective::Bcast).unwrap();
         assert_eq!(
             [0, 64, 65, 4096, 4097, u64::MAX].map(|bytes| declined.contains(bytes)),
@@ -155,7 +162,7 @@ mod tests {
             (with(r#"{"bcast": [{"up_to": 100, "device": true}]}"#), "power of two"),
             (with(r#"{"bcast": [{"device": true}, {"up_to": 8, "device": true}]}"#), "above the one before"),
         ] {
-            let problem = Choices::parse(&text).unwrap_err();
+            let problem = Choices::parse(text.as_bytes()).unwrap_err();
             assert!(problem.contains(phrase), "{problem}");
         }
     }

@@ -137,7 +137,7 @@ mod tests {
 
         #[test]
         fn any_host_file_is_dealt_or_refused(
-            text in "(([a-c]|-a|\\[::1\\]|.)(:[0-3]| (slots|max_slots|user) ?= ?[0-3-]| ?#.)?\r?[\n,]){0,5}"
+            text in "(([a-c]|-a|\\[::1\\]|.)(:[0-3]| (slots|max_slots|user) ?= ?[0-3-]| ?#.)?\r?[\r\n,]){0,5}"
         ) {
             host_file(text.as_bytes());
         }

@@ -25,8 +25,8 @@ pub struct BadHosts(String);
 impl Hosts {
     /// Reads a host file: a host on each line, with comments after `#`.
     pub fn from_file(bytes: &[u8]) -> Result<Self, BadHosts> {
-        let text = String::from_utf8_lossy(bytes);
-        let lines = text.trim_start_matches('\u{feff}').lines().map(|line| line.split('#').next().unwrap_or_default());
+        let text = rankwise_cvars::decode_text(bytes);
+        let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default());
         let lines = (1u64..).zip(lines).filter(|(_, line)| !line.trim().is_empty());
         Self::collect(lines.map(|(number, line)| entry(line).map_err(|problem| format!("line {number}: {problem}"))))
     }
