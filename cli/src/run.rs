@@ -36,7 +36,7 @@ pub(crate) struct Options {
     /// How many ranks to deal to each host at a time, whatever its slots
     #[arg(long, alias = "perhost", value_name = "N", allow_negative_numbers = true, value_parser = count)]
     ppn: Option<NonZeroU32>,
-    /// Where ranks may run [default: a core each, or else a hardware thread each, if there are enough]
+    /// Where ranks may run [default: an equal share of the cores, or else a hardware thread each, if there are enough]
     #[arg(long, value_name = "PLACE")]
     bind_to: Option<Place>,
     /// Begin each line of output with its rank

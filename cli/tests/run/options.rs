@@ -72,6 +72,7 @@ fn ranks_are_bound_when_they_fit() {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let ours = status.lines().find(|line| line.starts_with("Cpus_allowed_list")).unwrap();
 
+    assert_eq!(masks("-n 1".into()), [ours], "a lone rank's threads have all the cores");
     let mut bound = masks(format!("-n {cpus}"));
     bound.dedup();
     assert!(bound.len() == cpus && bound.iter().all(|mask| !mask.contains(['-', ','])), "{bound:?}");

@@ -5,6 +5,7 @@ mod connection;
 mod pump;
 pub(super) mod service;
 mod spawn;
+mod topology;
 
 use std::collections::HashMap;
 use std::fs::File;

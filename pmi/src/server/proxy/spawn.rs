@@ -13,6 +13,7 @@ use rustix::io::{Errno, dup2};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
+use super::topology::allowed_cpus;
 use crate::detect::{LAUNCHER_VARIABLE, OUR_LAUNCHER};
 use crate::server::failure::{Failure, Who};
 use crate::server::front;
@@ -44,7 +45,8 @@ impl<'a> Spawner<'a> {
             return Err(Failure::FileLimit { host: setup.host.clone(), ranks, needed, limit });
         }
         setrlimit(Resource::Nofile, Rlimit { current: file_limit.maximum, ..file_limit })?;
-        Ok(Self { setup, masks: setup.binding.masks(ranks), file_limit, slot: File::open("/dev/null")?.into() })
+        let masks = setup.binding.cpu_sets(&allowed_cpus(), ranks).into_iter().map(mask_of).collect();
+        Ok(Self { setup, masks, file_limit, slot: File::open("/dev/null")?.into() })
     }
 
     /// Starts the rank that has this place among the host's.
@@ -113,4 +115,10 @@ impl<'a> Spawner<'a> {
         let child = unsafe { command.pre_exec(prepare) }.spawn()?;
         Ok(Process { pid: Pid::from_child(&child), pmi, stdout: stdout.into(), stderr: stderr.into() })
     }
+}
+
+fn mask_of(cpus: Vec<usize>) -> CpuSet {
+    let mut mask = CpuSet::new();
+    cpus.into_iter().for_each(|cpu| mask.set(cpu));
+    mask
 }
