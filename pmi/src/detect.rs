@@ -2,6 +2,8 @@
 
 use std::{env, fmt};
 
+use crate::parent_rank;
+
 /// How this process was started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -53,7 +55,17 @@ const USE_SRUN: &str = "start it with `srun --mpi=pmi2` or `srun --mpi=pmix`";
 const USE_OURS: &str = "start it with `rankwise run` or MPICH's `mpiexec`";
 
 /// Says which launcher and protocol the environment shows, without connecting.
+///
+/// A program that a rank has started is alone, though it has inherited the launcher's variables.
 pub fn detect() -> Launch {
+    match from_environment() {
+        launch if launch == Launch::Alone || parent_rank::exists() => Launch::Alone,
+        launch => launch,
+    }
+}
+
+/// What the variables alone say.
+pub(crate) fn from_environment() -> Launch {
     classify(|name| env::var_os(name).map(|value| value.to_string_lossy().into_owned()))
 }
 

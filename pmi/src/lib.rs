@@ -15,6 +15,7 @@ mod client;
 mod detect;
 mod error;
 mod mapping;
+mod parent_rank;
 #[cfg(feature = "server")]
 pub mod server;
 mod whereabouts;

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ use std::{env, thread};
 
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use tempfile::TempDir;
 
 pub(crate) const RANKWISE: &str = env!("CARGO_BIN_EXE_rankwise");
 const LIMIT: Duration = Duration::from_secs(60);
@@ -27,6 +29,19 @@ pub(crate) fn script(options: &str, text: &str) -> Command {
     let prelude = r#"pmi() { echo "cmd=$*" >&$PMI_FD; read -r reply <&$PMI_FD; }; init() { pmi init pmi_version=1; }"#;
     command.args(["bash", "-c", &format!("{prelude}\n{text}")]);
     command
+}
+
+/// A path in the installed tree.
+pub(crate) fn installed(path: &str) -> PathBuf {
+    let unset = "RANKWISE_TEST_PREFIX is not set; set it to the PREFIX of a `make install`, or run `make test`";
+    Path::new(&env::var_os("RANKWISE_TEST_PREFIX").expect(unset)).canonicalize().unwrap().join(path)
+}
+
+/// A new folder with the program `name`, built from the C file of that name for the installed library.
+pub(crate) fn build_c(name: &str) -> TempDir {
+    let (folder, source) = (tempfile::tempdir().unwrap(), format!("{}/tests/run/{name}.c", env!("CARGO_MANIFEST_DIR")));
+    finish(Command::new(installed("bin/mpicc")).args([&source, "-o", name]).current_dir(&folder)).succeeded();
+    folder
 }
 
 /// Runs a command to its end.

@@ -2,6 +2,7 @@
 
 mod api;
 mod bench;
+mod children;
 mod cluster;
 mod files;
 mod harness;

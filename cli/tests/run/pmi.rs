@@ -42,12 +42,19 @@ fn peer(name: &str) -> PathBuf {
 }
 
 /// The system's Hydra, MPICH 5's and Intel's, each set to start 3 ranks.
-fn hydras() -> [Command; 3] {
+pub(crate) fn hydras() -> [Command; 3] {
     ["mpiexec.hydra".into(), peer("mpich/bin/mpiexec"), peer("impi/bin/mpiexec.hydra")].map(|path| {
         let mut command = Command::new(path);
         command.args(["-iface", "lo", "-n", "3"]).env("I_MPI_ROOT", peer("impi")).stdin(Stdio::null());
         command
     })
+}
+
+/// Set to start 3 ranks.
+pub(crate) fn open_mpis_mpirun() -> Command {
+    let mut command = Command::new(peer("ompi/bin/mpirun"));
+    command.args(["--allow-run-as-root", "--oversubscribe", "-n", "3"]).stdin(Stdio::null());
+    command
 }
 
 fn alone(variables: &str) -> Command {
@@ -105,12 +112,7 @@ fn jobs_run_under_open_mpis_mpirun() {
     if let Some(job) = joined() {
         exchange_values(job);
     } else if inside("hosts") {
-        let mpirun = || {
-            let mut command = Command::new(peer("ompi/bin/mpirun"));
-            command.args(["--allow-run-as-root", "--oversubscribe", "-n", "3"]).stdin(Stdio::null());
-            command
-        };
-        try_launcher(mpirun, "Open MPI's mpirun, through PMIx", Some(7));
+        try_launcher(open_mpis_mpirun, "Open MPI's mpirun, through PMIx", Some(7));
     }
 }
 

@@ -16,7 +16,7 @@ use rustix::io::ioctl_fionread;
 use rustix::process::Pid;
 
 use crate::wire::Dialect;
-use crate::{Error, Launch, Result, Whereabouts, detect, mapping};
+use crate::{Error, Launch, Result, Whereabouts, detect, mapping, parent_rank};
 
 /// What a launcher tells a rank unasked. Only `rankwise run` does.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -106,16 +106,20 @@ pub trait Client: Send {
 }
 
 /// Joins the job that the environment describes, or makes one of a single rank if there is no launcher.
+///
+/// From then on an MPI program that this process starts is a job of its own.
 pub fn connect() -> Result<Box<dyn Client>> {
     static CONNECTED: AtomicBool = AtomicBool::new(false);
-    match detect() {
-        Launch::Alone => Ok(Box::new(alone::Alone::default())),
-        Launch::Unsupported { launcher, remedy } => Err(Error::Unsupported { launcher, remedy }),
-        _ if CONNECTED.swap(true, Ordering::Relaxed) => Err(Error::AlreadyConnected),
-        Launch::Pmi1 { .. } => Ok(Box::new(socket::Socket::from_environment(Dialect::One)?)),
-        Launch::Pmi2 { .. } => Ok(Box::new(socket::Socket::from_environment(Dialect::Two)?)),
-        Launch::Pmix { launcher } => Ok(Box::new(pmix::Pmix::join(launcher)?)),
-    }
+    let client: Box<dyn Client> = match detect() {
+        Launch::Alone => return Ok(Box::new(alone::Alone::default())),
+        Launch::Unsupported { launcher, remedy } => return Err(Error::Unsupported { launcher, remedy }),
+        _ if CONNECTED.swap(true, Ordering::Relaxed) => return Err(Error::AlreadyConnected),
+        Launch::Pmi1 { .. } => Box::new(socket::Socket::from_environment(Dialect::One)?),
+        Launch::Pmi2 { .. } => Box::new(socket::Socket::from_environment(Dialect::Two)?),
+        Launch::Pmix { launcher } => Box::new(pmix::Pmix::join(launcher)?),
+    };
+    parent_rank::mark_as_rank();
+    Ok(client)
 }
 
 /// The exit status for an abort's code. A failure never wraps around to success.

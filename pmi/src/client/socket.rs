@@ -362,8 +362,7 @@ fn number<T: std::str::FromStr>(name: &'static str) -> Result<T> {
 /// Takes over the launcher's socket, and keeps it from programs that this rank starts.
 fn adopt(descriptor: RawFd) -> Result<OwnedFd> {
     if !is_socket(descriptor) {
-        let problem =
-            format!("is {descriptor}, which is not an open socket (did a wrapper or a parent rank close it?)");
+        let problem = format!("is {descriptor}, which is not an open socket (did a wrapper close it?)");
         return Err(Error::Environment { name: "PMI_FD", problem });
     }
     // SAFETY: the descriptor is open, the launcher passed it for this use alone, and `connect` admits one owner.
