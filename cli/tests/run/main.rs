@@ -11,5 +11,6 @@ mod lifetime;
 mod options;
 mod output;
 mod pmi;
+mod printed_lines;
 mod survival;
 mod tune;

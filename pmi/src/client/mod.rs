@@ -5,6 +5,7 @@ mod bell;
 mod pmix;
 mod receipt;
 mod socket;
+mod stdout;
 
 use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
@@ -107,9 +108,10 @@ pub trait Client: Send {
 
 /// Joins the job that the environment describes, or makes one of a single rank if there is no launcher.
 ///
-/// From then on an MPI program that this process starts is a job of its own.
+/// From then on C's `stdout` is line-buffered, and an MPI program that this process starts is a job of its own.
 pub fn connect() -> Result<Box<dyn Client>> {
     static CONNECTED: AtomicBool = AtomicBool::new(false);
+    stdout::buffer_by_line();
     let client: Box<dyn Client> = match detect() {
         Launch::Alone => return Ok(Box::new(alone::Alone::default())),
         Launch::Unsupported { launcher, remedy } => return Err(Error::Unsupported { launcher, remedy }),

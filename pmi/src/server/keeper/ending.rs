@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustix::process::{Signal, WaitOptions, kill_process, wait};
 
 use super::{Keeper, State};
-use crate::server::deadline::{Deadline, FAILURE_GRACE, LINGER, SIGNAL_GRACE};
+use crate::server::deadline::{Deadline, FAILURE_GRACE, SIGNAL_GRACE};
 use crate::server::failure::{Failure, Verdict, describe};
 use crate::server::front::is_fatal;
 use crate::server::placement::Site;
@@ -50,11 +50,15 @@ impl Keeper<'_> {
 
     pub(super) fn lose_host(&mut self, host: u32, error: &io::Error) {
         self.dismiss(host);
+        self.lose_ranks_of(host, &error.to_string());
+    }
+
+    pub(super) fn lose_ranks_of(&mut self, host: u32, why: &str) {
         let Site { name, ranks, .. } = &self.hosts[host as usize].site;
         let ranks: Vec<_> = ranks.iter().map(|&(rank, _)| rank).filter(|&rank| self.roll.is_active(rank)).collect();
-        let cause = |&rank: &u32| (rank, format!("rank {rank} on {name} was lost with its host: {error}"));
+        let cause = |&rank: &u32| (rank, format!("rank {rank} on {name} was lost with its host: {why}"));
         let what = if ranks.is_empty() { "its last output".to_owned() } else { name_ranks(ranks.iter().copied()) };
-        let failure = Failure::HostLost { host: name.clone(), what, why: error.to_string() };
+        let failure = Failure::HostLost { host: name.clone(), what, why: why.to_owned() };
         self.lose(ranks.iter().map(cause).collect(), failure.into());
     }
 
@@ -86,9 +90,7 @@ impl Keeper<'_> {
 
     pub(super) fn pass_signal(&mut self, signal: i32, delivered: bool) {
         if signal == libc::SIGKILL {
-            self.interrupted = Some(signal);
             self.record(Failure::LauncherKilled(signal).into(), false);
-            return (0..self.hosts.len() as u32).for_each(|host| self.dismiss(host));
         }
         for host in &self.hosts {
             host.orders.send(&Order::Signal { signal, delivered: delivered && !host.site.is_remote });
@@ -99,13 +101,15 @@ impl Keeper<'_> {
                 self.blame_interruption();
             }
             self.end_within(SIGNAL_GRACE);
-            self.check_impatience();
+            self.check_draining();
         }
     }
 
-    pub(super) fn check_impatience(&mut self) {
-        if self.interrupted.is_some() && self.hosts_where(|state| matches!(state, State::Running(_))).is_empty() {
-            self.impatience.within(LINGER);
+    pub(super) fn check_draining(&mut self) {
+        let has_processes = !self.hosts_where(|state| matches!(state, State::Running(_))).is_empty();
+        if self.interrupted.is_some() && !has_processes && !self.is_draining {
+            self.is_draining = true;
+            self.output.progress.renew();
         }
     }
 
@@ -133,7 +137,7 @@ impl Keeper<'_> {
         }
         self.ending = Deadline::default();
         self.ending.within(self.job.host_timeout);
-        self.check_impatience();
+        self.check_draining();
     }
 
     /// Hangs up on a host.

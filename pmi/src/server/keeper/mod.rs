@@ -17,7 +17,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use self::inquiry::Inquiry;
 use self::output::Output;
@@ -85,8 +85,8 @@ struct Keeper<'a> {
     joining: Deadline,
     /// When the hosts that still have processes will be given up. It is set once the job is ending.
     ending: Deadline,
-    /// When output that nobody reads will be given up.
-    impatience: Deadline,
+    /// Whether the job has been killed and only its output is left, which a reader that stalls will forfeit.
+    is_draining: bool,
 }
 
 impl<'a> Keeper<'a> {
@@ -125,7 +125,7 @@ impl<'a> Keeper<'a> {
             interrupted: None,
             joining: Deadline::default(),
             ending: Deadline::default(),
-            impatience: Deadline::default(),
+            is_draining: false,
         };
         for ((number, site), started) in (0..).zip(placement.sites).zip(started) {
             let (orders, link) = Link::new();
@@ -145,17 +145,22 @@ impl<'a> Keeper<'a> {
     /// Runs the job and returns its status.
     async fn run(mut self, front: Front, mut events: mpsc::UnboundedReceiver<Event>) -> Result<u8, Failure> {
         let mut child_exited = signal(SignalKind::child())?;
+        let progress = self.output.progress.clone();
         self.reap();
         while self.remaining > 0 {
             tokio::select! {
                 biased;
-                (signal, delivered) = front.signal() => self.pass_signal(signal, delivered),
+                (signal, delivered) = front.signal(), if self.interrupted != Some(libc::SIGKILL) => {
+                    self.pass_signal(signal, delivered);
+                }
                 _ = child_exited.recv() => self.reap(),
                 () = self.inquiry.deadline.passed() => self.inquiry.conclude(&self.roll),
                 Some(event) = events.recv() => self.handle(event),
                 () = self.joining.passed() => self.give_up_joining(),
                 () = self.ending.passed() => self.give_up_ending(),
-                () = self.impatience.passed() => (0..self.hosts.len() as u32).for_each(|host| self.dismiss(host)),
+                () = progress.stalled(), if self.is_draining => {
+                    (0..self.hosts.len() as u32).for_each(|host| self.dismiss(host));
+                }
             }
         }
         // Proxies and remote shells exit once their connections close.
@@ -166,18 +171,22 @@ impl<'a> Keeper<'a> {
         })
         .await;
 
-        // Output waits for a slow reader, but not once the user has asked to stop.
-        let impatience = async {
+        // Output waits for its reader however long that takes, unless the job has been killed.
+        let abandoned = async {
             let signal = match self.interrupted {
                 Some(signal) => signal,
                 None => front.fatal_signal().await,
             };
-            sleep(LINGER).await;
+            if !self.is_draining {
+                progress.renew();
+            }
+            progress.stalled().await;
             Verdict::from(Failure::Interrupted(signal)).status
         };
         tokio::select! {
+            biased;
             written = self.output.finish(self.verdict.map(|(verdict, _)| verdict)) => written.map_err(Failure::Output)?,
-            status = impatience => return Ok(status),
+            status = abandoned => return Ok(status),
         }
         Ok(self.status.unwrap_or(0))
     }
@@ -257,14 +266,16 @@ impl<'a> Keeper<'a> {
             Report::Output(piece) => self.output.write(Some(host), piece),
             Report::Tail(piece) => self.output.hold(piece),
             Report::Cleared { killed } => {
-                if killed {
+                if killed && self.ending.is_set() {
                     self.blame_interruption();
+                } else if killed {
+                    self.lose_ranks_of(host, "a signal has ended the launcher's process there");
                 }
                 let state = &mut self.hosts[host as usize].state;
                 if let State::Running(link) = state {
                     *state = State::Cleared(link.clone());
                 }
-                self.check_impatience();
+                self.check_draining();
             }
             Report::Done => self.dismiss(host),
         }

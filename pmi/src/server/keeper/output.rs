@@ -3,15 +3,22 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::mpsc;
+use std::time::Duration;
 use std::{mem, thread};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr, write};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, sleep_until};
 
 use super::Event;
 use crate::server::failure::Verdict;
 use crate::server::protocol::{Piece, Stream};
+
+/// How long a reader may take nothing, once the job has been killed, before the rest of the output is given up.
+const STALL_LIMIT: Duration = Duration::from_secs(5);
+/// A write ends with the first line that takes it to this size, so that a slow reader is seen to make progress.
+const WRITE_SIZE: usize = 4096;
 
 enum Task {
     /// A piece, and the host that is owed a credit for it.
@@ -24,13 +31,35 @@ pub(super) struct Output {
     /// Unfinished last lines. They go last, where no whole line can be glued to them.
     tails: Vec<Piece>,
     written: oneshot::Receiver<io::Result<()>>,
+    pub(super) progress: Progress,
+}
+
+/// When the reader last took some output.
+#[derive(Clone)]
+pub(super) struct Progress(watch::Sender<Instant>);
+
+impl Progress {
+    /// Starts the reader's time afresh.
+    pub(super) fn renew(&self) {
+        self.0.send_replace(Instant::now());
+    }
+
+    /// Returns once [`STALL_LIMIT`] has passed without progress.
+    pub(super) async fn stalled(&self) {
+        let limit = || *self.0.borrow() + STALL_LIMIT;
+        while Instant::now() < limit() {
+            sleep_until(limit()).await;
+        }
+    }
 }
 
 impl Output {
     pub(super) fn start(label: bool, post: impl Fn(Event) + Send + 'static) -> io::Result<Self> {
         let ((queue, tasks), (report, written)) = (mpsc::channel(), oneshot::channel());
-        thread::Builder::new().spawn(move || report.send(write_pieces(tasks, label, post)))?;
-        Ok(Self { queue, tails: Vec::new(), written })
+        let progress = Progress(watch::Sender::new(Instant::now()));
+        let writers_progress = progress.clone();
+        thread::Builder::new().spawn(move || report.send(write_pieces(tasks, label, &writers_progress, post)))?;
+        Ok(Self { queue, tails: Vec::new(), written, progress })
     }
 
     pub(super) fn write(&self, host: Option<u32>, piece: Piece) {
@@ -56,7 +85,7 @@ impl Output {
 }
 
 /// Returns the first error, unless that is only a reader that has left.
-fn write_pieces(tasks: mpsc::Receiver<Task>, label: bool, post: impl Fn(Event)) -> io::Result<()> {
+fn write_pieces(tasks: mpsc::Receiver<Task>, label: bool, progress: &Progress, post: impl Fn(Event)) -> io::Result<()> {
     let (stdout, stderr) = (io::stdout(), io::stderr());
     let mut layouts = [Layout { label, unfinished: None }; 2];
     let (mut result, mut reader_left) = (Ok(()), false);
@@ -68,7 +97,8 @@ fn write_pieces(tasks: mpsc::Receiver<Task>, label: bool, post: impl Fn(Event)) 
             Task::Explain(verdict) => (None, Piece { rank: None, stream: Stream::Err, bytes: verdict.line().into() }),
         };
         let (stream, index) = (piece.stream, piece.stream as usize);
-        if let Err(errno) = write_all([stdout.as_fd(), stderr.as_fd()][index], &layouts[index].render(piece)) {
+        if let Err(errno) = write_all([stdout.as_fd(), stderr.as_fd()][index], &layouts[index].render(piece), progress)
+        {
             reader_left = true;
             post(Event::Unread(stream));
             if errno != Errno::PIPE {
@@ -81,12 +111,15 @@ fn write_pieces(tasks: mpsc::Receiver<Task>, label: bool, post: impl Fn(Event)) 
 }
 
 /// Waits even if another user of the file has made it non-blocking.
-fn write_all(file: BorrowedFd<'_>, mut bytes: &[u8]) -> Result<(), Errno> {
+fn write_all(file: BorrowedFd<'_>, mut bytes: &[u8], progress: &Progress) -> Result<(), Errno> {
     while !bytes.is_empty() {
-        match retry_on_intr(|| write(file, bytes)) {
+        let newline = bytes.iter().skip(WRITE_SIZE - 1).position(|&byte| byte == b'\n');
+        let lines = newline.map_or(bytes, |newline| &bytes[..WRITE_SIZE + newline]);
+        match retry_on_intr(|| write(file, lines)) {
             Err(Errno::AGAIN) => _ = retry_on_intr(|| poll(&mut [PollFd::new(&file, PollFlags::OUT)], None))?,
             written => bytes = &bytes[written?..],
         }
+        progress.renew();
     }
     Ok(())
 }

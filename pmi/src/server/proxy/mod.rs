@@ -44,10 +44,23 @@ pub fn serve_host() -> u8 {
         let invitation = Invitation::read(File::from(io::stdin().as_fd().try_clone_to_owned()?))?;
         event_loop()?.block_on(async {
             let front = Front::new(front)?;
-            let joined = async { serve(invitation.accept().await?, Some(invitation.limit)).await };
+            let keeper = tokio::select! {
+                keeper = invitation.accept() => keeper?,
+                _ = front.fatal_signal() => return Ok(1),
+            };
+            // A scheduler that ends the job signals every host. The ranks still get their time, and their output is sent.
+            let (deliver, orders) = mpsc::unbounded_channel();
+            let relay_signals = async {
+                loop {
+                    match front.fatal_signal().await {
+                        libc::SIGKILL => return,
+                        signal => drop(deliver.send(Ok(Order::Signal { signal, delivered: false }))),
+                    }
+                }
+            };
             tokio::select! {
-                served = joined => served,
-                _ = front.fatal_signal() => Ok(1),
+                served = serve(keeper, Some(invitation.limit), (deliver.clone(), orders)) => served,
+                () = relay_signals => Ok(1),
             }
         })
     };
@@ -56,15 +69,22 @@ pub fn serve_host() -> u8 {
 
 /// Serves as the proxy of the keeper from which this process was forked.
 pub(super) fn serve_parent(keeper: UnixStream) -> io::Result<u8> {
-    event_loop()?.block_on(async { serve(register(keeper)?, None).await })
+    event_loop()?.block_on(async { serve(register(keeper)?, None, mpsc::unbounded_channel()).await })
 }
 
+/// The queue of a proxy's orders. An error says that the keeper has gone.
+type Orders = (mpsc::UnboundedSender<io::Result<Order>>, mpsc::UnboundedReceiver<io::Result<Order>>);
+
 /// Whichever way it returns, no descendant is left.
-async fn serve(keeper: impl AsyncRead + AsyncWrite + Send + 'static, limit: Option<Duration>) -> io::Result<u8> {
+async fn serve(
+    keeper: impl AsyncRead + AsyncWrite + Send + 'static,
+    limit: Option<Duration>,
+    (deliver, mut orders): Orders,
+) -> io::Result<u8> {
     // Under another name, the proxy survives `killall -9 rankwise` for long enough to clean up.
     rustix::thread::set_name(c"rank-proxy")?;
     let descendants = Descendants::adopt()?;
-    let ((outbox, link), (deliver, mut orders)) = (Link::new(), mpsc::unbounded_channel());
+    let (outbox, link) = Link::new();
     tokio::spawn(link.run(keeper, limit, move |order| drop(deliver.send(order))));
     let mut next_order = async || orders.recv().await?.ok();
     let Some(Order::Start(setup)) = next_order().await else { return Ok(1) };

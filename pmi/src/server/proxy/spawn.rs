@@ -1,13 +1,13 @@
 //! Starting the ranks' processes.
 
 use std::fs::File;
-use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::{env, io};
 
 use rustix::io::{Errno, dup2};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit};
@@ -18,6 +18,9 @@ use crate::detect::{LAUNCHER_VARIABLE, OUR_LAUNCHER};
 use crate::server::failure::{Failure, Who};
 use crate::server::front;
 use crate::server::protocol::{Invocation, Setup, nonsense};
+
+/// Keep runtimes that do not print through C's `stdout` from holding lines back. A value of the user's own stands.
+const UNBUFFERED: [(&str, &str); 2] = [("PYTHONUNBUFFERED", "1"), ("GFORTRAN_UNBUFFERED_PRECONNECTED", "y")];
 
 /// A rank that has started, and our ends of its connections.
 pub(super) struct Process {
@@ -86,6 +89,7 @@ impl<'a> Spawner<'a> {
             ("MPI_LOCALNRANKS", setup.ranks.len()),
         ];
         let mut command = Command::new(path);
+        command.envs(UNBUFFERED.into_iter().filter(|(name, _)| env::var_os(name).is_none()));
         command.args(&program.arguments).envs(setup.environment.iter().cloned());
         if let Some(folder) = folder {
             command.current_dir(folder).env("PWD", folder);
