@@ -1,19 +1,16 @@
 //! `rankwise run`: the launcher's command line.
 
+use std::env;
+use std::error::Error;
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io::Read;
 use std::num::NonZeroU32;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{CommandFactory, Parser, ValueEnum};
-use rankwise_pmi::server::{self, Binding, Hosts, Job, Program};
-
-/// The size of the largest host file, in bytes.
-const MAX_HOST_FILE: u64 = 16 << 20;
+use rankwise_pmi::server::{self, Allocation, Binding, Hosts, Job, Program, Srun};
 
 /// Start a program as a job of several ranks, on one host or several
 #[derive(Parser)]
@@ -26,12 +23,12 @@ pub(crate) struct Options {
     /// How many ranks to start [default: one for each slot of the hosts, or 1]
     #[arg(short = 'n', long = "np", alias = "n", value_name = "N", allow_negative_numbers = true, value_parser = count)]
     ranks: Option<NonZeroU32>,
-    /// The hosts, such as a,b or a:4,b:4 [default: this one]
+    /// The hosts, such as a,b or a:4,b:4 [default: those of HYDRA_HOST_FILE or of the Slurm, LSF or PBS job, or this one]
     #[arg(short = 'H', long, alias = "host", value_name = "LIST", value_parser = Hosts::from_list)]
     hosts: Option<Hosts>,
     /// A file with a host on each line: HOST, HOST:N or HOST slots=N
     #[arg(short = 'f', long, alias = "machinefile", value_name = "FILE", conflicts_with = "hosts")]
-    #[arg(value_parser = host_file)]
+    #[arg(value_parser = |path: &str| Hosts::read(Path::new(path)))]
     hostfile: Option<Hosts>,
     /// How many ranks to deal to each host at a time, whatever its slots
     #[arg(long, alias = "perhost", value_name = "N", allow_negative_numbers = true, value_parser = count)]
@@ -54,10 +51,10 @@ pub(crate) struct Options {
     /// When a rank dies, tell the others rather than ending the job
     #[arg(long)]
     disable_auto_cleanup: bool,
-    /// How to reach other hosts [default: ssh]
+    /// How to reach other hosts [default: slurm for the nodes of a Slurm job, or else ssh]
     #[arg(long, value_name = "KIND")]
     launcher: Option<Launcher>,
-    /// The remote shell, which is run as PROGRAM HOST COMMAND...
+    /// The remote shell, which is run as PROGRAM HOST COMMAND...; with -launcher slurm, the path of srun
     #[arg(long, value_name = "PROGRAM")]
     launcher_exec: Option<OsString>,
     /// The network interface through which other hosts reach the launcher [default: any]
@@ -91,20 +88,14 @@ enum Place {
 enum Launcher {
     Ssh,
     Rsh,
+    /// Slurm's srun, inside a Slurm job
+    Slurm,
     /// Let this host play them all
     Fork,
 }
 
 fn count(text: &str) -> Result<NonZeroU32, &'static str> {
     text.parse().map_err(|_| "give a whole number, 1 or more")
-}
-
-fn host_file(path: &str) -> Result<Hosts, Box<dyn std::error::Error + Send + Sync>> {
-    let mut bytes = Vec::new();
-    if File::open(path)?.take(MAX_HOST_FILE + 1).read_to_end(&mut bytes)? as u64 > MAX_HOST_FILE {
-        return Err(format!("it is over {} MiB, so it is no host file", MAX_HOST_FILE >> 20).into());
-    }
-    Ok(Hosts::from_file(&bytes)?)
 }
 
 pub(crate) fn main(first: Options) -> ExitCode {
@@ -116,11 +107,17 @@ pub(crate) fn main(first: Options) -> ExitCode {
         let words = respell(arguments.drain(colon..).skip(1));
         parts.push(Options::parse_from(["rankwise run".into()].into_iter().chain(words)));
     }
-    ExitCode::from(server::launch(&job(&parts)))
+    match job(&parts) {
+        Ok(job) => ExitCode::from(server::launch(&job)),
+        Err(error) => {
+            eprintln!("rankwise: {error}");
+            ExitCode::from(2)
+        }
+    }
 }
 
 /// Options for the whole job may stand before any of its programs.
-fn job(parts: &[Options]) -> Job {
+fn job(parts: &[Options]) -> Result<Job, Box<dyn Error>> {
     let pairs =
         |words: &[OsString]| Vec::from_iter(words.as_chunks().0.iter().cloned().map(|[name, value]| (name, value)));
     let program = |part: &Options| Program {
@@ -131,11 +128,20 @@ fn job(parts: &[Options]) -> Job {
         folder: part.wdir.clone().or_else(|| parts[0].wdir.clone()),
         hosts: part.hosts.clone().or_else(|| part.hostfile.clone()),
     };
-    let usual = Job::new(parts.iter().map(program).collect());
+    let mut programs: Vec<_> = parts.iter().map(program).collect();
+    let per_host = parts.iter().find_map(|part| part.ppn);
+    if programs[0].hosts.is_none()
+        && let Some(Allocation { hosts, tasks }) = Allocation::from_environment()?
+    {
+        programs[0].hosts = Some(hosts);
+        programs[0].ranks = parts[0].ranks.or(tasks.filter(|_| parts.len() == 1 && per_host.is_none()));
+    }
+    let usual = Job::new(programs);
+    let launcher = parts.iter().find_map(|part| part.launcher);
     let shell = parts.iter().find_map(|part| part.launcher_exec.clone());
     let timeout = parts.iter().find_map(|part| part.host_timeout);
-    Job {
-        per_host: parts.iter().find_map(|part| part.ppn),
+    Ok(Job {
+        per_host,
         binding: match parts.iter().find_map(|part| part.bind_to) {
             Some(Place::Core) => Binding::Core,
             Some(Place::Hwthread) => Binding::Thread,
@@ -146,8 +152,10 @@ fn job(parts: &[Options]) -> Job {
         },
         label: parts.iter().any(|part| part.label),
         auto_cleanup: !parts.iter().any(|part| part.disable_auto_cleanup),
-        remote_shell: match (parts.iter().find_map(|part| part.launcher), shell) {
+        srun: srun(launcher, shell.clone())?,
+        remote_shell: match (launcher, shell) {
             (Some(Launcher::Fork), _) => None,
+            (Some(Launcher::Slurm), _) => usual.remote_shell,
             (_, Some(shell)) => Some(vec![shell]),
             (Some(Launcher::Rsh), None) => Some(vec!["rsh".into()]),
             (Some(Launcher::Ssh) | None, None) => usual.remote_shell,
@@ -155,6 +163,23 @@ fn job(parts: &[Options]) -> Job {
         interface: parts.iter().find_map(|part| part.iface.clone()),
         host_timeout: timeout.map_or(usual.host_timeout, |seconds| Duration::from_secs(seconds.get().into())),
         programs: usual.programs,
+    })
+}
+
+/// Inside a Slurm job `srun` is the default wherever it is installed, which in a container it seldom is.
+fn srun(launcher: Option<Launcher>, program: Option<OsString>) -> Result<Option<Srun>, Box<dyn Error>> {
+    const SRUN: &str = "srun";
+    let is_installed =
+        || env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|bin| bin.join(SRUN).is_file());
+    match (launcher, program) {
+        (Some(Launcher::Slurm), program) => {
+            let outside =
+                "-launcher slurm needs a Slurm job's allocation; run this from sbatch or salloc, or leave it out";
+            Ok(Some(Srun::from_environment(program.unwrap_or(SRUN.into()))?.ok_or(outside)?))
+        }
+        // A bad list of nodes has been reported already, unless the command line's own hosts make it of no account.
+        (None, None) if is_installed() => Ok(Srun::from_environment(SRUN.into()).ok().flatten()),
+        _ => Ok(None),
     }
 }
 

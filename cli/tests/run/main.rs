@@ -1,5 +1,6 @@
 //! The `rankwise` command, the PMI client and the safe API, with real processes.
 
+mod allocation;
 mod api;
 mod bench;
 mod children;

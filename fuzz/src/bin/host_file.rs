@@ -1,4 +1,4 @@
-//! Host files and host lists.
+//! Host files, host lists and the variables in which schedulers list hosts.
 
 #![no_main]
 

@@ -6,6 +6,7 @@ use std::fmt::Debug;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::allocation::Allocation;
 use super::failure::Who;
 use super::handshake::Invitation;
 use super::placement::place;
@@ -94,9 +95,13 @@ pub fn proxy_wire(bytes: &[u8]) {
     }
 }
 
-/// Host files and lists, and dealing ranks to them.
+/// Host files, host lists and schedulers' variables, and dealing ranks to them.
 pub fn host_file(bytes: &[u8]) {
-    for hosts in [Hosts::from_file(bytes), Hosts::from_list(&String::from_utf8_lossy(bytes))].into_iter().flatten() {
+    let text = String::from_utf8_lossy(bytes);
+    let allocations = [&["SLURM_JOB_NODELIST", "SLURM_TASKS_PER_NODE"][..], &["LSB_MCPU_HOSTS"], &["LSB_HOSTS"]]
+        .map(|names| Allocation::read(&names.iter().zip(text.lines()).collect()).ok().flatten());
+    let allocated = allocations.into_iter().flatten().map(|allocation| allocation.hosts);
+    for hosts in [Hosts::from_file(bytes), Hosts::from_list(&text)].into_iter().flatten().chain(allocated) {
         let is_safe = |name: &str| !name.starts_with('-') && name.bytes().all(|byte| byte.is_ascii_graphic());
         assert!(!hosts.0.is_empty() && hosts.0.iter().all(|entry| !entry.name.is_empty() && is_safe(&entry.name)));
         let program = Program { ranks: 20.try_into().ok(), hosts: Some(hosts), ..Program::default() };
@@ -138,6 +143,13 @@ mod tests {
         #[test]
         fn any_host_file_is_dealt_or_refused(
             text in "(([a-c]|-a|\\[::1\\]|.)(:[0-3]| (slots|max_slots|user) ?= ?[0-3-]| ?#.)?\r?[\r\n,]){0,5}"
+        ) {
+            host_file(text.as_bytes());
+        }
+
+        #[test]
+        fn any_slurm_allocation_is_dealt_or_refused(
+            text in r"(([a-c-]|\[[0-2]{1,2}(-[0-3]{1,2})?(,5)?\]|.){1,3},?){0,3}(\n([0-2](\(x[0-4]\))?,?){0,3})?"
         ) {
             host_file(text.as_bytes());
         }

@@ -32,12 +32,17 @@ pub(super) enum Failure {
     HostFull(String, u32),
     #[error("no network interface called {0:?} has an address; give -iface one that `ip address` shows")]
     NoInterface(String),
-    #[error("cannot run the remote shell {0:?}: {1}; install it, or name another with -launcher-exec")]
+    #[error("cannot run {0:?} to start ranks on other hosts: {1}; install it, or name another with -launcher-exec")]
     NoShell(OsString, io::Error),
     #[error(
         "cannot start ranks on {0}: the remote shell {1}; it must log in there, and find rankwise at the same path"
     )]
     ShellExited(String, String),
+    #[error(
+        "cannot start ranks on {0}: srun {1}; the Slurm job must be running, and its nodes must have rankwise at the same \
+         path; `-launcher ssh` does without srun"
+    )]
+    SrunExited(String, String),
     #[error("{0} has not joined the job in {1} s; check that it can connect to this host, or raise -host-timeout")]
     NeverJoined(String, u64),
     #[error("{0} cannot join its job: {1}")]

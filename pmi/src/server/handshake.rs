@@ -1,6 +1,6 @@
 //! How a proxy finds the keeper, and how each proves to the other that it has the job's key.
 //!
-//! The key reaches a proxy on the remote shell's standard input, and never crosses the connection:
+//! The key reaches a proxy on the standard input of the remote shell or `srun`, and never crosses the connection:
 //!
 //! ```text
 //! proxy  → keeper   its nonce
@@ -21,6 +21,7 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::Srun;
 use super::protocol::{Decoder, encode};
 
 pub(super) type Key = [u8; 32];
@@ -30,7 +31,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 #[derive(Serialize, Deserialize)]
 pub(super) struct Invitation {
     pub(super) key: Key,
-    pub(super) host: u32,
+    /// The name and number of each host that gets this invitation. `srun` gives the same one to several.
+    pub(super) hosts: Vec<(String, u32)>,
     /// The keeper's, some of which may lead nowhere or to somebody else.
     pub(super) addresses: Vec<SocketAddr>,
     pub(super) limit: Duration,
@@ -49,8 +51,17 @@ impl Invitation {
         }
     }
 
+    /// The number of the host on which this process runs.
+    fn host(&self) -> io::Result<u32> {
+        let node = Srun::this_node().unwrap_or_default();
+        let ours = self.hosts.iter().find(|(name, _)| self.hosts.len() == 1 || *name == node);
+        let unknown = || io::Error::other(format!("SLURMD_NODENAME is {node:?}, which the launcher did not ask for"));
+        ours.map(|&(_, number)| number).ok_or_else(unknown)
+    }
+
     /// Tries all the addresses at once, and joins through the first at which the keeper answers.
     pub(super) async fn accept(&self) -> io::Result<TcpStream> {
+        let host = self.host()?.to_le_bytes();
         let mut attempts: JoinSet<_> = self.addresses.iter().map(|&address| find_keeper(address, self.key)).collect();
         let first = async {
             while let Some(attempt) = attempts.join_next().await {
@@ -66,7 +77,6 @@ impl Invitation {
                 "the launcher answers at none of {tried}; check -iface and firewalls"
             )));
         };
-        let host = self.host.to_le_bytes();
         stream.write_all(&[&host[..], &session.proof(&host)].concat()).await?;
         Ok(stream)
     }
@@ -145,7 +155,8 @@ mod tests {
         for (key, is_right) in [([1; 32], true), ([2; 32], false)] {
             let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
             let addresses = vec![listener.local_addr().unwrap()];
-            let sent = Invitation { key, host: 7, addresses, limit: Duration::from_secs(60) }.to_bytes();
+            let sent =
+                Invitation { key, hosts: vec![("a".into(), 7)], addresses, limit: Duration::from_secs(60) }.to_bytes();
             let invitation = Invitation::read(&sent[..]).unwrap();
             let keeper = async { admit(&mut listener.accept().await.unwrap().0, [1; 32]).await };
             let (host, joined) = tokio::join!(keeper, invitation.accept());

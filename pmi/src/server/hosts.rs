@@ -1,7 +1,13 @@
 //! Host files and host lists, in MPICH's spelling (`name:4`) and Open MPI's (`name slots=4`).
 
+use std::fs::File;
+use std::io::Read;
 use std::net::Ipv6Addr;
 use std::num::NonZeroU32;
+use std::path::Path;
+
+/// The size of the largest host file, in bytes.
+const LONGEST_FILE: u64 = 16 << 20;
 
 /// A list of hosts, with at least one entry. A host may appear more than once.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,14 +23,29 @@ pub(super) struct Entry {
     pub(super) most: Option<NonZeroU32>,
 }
 
-/// What is wrong with a host file or list.
+impl Entry {
+    pub(super) fn new(name: &str, slots: NonZeroU32) -> Result<Self, String> {
+        check_name(name).map(|()| Self { name: name.to_owned(), slots, most: None })
+    }
+}
+
+/// What is wrong with a host file, a list of hosts or a scheduler's allocation.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct BadHosts(String);
+pub struct BadHosts(pub(super) String);
 
 impl Hosts {
     /// Reads a host file: a host on each line, with comments after `#`.
-    pub fn from_file(bytes: &[u8]) -> Result<Self, BadHosts> {
+    pub fn read(path: &Path) -> Result<Self, BadHosts> {
+        let mut bytes = Vec::new();
+        let read = File::open(path).and_then(|file| file.take(LONGEST_FILE + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| BadHosts(error.to_string()))? as u64 > LONGEST_FILE {
+            return Err(BadHosts(format!("it is over {} MiB, so it is no host file", LONGEST_FILE >> 20)));
+        }
+        Self::from_file(&bytes)
+    }
+
+    pub(super) fn from_file(bytes: &[u8]) -> Result<Self, BadHosts> {
         let text = rankwise_cvars::decode_text(bytes);
         let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default());
         let lines = (1u64..).zip(lines).filter(|(_, line)| !line.trim().is_empty());
@@ -36,7 +57,7 @@ impl Hosts {
         Self::collect(text.split(',').filter(|item| !item.trim().is_empty()).map(entry))
     }
 
-    fn collect(entries: impl Iterator<Item = Result<Entry, String>>) -> Result<Self, BadHosts> {
+    pub(super) fn collect(entries: impl Iterator<Item = Result<Entry, String>>) -> Result<Self, BadHosts> {
         match entries.collect::<Result<Vec<_>, _>>().map_err(BadHosts)? {
             entries if entries.is_empty() => Err(BadHosts("it names no host".into())),
             entries => Ok(Self(entries)),
@@ -55,15 +76,20 @@ fn entry(line: &str) -> Result<Entry, String> {
             Some(("slots" | "count" | "cpu", value)) => slots = Some(count(value)?),
             Some(("max_slots" | "max-slots", value)) => most = Some(count(value)?),
             Some(("user" | "username", user)) => name = format!("{user}@{host}"),
-            _ => return Err(format!("{:.40?} is not understood; write HOST, HOST:N or HOST slots=N", word)),
+            _ => return Err(format!("{} is not understood; write HOST, HOST:N or HOST slots=N", excerpt(word))),
         }
     }
-    // A remote shell would take a leading dash for an option.
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:@%".contains(c);
-    if host.is_empty() || name.starts_with('-') || !name.chars().all(is_plain) {
-        return Err(format!("{name:.40?} is not a host's name or address"));
-    }
+    check_name(host).and_then(|()| check_name(&name))?;
     Ok(Entry { name, slots: slots.or(most).unwrap_or(NonZeroU32::MIN), most })
+}
+
+/// Admits only what is safe in a remote shell's command line, where a leading dash would begin an option.
+pub(super) fn check_name(name: &str) -> Result<(), String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:@%".contains(c);
+    if name.is_empty() || name.starts_with('-') || !name.chars().all(is_plain) {
+        return Err(format!("{} is not a host's name or address", excerpt(name)));
+    }
+    Ok(())
 }
 
 /// Parts `name:count`. An IPv6 address takes a count only if it is in brackets.
@@ -75,8 +101,14 @@ fn split_count(word: &str) -> (&str, Option<&str>) {
     (name.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(name), count)
 }
 
-fn count(text: &str) -> Result<NonZeroU32, String> {
-    text.parse().map_err(|_| format!("{text:.40?} is not a number of slots, 1 or more"))
+pub(super) fn count(text: &str) -> Result<NonZeroU32, String> {
+    text.parse().map_err(|_| format!("{} is not a number of slots, 1 or more", excerpt(text)))
+}
+
+/// Quotes the user's text in a message, or its beginning if it is long.
+pub(super) fn excerpt(text: &str) -> String {
+    let start = &text[..text.floor_char_boundary(120)];
+    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
 }
 
 #[cfg(test)]

@@ -5,13 +5,14 @@
 //! └─ keeper          runs the job: barriers, output, and when and how it ends
 //!    ├─ proxy        starts this host's ranks, serves PMI to them, and adopts their orphans
 //!    │  └─ ranks     in the front's process group, so that the terminal treats them as the user's job
-//!    └─ ssh ┄ front  on each other host
+//!    └─ ssh ┄ front  on each other host; inside a Slurm job, srun ┄ front on each of its nodes
 //!             └─ proxy, which connects back to the keeper
 //!                └─ ranks
 //! ```
 //!
 //! Each process cleans up when the one above or below it is killed.
 
+mod allocation;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod checks;
 mod deadline;
@@ -25,6 +26,7 @@ mod link;
 mod placement;
 mod protocol;
 mod proxy;
+mod slurm;
 mod status;
 
 use std::ffi::OsString;
@@ -33,9 +35,11 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use allocation::Allocation;
 pub use hosts::{BadHosts, Hosts};
 pub use keeper::launch;
 pub use proxy::{Binding, serve_host};
+pub use slurm::Srun;
 pub use status::{LiveJob, live_jobs};
 
 /// What to run, and how.
@@ -54,6 +58,8 @@ pub struct Job {
     /// The command that runs a command on another host, given the host and the command's words. With none, every host
     /// is played by this one.
     pub remote_shell: Option<Vec<OsString>>,
+    /// What starts the proxies on the nodes of a Slurm job, this host included, in place of the remote shell.
+    pub srun: Option<Srun>,
     /// The network interface on which to wait for other hosts, if not all.
     pub interface: Option<String>,
     /// The time within which a host that is cut off, or never joins, is reported.
@@ -70,6 +76,7 @@ impl Job {
             label: false,
             auto_cleanup: true,
             remote_shell: Some(vec!["ssh".into(), "-x".into()]),
+            srun: None,
             interface: None,
             host_timeout: Duration::from_secs(60),
         }

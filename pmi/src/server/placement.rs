@@ -14,10 +14,26 @@ pub(super) const MAX_RANKS: u64 = 1 << 20;
 /// A host that has ranks.
 pub(super) struct Site {
     pub(super) name: String,
-    /// Whether it is reached through the remote shell.
-    pub(super) is_remote: bool,
+    pub(super) starter: Starter,
+    /// Whether it is the launcher's own host.
+    pub(super) is_here: bool,
     /// Each of its ranks, with the index of the program that it runs.
     pub(super) ranks: Vec<(u32, u32)>,
+}
+
+/// What starts a host's proxy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Starter {
+    Fork,
+    RemoteShell,
+    Srun,
+}
+
+impl Site {
+    /// Whether its proxy connects back over TCP, and shares neither terminal nor standard input with the launcher.
+    pub(super) fn is_remote(&self) -> bool {
+        self.starter != Starter::Fork
+    }
 }
 
 pub(super) struct Placement {
@@ -30,8 +46,13 @@ pub(super) struct Placement {
 /// Each host in turn gets as many ranks as it has slots, and the list starts over if ranks remain.
 pub(super) fn place(job: &Job, this_host: &str) -> Result<Placement, Failure> {
     let is_here = |name: &str| {
-        ["localhost", "127.0.0.1", "::1", this_host].contains(&name) || this_host.split('.').next() == Some(name)
+        let abbreviates = |short, full: &str| full.split('.').next() == Some(short);
+        ["localhost", "127.0.0.1", "::1", this_host].contains(&name)
+            || abbreviates(name, this_host)
+            || abbreviates(this_host, name)
     };
+    let slurm_node = |name: &str| job.srun.as_ref()?.node(name);
+    let own_name = slurm_node(this_host).unwrap_or(this_host);
     let slots = |entry: &Entry| job.per_host.unwrap_or(entry.slots).get();
     let deal = |entries| <[Entry]>::iter(entries).flat_map(|entry| repeat_n(entry, slots(entry) as usize)).cycle();
 
@@ -51,10 +72,15 @@ pub(super) fn place(job: &Job, this_host: &str) -> Result<Placement, Failure> {
             return Err(Failure::TooManyRanks);
         }
         for entry in turns.by_ref().take(count as usize) {
-            let name = if is_here(&entry.name) { this_host } else { &entry.name };
+            let name = slurm_node(&entry.name).unwrap_or(if is_here(&entry.name) { own_name } else { &entry.name });
             let home = *numbers.entry(name).or_insert_with(|| {
-                let is_remote = name != this_host && job.remote_shell.is_some();
-                placement.sites.push(Site { name: name.to_owned(), is_remote, ranks: Vec::new() });
+                let is_here = is_here(name);
+                let starter = match slurm_node(name) {
+                    Some(_) => Starter::Srun,
+                    None if is_here || job.remote_shell.is_none() => Starter::Fork,
+                    None => Starter::RemoteShell,
+                };
+                placement.sites.push(Site { name: name.to_owned(), starter, is_here, ranks: Vec::new() });
                 placement.sites.len() - 1
             });
             let ranks = &mut placement.sites[home].ranks;
@@ -71,7 +97,7 @@ pub(super) fn place(job: &Job, this_host: &str) -> Result<Placement, Failure> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::server::{Hosts, Program};
+    use crate::server::{Hosts, Program, Srun};
 
     /// The first letter of each rank's host, for programs given as their ranks and hosts.
     fn dealt(per_host: u32, programs: &[(u32, &str)]) -> Result<String, Failure> {
@@ -92,6 +118,19 @@ mod tests {
         assert_eq!(dealt(0, &[(7, "a:2,b")]).unwrap(), "aabaaba");
         assert_eq!(dealt(2, &[(0, "a:9,b")]).unwrap(), "aabb");
         assert_eq!(dealt(0, &[(1, "a,b"), (2, ""), (0, "c,d")]).unwrap(), "abac");
+    }
+
+    #[test]
+    fn srun_starts_the_slurm_jobs_nodes_under_any_of_their_names() {
+        let hosts = Hosts::from_list("localhost,a.example,b,me.example,a").ok();
+        let starters = |nodes: &[&str]| {
+            let srun = Some(Srun { program: "srun".into(), nodes: nodes.iter().map(|&node| node.into()).collect() });
+            let job = Job { srun, ..Job::new(vec![Program { hosts: hosts.clone(), ..Program::default() }]) };
+            let sites = place(&job, "me").unwrap().sites;
+            Vec::from_iter(sites.iter().map(|site| format!("{} {:?} {}", site.name, site.starter, site.ranks.len())))
+        };
+        assert_eq!(starters(&["me", "a"]), ["me Srun 2", "a Srun 2", "b RemoteShell 1"]);
+        assert_eq!(starters(&["a", "b"]), ["me Fork 2", "a Srun 2", "b Srun 1"]);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use super::{Keeper, State};
 use crate::server::deadline::{Deadline, FAILURE_GRACE, SIGNAL_GRACE};
 use crate::server::failure::{Failure, Verdict, describe};
 use crate::server::front::is_fatal;
-use crate::server::placement::Site;
+use crate::server::placement::{Site, Starter};
 use crate::server::protocol::{Exit, Order};
 use crate::whereabouts::name_ranks;
 
@@ -93,7 +93,7 @@ impl Keeper<'_> {
             self.record(Failure::LauncherKilled(signal).into(), false);
         }
         for host in &self.hosts {
-            host.orders.send(&Order::Signal { signal, delivered: delivered && !host.site.is_remote });
+            host.orders.send(&Order::Signal { signal, delivered: delivered && !host.site.is_remote() });
         }
         if is_fatal(signal) {
             self.interrupted = Some(signal);
@@ -117,7 +117,11 @@ impl Keeper<'_> {
     pub(super) fn reap(&mut self) {
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
             for host in self.hosts_where(|state| matches!(state, State::Awaited(shell, _) if *shell == pid)) {
-                self.fail(None, Failure::ShellExited(self.name(host), describe(status)).into(), false);
+                let failure = match self.hosts[host as usize].site.starter {
+                    Starter::Srun => Failure::SrunExited(self.name(host), describe(status)),
+                    _ => Failure::ShellExited(self.name(host), describe(status)),
+                };
+                self.fail(None, failure.into(), false);
             }
         }
     }
@@ -145,6 +149,8 @@ impl Keeper<'_> {
         match std::mem::replace(&mut self.hosts[host as usize].state, State::Gone) {
             State::Gone => return,
             State::Running(link) | State::Cleared(link) => link.abort(),
+            // An `srun` would take with it the proxies that have joined, and their last output.
+            State::Awaited(shell, _) if self.joined_through.contains(&shell) => {}
             State::Awaited(shell, _) => _ = kill_process(shell, Signal::KILL),
         }
         self.remaining -= 1;

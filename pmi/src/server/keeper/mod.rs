@@ -7,6 +7,7 @@ mod remote;
 mod roll;
 mod start;
 
+use std::collections::HashSet;
 use std::io;
 use std::time::Duration;
 
@@ -29,12 +30,15 @@ use super::descendants::Descendants;
 use super::failure::{Failure, Verdict, Who};
 use super::front::Front;
 use super::link::{Link, Outbox};
-use super::placement::{Placement, Site};
+use super::placement::{Placement, Site, Starter};
 use super::protocol::{Exit, Order, Report, Setup, Stream, encode, nonsense};
 use super::{Job, register, status};
 
 /// So many values of the longest kind fit a frame.
 const VALUES_A_FRAME: usize = 128;
+
+/// How long `srun` has to complete its step after the job. Slurm would record a step whose `srun` is killed as cancelled.
+const SRUN_GRACE: Duration = Duration::from_secs(5);
 
 enum Event {
     Joined(u32, TcpStream),
@@ -46,7 +50,7 @@ enum Event {
 }
 
 enum State {
-    /// Its remote shell has started, and its proxy has yet to connect.
+    /// Its remote shell or `srun` has started, and its proxy has yet to connect.
     Awaited(Pid, Link),
     Running(AbortHandle),
     /// Its processes are gone, but output may still come.
@@ -65,6 +69,8 @@ struct Keeper<'a> {
     hosts: Vec<Host>,
     /// How many of them are not gone.
     remaining: usize,
+    /// The remote shells and `srun`s through which a proxy has joined.
+    joined_through: HashSet<Pid>,
     /// The host of each rank.
     homes: Vec<u32>,
     /// The task that lets proxies in, while some are awaited.
@@ -113,6 +119,7 @@ impl<'a> Keeper<'a> {
             job,
             hosts: Vec::new(),
             remaining: count,
+            joined_through: HashSet::new(),
             door: door.map(|door| tokio::spawn(door).abort_handle()),
             roll: Roll::new(placement.homes.len() as u32),
             values: Vec::new(),
@@ -164,7 +171,8 @@ impl<'a> Keeper<'a> {
             }
         }
         // Proxies and remote shells exit once their connections close.
-        let _ = timeout(LINGER, async {
+        let has_srun = self.hosts.iter().any(|host| host.site.starter == Starter::Srun);
+        let _ = timeout(if has_srun { SRUN_GRACE } else { LINGER }, async {
             while Descendants::exist() && child_exited.recv().await.is_some() {
                 self.reap();
             }
@@ -244,7 +252,10 @@ impl<'a> Keeper<'a> {
     fn welcome(&mut self, number: u32, stream: TcpStream) {
         let Some(host) = self.hosts.get_mut(number as usize) else { return };
         self.hosts[number as usize].state = match std::mem::replace(&mut host.state, State::Gone) {
-            State::Awaited(_, link) => self.connect(number, link, stream, Some(self.job.host_timeout)),
+            State::Awaited(shell, link) => {
+                self.joined_through.insert(shell);
+                self.connect(number, link, stream, Some(self.job.host_timeout))
+            }
             other => other,
         };
         if self.awaited().is_empty() {

@@ -12,9 +12,9 @@ use super::remote::Door;
 use crate::mapping;
 use crate::server::descendants::Descendants;
 use crate::server::failure::{Failure, this_host};
-use crate::server::placement::{Placement, Site, place};
+use crate::server::placement::{Placement, Site, Starter, place};
 use crate::server::protocol::{Invocation, Setup};
-use crate::server::{Job, Program, event_loop, front, proxy};
+use crate::server::{Job, Program, Srun, event_loop, front, proxy};
 
 /// The beginnings of the names of variables that describe the launcher's own host or login.
 const HOST_VARIABLES: [&str; 6] = ["HOSTNAME", "SSH_", "DISPLAY", "KRB5CCNAME", "XDG_RUNTIME_DIR", "XDG_SESSION_"];
@@ -22,7 +22,7 @@ const HOST_VARIABLES: [&str; 6] = ["HOSTNAME", "SSH_", "DISPLAY", "KRB5CCNAME", 
 /// How a host's proxy was started.
 pub(super) enum Started {
     Forked(UnixStream),
-    /// By this remote shell.
+    /// By this remote shell or `srun`.
     Invited(Pid),
 }
 
@@ -34,7 +34,7 @@ pub fn launch(job: &Job) -> u8 {
     let run = || {
         let placement = place(job, &this_host())?;
         // A rank 0 on this host reads our standard input itself.
-        let is_remote = placement.sites.first().is_some_and(|site| site.is_remote);
+        let is_remote = placement.sites.first().is_some_and(Site::is_remote);
         let (reader, writer) = is_remote.then(io::pipe).transpose()?.unzip();
         let id = process::id();
         Ok(front::guard(writer, |front| keep(job, id, placement, front, reader)))
@@ -42,19 +42,13 @@ pub fn launch(job: &Job) -> u8 {
     run().unwrap_or_else(Failure::report)
 }
 
-fn keep(
-    job: &Job,
-    id: u32,
-    placement: Placement,
-    front: UnixStream,
-    mut input: Option<PipeReader>,
-) -> Result<u8, Failure> {
+fn keep(job: &Job, id: u32, placement: Placement, front: UnixStream, input: Option<PipeReader>) -> Result<u8, Failure> {
     // Under another name, the keeper survives `killall -9 rankwise` for long enough to clean up.
     rustix::thread::set_name(c"rank-keeper")?;
     let descendants = Descendants::adopt()?;
     // All forks come before the first thread, and before the key exists.
     let mut forked = Vec::new();
-    for _ in placement.sites.iter().filter(|site| !site.is_remote) {
+    for _ in placement.sites.iter().filter(|site| !site.is_remote()) {
         let (ours, theirs) = UnixStream::pair()?;
         if front::fork()?.is_none() {
             drop((ours, forked, front, input));
@@ -62,14 +56,15 @@ fn keep(
         }
         forked.push(ours);
     }
-    let door = (forked.len() < placement.sites.len()).then(|| Door::open(job.interface.as_deref())).transpose()?;
-    let mut started = Vec::new();
-    for (number, site) in (0..).zip(&placement.sites) {
-        match door.as_ref().filter(|_| site.is_remote) {
-            Some(door) => started.push(Started::Invited(door.invite(job, number, &site.name, input.take())?)),
-            None => started.extend(forked.pop().map(Started::Forked)),
-        }
-    }
+    let is_local = placement.sites.iter().all(|site| site.is_here);
+    let open_door = || Door::open(job.interface.as_deref(), is_local);
+    let door = (forked.len() < placement.sites.len()).then(open_door).transpose()?;
+    let invited = door.as_ref().map(|door| door.invite_all(job, &placement.sites, input)).transpose()?;
+    let started = (0..placement.sites.len() as u32).filter_map(|number| {
+        let process = invited.as_ref().and_then(|invited| invited.get(&number));
+        process.copied().map(Started::Invited).or_else(|| forked.pop().map(Started::Forked))
+    });
+    let started = started.collect();
     // Likewise, in a group of its own, a SIGKILL for the front's whole group.
     setpgid(None, None)?;
     let files = getrlimit(Resource::Nofile);
@@ -84,7 +79,7 @@ fn keep(
         host: site.name.clone(),
         ranks: site.ranks.clone(),
         programs: job.programs.iter().map(|program| invocation(program, site)).collect(),
-        environment: env::vars_os().filter(|(name, _)| site.is_remote && travels(name)).collect(),
+        environment: env::vars_os().filter(|(name, _)| travels(name, site)).collect(),
         binding: job.binding,
     };
     event_loop()?.block_on(async {
@@ -95,15 +90,23 @@ fn keep(
     })
 }
 
-fn travels(name: &std::ffi::OsStr) -> bool {
-    !HOST_VARIABLES.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+/// Whether a variable of the launcher's is sent to a site's proxy, which has otherwise inherited it or has its own.
+fn travels(name: &std::ffi::OsStr, site: &Site) -> bool {
+    match site.starter {
+        Starter::Fork => false,
+        Starter::RemoteShell => {
+            !HOST_VARIABLES.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+        }
+        // Slurm passes the rest on, and replaces those that describe a node, such as `CUDA_VISIBLE_DEVICES`.
+        Starter::Srun => Srun::withholds(name),
+    }
 }
 
 fn invocation(program: &Program, site: &Site) -> Invocation {
     let here = env::current_dir().ok();
     let folder = match &program.folder {
         Some(folder) => Some(here.unwrap_or_default().join(folder)),
-        None => here.filter(|_| site.is_remote),
+        None => here.filter(|_| site.is_remote()),
     };
     Invocation {
         path: program.path.clone(),

@@ -8,7 +8,8 @@ mod spawn;
 mod topology;
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::ffi::CStr;
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -32,7 +33,10 @@ use super::handshake::Invitation;
 use super::link::{Link, Outbox};
 use super::protocol::{Exit, Order, Report, Setup, Stream, nonsense};
 use super::{event_loop, register};
-use crate::Notice;
+use crate::{Notice, parent_rank};
+
+/// Under another name than the command's, the proxy survives `killall -9 rankwise` for long enough to clean up.
+const PROCESS_NAME: &CStr = c"rank-proxy";
 
 /// Serves as this host's proxy for the job whose invitation is on standard input, and returns an exit status.
 ///
@@ -72,6 +76,12 @@ pub(super) fn serve_parent(keeper: UnixStream) -> io::Result<u8> {
     event_loop()?.block_on(async { serve(register(keeper)?, None, mpsc::unbounded_channel()).await })
 }
 
+/// Whether this process runs within a job. Variables cannot tell, since a batch job that a rank submits inherits them.
+pub(super) fn is_an_ancestor() -> bool {
+    let mut names = parent_rank::ancestors().flat_map(|process| fs::read(format!("/proc/{process}/comm")));
+    names.any(|name| name.trim_ascii_end() == PROCESS_NAME.to_bytes())
+}
+
 /// The queue of a proxy's orders. An error says that the keeper has gone.
 type Orders = (mpsc::UnboundedSender<io::Result<Order>>, mpsc::UnboundedReceiver<io::Result<Order>>);
 
@@ -81,8 +91,7 @@ async fn serve(
     limit: Option<Duration>,
     (deliver, mut orders): Orders,
 ) -> io::Result<u8> {
-    // Under another name, the proxy survives `killall -9 rankwise` for long enough to clean up.
-    rustix::thread::set_name(c"rank-proxy")?;
+    rustix::thread::set_name(PROCESS_NAME)?;
     let descendants = Descendants::adopt()?;
     let (outbox, link) = Link::new();
     tokio::spawn(link.run(keeper, limit, move |order| drop(deliver.send(order))));
