@@ -1,5 +1,7 @@
 //! Checks layouts against a naive type map: a plain list of every basic element and its displacement.
 
+use std::collections::VecDeque;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -18,7 +20,8 @@ struct Map {
     entries: Vec<(isize, usize)>,
     primitives: Vec<Primitive>,
     bounds: Option<(isize, isize)>,
-    is_resized: bool,
+    /// These take in the places of a struct's members without data.
+    true_bounds: Option<(isize, isize)>,
 }
 
 impl Map {
@@ -31,25 +34,33 @@ impl Map {
         for at in (0..count as isize).map(|index| displacement + index * element.extent()) {
             self.entries.extend(element.entries.iter().map(|&(entry, size)| (at + entry, size)));
             self.primitives.extend(&element.primitives);
-            self.is_resized |= element.is_resized;
-            if let Some((lower, upper)) = element.bounds {
-                let (least, most) = self.bounds.unwrap_or((isize::MAX, isize::MIN));
-                self.bounds = Some((least.min(at + lower), most.max(at + upper)));
+            for (total, part) in [(&mut self.bounds, element.bounds), (&mut self.true_bounds, element.true_bounds)] {
+                let ((least, most), (lower, upper)) =
+                    (total.unwrap_or((isize::MAX, isize::MIN)), part.unwrap_or((0, 0)));
+                *total = Some((least.min(at + lower), most.max(at + upper)));
             }
         }
         self
     }
 
+    /// A type that is made of others has no bounds unless it has data.
+    fn finished(self) -> Self {
+        if self.entries.is_empty() { Self::default() } else { self }
+    }
+
     fn padded(mut self) -> Self {
         let alignment = self.entries.iter().map(|&(_, size)| size as isize).max().unwrap_or(1);
-        while !self.is_resized && self.extent() % alignment != 0 {
+        if self.extent() < 0 && self.extent() % alignment != 0 {
+            self.bounds = self.bounds.map(|(lower, upper)| (lower, upper + alignment));
+        }
+        while self.extent() % alignment != 0 {
             self.bounds = self.bounds.map(|(lower, upper)| (lower, upper + 1));
         }
         self
     }
 
     fn resized(self, lower: isize, extent: isize) -> Self {
-        Self { bounds: Some((lower, lower + extent)), is_resized: true, ..self }
+        Self { bounds: Some((lower, lower + extent)), ..self }
     }
 
     /// The displacement of each packed byte.
@@ -61,7 +72,12 @@ impl Map {
 fn primitive() -> impl Strategy<Value = Model> {
     let leaf = |primitive, entries: &[(isize, usize)], extent| Model {
         layout: Layout::primitive(primitive),
-        map: Map { entries: entries.into(), primitives: vec![primitive], bounds: Some((0, extent)), is_resized: false },
+        map: Map {
+            entries: entries.into(),
+            primitives: vec![primitive],
+            bounds: Some((0, extent)),
+            true_bounds: entries.last().map(|&(at, size)| (0, at + size as isize)),
+        },
     };
     proptest::sample::select(vec![
         leaf(Primitive::Byte, &[(0, 1)], 1),
@@ -109,7 +125,7 @@ fn subarray(dimensions: Vec<Dimension>, order: Order, element: Model) -> Model {
     let map = indices.iter().fold(Map::default(), |map, &index| map.with(1, index as isize * extent, &element.map));
     Model {
         layout: Layout::subarray(&dimensions, order, &element.layout).unwrap(),
-        map: map.resized(0, whole as isize * extent),
+        map: map.finished().resized(0, whole as isize * extent),
     }
 }
 
@@ -119,28 +135,32 @@ fn model() -> impl Strategy<Value = Model> {
         prop_oneof![
             (count(), inner.clone()).prop_map(|(count, element)| Model {
                 layout: Layout::contiguous(count, &element.layout).unwrap(),
-                map: Map::default().with(count, 0, &element.map),
+                map: Map::default().with(count, 0, &element.map).finished(),
             }),
             (count(), count(), distance(), inner.clone()).prop_map(|(count, length, stride, element)| {
                 let stride = bytes(stride, &element);
                 Model {
                     layout: Layout::hvector(count, length, stride, &element.layout).unwrap(),
                     map: (0..count as isize)
-                        .fold(Map::default(), |map, at| map.with(length, at * stride, &element.map)),
+                        .fold(Map::default(), |map, at| map.with(length, at * stride, &element.map))
+                        .finished(),
                 }
             }),
             (vec((count(), distance()), 0..5), inner.clone()).prop_map(|(blocks, element)| {
                 let blocks = blocks.iter().map(|&(count, at)| (count, bytes(at, &element)));
                 Model {
                     layout: Layout::hindexed(blocks.clone(), &element.layout).unwrap(),
-                    map: blocks.fold(Map::default(), |map, (count, at)| map.with(count, at, &element.map)),
+                    map: blocks.fold(Map::default(), |map, (count, at)| map.with(count, at, &element.map)).finished(),
                 }
             }),
             vec((count(), distance(), inner.clone()), 0..4).prop_map(|blocks| {
                 let blocks = blocks.iter().map(|(count, at, element)| (*count, bytes(*at, element), element));
                 Model {
                     layout: Layout::structure(blocks.clone().map(|(count, at, of)| (count, at, &of.layout))).unwrap(),
-                    map: blocks.fold(Map::default(), |map, (count, at, of)| map.with(count, at, &of.map)).padded(),
+                    map: blocks
+                        .fold(Map::default(), |map, (count, at, of)| map.with(count, at, &of.map))
+                        .finished()
+                        .padded(),
                 }
             }),
             (-9..10_isize, distance(), inner.clone()).prop_map(|(lower, extent, element)| {
@@ -174,8 +194,7 @@ proptest! {
         prop_assert_eq!(layout.size(), bytes.len());
         prop_assert_eq!(layout.lower_bound(), map.bounds.map_or(0, |bounds| bounds.0));
         prop_assert_eq!(layout.extent(), map.extent());
-        let lowest = bytes.iter().min().map_or(0, |&at| at);
-        let end = bytes.iter().max().map_or(0, |&at| at + 1);
+        let (lowest, end) = map.true_bounds.unwrap_or((0, 0));
         prop_assert_eq!((layout.true_lower_bound(), layout.true_extent()), (lowest, end - lowest));
 
         let twice = Map::default().with(2, 0, &map);
@@ -240,6 +259,30 @@ fn seeks_far_into_a_huge_type() {
     let plane = Layout::hvector(1 << 20, 1, 1 << 30, &row).unwrap();
     assert_eq!(plane.size(), 1 << 43);
     assert_eq!(plane.run((1 << 43) - 8, 8), Some((1 << 50) - (1 << 30) + (1 << 24) - 16));
+}
+
+/// Each level adds one byte before or after all that it holds, and moves that by one.
+#[test]
+fn any_range_of_a_deeply_nested_type_is_found() {
+    const DEPTH: isize = 100_000;
+    let members = [Primitive::I8, Primitive::U8].map(Layout::primitive);
+    let (mut layout, mut bytes) = (members[0].clone(), VecDeque::from([DEPTH]));
+    for level in 1..=DEPTH {
+        let (inner, new) = ((1, 1, &layout), (1, 3 * level, &members[level as usize % 2]));
+        let (at, is_after) = (3 * level + DEPTH - level, level.count_ones() % 2 == 0);
+        layout = Layout::structure(if is_after { [inner, new] } else { [new, inner] }).unwrap();
+        if is_after { bytes.push_back(at) } else { bytes.push_front(at) }
+    }
+    let memory = Vec::from_iter((0..=3 * DEPTH).map(|at| (at % 251) as u8));
+    let bytes = Vec::from(bytes);
+    for (offset, &at) in bytes.iter().enumerate() {
+        assert_eq!(layout.run_from(offset).0, at);
+        let range = &bytes[offset..bytes.len().min(offset + offset % 23)];
+        let mut packed = vec![0; range.len()];
+        // SAFETY: `memory` spans every displacement of one element.
+        unsafe { layout.pack(memory.as_ptr(), offset, &mut packed) };
+        assert!(packed.into_iter().eq(range.iter().map(|&at| memory[at as usize])), "at offset {offset}");
+    }
 }
 
 #[test]

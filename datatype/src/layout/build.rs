@@ -1,4 +1,6 @@
 //! The constructors of [`Layout`], which check all arithmetic.
+//!
+//! Bounds follow MPICH where it departs from the standard, since programs lay out their data by the extents that it gives.
 
 use super::shape::{Shape, ShapeBuilder};
 use super::signature::{Signature, SignatureBuilder};
@@ -14,6 +16,9 @@ pub enum LayoutError {
     /// A subarray reaches outside its array.
     #[error("{} elements from index {} do not fit in a dimension of {}", .0.subsize, .0.start, .0.size)]
     OutsideArray(Dimension),
+    /// There is no memory for the list of blocks, which needs at least this many bytes.
+    #[error("cannot allocate {0} bytes to describe the datatype; use fewer blocks, or give the job more memory")]
+    NoMemory(usize),
 }
 
 /// One dimension of a subarray, in elements.
@@ -36,7 +41,14 @@ pub enum Order {
     ColumnMajor,
 }
 
-type Result<T> = std::result::Result<T, LayoutError>;
+pub(super) type Result<T> = std::result::Result<T, LayoutError>;
+
+/// Appends to a list whose length is up to the caller.
+pub(super) fn try_push<T>(list: &mut Vec<T>, entry: T) -> Result<()> {
+    list.try_reserve(1).map_err(|_| LayoutError::NoMemory(2 * size_of_val(&list[..]).max(size_of::<T>())))?;
+    list.push(entry);
+    Ok(())
+}
 
 fn checked<T>(value: Option<T>) -> Result<T> {
     value.ok_or(LayoutError::Overflow)
@@ -98,20 +110,20 @@ impl Layout {
 
     /// Blocks, each given as a count, a displacement in bytes and a type of element.
     ///
-    /// The extent is padded to the strictest alignment among the elements, unless one of them was resized.
+    /// The extent is padded to the strictest alignment among the elements, as C pads a struct, even if some of them were
+    /// resized. An element without data counts towards the bounds, unless there is no data at all.
     pub fn structure<'a>(blocks: impl IntoIterator<Item = (usize, isize, &'a Self)>) -> Result<Self> {
-        let mut layout = Self::joined(blocks)?;
-        if !layout.is_resized {
-            let padding = layout.extent().wrapping_neg().rem_euclid(layout.alignment.cast_signed());
-            layout.bounds = layout.bounds.stretched(padding)?;
-        }
-        Ok(layout)
+        let layout = Self::joined(blocks)?;
+        // The remainder of a negative extent is negative, so that gets one more multiple, as it does in MPICH.
+        let (alignment, rest) = (layout.alignment.cast_signed(), layout.extent() % layout.alignment.cast_signed());
+        let padding = if rest == 0 { 0 } else { alignment - rest };
+        Ok(Self { bounds: layout.bounds.stretched(padding)?, ..layout })
     }
 
     /// The same data as `element`, with another lower bound and extent.
     pub fn resized(lower_bound: isize, extent: isize, element: &Self) -> Result<Self> {
         let bounds = Span::new(Some(lower_bound), lower_bound.checked_add(extent))?;
-        Ok(Self { bounds, is_resized: true, ..element.clone() })
+        Ok(Self { bounds, ..element.clone() })
     }
 
     /// A box within an array of elements. Its bounds are those of the whole array.
@@ -141,25 +153,20 @@ impl Layout {
             bounds,
             true_bounds: bounds,
             alignment: primitive.alignment(),
-            is_resized: false,
         }
     }
 
-    /// Whether the type map has no entry at all, so that it adds nothing to the bounds of a type that holds it.
-    fn is_void(&self) -> bool {
-        self.size() == 0 && !self.is_resized
-    }
-
+    /// Copies of a type without data have no bounds, even if that type has.
     fn repeated(&self, count: usize, stride: isize) -> Result<Self> {
         let signature = self.signature.clone();
-        if count == 0 || self.is_void() {
+        if count == 0 || self.size() == 0 {
             return Ok(Self { signature, ..Self::basic(Primitive::Byte, 0) });
         }
-        let size = times(count, self.size().cast_signed())?;
+        times(count, self.size().cast_signed())?;
         let last = times(count - 1, stride)?;
         Ok(Self {
             bounds: self.bounds.stretched(last)?,
-            true_bounds: if size == 0 { Span::default() } else { self.true_bounds.stretched(last)? },
+            true_bounds: self.true_bounds.stretched(last)?,
             shape: self.shape.repeated(count, stride),
             signature,
             ..*self
@@ -169,28 +176,23 @@ impl Layout {
     fn joined<'a>(blocks: impl IntoIterator<Item = (usize, isize, &'a Self)>) -> Result<Self> {
         let (mut shape, mut signature) = (ShapeBuilder::new(), SignatureBuilder::new());
         let (mut bounds, mut true_bounds) = (None, None);
-        let (mut size, mut alignment, mut is_resized) = (0_isize, 1, false);
+        let (mut size, mut alignment) = (0_isize, 1);
         for (count, displacement, element) in blocks {
-            let block = Self::contiguous(count, element)?;
-            size = checked(size.checked_add_unsigned(block.size()))?;
-            if !block.is_void() {
-                block.bounds.add_to(&mut bounds, displacement)?;
+            let bytes = times(count, element.size().cast_signed())?;
+            size = checked(size.checked_add(bytes))?;
+            signature.push(&element.signature, bytes.cast_unsigned())?;
+            if count > 0 {
+                let last = times(count - 1, element.extent())?;
+                element.bounds.stretched(last)?.add_to(&mut bounds, displacement)?;
+                element.true_bounds.stretched(last)?.add_to(&mut true_bounds, displacement)?;
+                alignment = alignment.max(element.alignment);
+                shape.push(element.shape.repeated(count, element.extent()).shifted(displacement))?;
             }
-            if block.size() > 0 {
-                block.true_bounds.add_to(&mut true_bounds, displacement)?;
-            }
-            alignment = alignment.max(block.alignment);
-            is_resized |= block.is_resized;
-            signature.push(&block.signature, block.size());
-            shape.push(block.shape.shifted(displacement));
         }
-        Ok(Self {
-            shape: shape.finish(),
-            signature: signature.finish(),
-            bounds: bounds.unwrap_or_default(),
-            true_bounds: true_bounds.unwrap_or_default(),
-            alignment,
-            is_resized,
+        let signature = signature.finish()?;
+        Ok(match bounds.zip(true_bounds).filter(|_| size > 0) {
+            Some((bounds, true_bounds)) => Self { shape: shape.finish()?, signature, bounds, true_bounds, alignment },
+            None => Self { signature, ..Self::basic(Primitive::Byte, 0) },
         })
     }
 }

@@ -6,7 +6,8 @@
 
 use std::ptr::copy_nonoverlapping;
 
-use super::shape::{Form, Part, Shape, nth, parts_from};
+use super::list::{List, Part};
+use super::shape::{Form, Shape, nth};
 
 /// Copies part of an endless row of `shape`s that lie `stride` apart.
 pub(super) unsafe fn repeated<const PACK: bool>(
@@ -47,8 +48,22 @@ unsafe fn one<const PACK: bool>(shape: &Shape, memory: *mut u8, offset: usize, p
             Form::Run => run::<PACK>(memory.wrapping_add(offset), packed, len),
             Form::Strided { block, stride } => strided::<PACK>(*block, *stride, memory, offset, packed, len),
             Form::Repeated { child, stride } => repeated::<PACK>(child, *stride, memory, offset, packed, len),
-            Form::List(parts) => list::<PACK>(parts_from(parts, offset), memory, offset, packed, len),
+            Form::List(deep) if deep.is_deep() => segments::<PACK>(deep, memory, offset, packed, len),
+            Form::List(parts) => list::<PACK>(parts.parts_from(offset), memory, offset, packed, len),
         }
+    }
+}
+
+/// Copies part of a list that nests too deeply for recursion.
+#[inline(never)]
+unsafe fn segments<const PACK: bool>(deep: &List, memory: *mut u8, offset: usize, packed: *mut u8, len: usize) {
+    let mut done = 0;
+    while done < len {
+        let segment = deep.segment(offset + done);
+        let (parts, step) = (segment.list.parts_from(segment.offset), segment.len.min(len - done));
+        // SAFETY: these `step` bytes are the ones at `offset + done`, which are part of the caller's range.
+        unsafe { list::<PACK>(parts, memory.wrapping_offset(segment.origin), segment.offset, packed.add(done), step) };
+        done += step;
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod build;
 mod copy;
+mod list;
 mod runs;
 mod shape;
 mod signature;
@@ -24,8 +25,6 @@ pub struct Layout {
     true_bounds: Span,
     /// The strictest alignment among the elements.
     alignment: usize,
-    /// Whether this type or a part of it was given its bounds by [`Layout::resized`].
-    is_resized: bool,
 }
 
 /// A pair of bounds whose difference fits an `isize`.
@@ -54,7 +53,8 @@ impl Layout {
         self.bounds.upper - self.bounds.lower
     }
 
-    /// The displacement of an element's lowest byte of data.
+    /// The displacement of an element's lowest byte of data. As in MPICH, the true bounds of a struct also take in the
+    /// places of its members that have no data.
     #[inline]
     pub fn true_lower_bound(&self) -> isize {
         self.true_bounds.lower

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use super::build::{Result, try_push};
+use super::list::{List, Part, Segment};
+
 /// A sequence of bytes in memory. [`Layout`](super::Layout) checks its bounds before it builds one, so the
 /// arithmetic here wraps: a partial sum may overflow, but a byte's displacement does not.
 #[derive(Clone, Debug)]
@@ -22,25 +25,13 @@ pub(super) enum Form {
     /// Copies of a shape that is not a run, `stride` apart.
     Repeated { child: Arc<Shape>, stride: isize },
     /// Different shapes in turn.
-    List(Arc<[Part]>),
-}
-
-#[derive(Debug)]
-pub(super) struct Part {
-    /// The packed offset in the list at which this part begins.
-    pub(super) start: usize,
-    pub(super) shape: Shape,
+    List(Arc<List>),
 }
 
 /// The displacement of the `index`th of some things that lie `stride` apart.
 #[inline(always)]
 pub(super) fn nth(index: usize, stride: isize) -> isize {
     index.cast_signed().wrapping_mul(stride)
-}
-
-/// The parts from the one that holds the packed byte `offset` on.
-pub(super) fn parts_from(parts: &[Part], offset: usize) -> &[Part] {
-    if offset == 0 { parts } else { &parts[parts.partition_point(|part| part.start <= offset) - 1..] }
 }
 
 impl Shape {
@@ -88,9 +79,11 @@ impl Shape {
             Form::Run => (offset.cast_signed(), self.size - offset),
             Form::Strided { block, stride } => Self::run(0, *block).locate_among(*stride, offset),
             Form::Repeated { child, stride } => child.locate_among(*stride, offset),
-            Form::List(parts) => {
-                let part = &parts_from(parts, offset)[0];
-                part.shape.locate(offset - part.start)
+            Form::List(list) => {
+                let Segment { list, origin, offset, .. } = list.segment(offset);
+                let part = &list.parts_from(offset)[0];
+                let (at, len) = part.shape.locate(offset - part.start);
+                (origin.wrapping_add(at), len)
             }
         };
         (self.origin.wrapping_add(at), len)
@@ -114,10 +107,10 @@ impl ShapeBuilder {
         Self { done: Vec::new(), last: Part { start: 0, shape: Shape::EMPTY } }
     }
 
-    pub(super) fn push(&mut self, shape: Shape) {
+    pub(super) fn push(&mut self, shape: Shape) -> Result<()> {
         let last = &mut self.last.shape;
         if shape.size == 0 {
-            return;
+            return Ok(());
         }
         if last.size == 0 {
             *last = shape;
@@ -125,27 +118,28 @@ impl ShapeBuilder {
             last.size += shape.size;
         } else {
             let start = self.last.start + last.size;
-            self.done.push(std::mem::replace(&mut self.last, Part { start, shape }));
+            try_push(&mut self.done, std::mem::replace(&mut self.last, Part { start, shape }))?;
         }
+        Ok(())
     }
 
-    pub(super) fn finish(self) -> Shape {
+    pub(super) fn finish(self) -> Result<Shape> {
         let Self { done: mut parts, last } = self;
         if parts.is_empty() {
-            return last.shape;
+            return Ok(last.shape);
         }
         let size = last.start + last.shape.size;
-        parts.push(last);
+        try_push(&mut parts, last)?;
 
         let first = &parts[0].shape;
         let stride = parts[1].shape.origin.wrapping_sub(first.origin);
         let is_regular = parts.iter().enumerate().all(|(index, Part { shape, .. })| {
             shape.is_run() && shape.size == first.size && shape.origin == first.origin.wrapping_add(nth(index, stride))
         });
-        if is_regular {
+        Ok(if is_regular {
             first.repeated(parts.len(), stride)
         } else {
-            Shape { origin: 0, size, form: Form::List(parts.into()) }
-        }
+            Shape { origin: 0, size, form: Form::List(Arc::new(List::new(parts))) }
+        })
     }
 }

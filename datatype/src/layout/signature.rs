@@ -2,18 +2,41 @@
 
 use std::sync::Arc;
 
+use super::build::{Result, try_push};
 use crate::Primitive;
 
 /// One period of an endless sequence of elements, so that any number of copies of a type share its signature.
 #[derive(Clone, Debug)]
 pub(super) enum Signature {
     Uniform(Primitive),
-    Mixed(Arc<[Term]>),
+    Mixed(Arc<Terms>),
+}
+
+/// Two or more terms, which may nest to any depth. Nothing here follows them by recursion.
+#[derive(Debug)]
+pub(super) struct Terms(Vec<Term>);
+
+impl Drop for Terms {
+    fn drop(&mut self) {
+        let (mut terms, mut unfinished) = (std::mem::take(&mut self.0), Vec::new());
+        loop {
+            while let Some(Term { signature, .. }) = terms.pop() {
+                if let Signature::Mixed(inner) = signature
+                    && let Some(mut inner) = Arc::into_inner(inner)
+                {
+                    let outer = std::mem::replace(&mut terms, std::mem::take(&mut inner.0));
+                    unfinished.extend(Some(outer).filter(|outer| !outer.is_empty()));
+                }
+            }
+            let Some(outer) = unfinished.pop() else { return };
+            terms = outer;
+        }
+    }
 }
 
 /// A stretch of a mixed signature.
 #[derive(Debug)]
-pub(super) struct Term {
+struct Term {
     signature: Signature,
     /// The packed offset at which the stretch ends.
     end: usize,
@@ -23,42 +46,52 @@ pub(super) struct Term {
 
 impl Signature {
     /// The basic elements in the first `bytes` bytes, or `None` if those end inside one.
-    pub(super) fn elements(&self, bytes: usize) -> Option<usize> {
-        match self {
-            Self::Uniform(primitive) => {
-                let (whole, rest) = (bytes / primitive.size(), bytes % primitive.size());
-                match primitive.members() {
-                    None => (rest == 0).then_some(whole),
-                    Some((value, _)) => (rest == 0 || rest == value.size()).then(|| 2 * whole + usize::from(rest > 0)),
+    pub(super) fn elements(&self, mut bytes: usize) -> Option<usize> {
+        let (mut signature, mut total) = (self, 0);
+        while bytes > 0 {
+            let terms = match signature {
+                Self::Mixed(terms) => &terms.0,
+                Self::Uniform(primitive) => {
+                    let (whole, rest) = (bytes / primitive.size(), bytes % primitive.size());
+                    return match primitive.members() {
+                        None => (rest == 0).then_some(total + whole),
+                        Some((value, _)) => {
+                            (rest == 0 || rest == value.size()).then(|| total + 2 * whole + usize::from(rest > 0))
+                        }
+                    };
                 }
-            }
-            Self::Mixed(terms) => {
-                let period = terms.last()?;
-                let (whole, rest) = (bytes / period.end, bytes % period.end);
-                let index = terms.partition_point(|term| term.end <= rest);
-                let (start, before) = terms[..index].last().map_or((0, 0), |term| (term.end, term.elements));
-                Some(whole * period.elements + before + terms[index].signature.elements(rest - start)?)
-            }
+            };
+            let period = terms.last()?;
+            let (whole, rest) = (bytes / period.end, bytes % period.end);
+            let index = terms.partition_point(|term| term.end <= rest);
+            let (start, before) = terms[..index].last().map_or((0, 0), |term| (term.end, term.elements));
+            (signature, bytes, total) =
+                (&terms[index].signature, rest - start, total + whole * period.elements + before);
         }
+        Some(total)
     }
 
     /// The inverse of [`elements`](Self::elements), or `None` if that overflows.
-    pub(super) fn bytes(&self, elements: usize) -> Option<usize> {
-        match self {
-            Self::Uniform(primitive) => match primitive.members() {
-                None => elements.checked_mul(primitive.size()),
-                Some((value, _)) => {
-                    (elements / 2).checked_mul(primitive.size())?.checked_add(elements % 2 * value.size())
+    pub(super) fn bytes(&self, mut elements: usize) -> Option<usize> {
+        let (mut signature, mut total) = (self, 0_usize);
+        while elements > 0 {
+            let terms = match signature {
+                Self::Mixed(terms) => &terms.0,
+                Self::Uniform(primitive) => {
+                    let (whole, rest) = primitive
+                        .members()
+                        .map_or((elements, 0), |(value, _)| (elements / 2, elements % 2 * value.size()));
+                    return whole.checked_mul(primitive.size())?.checked_add(rest)?.checked_add(total);
                 }
-            },
-            Self::Mixed(terms) => {
-                let period = terms.last()?;
-                let (whole, rest) = (elements / period.elements, elements % period.elements);
-                let index = terms.partition_point(|term| term.elements <= rest);
-                let (start, before) = terms[..index].last().map_or((0, 0), |term| (term.end, term.elements));
-                whole.checked_mul(period.end)?.checked_add(start + terms[index].signature.bytes(rest - before)?)
-            }
+            };
+            let period = terms.last()?;
+            let (whole, rest) = (elements / period.elements, elements % period.elements);
+            let index = terms.partition_point(|term| term.elements <= rest);
+            let (start, before) = terms[..index].last().map_or((0, 0), |term| (term.end, term.elements));
+            total = whole.checked_mul(period.end)?.checked_add(start)?.checked_add(total)?;
+            (signature, elements) = (&terms[index].signature, rest - before);
         }
+        Some(total)
     }
 
     fn is(&self, other: &Self) -> bool {
@@ -83,28 +116,30 @@ impl SignatureBuilder {
     }
 
     /// Appends `bytes` bytes of `signature`, which are a whole number of its periods.
-    pub(super) fn push(&mut self, signature: &Signature, bytes: usize) {
+    pub(super) fn push(&mut self, signature: &Signature, bytes: usize) -> Result<()> {
         if self.last_bytes == 0 {
             self.last = signature.clone();
         } else if bytes > 0 && !self.last.is(signature) {
-            self.close();
+            self.close()?;
             self.last = signature.clone();
         }
         self.last_bytes += bytes;
+        Ok(())
     }
 
-    pub(super) fn finish(mut self) -> Signature {
+    pub(super) fn finish(mut self) -> Result<Signature> {
         if self.done.is_empty() {
-            return self.last;
+            return Ok(self.last);
         }
-        self.close();
-        Signature::Mixed(self.done.into())
+        self.close()?;
+        self.done.shrink_to_fit();
+        Ok(Signature::Mixed(Arc::new(Terms(self.done))))
     }
 
-    fn close(&mut self) {
+    fn close(&mut self) -> Result<()> {
         let (start, before) = self.done.last().map_or((0, 0), |term| (term.end, term.elements));
         let bytes = std::mem::take(&mut self.last_bytes);
         let elements = self.last.elements(bytes).expect("whole periods hold whole elements");
-        self.done.push(Term { signature: self.last.clone(), end: start + bytes, elements: before + elements });
+        try_push(&mut self.done, Term { signature: self.last.clone(), end: start + bytes, elements: before + elements })
     }
 }
