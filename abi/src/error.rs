@@ -105,7 +105,8 @@ core_classes!(
 
 impl From<LayoutError> for Error {
     fn from(error: LayoutError) -> Self {
-        error!(Arg, "{error}")
+        let class = if let LayoutError::NoMemory(_) = error { Class::NoMem } else { Class::Arg };
+        error!((class), "{error}")
     }
 }
 

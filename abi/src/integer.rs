@@ -3,10 +3,10 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 
-use crate::Abi;
 use crate::class::Class;
 use crate::error::{Result, ensure};
 use crate::pointer::{Array, cell};
+use crate::{Abi, fallible};
 
 const _: () = assert!(size_of::<isize>() == 8, "MPI_Aint, MPI_Count and MPI_Offset are all taken for isize");
 
@@ -150,8 +150,8 @@ impl Integers {
     /// A copy of the array, given the length that MPI says it has.
     pub(crate) fn first(&self, len: usize) -> Result<Vec<isize>> {
         match self {
-            Self::Plain(array) => Ok(array.first(len)?.iter().map(|value| value.widen()).collect()),
-            Self::Large(array) => Ok(array.first(len)?.into()),
+            Self::Plain(array) => fallible::collect(array.first(len)?.iter().map(|value| value.widen())),
+            Self::Large(array) => fallible::collect(array.first(len)?.iter().copied()),
         }
     }
 

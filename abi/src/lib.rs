@@ -11,6 +11,7 @@ mod class;
 mod code;
 mod collective;
 mod error;
+mod fallible;
 mod guard;
 mod handle;
 mod integer;
