@@ -23,6 +23,7 @@ pub fn type_free<A: Abi>(datatype: &Cell<Handle<A, Datatype>>) -> Result {
 }
 
 pub fn type_set_name<A: Abi>(datatype: Old<A>, name: &[u8]) -> Result {
+    let name = &name[..name.len().min(A::MAX_OBJECT_NAME as usize)];
     *lock(&datatype.get()?.name) = name.trim_ascii_end().into();
     Ok(())
 }

@@ -13,10 +13,10 @@ use crate::integer::Integer;
 use crate::objects::{Comm, Datatype};
 use crate::pointer::{Address, unsigned};
 
-/// Moves `position` past `bytes` bytes of a packed buffer, and returns their address if there are any.
-fn advance(buffer: Address, size: isize, position: Integer, bytes: usize) -> Result<Option<*mut u8>> {
+/// The address of the `bytes` bytes at `position` in a packed buffer, if there are any.
+fn locate(buffer: Address, size: isize, position: isize, bytes: usize) -> Result<Option<*mut u8>> {
     let size = unsigned(size, "the packed buffer's size", Class::Arg)?;
-    let (start, name) = (unsigned(position.get(), "position", Class::Arg)?, buffer.name);
+    let (start, name) = (unsigned(position, "position", Class::Arg)?, buffer.name);
     if bytes == 0 {
         return Ok(None);
     }
@@ -26,8 +26,19 @@ fn advance(buffer: Address, size: isize, position: Integer, bytes: usize) -> Res
         Truncate,
         "{bytes} bytes at position {start} do not fit in {name}, which has {size}"
     );
-    position.set(start + bytes)?;
     Ok(Some(buffer.pointer.wrapping_add(start)))
+}
+
+/// Moves `position` past bytes that [`locate`] has found, once they have been copied. A call that fails leaves it alone.
+fn advance(position: Integer, bytes: usize) -> Result {
+    position.set(position.get().cast_unsigned() + bytes)
+}
+
+/// How many of `wanted` bytes a packed buffer has from `position` on. Programs unpack with the count that they have room
+/// for, as they receive, since MPICH then stops at the end of the data.
+fn available(size: isize, position: isize, wanted: usize) -> usize {
+    // A position outside the buffer is left for `locate` to report.
+    if (0..=size).contains(&position) { wanted.min(size.abs_diff(position)) } else { wanted }
 }
 
 pub fn pack<A: Abi>(
@@ -42,11 +53,11 @@ pub fn pack<A: Abi>(
     comm.get()?;
     let data = inbuf.buffer(count, datatype)?;
     let bytes = data.bytes()?;
-    if let Some(packed) = advance(outbuf, size, position, bytes)? {
-        // SAFETY: the program vouches for both buffers, and `advance` checked the room.
+    if let Some(packed) = locate(outbuf, size, position.get(), bytes)? {
+        // SAFETY: the program vouches for both buffers, and `locate` checked the room.
         unsafe { data.pack(packed) }?;
     }
-    Ok(())
+    advance(position, bytes)
 }
 
 pub fn unpack<A: Abi>(
@@ -60,12 +71,12 @@ pub fn unpack<A: Abi>(
 ) -> Result {
     comm.get()?;
     let data = outbuf.buffer(count, datatype)?;
-    let bytes = data.bytes()?;
-    if let Some(packed) = advance(inbuf, size, position, bytes)? {
-        // SAFETY: the program vouches for both buffers, and `advance` checked the room.
+    let bytes = available(size, position.get(), data.bytes()?);
+    if let Some(packed) = locate(inbuf, size, position.get(), bytes)? {
+        // SAFETY: the program vouches for both buffers, and `locate` checked the room.
         unsafe { data.unpack(packed, bytes) }?;
     }
-    Ok(())
+    advance(position, bytes)
 }
 
 pub fn pack_size<A: Abi>(count: isize, datatype: Handle<A, Datatype>, comm: Handle<A, Comm>, size: Integer) -> Result {
@@ -102,15 +113,16 @@ pub fn pack_external<A: Abi>(
     position: &Cell<isize>,
 ) -> Result {
     let (data, bytes) = (inbuf.buffer(count, datatype)?, external_size(representation, count, datatype)?);
-    let Some(out) = advance(outbuf, size, Integer::Large(position), bytes)? else { return Ok(()) };
+    let Some(out) = locate(outbuf, size, position.get(), bytes)? else { return Ok(()) };
     let (packed, mut external) = (packed_copy(data)?, zeroed(bytes)?);
     let (mut read, mut written) = (0, 0);
     datatype.get()?.definition.visit(data.count, &mut |primitive, size, count| {
         primitive.to_external32(size, &packed[read..], &mut external[written..][..count * size]);
         (read, written) = (read + count * primitive.size(), written + count * size);
-    });
-    // SAFETY: the program vouches for its buffer, and `advance` checked the room.
-    Ok(unsafe { as_buffer::<A>(&external)?.pack(out) }?)
+    })?;
+    // SAFETY: the program vouches for its buffer, and `locate` checked the room.
+    unsafe { as_buffer::<A>(&external)?.pack(out) }?;
+    advance(Integer::Large(position), bytes)
 }
 
 pub fn unpack_external<A: Abi>(
@@ -123,13 +135,19 @@ pub fn unpack_external<A: Abi>(
     datatype: Handle<A, Datatype>,
 ) -> Result {
     let (data, bytes) = (outbuf.buffer(count, datatype)?, external_size(representation, count, datatype)?);
-    let Some(base) = advance(inbuf, size, Integer::Large(position), bytes)? else { return Ok(()) };
+    let bytes = available(size, position.get(), bytes);
+    let Some(base) = locate(inbuf, size, position.get(), bytes)? else { return Ok(()) };
+    let definition = &datatype.get()?.definition;
+    let data = Buffer { count: bytes.div_ceil(definition.portable_size()), ..data };
     let external = packed_copy(Buffer { base, count: bytes, layout: Datatype::packed::<A>()? })?;
     let (mut packed, mut read, mut written) = (zeroed(data.bytes()?)?, 0, 0);
-    datatype.get()?.definition.visit(data.count, &mut |primitive, size, count| {
-        primitive.from_external32(size, &external[read..][..count * size], &mut packed[written..]);
-        (read, written) = (read + count * size, written + count * primitive.size());
-    });
-    // SAFETY: the program vouches for its buffer.
-    Ok(unsafe { data.unpack(packed.as_ptr(), packed.len()) }?)
+    definition.visit(data.count, &mut |primitive, size, count| {
+        let rest = external.get(read..).unwrap_or_default();
+        let present = count.min(rest.len() / size);
+        primitive.from_external32(size, &rest[..present * size], &mut packed[written..]);
+        (read, written) = (read + count * size, written + present * primitive.size());
+    })?;
+    // SAFETY: the program vouches for its buffer, of which these are the first `written` packed bytes.
+    unsafe { data.unpack(packed.as_ptr(), written) }?;
+    advance(Integer::Large(position), bytes)
 }

@@ -3,16 +3,17 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::iter::zip;
+use std::sync::Arc;
 
 use rankwise_datatype::{Dimension, Layout, LayoutError, Order};
 
-use crate::Abi;
 use crate::class::Class;
 use crate::error::{Result, ensure, error};
 use crate::handle::Handle;
 use crate::integer::{Integers, Width};
 use crate::objects::{Contents, Datatype, Definition, Part};
 use crate::pointer::{Array, ArrayOut, unsigned};
+use crate::{Abi, fallible};
 
 type Old<A> = Handle<A, Datatype>;
 type New<'call, A> = &'call Cell<Handle<A, Datatype>>;
@@ -27,14 +28,25 @@ struct Constructor<'call, A: Abi> {
 
 impl<A: Abi> Constructor<'_, A> {
     /// Hands the program the layout that `build` makes of the old one, with the arguments that `record` notes.
-    fn publish(self, build: &dyn Fn(&Layout) -> Result<Layout>, record: &dyn Fn(Contents) -> Contents) -> Result {
+    fn publish(
+        self,
+        build: &dyn Fn(&Layout) -> Result<Layout>,
+        record: &dyn Fn(Contents) -> Result<Contents>,
+    ) -> Result {
         let (old, part) = (&self.old.get()?.layout, self.old.part()?);
-        let layout = build(old)?;
+        let layout = shared_if_same(build(old)?, old);
         let count = layout.size().checked_div(old.size()).unwrap_or(0);
-        let contents = record(Contents::new(self.combiner, self.width, [part]));
+        let contents = record(Contents::new(self.combiner, self.width, [part]))?;
         self.new.set(Datatype::handle(Definition::derived(layout, contents, vec![count]).into(), false)?);
         Ok(())
     }
+}
+
+/// The layout of a type that is made of `old` alone. One element in its old place shares the old layout, as a duplicate
+/// does, and so counts as the same type in a struct.
+fn shared_if_same(new: Layout, old: &Arc<Layout>) -> Arc<Layout> {
+    let measure = |it: &Layout| (it.size(), it.lower_bound(), it.extent(), it.true_lower_bound(), it.true_extent());
+    if new.size() > 0 && measure(&new) == measure(old) { old.clone() } else { new.into() }
 }
 
 fn checked_count(count: isize) -> Result<usize> {
@@ -51,7 +63,7 @@ fn in_bytes(elements: isize, element: &Layout) -> Result<isize> {
 }
 
 fn all_in_bytes(displacements: &[isize], element: &Layout) -> Result<Vec<isize>> {
-    displacements.iter().map(|&at| in_bytes(at, element)).collect()
+    fallible::try_collect(displacements.iter().map(|&at| in_bytes(at, element)))
 }
 
 /// Blocks whose `lengths`, which are not negative, repeat until the displacements run out.
@@ -94,7 +106,7 @@ pub fn type_create_hvector<A: Abi>(
 ) -> Result {
     Constructor { combiner: A::COMBINER_HVECTOR, old, new, width }
         .publish(&|old| Ok(Layout::hvector(checked_count(count)?, checked_length(length)?, stride, old)?), &|it| {
-            it.counts(&[count, length]).bytes(&[stride])
+            it.counts(&[count, length])?.bytes(&[stride])
         })
 }
 
@@ -114,7 +126,7 @@ pub fn type_indexed<A: Abi>(
     let (lengths, at) = (lengths.unsigned(len, Class::Arg)?, at.first(len)?);
     Constructor { combiner: A::COMBINER_INDEXED, old, new, width }
         .publish(&|old| blocks(&lengths, &all_in_bytes(&at, old)?, old), &|it| {
-            it.counts(&[count]).counts(&lengths).counts(&at)
+            it.counts(&[count])?.counts(&lengths)?.counts(&at)
         })
 }
 
@@ -129,7 +141,7 @@ pub fn type_create_hindexed<A: Abi>(
     let len = checked_count(count)?;
     let (lengths, at) = (lengths.unsigned(len, Class::Arg)?, at.first(len)?);
     Constructor { combiner: A::COMBINER_HINDEXED, old, new, width }
-        .publish(&|old| blocks(&lengths, at, old), &|it| it.counts(&[count]).counts(&lengths).bytes(at))
+        .publish(&|old| blocks(&lengths, at, old), &|it| it.counts(&[count])?.counts(&lengths)?.bytes(at))
 }
 
 pub fn type_hindexed<A: Abi>(
@@ -153,7 +165,9 @@ pub fn type_create_indexed_block<A: Abi>(
     checked_length(length)?;
     let at = at.first(checked_count(count)?)?;
     Constructor { combiner: A::COMBINER_INDEXED_BLOCK, old, new, width }
-        .publish(&|old| blocks(&[length], &all_in_bytes(&at, old)?, old), &|it| it.counts(&[count, length]).counts(&at))
+        .publish(&|old| blocks(&[length], &all_in_bytes(&at, old)?, old), &|it| {
+            it.counts(&[count, length])?.counts(&at)
+        })
 }
 
 pub fn type_create_hindexed_block<A: Abi>(
@@ -167,7 +181,7 @@ pub fn type_create_hindexed_block<A: Abi>(
     checked_length(length)?;
     let at = at.first(checked_count(count)?)?;
     Constructor { combiner: A::COMBINER_HINDEXED_BLOCK, old, new, width }
-        .publish(&|old| blocks(&[length], at, old), &|it| it.counts(&[count, length]).bytes(at))
+        .publish(&|old| blocks(&[length], at, old), &|it| it.counts(&[count, length])?.bytes(at))
 }
 
 pub fn type_create_struct<A: Abi>(
@@ -180,22 +194,35 @@ pub fn type_create_struct<A: Abi>(
 ) -> Result {
     let len = checked_count(count)?;
     let (lengths, at) = (lengths.unsigned(len, Class::Arg)?, at.first(len)?);
-    let parts = types.first(len)?.iter().map(|member| member.part()).collect::<Result<Vec<Part>>>()?;
-    let counts: Vec<_> = lengths.iter().map(|length| length.cast_unsigned()).collect();
-    let members = || zip(zip(&counts, at), &parts).filter(|((count, _), _)| **count > 0);
-    let mut layout = Layout::structure(members().map(|((&count, &at), part)| (count, at, &*part.definition.layout)))?;
-
-    let marks = |marker: Option<usize>| {
-        members().filter(move |(_, part)| marker.is_some() && part.predefined == marker).map(|((_, &at), _)| at)
-    };
-    if let bounds @ ((Some(_), _) | (_, Some(_))) = (marks(A::LB).min(), marks(A::UB).max()) {
-        let lower = bounds.0.unwrap_or(layout.lower_bound());
-        let upper = bounds.1.unwrap_or(layout.lower_bound() + layout.extent());
-        layout = Layout::resized(lower, upper.checked_sub(lower).ok_or(LayoutError::Overflow)?, &layout)?;
-    }
-    let contents = Contents::new(A::COMBINER_STRUCT, width, parts).counts(&[count]).counts(&lengths).bytes(at);
+    let parts = fallible::try_collect(types.first(len)?.iter().map(|member| member.part()))?;
+    let counts = fallible::collect(lengths.iter().map(|length| length.cast_unsigned()))?;
+    let layout = struct_layout::<A>(&counts, at, &parts)?;
+    let contents = Contents::new(A::COMBINER_STRUCT, width, parts).counts(&[count])?.counts(&lengths)?.bytes(at)?;
     new.set(Datatype::handle(Definition::derived(layout, contents, counts).into(), false)?);
     Ok(())
+}
+
+fn struct_layout<A: Abi>(counts: &[usize], displacements: &[isize], parts: &[Part]) -> Result<Arc<Layout>> {
+    let entries = zip(zip(counts, displacements), parts).map(|((&count, &at), part)| (count, at, part));
+    let is = |part: &Part, marker: Option<usize>| marker.is_some() && part.predefined == marker;
+    let members = entries.clone().filter(|(.., part)| !is(part, A::LB) && !is(part, A::UB));
+    let members = members.map(|(count, at, part)| (count, at, &part.definition.layout));
+
+    // MPICH does not pad a struct whose members are all of one type, so a struct of one resized type keeps its extent.
+    let first = members.clone().next().map(|(.., layout)| layout);
+    let layout = match first.filter(|first| members.clone().all(|(.., layout)| Arc::ptr_eq(layout, first))) {
+        Some(only) => shared_if_same(Layout::hindexed(members.map(|(count, at, _)| (count, at)), only)?, only),
+        None => Layout::structure(members.map(|(count, at, layout)| (count, at, &**layout)))?.into(),
+    };
+
+    let marks = |marker| entries.clone().filter(move |&(count, _, part)| count > 0 && is(part, marker)).map(|it| it.1);
+    let (lower, upper) = (marks(A::LB).min(), marks(A::UB).max());
+    if lower.is_none() && upper.is_none() {
+        return Ok(layout);
+    }
+    let (lower, upper) =
+        (lower.unwrap_or(layout.lower_bound()), upper.unwrap_or(layout.lower_bound() + layout.extent()));
+    Ok(Layout::resized(lower, upper.checked_sub(lower).ok_or(LayoutError::Overflow)?, &layout)?.into())
 }
 
 pub fn type_struct<A: Abi>(
@@ -244,12 +271,15 @@ pub fn type_create_subarray<A: Abi>(
     let len = unsigned(ndims, "ndims", Class::Dims)?;
     let [sizes, subsizes, starts] = [sizes, subsizes, starts].map(|array| array.unsigned(len, Class::Arg));
     let (sizes, subsizes, starts) = (sizes?, subsizes?, starts?);
-    let dimensions: Vec<_> = zip(&sizes, zip(&subsizes, &starts))
-        .map(|(&size, (&subsize, &start))| Dimension { size: size as _, subsize: subsize as _, start: start as _ })
-        .collect();
+    let dimensions =
+        fallible::collect(zip(&sizes, zip(&subsizes, &starts)).map(|(&size, (&subsize, &start))| Dimension {
+            size: size as _,
+            subsize: subsize as _,
+            start: start as _,
+        }))?;
     Constructor { combiner: A::COMBINER_SUBARRAY, old, new, width }
         .publish(&|old| Ok(Layout::subarray(&dimensions, checked_order::<A>(order)?, old)?), &|it| {
-            it.integers(&[ndims]).counts(&sizes).counts(&subsizes).counts(&starts).integers(&[order])
+            it.integers(&[ndims])?.counts(&sizes)?.counts(&subsizes)?.counts(&starts)?.integers(&[order])
         })
 }
 
@@ -275,24 +305,23 @@ pub fn type_create_darray<A: Abi>(
 
     // The ranks fill their grid in row-major order, whatever the order of the array.
     let mut shares = Vec::new();
+    fallible::reserve(&mut shares, len)?;
     let mut rest = rank as usize;
     for axis in (0..len).rev() {
         let (size, ranks) = (sizes[axis] as usize, grid[axis] as usize);
         let block = block_length::<A>(distributions[axis], arguments[axis], size, ranks)?;
         block.checked_mul(ranks).ok_or(LayoutError::Overflow)?;
-        shares.push(Share { size, block, ranks, position: rest % ranks });
+        let is_cyclic = distributions[axis] == A::DISTRIBUTE_CYCLIC;
+        shares.push(Share { size, block, ranks, position: rest % ranks, is_cyclic });
         rest /= ranks;
     }
     if checked_order::<A>(order)? == Order::ColumnMajor {
         shares.reverse();
     }
-    Constructor { combiner: A::COMBINER_DARRAY, old, new, width }.publish(
-        &|old| shares.iter().try_fold(old.clone(), |row, share| share.of(&row)),
-        &|it| {
-            let rest = [distributions, arguments, bytemuck::cast_slice(grid), &[order]].concat();
-            it.integers(&[size, rank, ndims]).counts(&sizes).integers(&rest)
-        },
-    )
+    Constructor { combiner: A::COMBINER_DARRAY, old, new, width }.publish(&|old| distributed(&shares, old), &|it| {
+        let it = it.integers(&[size, rank, ndims])?.counts(&sizes)?;
+        [distributions, arguments, bytemuck::cast_slice(grid), &[order]].into_iter().try_fold(it, Contents::integers)
+    })
 }
 
 /// Every distribution is cyclic, with blocks of some length.
@@ -319,16 +348,39 @@ struct Share {
     block: usize,
     ranks: usize,
     position: usize,
+    is_cyclic: bool,
+}
+
+/// This rank's elements of an array whose dimensions are `shares`, fastest first. The bounds are the whole array's.
+///
+/// A cyclic share of less than a block has an empty member in MPICH, whose place counts towards the true bounds. To put
+/// that in the same place, the elements are moved to this rank's corner last, except along a fastest dimension that is cyclic.
+fn distributed(shares: &[Share], element: &Layout) -> Result<Layout> {
+    let (mut layout, mut corner) = (element.clone(), 0_isize);
+    for (step, share) in shares.iter().enumerate() {
+        let first = in_bytes(share.first() as isize, &layout)?;
+        let (now, last) = if step == 0 && share.is_cyclic { (first, 0) } else { (0, first) };
+        corner = corner.checked_add(last).ok_or(LayoutError::Overflow)?;
+        layout = share.of(&layout, now)?;
+    }
+    Ok(Layout::resized(0, layout.extent(), &Layout::hindexed([(1, corner)], &layout)?)?)
 }
 
 impl Share {
-    /// This rank's elements, with the bounds of the whole dimension.
-    fn of(&self, element: &Layout) -> Result<Layout> {
+    /// The index of this rank's first element.
+    fn first(&self) -> usize {
+        (self.position * self.block).min(self.size)
+    }
+
+    /// This rank's elements, of which the first is at `start`, with the extent of the whole dimension.
+    fn of(&self, element: &Layout, start: isize) -> Result<Layout> {
         let bytes = |elements: usize| in_bytes(elements as isize, element);
-        let (first, period) = ((self.position * self.block).min(self.size), self.ranks * self.block);
-        let (rounds, rest) = ((self.size - first) / period, (self.size - first) % period);
+        let (left, period) = (self.size - self.first(), self.ranks * self.block);
+        let (rounds, rest) = (left / period, left % period);
         let whole = Layout::hvector(rounds, self.block, bytes(period.min(self.size))?, element)?;
-        let last = (rest.min(self.block), bytes(first + rounds * period)?, element);
-        Ok(Layout::resized(0, bytes(self.size)?, &Layout::structure([(1, bytes(first)?, &whole), last])?)?)
+        let has_whole = rounds > 0 || self.is_cyclic && rest < self.block;
+        let after = start.checked_add(bytes(rounds * period)?).ok_or(LayoutError::Overflow)?;
+        let blocks = [(has_whole.into(), start, &whole), (rest.min(self.block), after, element)];
+        Ok(Layout::resized(0, bytes(self.size)?, &Layout::structure(blocks)?)?)
     }
 }

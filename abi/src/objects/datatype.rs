@@ -115,7 +115,8 @@ impl<A: Abi> Handle<A, Datatype> {
         Ok(&datatype.layout)
     }
 
-    /// As [`committed`](Self::committed). MPICH lets the datatype of no elements be null, and programs count on it.
+    /// As [`committed`](Self::committed). MPICH does not look at the datatype of no elements, so programs pass one that
+    /// is not committed, a null handle, or an entry of an array that they never set.
     #[inline(always)]
     pub(crate) fn committed_for<'call>(self, count: usize) -> Result<&'call Arc<Layout>> {
         match self.find() {
@@ -126,7 +127,11 @@ impl<A: Abi> Handle<A, Datatype> {
 
     #[cold]
     fn substitute<'call>(self, count: usize) -> Result<&'call Arc<Layout>> {
-        if count == 0 && self.is_null() { Self::from_bits(A::BYTE) } else { self }.committed()
+        match self.find() {
+            _ if count > 0 => self.committed(),
+            Some(datatype) => Ok(&datatype.layout),
+            None => Self::from_bits(A::BYTE).committed(),
+        }
     }
 
     /// The datatype as a part of another.
@@ -170,7 +175,7 @@ impl Address {
             let name = self.name;
             ensure!(self.pointer.is_null(), Buffer, "{name} cannot be MPI_IN_PLACE in this call");
             ensure!(
-                !(0..4096).contains(&layout.true_lower_bound().wrapping_add(displacement)),
+                !(0..4096).contains(&layout.run_from(0).0.wrapping_add(displacement)),
                 Buffer,
                 "{name} is a null pointer"
             );

@@ -1,10 +1,16 @@
 //! What a datatype is, apart from any handle to it: its layout, and how the program built it.
+//!
+//! Definitions nest to any depth, so nothing here follows them by recursion.
 
 use std::ffi::c_int;
+use std::iter::zip;
+use std::mem;
 use std::sync::Arc;
 
 use rankwise_datatype::{Layout, Primitive};
 
+use crate::error::Result;
+use crate::fallible;
 use crate::integer::Width;
 
 pub(crate) struct Definition {
@@ -39,24 +45,25 @@ impl Contents {
     }
 
     /// Records arguments that are an `int` in both forms of the constructor.
-    pub(crate) fn integers(mut self, values: &[c_int]) -> Self {
-        self.integers.extend(values);
-        self
+    pub(crate) fn integers(mut self, values: &[c_int]) -> Result<Self> {
+        fallible::extend(&mut self.integers, values.iter().copied())?;
+        Ok(self)
     }
 
     /// Records arguments that are an `int` or an `MPI_Count`.
-    pub(crate) fn counts(mut self, values: &[isize]) -> Self {
+    pub(crate) fn counts(mut self, values: &[isize]) -> Result<Self> {
         match self.width {
-            Width::Plain => self.integers.extend(values.iter().map(|&value| value as c_int)),
-            Width::Large => self.large_counts.extend(values),
+            Width::Plain => fallible::extend(&mut self.integers, values.iter().map(|&value| value as c_int))?,
+            Width::Large => fallible::extend(&mut self.large_counts, values.iter().copied())?,
         }
-        self
+        Ok(self)
     }
 
     /// Records arguments that are an `MPI_Aint` or an `MPI_Count`.
-    pub(crate) fn bytes(mut self, values: &[isize]) -> Self {
-        if self.width == Width::Plain { &mut self.addresses } else { &mut self.large_counts }.extend(values);
-        self
+    pub(crate) fn bytes(mut self, values: &[isize]) -> Result<Self> {
+        let list = if self.width == Width::Plain { &mut self.addresses } else { &mut self.large_counts };
+        fallible::extend(list, values.iter().copied())?;
+        Ok(self)
     }
 }
 
@@ -67,34 +74,83 @@ pub(crate) enum Portable {
     Basic(Primitive, usize),
     /// How many elements of each of its [parts](Contents::parts) it holds, and their size there in all.
     Derived(Vec<usize>, usize),
+    /// All its data is so many elements of this type, which is not [`Repeated`](Self::Repeated) itself. That lets a
+    /// traversal pass over any number of levels that have one part each.
+    Repeated(usize, Arc<Definition>),
 }
 
 impl Definition {
     /// A type that holds `counts` elements of the parts that `contents` lists.
-    pub(crate) fn derived(layout: impl Into<Arc<Layout>>, contents: Contents, counts: Vec<usize>) -> Self {
-        let sizes = contents.parts.iter().zip(&counts).map(|(part, count)| part.definition.portable_size() * count);
-        let size = sizes.sum();
-        Self { layout: layout.into(), contents: Some(contents), portable: Portable::Derived(counts, size) }
+    pub(crate) fn derived(layout: Arc<Layout>, contents: Contents, counts: Vec<usize>) -> Self {
+        let members = zip(&counts, &contents.parts).map(|(&count, part)| (count, &part.definition));
+        let mut with_data = members.clone().filter(|(count, member)| *count > 0 && member.layout.size() > 0);
+        let portable = match (with_data.next(), with_data.next()) {
+            (Some((count, only)), None) => match &only.portable {
+                Portable::Repeated(each, unit) => Portable::Repeated(count * each, unit.clone()),
+                _ => Portable::Repeated(count, only.clone()),
+            },
+            _ => {
+                let size = members.map(|(count, member)| count * member.portable_size()).sum();
+                Portable::Derived(counts, size)
+            }
+        };
+        Self { layout, contents: Some(contents), portable }
     }
 
     pub(crate) fn portable_size(&self) -> usize {
-        let (Portable::Basic(_, size) | Portable::Derived(_, size)) = self.portable;
-        size
+        match &self.portable {
+            Portable::Basic(_, size) | Portable::Derived(_, size) => *size,
+            Portable::Repeated(count, unit) => count * unit.portable_size(),
+        }
+    }
+
+    fn parts(&self) -> &[Part] {
+        self.contents.as_ref().map_or(&[], |contents| &contents.parts)
     }
 
     /// Tells `visit` of the basic elements in `count` of these, in order: a primitive, its size in `external32`, and
     /// how many come in a row.
-    pub(crate) fn visit(&self, count: usize, visit: &mut dyn FnMut(Primitive, usize, usize)) {
-        let parts = self.contents.iter().flat_map(|contents| &contents.parts).map(|part| &part.definition);
-        match &self.portable {
-            _ if self.layout.size() == 0 => {}
-            &Portable::Basic(primitive, size) => visit(primitive, size, count),
-            Portable::Derived(counts, _) => {
-                let (rounds, each) = if counts.len() == 1 { (1, count) } else { (count, 1) };
-                for _ in 0..rounds {
-                    parts.clone().zip(counts).for_each(|(part, count)| part.visit(count * each, visit));
+    pub(crate) fn visit(&self, count: usize, visit: &mut dyn FnMut(Primitive, usize, usize)) -> Result {
+        // Each entry is a type, how many of its elements are left, and the next part of the first of those.
+        let mut stack = vec![(self, count, 0)];
+        while let Some((definition, count, next)) = stack.pop() {
+            fallible::reserve(&mut stack, 2)?;
+            match &definition.portable {
+                _ if count == 0 || definition.layout.size() == 0 => {}
+                &Portable::Basic(primitive, size) => visit(primitive, size, count),
+                Portable::Repeated(each, unit) => stack.push((unit, count * each, 0)),
+                Portable::Derived(counts, _) => {
+                    stack.push(if next + 1 < counts.len() {
+                        (definition, count, next + 1)
+                    } else {
+                        (definition, count - 1, 0)
+                    });
+                    stack.push((&definition.parts()[next].definition, counts[next], 0));
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Gives up all its references to other definitions but those that it returns.
+    fn take_parts(&mut self) -> Vec<Part> {
+        self.portable = Portable::Derived(Vec::new(), 0);
+        self.contents.take().map(|contents| contents.parts).unwrap_or_default()
+    }
+}
+
+impl Drop for Definition {
+    fn drop(&mut self) {
+        let (mut parts, mut unfinished) = (self.take_parts(), Vec::new());
+        loop {
+            while let Some(part) = parts.pop() {
+                if let Some(mut inner) = Arc::into_inner(part.definition) {
+                    let outer = mem::replace(&mut parts, inner.take_parts());
+                    unfinished.extend(Some(outer).filter(|outer| !outer.is_empty()));
+                }
+            }
+            let Some(outer) = unfinished.pop() else { return };
+            parts = outer;
         }
     }
 }
