@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::sync::{Arc, LazyLock};
 
 use rankwise_datatype::{self as datatype, Layout, Primitive};
-use rankwise_device::UserReduction;
+use rankwise_device::{self as device, UserReduction};
 
 use self::sealed::{Bind, Native};
 use crate::{Element, element, raw};
@@ -157,7 +157,7 @@ impl<T: Element> Custom<T> {
 struct Closure<T, F>(F, PhantomData<fn(T) -> T>);
 
 impl<T: Element, F: Fn(T, T) -> T + Send + Sync> UserReduction for Closure<T, F> {
-    unsafe fn apply(&self, dst: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
+    unsafe fn apply(&self, dst: *mut u8, left: *const u8, right: *const u8, bytes: usize) -> Result<(), device::Error> {
         let (dst, left, right) = (dst.cast::<T>(), left.cast::<T>(), right.cast::<T>());
         for index in 0..bytes / size_of::<T>() {
             // SAFETY: all three hold that many elements, and any bytes are a `T`.
@@ -166,6 +166,7 @@ impl<T: Element, F: Fn(T, T) -> T + Send + Sync> UserReduction for Closure<T, F>
                 dst.add(index).write_unaligned(result);
             }
         }
+        Ok(())
     }
 }
 

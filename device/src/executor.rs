@@ -117,7 +117,7 @@ impl Callback {
         // SAFETY: the operands are of one length, `dst` is one of the others or apart from both, and no step that touches
         // them starts before this one completes.
         let ran = catch_unwind(AssertUnwindSafe(|| unsafe { self.function.apply(dst, left, right, bytes) }));
-        Called(self.step, ran.err().map(|_| Box::new(Error::Callback)))
+        Called(self.step, ran.unwrap_or(Err(Error::Callback)).err().map(Box::new))
     }
 }
 

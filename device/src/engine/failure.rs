@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Engine;
 use super::post::Letter;
-use crate::Error;
 use crate::team::Channel;
 use crate::transport::{Cause, Sink};
+use crate::{Error, Roster};
 
 impl Engine {
     /// Deals with the letters, losses and grave errors that the layers below have met.
@@ -97,6 +97,17 @@ impl Engine {
         let losses = self.machinery.protocol.losses();
         if let Some((peer, cause)) = losses.iter().find(|(peer, _)| processes.contains(peer)).cloned() {
             self.condemn(context, Error::Peer { peer, cause });
+        }
+    }
+
+    /// Fails a communicator's collectives on all its ranks, since this one lacks `bytes` of memory to start its part in one.
+    #[cold]
+    pub fn fail_collectives(&mut self, context: u64, roster: &Roster, bytes: usize) {
+        let error = Error::Starved { peer: self.machinery.protocol.me(), bytes };
+        self.condemn(context, error.clone());
+        if !self.places.contains_key(&context) {
+            // A persistent collective has outlived its communicator.
+            self.proclaim(context, &error, &roster.processes, roster.rank);
         }
     }
 

@@ -66,7 +66,7 @@ impl<'a> Argument<'a> {
     /// # Safety
     /// The buffer contract, for `blocks` blocks.
     #[inline(always)]
-    unsafe fn resolve(&self, blocks: usize, counts: &mut Vec<u64>) -> Result<Side<'a>> {
+    unsafe fn resolve(&self, comm: &Comm, blocks: usize, counts: &mut Vec<u64>) -> Result<Side<'a>> {
         Ok(match self {
             Self::Absent | Self::InPlace => NOTHING,
             Self::Buffer(buffer) => {
@@ -78,7 +78,7 @@ impl<'a> Argument<'a> {
             Self::Blocks(list) => {
                 let len = list.measure(blocks, counts)?;
                 // SAFETY: the caller's promise.
-                Side { region: unsafe { list.region(blocks, len) }?, ..NOTHING }
+                Side { region: unsafe { list.region(comm, blocks, len) }?, ..NOTHING }
             }
         })
     }
@@ -175,7 +175,7 @@ impl Comm {
                 Argument::Blocks(shares) if collective == ReduceScatter => {
                     self.resolve_shares(send, shares, recv_counts)?
                 }
-                _ => (send.resolve(sends, send_counts)?, recv.resolve(receives, recv_counts)?),
+                _ => (send.resolve(self, sends, send_counts)?, recv.resolve(self, receives, recv_counts)?),
             }
         };
         let aliased = input.region.starts_with(&output.region);

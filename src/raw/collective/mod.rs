@@ -4,16 +4,17 @@ mod arguments;
 mod role;
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 pub use arguments::{Argument, Arguments, Significance};
 use rankwise_algorithms::Form;
-use rankwise_device::{self as device, Device, Engine, Operation, Origin, Outcome, Prepared, Reducer, Region};
+use rankwise_device::{self as device, Device, Engine, Operation, Origin, Outcome, Prepared, Reducer, Region, Roster};
 
 use self::arguments::Counts;
 use self::role::{Role, needs_copies, needs_epilogue};
 use super::request::{Kind, Repeatable};
 use super::{Comm, Persistent, Request};
-use crate::{Error, Result};
+use crate::{Class, Error, Result};
 
 /// A persistent collective.
 pub(super) struct Recipe {
@@ -21,6 +22,8 @@ pub(super) struct Recipe {
     role: Role,
     buffers: [Region; 2],
     reducer: Option<Reducer>,
+    context: u64,
+    roster: Arc<Roster>,
 }
 
 impl Recipe {
@@ -31,7 +34,14 @@ impl Recipe {
             // SAFETY: the request keeps the epilogue until it has ended.
             match unsafe { self.role.stage(self.reducer.as_ref(), [&mut send, &mut recv]) } {
                 Ok(staged) => epilogue = staged,
-                Err(error) => return Request::failed(device, &error),
+                Err(error) => {
+                    if error.class() == Class::NoMem {
+                        device.with(|engine| {
+                            engine.fail_collectives(self.context, &self.roster, send.len().max(recv.len()))
+                        });
+                    }
+                    return Request::failed(device, &error);
+                }
             }
         }
         Request::new(
@@ -59,6 +69,13 @@ fn with_counts<R>(arguments: &Arguments, body: impl FnOnce(&mut Counts) -> R) ->
 }
 
 impl Comm {
+    /// Fails this communicator's collectives on all its ranks, which would otherwise wait for this one for ever. It lacks
+    /// `bytes` of memory to start its part in one.
+    #[cold]
+    pub fn fail_collectives(&self, bytes: usize) {
+        self.device().with(|engine| engine.fail_collectives(self.context, &self.roster, bytes));
+    }
+
     /// The gate. What it goes by is the same on all ranks, so they all take one path.
     #[inline(always)]
     fn dispatch(&self, engine: &mut Engine, operation: &Operation, origin: Origin) -> device::Request {
@@ -141,7 +158,11 @@ impl Comm {
         let (Operation { key, reducer, send, recv, .. }, mut epilogue) = (&mut *operation, None);
         if needs_epilogue(reducer.as_ref(), [send, recv]) {
             // SAFETY: the request keeps the epilogue until it has ended.
-            epilogue = unsafe { Role::of(self, key).stage(reducer.as_ref(), [send, recv]) }?;
+            let staged = unsafe { Role::of(self, key).stage(reducer.as_ref(), [send, recv]) };
+            if staged.as_ref().is_err_and(|error| error.class() == Class::NoMem) {
+                self.fail_collectives(send.len().max(recv.len()));
+            }
+            epilogue = staged?;
         }
         let inner = self.device().with(|engine| self.dispatch(engine, operation, origin));
         Ok(Request::new(self.device(), inner, Kind::Other, epilogue))
@@ -157,7 +178,9 @@ impl Comm {
             let prepared = self.device().with(|engine| engine.prepare(self.team, &operation, Origin::Program));
             let prepared = prepared.map_err(|error| Error::from_device(&error))?;
             let Operation { key, send, recv, reducer, .. } = operation;
-            let recipe = Recipe { prepared, role: Role::of(self, &key), buffers: [send, recv], reducer };
+            let (context, roster) = (self.context, self.roster.clone());
+            let recipe =
+                Recipe { prepared, role: Role::of(self, &key), buffers: [send, recv], reducer, context, roster };
             Ok(Persistent { device: self.device(), what: Repeatable::Collective(Box::new(recipe)) })
         })
     }

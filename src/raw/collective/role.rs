@@ -54,7 +54,6 @@ impl Role {
             unsafe { (Mirror::substitute(send, packed, true)?, Mirror::substitute(recv, packed, self.reads)?) };
         let needed = sent.is_some() || received.is_some() || matches!(reducer, Some(Reducer::User(_)));
         let (output, unchanged) = if self.writes { (received, None) } else { (None, received) };
-        let epilogue = Epilogue { output, _inputs: [sent, unchanged], _reducer: reducer.cloned(), of_message: false };
-        Ok(needed.then(|| Box::new(epilogue)))
+        Ok(needed.then(|| Epilogue::of_collective(output, [sent, unchanged], reducer.cloned())))
     }
 }
