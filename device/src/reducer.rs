@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rankwise_algorithms::Side;
 use rankwise_datatype::{Kernel, Op, Primitive};
 
-use crate::Region;
+use crate::{Error, Region};
 
 /// A multiple of the packed size of every element that a [`Kernel`] takes, and of a cache line. Data cut at multiples of
 /// it can be reduced piece by piece.
@@ -13,11 +13,12 @@ pub(crate) const GRAIN: usize = 960;
 
 /// A reduction that calls the user's code. The device holds no lock meanwhile.
 pub trait UserReduction: Send + Sync {
-    /// `dst = left op right`, on `bytes` of whole packed elements.
+    /// `dst = left op right`, on `bytes` of whole packed elements. An error fails the reduction on the ranks that
+    /// need this result.
     ///
     /// # Safety
     /// All three are valid for `bytes`, and `dst` is either exactly one of the others or apart from both.
-    unsafe fn apply(&self, dst: *mut u8, left: *const u8, right: *const u8, bytes: usize);
+    unsafe fn apply(&self, dst: *mut u8, left: *const u8, right: *const u8, bytes: usize) -> Result<(), Error>;
 }
 
 /// How a reduction combines its operands.

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use rankwise_datatype::Layout;
+use rankwise_datatype::{Layout, LayoutError};
 use rankwise_device::Region;
 
+use super::Comm;
 use crate::{Class, Error, Result};
 
 /// `count` elements of `layout`, from `base`.
@@ -87,11 +88,12 @@ impl Blocks<'_> {
         })
     }
 
-    /// The first `blocks` blocks, of `len` bytes in all, as one stream.
+    /// The first `blocks` blocks, of `len` bytes in all, as one stream. Without memory to describe that, the
+    /// collectives of `comm` fail.
     ///
     /// # Safety
     /// The buffer contract.
-    pub(super) unsafe fn region(&self, blocks: usize, len: usize) -> Result<Region> {
+    pub(super) unsafe fn region(&self, comm: &Comm, blocks: usize, len: usize) -> Result<Region> {
         let mut run = None;
         for index in 0..blocks {
             let Block { count, displacement, layout } = (self.block)(index)?;
@@ -102,7 +104,7 @@ impl Blocks<'_> {
                 (None, Some(start)) => Some((start, start.wrapping_add_unsigned(bytes))),
                 (Some((first, end)), Some(start)) if start == end => Some((first, end.wrapping_add_unsigned(bytes))),
                 // SAFETY: the caller's promise.
-                _ => return unsafe { self.scattered(blocks, len) },
+                _ => return unsafe { self.scattered(comm, blocks, len) },
             };
         }
         // SAFETY: the blocks follow one another, so these are their bytes.
@@ -111,10 +113,18 @@ impl Blocks<'_> {
 
     /// # Safety
     /// The buffer contract.
-    unsafe fn scattered(&self, blocks: usize, len: usize) -> Result<Region> {
-        let blocks = (0..blocks).map(self.block).collect::<Result<Vec<_>>>()?;
-        let whole = Layout::structure(blocks.iter().map(|block| (block.count, block.displacement, &**block.layout)));
-        let whole = Arc::new(whole.map_err(|error| Error::new(Class::Count, error))?);
+    unsafe fn scattered(&self, comm: &Comm, blocks: usize, len: usize) -> Result<Region> {
+        let mut invalid = Ok(());
+        let blocks = (0..blocks).map_while(|index| (self.block)(index).map_err(|error| invalid = Err(error)).ok());
+        let whole = Layout::structure(blocks.map(|block| (block.count, block.displacement, &**block.layout)));
+        invalid?;
+        let whole = Arc::new(whole.map_err(|error| match error {
+            LayoutError::NoMemory(bytes) => {
+                comm.fail_collectives(bytes);
+                Error::new(Class::NoMem, error)
+            }
+            _ => Error::new(Class::Count, error),
+        })?);
         // SAFETY: one element of that layout is the blocks.
         Ok(unsafe { Region::typed(self.base, &whole, len) })
     }

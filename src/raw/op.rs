@@ -1,11 +1,16 @@
 //! Reduction operations.
 
+mod operand;
+
+use std::slice;
 use std::sync::Arc;
 
 use rankwise_datatype::{self as datatype, Kernel, Layout};
-use rankwise_device::{Reducer, Region, UserReduction};
+use rankwise_device::{self as device, Reducer, UserReduction};
 
+use self::operand::Operand;
 use super::Buffer;
+use super::staging::room_for_copy;
 use crate::{Class, Error, Result};
 
 /// `function(input, inout, count)` sets each of `count` elements of `inout` to `input op inout`. Both are in the layout of
@@ -64,28 +69,61 @@ fn undefined(op: datatype::Op, layout: &Layout) -> Error {
     )
 }
 
+/// The packed bytes of a type with gaps that are reduced in one piece, unless an element is larger.
+const BATCH_BYTES: usize = 64 << 10;
+/// The most elements that one call of a user's function can be told of.
+const MOST_ELEMENTS: usize = i32::MAX as usize;
+
+/// Sets `inout` to `input op inout`, on `bytes` of packed elements.
+///
+/// # Safety
+/// Both are valid for that many bytes, and do not overlap.
+pub(super) unsafe fn apply(reducer: &Reducer, inout: *mut u8, input: *const u8, bytes: usize) -> Result<()> {
+    // SAFETY: the destination is exactly the right operand, and apart from the left one.
+    unsafe {
+        match reducer {
+            Reducer::Builtin { kernel, .. } => kernel.apply(inout, input, inout, bytes),
+            Reducer::User(user) => {
+                user.apply(inout, input, inout, bytes).map_err(|error| Error::from_device(&error))?
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Sets `inout` to `input op inout`, where `inout` is laid out as `input` is.
 ///
 /// # Safety
 /// The buffer contract, with `inout` as the output. The two do not overlap.
 pub(super) unsafe fn reduce_local(input: Buffer, inout: *mut u8, op: &Op) -> Result<()> {
-    let ((reducer, _), bytes) = (op.bind(input.layout)?, input.bytes()?);
-    // SAFETY: the caller's promise. Packed copies are of `bytes` bytes, and outlive their regions.
-    unsafe {
-        let apply = |dst: *mut u8, left: *const u8| match &reducer {
-            _ if bytes == 0 => {}
-            Reducer::Builtin { kernel, .. } => kernel.apply(dst, left, dst, bytes),
-            Reducer::User(user) => user.apply(dst, left, dst, bytes),
-        };
-        if let Some(start) = input.layout.dense() {
-            apply(inout.wrapping_offset(start), input.base.wrapping_offset(start));
-            return Ok(());
+    let (Buffer { base, count, layout }, bytes) = (input, input.bytes()?);
+    if let Op::User { function, .. } = op {
+        // The caller's own buffers are laid out as the function expects, so nothing is copied.
+        for first in (0..if bytes == 0 { 0 } else { count }).step_by(MOST_ELEMENTS) {
+            let offset = layout.extent().wrapping_mul(first.cast_signed());
+            function(base.wrapping_offset(offset), inout.wrapping_offset(offset), MOST_ELEMENTS.min(count - first));
         }
-        let [mut left, mut right] = [vec![0; bytes], vec![0; bytes]];
-        input.layout.pack(input.base, 0, &mut left);
-        input.layout.pack(inout, 0, &mut right);
-        apply(right.as_mut_ptr(), left.as_ptr());
-        input.layout.unpack(inout, 0, &right);
+        return Ok(());
+    }
+    let (reducer, element_bytes) = op.bind(layout)?;
+    if bytes == 0 {
+        return Ok(());
+    }
+    if let Some(start) = layout.dense() {
+        // SAFETY: each buffer is one run of `bytes` bytes from `start` on.
+        return unsafe { apply(&reducer, inout.wrapping_offset(start), base.wrapping_offset(start), bytes) };
+    }
+    let batch = bytes.min(BATCH_BYTES.next_multiple_of(element_bytes));
+    let (mut left, mut right) = (room_for_copy(batch)?, room_for_copy(batch)?);
+    for offset in (0..bytes).step_by(batch) {
+        let len = batch.min(bytes - offset);
+        // SAFETY: the packed range lies within both of the caller's buffers, and each copy has room for it.
+        unsafe {
+            layout.pack(base, offset, &mut left[..len]);
+            layout.pack(inout, offset, &mut right[..len]);
+            apply(&reducer, right.as_mut_ptr(), left.as_ptr(), len)?;
+            layout.unpack(inout, offset, &right[..len]);
+        }
     }
     Ok(())
 }
@@ -96,55 +134,46 @@ struct Bound {
     layout: Arc<Layout>,
 }
 
-/// The packed bytes that are unpacked for one call of a user's function, unless an element is larger.
-const BATCH_BYTES: usize = 64 << 10;
-
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-struct Line(#[expect(dead_code, reason = "it is reached through pointers")] [u8; 64]);
-
 impl Bound {
-    /// Memory that spans the true bounds of `count` elements, and their base address, which may lie outside it.
-    fn room_for(&self, count: usize) -> (Vec<Line>, *mut u8) {
-        let (layout, line) = (&self.layout, size_of::<Line>() as isize);
-        let reach = (count as isize - 1) * layout.extent();
-        let low = (layout.true_lower_bound() + reach.min(0)).div_euclid(line) * line;
-        let high = layout.true_lower_bound() + layout.true_extent() + reach.max(0);
-        let mut memory = vec![Line([0; 64]); high.abs_diff(low).div_ceil(size_of::<Line>())];
-        let base = memory.as_mut_ptr().cast::<u8>().wrapping_offset(-low);
-        (memory, base)
+    /// The displacement of the first byte, if the packed elements at `operands` can be given to the function as they are.
+    /// They must fill their bounds, all of which the function may touch, and have the alignment that it may count on.
+    fn in_place(&self, operands: [*const u8; 2]) -> Option<isize> {
+        let start = self.layout.dense().filter(|&start| start == self.layout.lower_bound())?;
+        // No element needs an alignment that does not divide its size.
+        let alignment = self.layout.size().trailing_zeros().min(4);
+        let is_aligned =
+            |operand: &*const u8| operand.addr().wrapping_sub(start.cast_unsigned()).trailing_zeros() >= alignment;
+        operands.iter().all(is_aligned).then_some(start)
     }
 }
 
 impl UserReduction for Bound {
-    unsafe fn apply(&self, dst: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
-        let size = self.layout.size();
-        // No element needs an alignment that does not divide its size.
-        let aligned = |address: *const u8| address.addr().trailing_zeros() >= size.trailing_zeros().min(4);
-        let direct = self.layout.dense().filter(|_| dst.cast_const() != left && aligned(dst) && aligned(left));
-        if let Some(start) = direct.filter(|_| bytes / size <= i32::MAX as usize) {
+    unsafe fn apply(&self, dst: *mut u8, left: *const u8, right: *const u8, bytes: usize) -> Result<(), device::Error> {
+        let (layout, size) = (&self.layout, self.layout.size());
+        if dst.cast_const() != left
+            && bytes / size <= MOST_ELEMENTS
+            && let Some(start) = self.in_place([left, dst])
+        {
             if dst.cast_const() != right {
                 // SAFETY: `dst` is then apart from both operands.
                 unsafe { dst.copy_from_nonoverlapping(right, bytes) };
             }
-            return (self.function)(left.wrapping_offset(-start), dst.wrapping_offset(-start), bytes / size);
+            (self.function)(left.wrapping_offset(-start), dst.wrapping_offset(-start), bytes / size);
+            return Ok(());
         }
-        let batch = (BATCH_BYTES / size.max(self.layout.extent().unsigned_abs())).clamp(1, bytes / size);
-        let [(_input, input), (_inout, inout)] = [(); 2].map(|()| self.room_for(batch));
+        let batch = (BATCH_BYTES / size.max(layout.extent().unsigned_abs())).clamp(1, bytes / size);
+        let (input, inout) = (Operand::new(layout, batch)?, Operand::new(layout, batch)?);
         for offset in (0..bytes).step_by(batch * size) {
             let len = (batch * size).min(bytes - offset);
-            // SAFETY: the caller vouches for the packed operands, and each room holds `batch` elements.
-            let [input_view, inout_view, left, right, dst] = unsafe {
-                let (typed, packed) = (
-                    |base| Region::typed(base, &self.layout, len),
-                    |base: *const u8| Region::bytes(base.add(offset), len),
-                );
-                [typed(input), typed(inout), packed(left), packed(right), packed(dst)]
-            };
-            input_view.copy_from(&left);
-            inout_view.copy_from(&right);
-            (self.function)(input, inout, len / size);
-            dst.copy_from(&inout_view);
+            // SAFETY: the packed operands have `len` bytes at `offset`, and `input` and `inout` hold `batch` elements.
+            // Nothing else uses any of them while a slice of one lives.
+            unsafe {
+                layout.unpack(input.base, 0, slice::from_raw_parts(left.add(offset), len));
+                layout.unpack(inout.base, 0, slice::from_raw_parts(right.add(offset), len));
+                (self.function)(input.base, inout.base, len / size);
+                layout.pack(inout.base, 0, slice::from_raw_parts_mut(dst.add(offset), len));
+            }
         }
+        Ok(())
     }
 }

@@ -91,11 +91,10 @@ impl Request {
         Self { device, inner: ManuallyDrop::new(inner), kind, epilogue }
     }
 
-    /// One that could not start.
+    /// One that could not start, because a buffer could not be staged.
     #[cold]
     pub(super) fn failed(device: &'static Device, error: &Error) -> Self {
-        let outcome = Outcome { error: Some(device::Error::Setup(error.to_string()).into()), ..Outcome::default() };
-        Self::new(device, device::Request::done(outcome), Kind::Other, None)
+        Self::new(device, device::Request::done(Outcome::default()), Kind::Other, Some(Epilogue::failed(error.clone())))
     }
 
     /// Whether [`wait`](Self::wait) would return at once. It makes no progress.

@@ -1,12 +1,31 @@
 //! Packed host copies of the buffers that the device cannot use: those on a GPU, and a reduction's if they have gaps.
 
-use std::{mem, slice};
+use std::{alloc, mem, slice};
 
 use rankwise_device::{Reducer, Region};
 
 use super::gpu::{self, Pinned};
 use super::{Buffer, Op, op};
-use crate::Result;
+use crate::{Class, Error, Result};
+
+/// `len` zero bytes, unless memory has run out.
+pub(super) fn try_zeroed(len: usize) -> Option<Vec<u8>> {
+    if len == 0 {
+        return Some(Vec::new());
+    }
+    // SAFETY: the size is not zero.
+    let start = unsafe { alloc::alloc_zeroed(alloc::Layout::array::<u8>(len).ok()?) };
+    // SAFETY: the global allocator has given `len` initialized bytes, with the layout that a vector of as many has.
+    (!start.is_null()).then(|| unsafe { Vec::from_raw_parts(start, len, len) })
+}
+
+/// Room for a packed copy of `len` bytes.
+pub(super) fn room_for_copy(len: usize) -> Result<Vec<u8>> {
+    try_zeroed(len).ok_or_else(|| {
+        let remedy = "use shorter vectors or give the job more memory";
+        Error::new(Class::NoMem, format_args!("cannot allocate {len} bytes for a packed copy of a buffer; {remedy}"))
+    })
+}
 
 enum Room {
     Heap { _memory: Vec<u8> },
@@ -29,7 +48,7 @@ impl Mirror {
         let (start, room) = match Pinned::room_for(buffer)? {
             Some(pinned) => (pinned.start(), Room::Pinned(pinned)),
             None if packed && !buffer.is_contiguous() => {
-                let mut memory = vec![0; buffer.len()];
+                let mut memory = room_for_copy(buffer.len())?;
                 (memory.as_mut_ptr(), Room::Heap { _memory: memory })
             }
             None => return Ok(None),
@@ -58,18 +77,34 @@ impl Mirror {
 }
 
 /// What must outlive an operation, and what is left to do when it has ended.
+#[derive(Default)]
 pub(super) struct Epilogue {
     /// The copy to write back.
-    pub(super) output: Option<Mirror>,
+    output: Option<Mirror>,
     /// Those that are only read.
-    pub(super) _inputs: [Option<Mirror>; 2],
+    _inputs: [Option<Mirror>; 2],
     /// Dropping a user's function runs the user's code, so the last reference must not go under the device's lock.
-    pub(super) _reducer: Option<Reducer>,
+    _reducer: Option<Reducer>,
     /// Whether it belongs to a send or a receive, and not to a collective.
     pub(super) of_message: bool,
+    /// Why the operation never started.
+    failure: Option<Error>,
 }
 
 impl Epilogue {
+    pub(super) fn of_collective(
+        output: Option<Mirror>,
+        inputs: [Option<Mirror>; 2],
+        reducer: Option<Reducer>,
+    ) -> Box<Self> {
+        Box::new(Self { output, _inputs: inputs, _reducer: reducer, ..Self::default() })
+    }
+
+    /// One that only reports `error`.
+    pub(super) fn failed(error: Error) -> Box<Self> {
+        Box::new(Self { failure: Some(error), ..Self::default() })
+    }
+
     /// Points the `buffer` of a send or a receive at a host copy, if it is on a GPU.
     ///
     /// # Safety
@@ -78,11 +113,12 @@ impl Epilogue {
         // SAFETY: the caller's promise.
         let Some(mirror) = unsafe { Mirror::substitute(buffer, false, !receives) }? else { return Ok(None) };
         let (output, input) = if receives { (Some(mirror), None) } else { (None, Some(mirror)) };
-        Ok(Some(Box::new(Self { output, _inputs: [input, None], _reducer: None, of_message: true })))
+        Ok(Some(Box::new(Self { output, _inputs: [input, None], of_message: true, ..Self::default() })))
     }
 
     /// Writes back what a receive has taken, even if that was truncated, or all of a collective's output if it succeeded.
     pub(super) fn run(&self, received: usize, failed: bool) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)?;
         let output = self.output.as_ref().filter(|_| if self.of_message { received > 0 } else { !failed });
         output.map_or(Ok(()), |output| output.write_back(self.of_message.then_some(received)))
     }
@@ -147,10 +183,7 @@ pub unsafe fn reduce_local(input: Buffer, inout: *mut u8, op: &Op) -> Result<()>
         let (_input, output) =
             (Mirror::substitute(&mut left, true, true)?, Mirror::substitute(&mut right, true, true)?);
         for ((left, _), (right, _)) in left.runs(bytes).zip(right.runs(bytes)) {
-            match &reducer {
-                Reducer::Builtin { kernel, .. } => kernel.apply(right, left, right, bytes),
-                Reducer::User(user) => user.apply(right, left, right, bytes),
-            }
+            op::apply(&reducer, right, left, bytes)?;
         }
         output.map_or(Ok(()), |output| output.write_back(None))
     }

@@ -151,6 +151,28 @@ static void interleaved(int *device, MPI_Datatype gapped) {
     CHECK(*copies == before + 2);
 }
 
+static int completed(int code, MPI_Request *request) { return code ? code : MPI_Wait(request, MPI_STATUS_IGNORE); }
+
+/* Every kind of call reports a buffer that cannot be staged with the error's own class. */
+static void staging_fails(int class, int *buffer, MPI_Count count) {
+    MPI_Request request;
+    MPI_Comm comm;
+    FAILS(class, MPI_Send_c(buffer, count, MPI_INT, right, 0, WORLD));
+    FAILS(class, completed(MPI_Isend_c(buffer, count, MPI_INT, right, 0, WORLD, &request), &request));
+    MPI_Send_init_c(buffer, count, MPI_INT, right, 0, WORLD, &request);
+    FAILS(class, completed(MPI_Start(&request), &request));
+    MPI_Request_free(&request);
+    if (class == MPI_ERR_NO_MEM)
+        FAILS(class, MPI_Recv_c(buffer, count, MPI_INT, left, 0, WORLD, MPI_STATUS_IGNORE));
+
+    MPI_Comm_dup(MPI_COMM_SELF, &comm);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    MPI_Allreduce_init_c(MPI_IN_PLACE, buffer, count, MPI_INT, MPI_SUM, comm, MPI_INFO_NULL, &request);
+    FAILS(class, completed(MPI_Start(&request), &request));
+    MPI_Request_free(&request);
+    FAILS(class, MPI_Allreduce_c(MPI_IN_PLACE, buffer, count, MPI_INT, MPI_SUM, comm));
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 3);
     if (strcmp(argv[2], "late")) load(argv[1]);
@@ -187,9 +209,9 @@ int main(int argc, char **argv) {
     }
     interleaved(device[0], gapped);
 
-    /* A buffer that runs off the end of device memory is an error. */
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
-    FAILS(MPI_ERR_BUFFER, MPI_Allreduce((int *)device_end() - 1, model[0], 2, MPI_INT, MPI_SUM, WORLD));
-    CHECK(MPI_Send((int *)device_end() - 1, 2, MPI_INT, right, 0, WORLD) != MPI_SUCCESS);
+    /* A buffer that runs off the end of device memory, and one that is too long for a copy on the host. */
+    staging_fails(MPI_ERR_BUFFER, (int *)device_end() - 1, 2);
+    staging_fails(MPI_ERR_NO_MEM, device[0], (MPI_Count)1 << 56);
     return finish();
 }
