@@ -5,9 +5,9 @@ use std::marker::PhantomData;
 
 use crate::abi::{Abi, Kind, PREDEFINED_SLOTS};
 use crate::class::Class;
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Error, Result, aside, ensure, error};
 use crate::lifecycle;
-use crate::table::Table;
+use crate::table::{Full, Table, Vacancy};
 
 /// Something that a handle can lead to.
 pub trait Object: Sized + 'static {
@@ -47,6 +47,16 @@ impl<A: Abi, T> Clone for Handle<A, T> {
 }
 
 impl<A: Abi, T> Copy for Handle<A, T> {}
+
+/// A handle that has been set aside, so that giving it an object cannot fail.
+pub(crate) struct Reservation<A: Abi, T: Object>(Vacancy<T>, PhantomData<A>);
+
+impl<A: Abi, T: Object> Reservation<A, T> {
+    #[inline(always)]
+    pub(crate) fn fill(self, object: T) -> Handle<A, T> {
+        Handle::from_bits(self.0.fill(object, |slot| A::encode(T::KIND, slot)))
+    }
+}
 
 impl Kind {
     /// What the kind is called, its null handle, and the class of error that a bad handle is.
@@ -91,9 +101,24 @@ impl<A: Abi, T: Object> Handle<A, T> {
     /// Gives a new object a handle.
     #[inline(always)]
     pub(crate) fn new(object: T) -> Result<Self> {
-        match T::table().insert(object, |slot| (slot < A::SLOTS).then(|| A::encode(T::KIND, slot))) {
-            Some(bits) => Ok(Self::from_bits(bits)),
-            None => Err(error!(NoMem, "every {} handle is in use; free some", T::KIND.facts::<A>().0)),
+        Ok(Self::reserve()?.fill(object))
+    }
+
+    /// Sets a handle aside for an object that is yet to be made.
+    #[inline(always)]
+    pub(crate) fn reserve() -> Result<Reservation<A, T>> {
+        let noun = T::KIND.facts::<A>().0;
+        match T::table().reserve(A::SLOTS) {
+            Ok(vacancy) => Ok(Reservation(vacancy, PhantomData)),
+            Err(full) => Err(aside(move || match full {
+                Full::OutOfHandles => error!(NoMem, "every {noun} handle is in use; free some"),
+                Full::OutOfMemory(bytes) => {
+                    error!(
+                        NoMem,
+                        "cannot allocate {bytes} bytes for more {noun} handles; free some, or give the job more memory"
+                    )
+                }
+            })),
         }
     }
 

@@ -23,5 +23,5 @@ pub use info::{Info, check_hints};
 pub use message::Message;
 pub use op::Op;
 pub(crate) use op::UserFunction;
-pub(crate) use request::{Extra, State};
+pub(crate) use request::{Exchange, Extra, NewRequest, Reserved, State};
 pub use request::{Form, Request};
