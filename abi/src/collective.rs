@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use rankwise::raw::{Argument, Arguments, Block, Blocks, Collective, Root};
+use rankwise::raw::{self, Argument, Arguments, Block, Blocks, Collective, Root};
 use rankwise_datatype::LayoutError;
 
 use crate::Abi;
@@ -10,7 +10,7 @@ use crate::class::Class;
 use crate::error::Result;
 use crate::handle::Handle;
 use crate::integer::Integers;
-use crate::objects::{Comm, Datatype, Form, Op, Request};
+use crate::objects::{Comm, Datatype, Form, Op, Request, Reserved, Route};
 use crate::pointer::{Address, Array, unsigned};
 
 /// The arguments for one side of a collective, which are not looked at unless they matter on this rank.
@@ -115,7 +115,19 @@ impl<'call, A: Abi> Call<'call, A> {
 
     #[inline(always)]
     pub(crate) fn run(self, comm: Handle<A, Comm>, form: Form<A>) -> Result {
-        let (core, collective) = (comm.get()?, self.collective);
+        comm.while_held(
+            #[inline(always)]
+            |core| {
+                let form =
+                    form.reserve(|| Route::of(comm)).inspect_err(|_| core.fail_collectives(size_of::<Request>()))?;
+                self.run_on(core, form)
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn run_on(self, core: &raw::Comm, form: Reserved<A>) -> Result {
+        let collective = self.collective;
         let root = match self.root {
             Some(root) if root == A::ROOT => Root::Here,
             Some(root) if root != A::PROC_NULL => Root::Rank(unsigned(root, "root", Class::Root)? as u32),
@@ -134,8 +146,8 @@ impl<'call, A: Abi> Call<'call, A> {
         unsafe {
             match form {
                 Form::Blocking(_) => Ok(core.collective(&arguments)?),
-                Form::Nonblocking(request) => Request::started(core.icollective(&arguments)?, comm, request),
-                Form::Persistent(request) => Request::persistent(core.collective_init(&arguments)?, comm, request),
+                Form::Nonblocking(request) => request.started(core.icollective(&arguments)?),
+                Form::Persistent(request) => request.persistent(core.collective_init(&arguments)?),
             }
         }
     }

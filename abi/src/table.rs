@@ -1,15 +1,19 @@
 //! The table behind each kind of handle.
 
 use std::cell::UnsafeCell;
-use std::mem::{ManuallyDrop, MaybeUninit};
-use std::sync::Mutex;
+use std::mem::{self, MaybeUninit};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock};
 
 use crate::abi::{Kind, PREDEFINED_SLOTS};
 use crate::handle::Object;
 
 /// No ABI has a handle with these bits that leads to a slot.
 const VACANT: usize = usize::MAX;
+
+/// Enough for indices of 32 bits, which is more than any ABI's handles hold.
+const BUCKETS: usize = (u32::BITS - PREDEFINED_SLOTS.ilog2()) as usize;
+const _: () = assert!(PREDEFINED_SLOTS.is_power_of_two());
 
 static IS_SHARED: AtomicBool = AtomicBool::new(false);
 
@@ -27,8 +31,9 @@ pub(crate) fn is_shared() -> bool {
 /// Objects at fixed addresses, found by index without a lock.
 pub struct Table<T> {
     predefined: [Slot<T>; PREDEFINED_SLOTS],
-    created: boxcar::Vec<Slot<T>>,
-    /// The indices of the vacant slots among `created`.
+    /// Each bucket doubles the table, so an index's highest bit says which one it is in.
+    created: [OnceLock<Vec<Slot<T>>>; BUCKETS],
+    /// The indices of the vacant slots among `created`. It has room for all, so freeing an object allocates nothing.
     vacant: UnsafeCell<Vec<usize>>,
     /// Guards `vacant` once tables are shared. Until then MPI lets only one thread in at a time.
     lock: Mutex<()>,
@@ -38,6 +43,39 @@ struct Slot<T> {
     /// The handle that the object answers to. Comparing it catches null, freed, made-up and mistyped handles at once.
     handle: AtomicUsize,
     object: UnsafeCell<MaybeUninit<T>>,
+}
+
+/// Why a table cannot grow.
+pub(crate) enum Full {
+    /// The ABI has no more handles.
+    OutOfHandles,
+    /// There is no memory for this many bytes.
+    OutOfMemory(usize),
+}
+
+/// A slot that one thread has set aside for an object. Dropping it gives the slot back.
+pub(crate) struct Vacancy<T: Object> {
+    index: usize,
+    slot: &'static Slot<T>,
+}
+
+impl<T: Object> Vacancy<T> {
+    /// Adds an object under the handle that `encode` makes of its index.
+    #[inline(always)]
+    pub(crate) fn fill(self, object: T, encode: impl FnOnce(usize) -> usize) -> usize {
+        let (slot, handle) = (self.slot, encode(self.index));
+        mem::forget(self);
+        // SAFETY: the slot came off the list of vacant ones, so only this vacancy had it.
+        unsafe { slot.fill(handle, object) };
+        handle
+    }
+}
+
+impl<T: Object> Drop for Vacancy<T> {
+    #[cold]
+    fn drop(&mut self) {
+        T::table().with_vacant(|vacant| vacant.push(self.index));
+    }
 }
 
 // SAFETY: an object is written only while its slot is vacant and owned by one thread, and `vacant` is guarded.
@@ -62,7 +100,7 @@ impl<T: Object> Table<T> {
     pub(crate) const fn new() -> Self {
         Self {
             predefined: [const { Slot::new() }; PREDEFINED_SLOTS],
-            created: boxcar::Vec::new(),
+            created: [const { OnceLock::new() }; BUCKETS],
             vacant: UnsafeCell::new(Vec::new()),
             lock: Mutex::new(()),
         }
@@ -86,16 +124,14 @@ impl<T: Object> Table<T> {
         unsafe { slot.fill(handle, object) };
     }
 
-    /// Adds an object under the handle that `encode` makes of its index, unless `encode` has run out of handles.
-    /// The object is then leaked, since a way to drop it would keep every object from being built in its slot.
+    /// Sets aside a slot whose index is below `limit`, a power of two.
     #[inline(always)]
-    pub(crate) fn insert(&self, object: T, encode: impl FnOnce(usize) -> Option<usize>) -> Option<usize> {
-        let object = ManuallyDrop::new(object);
-        let index = self.with_vacant(Vec::pop).unwrap_or_else(|| self.grow());
-        let handle = encode(PREDEFINED_SLOTS + index)?;
-        // SAFETY: the slot is new or came off the list, so this thread alone has it.
-        unsafe { self.created[index].fill(handle, ManuallyDrop::into_inner(object)) };
-        Some(handle)
+    pub(crate) fn reserve(&'static self, limit: usize) -> Result<Vacancy<T>, Full> {
+        let index = match self.with_vacant(Vec::pop) {
+            Some(index) => index,
+            None => self.grow(limit)?,
+        };
+        Ok(Vacancy { index, slot: self.created(index).expect("a vacant slot is in a bucket") })
     }
 
     /// Takes out the object at `index`, if it answers to `handle`.
@@ -108,7 +144,7 @@ impl<T: Object> Table<T> {
         slot.handle.store(VACANT, Ordering::Relaxed);
         // SAFETY: the slot had an object, and no longer claims to.
         let object = unsafe { (*slot.object.get()).assume_init_read() };
-        if let Some(index) = index.checked_sub(PREDEFINED_SLOTS) {
+        if index >= PREDEFINED_SLOTS {
             self.with_vacant(move |vacant| vacant.push(index));
         }
         Some(object)
@@ -116,28 +152,52 @@ impl<T: Object> Table<T> {
 
     /// The handle of the first created object that `is_wanted`. None may be removed meanwhile.
     pub(crate) fn search(&self, is_wanted: impl Fn(&T) -> bool) -> Option<usize> {
-        self.created.iter().find_map(|(index, slot)| {
+        (PREDEFINED_SLOTS..).zip(self.all_created()).find_map(|(index, slot)| {
             let handle = Some(slot.handle.load(Ordering::Relaxed)).filter(|&handle| handle != VACANT)?;
-            is_wanted(self.get(PREDEFINED_SLOTS + index, handle)?).then_some(handle)
+            is_wanted(self.get(index, handle)?).then_some(handle)
         })
     }
 
     /// Makes every handle invalid. The objects are not dropped, since the library that they belong to has shut down.
     pub(crate) fn close(&self) {
-        for slot in self.predefined.iter().chain(self.created.iter().map(|(_, slot)| slot)) {
+        for slot in self.predefined.iter().chain(self.all_created()) {
             slot.handle.store(VACANT, Ordering::Relaxed);
         }
     }
 
     #[inline]
     fn occupied(&self, index: usize, handle: usize) -> Option<&Slot<T>> {
-        let slot = self.predefined.get(index).or_else(|| self.created.get(index - PREDEFINED_SLOTS))?;
+        let slot = self.predefined.get(index).or_else(|| self.created(index))?;
         (slot.handle.load(Ordering::Acquire) == handle).then_some(slot)
     }
 
+    #[inline]
+    fn created(&self, index: usize) -> Option<&Slot<T>> {
+        let bit = index.checked_ilog2()?;
+        self.created.get(bit.wrapping_sub(PREDEFINED_SLOTS.ilog2()) as usize)?.get()?.get(index ^ (1 << bit))
+    }
+
+    fn all_created(&self) -> impl Iterator<Item = &Slot<T>> {
+        self.created.iter().map_while(OnceLock::get).flatten()
+    }
+
+    /// Takes a vacant slot's index, from a new bucket unless another thread has just made or vacated one.
     #[cold]
-    fn grow(&self) -> usize {
-        self.created.push(Slot::new())
+    fn grow(&self, limit: usize) -> Result<usize, Full> {
+        self.with_vacant(|vacant| {
+            if let Some(index) = vacant.pop() {
+                return Ok(index);
+            }
+            let next = self.created.iter().position(|bucket| bucket.get().is_none());
+            let next = next.filter(|next| PREDEFINED_SLOTS << next < limit).ok_or(Full::OutOfHandles)?;
+            let (mut slots, len) = (Vec::new(), PREDEFINED_SLOTS << next);
+            let room = slots.try_reserve_exact(len).and_then(|()| vacant.try_reserve_exact(2 * len));
+            room.map_err(|_| Full::OutOfMemory(len * (size_of::<Slot<T>>() + 2 * size_of::<usize>())))?;
+            slots.resize_with(len, Slot::new);
+            self.created[next].get_or_init(|| slots);
+            vacant.extend((len + 1..2 * len).rev());
+            Ok(len)
+        })
     }
 
     #[inline]

@@ -5,13 +5,13 @@ use std::ffi::c_int;
 
 use rankwise::raw::{Buffer, Matched, Mode, Source, Status};
 
-use crate::Abi;
-use crate::buffered::{Sending, as_buffer, packed_copy};
+use crate::buffered::{as_buffer, packed_copy};
 use crate::class::Class;
 use crate::error::Result;
-use crate::handle::Handle;
-use crate::objects::{Comm, Datatype, Extra, Form, Message, Request, Route, State};
+use crate::handle::{Handle, Reservation};
+use crate::objects::{Comm, Datatype, Exchange, Form, Message, Reserved, Route, State};
 use crate::pointer::{Address, StatusOut, unsigned};
+use crate::{Abi, table};
 
 /// Whom a message goes to, and its tag.
 #[inline(always)]
@@ -44,17 +44,16 @@ fn send_in<A: Abi>(
     data: Buffer,
     (to, tag): (Option<u32>, u32),
     comm: Handle<A, Comm>,
-    form: Form<A>,
+    form: Reserved<A>,
 ) -> Result {
-    let core = comm.get()?;
     // SAFETY: the program vouches for its buffer until the operation ends.
-    unsafe {
+    comm.while_held(|core| unsafe {
         match form {
             Form::Blocking(_) => Ok(core.send_in_full(data, to, tag, mode)?),
-            Form::Nonblocking(request) => Request::started(core.isend_in_full(data, to, tag, mode)?, comm, request),
-            Form::Persistent(request) => Request::persistent(core.send_init(data, to, tag, mode)?, comm, request),
+            Form::Nonblocking(request) => request.started(core.isend_in_full(data, to, tag, mode)?),
+            Form::Persistent(request) => request.persistent(core.send_init(data, to, tag, mode)?),
         }
-    }
+    })
 }
 
 #[inline(always)]
@@ -67,16 +66,15 @@ pub fn send<A: Abi>(
     comm: Handle<A, Comm>,
     form: Form<A>,
 ) -> Result {
+    let form = form.reserve(|| Route::of(comm))?;
     // A negative rank or tag is out of range here too.
-    if !matches!(form, Form::Persistent(_)) && let Some(data) = buf.plain(count, datatype) && let Some(core) = comm.find()
- // SAFETY: the program vouches for its buffer.
- && unsafe { core.send_at_once(data, dest.cast_unsigned(), tag.cast_unsigned(), matches!(form, Form::Blocking(_))) }
+    if !matches!(form, Form::Persistent(_))
+        && let Some(data) = buf.plain(count, datatype)
+        && let Some(core) = comm.find()
+        // SAFETY: the program vouches for its buffer.
+        && unsafe { core.send_at_once(data, dest.cast_unsigned(), tag.cast_unsigned(), matches!(form, Form::Blocking(_))) }
     {
-        return if let Form::Nonblocking(request) = form {
-            Request::started(core.sent(), comm, request)
-        } else {
-            Ok(())
-        };
+        return if let Form::Nonblocking(request) = form { request.started(core.sent()) } else { Ok(()) };
     }
     apart(move || send_in(Mode::Standard, buf.buffer(count, datatype)?, destination::<A>(dest, tag)?, comm, form))
 }
@@ -91,6 +89,7 @@ pub fn ssend<A: Abi>(
     comm: Handle<A, Comm>,
     form: Form<A>,
 ) -> Result {
+    let form = form.reserve(|| Route::of(comm))?;
     send_in(Mode::Synchronous, buf.buffer(count, datatype)?, destination::<A>(dest, tag)?, comm, form)
 }
 
@@ -107,6 +106,7 @@ pub fn recv<A: Abi>(
     comm: Handle<A, Comm>,
     form: Form<A>,
 ) -> Result {
+    let form = form.reserve(|| Route::of(comm))?;
     if let Some(into) = buf.plain(count, datatype)
         && let Some(core) = comm.find()
     {
@@ -121,7 +121,7 @@ pub fn recv<A: Abi>(
                     return Ok(());
                 }
                 Form::Nonblocking(request) if let Some(active) = core.irecv_at_once(into, source, tag) => {
-                    return Request::started(active, comm, request);
+                    return request.started(active);
                 }
                 _ => {}
             }
@@ -138,18 +138,19 @@ fn recv_in_full<A: Abi>(
     source: c_int,
     tag: c_int,
     comm: Handle<A, Comm>,
-    form: Form<A>,
+    form: Reserved<A>,
 ) -> Result {
-    let (core, into) = (comm.get()?, buf.buffer(count, datatype)?);
-    let (source, tag) = pattern::<A>(source, tag)?;
-    // SAFETY: the program vouches for its buffer until the operation ends.
-    unsafe {
-        match form {
-            Form::Blocking(status) => status.report(core.recv_in_full(into, source, tag)?),
-            Form::Nonblocking(request) => Request::started(core.irecv(into, source, tag)?, comm, request),
-            Form::Persistent(request) => Request::persistent(core.recv_init(into, source, tag)?, comm, request),
+    comm.while_held(|core| {
+        let (into, (source, tag)) = (buf.buffer(count, datatype)?, pattern::<A>(source, tag)?);
+        // SAFETY: the program vouches for its buffer until the operation ends.
+        unsafe {
+            match form {
+                Form::Blocking(status) => status.report(core.recv_in_full(into, source, tag)?),
+                Form::Nonblocking(request) => request.started(core.irecv(into, source, tag)?),
+                Form::Persistent(request) => request.persistent(core.recv_init(into, source, tag)?),
+            }
         }
-    }
+    })
 }
 
 /// A send and a receive at once. `copy` owns the data to send, if the program does not.
@@ -161,22 +162,27 @@ fn exchange<A: Abi>(
     comm: Handle<A, Comm>,
     form: Form<A>,
 ) -> Result {
-    let (core, (to, send_tag)) = (comm.get()?, destination::<A>(dest, send_tag)?);
-    let (source, recv_tag) = pattern::<A>(source, recv_tag)?;
-    // SAFETY: the program vouches for its buffers until the operation ends, and `copy` is kept as long.
-    unsafe {
-        match form {
-            Form::Blocking(status) => status.report(core.sendrecv((data, to, send_tag), (into, source, recv_tag))?),
-            Form::Nonblocking(request) => {
-                // Both halves are checked before either starts.
-                let send = core.send_init(data, to, send_tag, Mode::Standard)?;
-                let receive = core.irecv(into, source, recv_tag)?;
-                let send = Extra::Exchange(Sending { request: send.start(), copy });
-                Request::publish(State::Active(receive), Some(send), Route::of(comm), request)
+    // The receive starts after the send, whose arrival may tell another thread that it can free the datatype.
+    let held = table::is_shared().then(|| into.layout.clone());
+    let into = Buffer { layout: held.as_ref().unwrap_or(into.layout), ..into };
+    comm.while_held(|core| {
+        let ((to, send_tag), (source, recv_tag)) = (destination::<A>(dest, send_tag)?, pattern::<A>(source, recv_tag)?);
+        // SAFETY: the program vouches for its buffers until the operation ends, and `copy` is kept as long.
+        unsafe {
+            match form.reserve(|| Route::of(comm))? {
+                Form::Blocking(status) => status.report(core.sendrecv((data, to, send_tag), (into, source, recv_tag))?),
+                Form::Nonblocking(request) => {
+                    // Both halves are checked before either starts.
+                    let send = core.send_init(data, to, send_tag, Mode::Standard)?;
+                    let receive = core.irecv(into, source, recv_tag)?;
+                    let has_both_peers = to.is_some() && source != Source::Null;
+                    let exchange = Exchange { send: send.start(), receive, copy, has_both_peers };
+                    request.publish(State::Exchange(exchange.into()), None)
+                }
+                Form::Persistent(_) => unreachable!("MPI has no persistent exchange"),
             }
-            Form::Persistent(_) => unreachable!("MPI has no persistent exchange"),
         }
-    }
+    })
 }
 
 #[inline(always)]
@@ -217,7 +223,7 @@ pub fn sendrecv_replace<A: Abi>(
 
 pub fn probe<A: Abi>(source: c_int, tag: c_int, comm: Handle<A, Comm>, status: StatusOut<A>) -> Result {
     let (source, tag) = pattern::<A>(source, tag)?;
-    status.report(comm.get()?.probe(source, tag)?)
+    comm.while_held(|core| status.report(core.probe(source, tag)?))
 }
 
 pub fn iprobe<A: Abi>(
@@ -233,15 +239,16 @@ pub fn iprobe<A: Abi>(
     found.map_or(Ok(()), |found| status.report(found))
 }
 
+/// A message that has been matched cannot be put back, so its handle was reserved before the probe.
 fn hand_over<A: Abi>(
     (matched, found): (Matched, Status),
-    comm: Handle<A, Comm>,
+    (reservation, route): (Reservation<A, Message>, Option<Route>),
     message: &Cell<Handle<A, Message>>,
     status: StatusOut<A>,
 ) -> Result {
     message.set(match found.source {
         Source::Null => Handle::from_bits(A::MESSAGE_NO_PROC),
-        _ => Handle::new(Message { matched, route: Route::of(comm) })?,
+        _ => reservation.fill(Message { matched, route }),
     });
     status.report(found)
 }
@@ -254,7 +261,8 @@ pub fn mprobe<A: Abi>(
     status: StatusOut<A>,
 ) -> Result {
     let (source, tag) = pattern::<A>(source, tag)?;
-    hand_over(comm.get()?.mprobe(source, tag)?, comm, message, status)
+    let reserved = (Handle::reserve()?, Route::of(comm));
+    comm.while_held(|core| hand_over(core.mprobe(source, tag)?, reserved, message, status))
 }
 
 pub fn improbe<A: Abi>(
@@ -266,10 +274,11 @@ pub fn improbe<A: Abi>(
     status: StatusOut<A>,
 ) -> Result {
     let (source, tag) = pattern::<A>(source, tag)?;
+    let reserved = (Handle::reserve()?, Route::of(comm));
     let found = comm.get()?.improbe(source, tag)?;
     flag.set(found.is_some().into());
     message.set(Handle::null());
-    found.map_or(Ok(()), |found| hand_over(found, comm, message, status))
+    found.map_or(Ok(()), |found| hand_over(found, reserved, message, status))
 }
 
 pub fn mrecv<A: Abi>(
@@ -282,7 +291,7 @@ pub fn mrecv<A: Abi>(
     let is_real = message.get().bits() != A::MESSAGE_NO_PROC;
     let route = if is_real { message.get().get()?.route } else { None };
     let receive = || {
-        let into = buf.unused_if(!is_real).buffer(count, datatype)?;
+        let (into, form) = (buf.unused_if(!is_real).buffer(count, datatype)?, form.reserve(|| route)?);
         let state = if is_real {
             // SAFETY: this call holds no reference to the message, and the program vouches for its buffer.
             State::Active(unsafe { Handle::take(message)?.matched.irecv(into) }?)
@@ -292,7 +301,7 @@ pub fn mrecv<A: Abi>(
         };
         match form {
             Form::Blocking(status) => status.report(state.wait()),
-            Form::Nonblocking(request) => Request::publish(state, None, route, request),
+            Form::Nonblocking(request) => request.publish(state, None),
             Form::Persistent(_) => unreachable!("MPI has no persistent matched receive"),
         }
     };

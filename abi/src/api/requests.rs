@@ -8,9 +8,9 @@ use rankwise::raw::Poll;
 use crate::class::Class;
 use crate::error::{Error, Result, error};
 use crate::handle::Handle;
-use crate::objects::{Extra, Generalized, Request, State};
+use crate::objects::{Extra, Generalized, NewRequest, Request, State};
 use crate::pointer::{Address, Array, ArrayOut, Callback, StatusOut, unsigned};
-use crate::{Abi, lifecycle};
+use crate::{Abi, fallible, lifecycle};
 
 type Slot<A> = Cell<Handle<A, Request>>;
 
@@ -41,10 +41,7 @@ impl Aim {
     fn report<A: Abi>(self, slot: &Slot<A>, status: StatusOut<A>) -> Result {
         match self {
             Self::Complete => Request::wait(slot, status),
-            Self::Inspect => match slot.get().if_active()? {
-                Some(request) => request.inspect(status),
-                None => Request::wait(slot, status),
-            },
+            Self::Inspect => Request::inspect(slot.get(), status),
         }
     }
 }
@@ -66,17 +63,17 @@ fn progress<A: Abi>(slot: &Slot<A>, poll: &Poll) -> Option<bool> {
     slot.get().find().filter(|request| request.is_active()).map(|request| request.is_complete(poll))
 }
 
-/// Reports on each request in turn. If any fails, every status gets its own request's error code.
+/// Reports on each request in turn. If any fails, or if `always_sets_error`, every status gets its own request's error code.
 #[inline(always)]
 fn report_each<'call, A: Abi>(
-    aim: Aim,
+    (aim, always_sets_error): (Aim, bool),
     slots: impl Iterator<Item = &'call Slot<A>>,
     status: impl Fn(usize) -> StatusOut<'call, A>,
 ) -> Result {
     let mut first_error = None;
     for (position, slot) in slots.enumerate() {
         match aim.report(slot, status(position)) {
-            Ok(()) if first_error.is_none() => {}
+            Ok(()) if first_error.is_none() && !always_sets_error => {}
             Ok(()) => status(position).set_error(A::SUCCESS),
             Err(error) => note_failure(error, position, &status, &mut first_error)?,
         }
@@ -110,28 +107,33 @@ pub fn wait<A: Abi>(request: &Slot<A>, status: StatusOut<A>) -> Result {
     Request::wait(request, status)
 }
 
-#[inline(always)]
-fn one<A: Abi>(aim: Aim, request: &Slot<A>, flag: &Cell<c_int>, status: StatusOut<A>) -> Result {
+pub fn test<A: Abi>(request: &Slot<A>, flag: &Cell<c_int>, status: StatusOut<A>) -> Result {
     let is_complete = match request.get().if_active()? {
         Some(request) => Patience::Test.until(|poll| request.is_complete(poll).then_some(()))?.is_some(),
         None => true,
     };
     flag.set(is_complete.into());
-    if is_complete { aim.report(request, status) } else { Ok(()) }
-}
-
-pub fn test<A: Abi>(request: &Slot<A>, flag: &Cell<c_int>, status: StatusOut<A>) -> Result {
-    one(Aim::Complete, request, flag, status)
+    if is_complete { Request::wait(request, status) } else { Ok(()) }
 }
 
 pub fn request_get_status<A: Abi>(request: Handle<A, Request>, flag: &Cell<c_int>, status: StatusOut<A>) -> Result {
-    one(Aim::Inspect, &request.into(), flag, status)
+    if request.if_active()?.is_none() {
+        flag.set(1);
+        status.set_empty();
+        return Ok(());
+    }
+    // Another thread may complete the request meanwhile, so it is looked up again under the device's lock.
+    let slot = Cell::new(request);
+    let is_complete = Patience::Test.until(|poll| (progress(&slot, poll) != Some(false)).then_some(()))?.is_some();
+    flag.set(is_complete.into());
+    if is_complete { Request::inspect(request, status) } else { Ok(()) }
 }
 
+/// MPICH sets each status's error field here even when all went well, though in no other call, and programs check it.
 #[inline]
 pub fn waitall<A: Abi>(count: c_int, requests: ArrayOut<Handle<A, Request>>, statuses: ArrayOut<A::Status>) -> Result {
     let (slots, _) = checked(count, &requests)?;
-    report_each(Aim::Complete, slots.iter(), StatusOut::each_of(&statuses, slots.len())?)
+    report_each((Aim::Complete, true), slots.iter(), StatusOut::each_of(&statuses, slots.len())?)
 }
 
 fn all<A: Abi>(
@@ -145,7 +147,7 @@ fn all<A: Abi>(
     let all =
         Patience::Test.until(|poll| slots.iter().all(|slot| progress(slot, poll) != Some(false)).then_some(()))?;
     flag.set(all.is_some().into());
-    all.map_or(Ok(()), |()| report_each(aim, slots.iter(), StatusOut::each_of(&statuses, slots.len())?))
+    all.map_or(Ok(()), |()| report_each((aim, false), slots.iter(), StatusOut::each_of(&statuses, slots.len())?))
 }
 
 pub fn testall<A: Abi>(
@@ -163,7 +165,7 @@ fn with_copy<A: Abi>(
     requests: Array<Handle<A, Request>>,
     call: impl FnOnce(ArrayOut<Handle<A, Request>>) -> Result,
 ) -> Result {
-    let mut copy = requests.first(unsigned(count, "count", Class::Count)?)?.to_vec();
+    let mut copy = fallible::collect(requests.first(unsigned(count, "count", Class::Count)?)?.iter().copied())?;
     // SAFETY: the copy has `count` entries, and outlives the call.
     call(unsafe { ArrayOut::new(copy.as_mut_ptr(), requests.name) })
 }
@@ -256,7 +258,7 @@ fn some<A: Abi>(
     };
     let found = found.unwrap_or(0);
     outcount.set(found as c_int);
-    report_each(aim, indices[..found].iter().map(|index| &slots[index.get() as usize]), status)
+    report_each((aim, false), indices[..found].iter().map(|index| &slots[index.get() as usize]), status)
 }
 
 pub fn waitsome<A: Abi>(
@@ -300,7 +302,7 @@ pub fn startall<A: Abi>(count: c_int, requests: ArrayOut<Handle<A, Request>>) ->
 }
 
 pub fn cancel<A: Abi>(request: &Slot<A>) -> Result {
-    request.get().get()?.cancel()?;
+    Request::cancel(request.get())?;
     // Taking a send back is a question and an answer. Programs expect one to their own rank to be settled at once.
     let runtime = lifecycle::running()?.runtime;
     for _ in 0..2 {
@@ -320,9 +322,10 @@ pub fn grequest_start<A: Abi>(
     state: Address,
     request: &Slot<A>,
 ) -> Result {
-    let (waiting, latch) = lifecycle::running()?.runtime.latch();
+    let (runtime, request) = (lifecycle::running()?.runtime, NewRequest::reserve(request, None)?);
+    let (waiting, latch) = runtime.latch();
     let operation = Generalized::new([query, free, cancel], state.opaque(), latch);
-    Request::publish(State::Active(waiting), Some(Extra::Generalized(operation)), None, request)
+    request.publish(State::Active(waiting), Some(Extra::Generalized(operation)))
 }
 
 pub fn grequest_complete<A: Abi>(request: Handle<A, Request>) -> Result {

@@ -1,10 +1,25 @@
-//! Requests, and the three forms that an operation can take.
+//! Requests: starting, inspecting, cancelling, completing and freeing them.
+//!
+//! One thread at a time *owns* a request: it may start, complete or free it. Meanwhile any other may cancel it or ask for
+//! its status. Where tables are shared, two rules keep them apart:
+//!
+//! - A request's state changes, and the request leaves its table, only under the device's lock. So whoever has a [`Poll`]
+//!   may look it up and read it.
+//! - To use it without that lock, another thread *borrows* it, and the owner changes nothing until it is given back.
+
+mod exchange;
+mod form;
 
 use std::cell::{Cell, UnsafeCell};
 use std::ffi::c_int;
 use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex};
 
+pub(crate) use exchange::Exchange;
+pub use form::Form;
+pub(crate) use form::{NewRequest, Reserved};
 use rankwise::raw::{self, Duplication, Persistent, Poll, Source, Status};
 
 use super::{Comm, Generalized, Route};
@@ -14,20 +29,14 @@ use crate::handle::{Handle, object};
 use crate::pointer::StatusOut;
 use crate::{Abi, lifecycle, lock, table};
 
-/// How the program calls an operation, and where the outcome goes.
-pub enum Form<'call, A: Abi> {
-    /// It ends before the call returns.
-    Blocking(StatusOut<'call, A>),
-    /// It starts, and ends in a wait or a test.
-    Nonblocking(&'call Cell<Handle<A, Request>>),
-    /// It is set up, to be started later.
-    Persistent(&'call Cell<Handle<A, Request>>),
-}
-
 /// What an `MPI_Request` leads to.
 pub struct Request {
     /// Without an `extra` it is never inactive.
     state: UnsafeCell<State>,
+    /// Whether the state is other than inactive, for threads that may not read that.
+    is_active: AtomicBool,
+    /// How many threads have borrowed it. It changes under the device's lock.
+    borrowers: AtomicU32,
     extra: Option<Box<Extra>>,
     route: Option<Route>,
 }
@@ -36,6 +45,7 @@ pub(crate) enum State {
     /// A persistent request that has not been started.
     Inactive,
     Active(raw::Request),
+    Exchange(Box<Exchange>),
     /// The operation has ended, but the program has yet to complete the request.
     Ended(Status),
 }
@@ -45,8 +55,6 @@ pub(crate) enum Extra {
     Persistent(Persistent),
     /// A persistent buffered send, which ends as it starts.
     Buffered(Box<dyn Fn() -> Result + Send + Sync>),
-    /// The send of an exchange, whose receive is the request itself.
-    Exchange(Sending),
     /// The sends that a flush waits for.
     Flush(Vec<Arc<Sending>>),
     /// The handle of an `MPI_Comm_idup`'s communicator, and what will make that.
@@ -54,8 +62,8 @@ pub(crate) enum Extra {
     Generalized(Generalized),
 }
 
-// SAFETY: MPI lets only one thread start or complete a request. Another may cancel it meanwhile, which only reads
-// `state`, and `wait` leaves that alone until the operation has ended.
+// SAFETY: `state` is written under the device's lock, by the owner while nobody has borrowed the request or else by its one
+// borrower. It is read under that lock, or by the thread that may write it.
 unsafe impl Sync for Request {}
 
 object!(Request);
@@ -65,78 +73,93 @@ impl State {
     pub(crate) fn wait(self) -> Status {
         match self {
             Self::Active(active) => active.wait(),
+            Self::Exchange(exchange) => exchange.wait(),
             Self::Ended(outcome) => outcome,
             Self::Inactive => Status::EMPTY,
         }
     }
 }
 
-impl Extra {
-    fn is_complete(&self, poll: &Poll) -> bool {
-        match self {
-            Self::Exchange(send) => poll.is_complete(&send.request),
-            Self::Flush(sends) => Sending::are_complete(sends, poll),
-            _ => true,
-        }
-    }
+/// Runs `work` under the device's lock, as soon as `is_ready`. Threads that sleep in a wait then look again.
+fn locked_when<R>(is_ready: impl Fn(&Poll) -> bool, work: impl FnOnce(&Poll) -> R) -> Result<R> {
+    let mut work = Some(work);
+    Ok(lifecycle::running()?.runtime.wait_until(|poll| Some(work.take_if(|_| is_ready(poll))?(poll))))
 }
 
 impl Request {
     #[inline(always)]
+    fn new(state: State, extra: Option<Extra>, route: Option<Route>) -> Self {
+        let is_active = AtomicBool::new(!matches!(state, State::Inactive));
+        Self { state: state.into(), is_active, borrowers: AtomicU32::new(0), extra: extra.map(Box::new), route }
+    }
+
+    /// Hands the program a request whose operation can be dropped if there is no handle for it.
     pub(crate) fn publish<A: Abi>(
         state: State,
         extra: Option<Extra>,
         route: Option<Route>,
         handle: &Cell<Handle<A, Self>>,
     ) -> Result {
-        handle.set(Handle::new(Self { state: state.into(), extra: extra.map(Box::new), route })?);
-        Ok(())
-    }
-
-    /// Hands the program an operation that has started.
-    #[inline(always)]
-    pub(crate) fn started<A: Abi>(
-        active: raw::Request,
-        comm: Handle<A, Comm>,
-        handle: &Cell<Handle<A, Self>>,
-    ) -> Result {
-        Self::publish(State::Active(active), None, Route::of(comm), handle)
-    }
-
-    /// Hands the program an operation that it can start.
-    #[inline(never)]
-    pub(crate) fn persistent<A: Abi>(
-        recipe: Persistent,
-        comm: Handle<A, Comm>,
-        handle: &Cell<Handle<A, Self>>,
-    ) -> Result {
-        Self::publish(State::Inactive, Some(Extra::Persistent(recipe)), Route::of(comm), handle)
+        NewRequest::reserve(handle, route)?.publish(state, extra)
     }
 
     #[inline(always)]
     fn state(&self) -> &State {
-        // SAFETY: only the thread that starts or completes the request writes this, and it keeps no reference then.
+        // SAFETY: each caller holds the device's lock, has borrowed the request, or is alone in the library, and no other
+        // thread writes the state then.
         unsafe { &*self.state.get() }
     }
 
     /// # Safety
-    /// This thread starts or completes the request, and holds no reference to its state.
+    /// This thread holds no reference to the state. If tables are shared, it holds the device's lock, and no other thread
+    /// has borrowed the request.
     #[inline(always)]
     unsafe fn replace(&self, state: State) -> State {
-        // SAFETY: the caller's promise, and other threads are done with a request that has ended.
+        self.is_active.store(!matches!(state, State::Inactive), Relaxed);
+        // SAFETY: the caller's conditions rule out every reader.
         mem::replace(unsafe { &mut *self.state.get() }, state)
     }
 
     #[inline(always)]
     pub(crate) fn is_active(&self) -> bool {
-        !matches!(self.state(), State::Inactive)
+        self.is_active.load(Relaxed)
     }
 
-    /// Whether waiting for it would return at once.
+    fn is_borrowed(&self) -> bool {
+        self.borrowers.load(Relaxed) > 0
+    }
+
+    /// Runs the owner's `change` when no other thread can be using the request.
+    #[inline(always)]
+    fn exclusively<R>(&self, change: impl FnOnce() -> R) -> Result<R> {
+        if table::is_shared() { locked_when(|_| !self.is_borrowed(), |_| change()) } else { Ok(change()) }
+    }
+
+    /// Lends the request to `work`, unless its owner has just freed it.
+    ///
+    /// A generalized request may have several borrowers, since they leave its state alone, and its callbacks may call MPI.
+    fn borrow<A: Abi>(handle: Handle<A, Self>, work: impl FnOnce(&Self) -> Result) -> Result {
+        if !table::is_shared() {
+            return handle.find().map_or(Ok(()), work);
+        }
+        let is_available =
+            |_: &Poll| handle.find().is_none_or(|this| !this.is_borrowed() || this.generalized().is_some());
+        let take = |_: &Poll| handle.find().inspect(|this| _ = this.borrowers.fetch_add(1, Relaxed));
+        let Some(this) = locked_when(is_available, take)? else { return Ok(()) };
+        let result = work(this);
+        locked_when(|_| true, |_| this.borrowers.fetch_sub(1, Relaxed))?;
+        result
+    }
+
+    /// Whether its operation has ended.
     #[inline]
     pub(crate) fn is_complete(&self, poll: &Poll) -> bool {
-        !matches!(self.state(), State::Active(active) if !poll.is_complete(active))
-            && self.extra.as_deref().is_none_or(|extra| extra.is_complete(poll))
+        match (self.state(), self.extra.as_deref()) {
+            (State::Active(active), _) => poll.is_complete(active),
+            (State::Exchange(exchange), _) => exchange.is_complete(poll),
+            (_, Some(Extra::Flush(sends))) => Sending::are_complete(sends, poll),
+            _ => true,
+        }
     }
 
     fn is_persistent(&self) -> bool {
@@ -156,9 +179,8 @@ impl Request {
             Some(Extra::Buffered(send)) => send().map(|()| State::Ended(Status::EMPTY))?,
             _ => unreachable!("it is persistent"),
         };
-        // SAFETY: this thread starts it.
-        unsafe { self.replace(state) };
-        Ok(())
+        // SAFETY: `exclusively` keeps other threads away, and this one has no reference to the state.
+        self.exclusively(|| unsafe { self.replace(state) }).map(drop)
     }
 
     /// Sends an error to the handler of this request's communicator.
@@ -170,49 +192,43 @@ impl Request {
         if let Some(Extra::Generalized(operation)) = self.extra.as_deref() { Some(operation) } else { None }
     }
 
-    pub(crate) fn cancel(&self) -> Result {
-        let is_exchange = matches!(self.extra.as_deref(), Some(Extra::Exchange(_)));
-        ensure!(
-            !is_exchange,
-            Request,
-            "a send and a receive cannot be cancelled as one; start them with separate calls"
-        );
-        match (self.generalized(), self.state()) {
-            (Some(operation), _) => return operation.cancel(),
-            (None, State::Active(active)) => active.cancel(),
-            (None, _) => {}
+    pub(crate) fn cancel<A: Abi>(handle: Handle<A, Self>) -> Result {
+        handle.get()?;
+        Self::borrow(handle, |this| {
+            match (this.generalized(), this.state()) {
+                (Some(operation), _) => operation.cancel()?,
+                (None, State::Exchange(exchange)) => exchange.cancel()?,
+                (None, State::Active(active)) => active.cancel(),
+                (None, State::Inactive | State::Ended(_)) => {}
+            }
+            Ok(())
+        })
+    }
+
+    /// Reports how a complete request ended, and leaves it for the program to complete. If its owner has done that in the
+    /// meantime, the status is the empty one.
+    pub(crate) fn inspect<A: Abi>(handle: Handle<A, Self>, status: StatusOut<A>) -> Result {
+        let mut is_reported = false;
+        Self::borrow(handle, |this| {
+            if let Some(operation) = this.generalized() {
+                is_reported = true;
+                return operation.query(status);
+            }
+            // Whoever sees the stand-in state waits for this borrow to end before reporting anything.
+            // SAFETY: this thread holds the device's lock and is the one borrower.
+            let store = |outcome| unsafe { this.replace(State::Ended(outcome)) };
+            let take = |poll: &Poll| (this.is_active() && this.is_complete(poll)).then(|| store(Status::EMPTY));
+            let Some(state) = locked_when(|_| true, take)? else { return Ok(()) };
+            let outcome = state.wait();
+            this.extra.iter().for_each(|extra| extra.deliver::<A>(&outcome));
+            locked_when(|_| true, |_| store(outcome.clone()))?;
+            is_reported = true;
+            status.report(outcome).map_err(|error| this.blame(error))
+        })?;
+        if !is_reported {
+            status.set_empty();
         }
         Ok(())
-    }
-
-    /// Waits for the core's operation, and leaves the request inactive.
-    #[inline(always)]
-    fn conclude(&self) -> Status {
-        // SAFETY: this thread completes it.
-        unsafe { self.replace(State::Inactive) }.wait()
-    }
-
-    /// Gives an `MPI_Comm_idup` that has ended its communicator.
-    fn deliver<A: Abi>(&self, outcome: &Status) {
-        if let Some(Extra::Duplication(comm, duplication)) = self.extra.as_deref()
-            && let Some(duplication) = lock(duplication).take().filter(|_| outcome.error.is_none())
-            && let Some(comm) = Handle::<A, Comm>::from_bits(*comm).find()
-        {
-            // SAFETY: the operation has ended, and the program may not use the communicator until it learns so.
-            unsafe { comm.adopt(duplication.finish()) };
-        }
-    }
-
-    /// Reports how a complete request ended, and leaves it for the program to complete.
-    pub(crate) fn inspect<A: Abi>(&self, status: StatusOut<A>) -> Result {
-        if let Some(operation) = self.generalized() {
-            return operation.query(status);
-        }
-        let outcome = self.conclude();
-        self.deliver::<A>(&outcome);
-        // SAFETY: this thread has just taken the state out.
-        unsafe { self.replace(State::Ended(outcome.clone())) };
-        status.report(outcome).map_err(|error| self.blame(error))
     }
 
     /// Waits for an operation. A persistent request becomes inactive, and any other is freed.
@@ -222,42 +238,44 @@ impl Request {
             status.set_empty();
             return Ok(());
         };
-        if table::is_shared() {
-            lifecycle::running()?.runtime.wait_until(|poll| this.is_complete(poll).then_some(()));
-        }
         let route = this.route;
-        let reported =
-            if let (State::Active(_), None | Some(Extra::Persistent(_))) = (this.state(), this.extra.as_deref()) {
-                // SAFETY: this thread completes it.
-                let State::Active(active) = (unsafe { this.replace(State::Inactive) }) else {
-                    unreachable!("it is active")
-                };
-                let outcome = active.wait();
-                if this.extra.is_none() {
-                    // SAFETY: `this` is not used again. It owns nothing any more, so there is nothing to drop.
-                    mem::forget(unsafe { Handle::take(handle) }?);
-                }
-                status.report(outcome)
-            } else {
-                Self::wait_in_full(handle, status)
+        let is_plain =
+            || matches!((this.state(), this.extra.as_deref()), (State::Active(_), None | Some(Extra::Persistent(_))));
+        let reported = if !table::is_shared() && is_plain() {
+            // SAFETY: this thread is alone in the library, and has no reference to the state.
+            let State::Active(active) = (unsafe { this.replace(State::Inactive) }) else {
+                unreachable!("it is active")
             };
+            let outcome = active.wait();
+            if this.extra.is_none() {
+                // SAFETY: `this` is not used again. It owns nothing any more, so there is nothing to drop.
+                mem::forget(unsafe { Handle::take(handle) }?);
+            }
+            status.report(outcome)
+        } else {
+            Self::wait_in_full(handle, status)
+        };
         reported.map_err(|error| error.routed(route))
     }
 
     #[inline(never)]
     fn wait_in_full<A: Abi>(handle: &Cell<Handle<A, Self>>, status: StatusOut<A>) -> Result {
         let this = handle.get().get()?;
-        let mut outcome = this.conclude();
-        if this.is_persistent() {
-            return status.report(outcome);
-        }
-        this.deliver::<A>(&outcome);
-        // SAFETY: neither this nor the caller uses its reference again.
-        match unsafe { Handle::take(handle) }?.extra.map(|extra| *extra) {
-            Some(Extra::Exchange(send)) => outcome.error = outcome.error.or(send.request.wait().error),
-            Some(Extra::Flush(sends)) => crate::buffered::wait_for(&sends)?,
+        let take = |_: &Poll| {
+            if this.is_persistent() {
+                // SAFETY: this thread holds the device's lock, and the request is not borrowed.
+                return Ok((unsafe { this.replace(State::Inactive) }, None));
+            }
+            // SAFETY: neither this nor the caller uses its reference again, and other threads look the request up anew
+            // under the device's lock.
+            unsafe { Handle::take(handle) }.map(|taken| (taken.state.into_inner(), taken.extra))
+        };
+        let (state, extra) = locked_when(|poll| this.is_complete(poll) && !this.is_borrowed(), take)??;
+        let outcome = state.wait();
+        match extra.map(|extra| *extra) {
             Some(Extra::Generalized(operation)) => return operation.query(status).and(operation.free()),
-            _ => {}
+            Some(other) => other.deliver::<A>(&outcome),
+            None => {}
         }
         status.report(outcome)
     }
@@ -272,13 +290,28 @@ impl Request {
         if matches!(this.extra.as_deref(), Some(Extra::Duplication(..))) {
             return Self::wait(handle, StatusOut::IGNORED);
         }
-        // SAFETY: `this` is not used again.
-        match unsafe { Handle::take(handle) }?.extra.map(|extra| *extra) {
-            Some(Extra::Exchange(send)) if !send.copy.is_empty() => send.request.abandon(Box::new(send.copy)),
-            Some(Extra::Generalized(operation)) => operation.free()?,
-            _ => {}
+        // SAFETY: `this` is not used again, and other threads look the request up anew under the device's lock.
+        let Self { state, extra, .. } = this.exclusively(|| unsafe { Handle::take(handle) })??;
+        if let State::Exchange(exchange) = state.into_inner() {
+            exchange.abandon();
         }
-        Ok(())
+        match extra.map(|extra| *extra) {
+            Some(Extra::Generalized(operation)) => operation.free(),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Extra {
+    /// Gives an `MPI_Comm_idup` that has ended its communicator.
+    fn deliver<A: Abi>(&self, outcome: &Status) {
+        if let Self::Duplication(comm, duplication) = self
+            && let Some(duplication) = lock(duplication).take().filter(|_| outcome.error.is_none())
+            && let Some(comm) = Handle::<A, Comm>::from_bits(*comm).find()
+        {
+            // SAFETY: the operation has ended, and the program may not use the communicator until it learns so.
+            unsafe { comm.adopt(duplication.finish()) };
+        }
     }
 }
 
