@@ -9,7 +9,7 @@ use crate::buffered::{as_buffer, packed_copy};
 use crate::class::Class;
 use crate::error::Result;
 use crate::handle::{Handle, Reservation};
-use crate::objects::{Comm, Datatype, Exchange, Form, Message, Reserved, Route, State};
+use crate::objects::{Comm, Datatype, Exchange, Form, Message, NewRequest, Reserved, Route, State};
 use crate::pointer::{Address, StatusOut, unsigned};
 use crate::{Abi, table};
 
@@ -47,13 +47,16 @@ fn send_in<A: Abi>(
     form: Reserved<A>,
 ) -> Result {
     // SAFETY: the program vouches for its buffer until the operation ends.
-    comm.while_held(|core| unsafe {
-        match form {
-            Form::Blocking(_) => Ok(core.send_in_full(data, to, tag, mode)?),
-            Form::Nonblocking(request) => request.started(core.isend_in_full(data, to, tag, mode)?),
-            Form::Persistent(request) => request.persistent(core.send_init(data, to, tag, mode)?),
-        }
-    })
+    comm.while_held(
+        #[inline(always)]
+        |core| unsafe {
+            match form {
+                Form::Blocking(_) => Ok(core.send_in_full(data, to, tag, mode)?),
+                Form::Nonblocking(request) => request.started(core.isend_in_full(data, to, tag, mode)?),
+                Form::Persistent(request) => request.persistent(core.send_init(data, to, tag, mode)?),
+            }
+        },
+    )
 }
 
 #[inline(always)]
@@ -66,17 +69,28 @@ pub fn send<A: Abi>(
     comm: Handle<A, Comm>,
     form: Form<A>,
 ) -> Result {
-    let form = form.reserve(|| Route::of(comm))?;
+    let in_full =
+        move |form| send_in(Mode::Standard, buf.buffer(count, datatype)?, destination::<A>(dest, tag)?, comm, form);
     // A negative rank or tag is out of range here too.
-    if !matches!(form, Form::Persistent(_))
-        && let Some(data) = buf.plain(count, datatype)
-        && let Some(core) = comm.find()
-        // SAFETY: the program vouches for its buffer.
-        && unsafe { core.send_at_once(data, dest.cast_unsigned(), tag.cast_unsigned(), matches!(form, Form::Blocking(_))) }
-    {
-        return if let Form::Nonblocking(request) = form { request.started(core.sent()) } else { Ok(()) };
+    let (to, label, plain) = (dest.cast_unsigned(), tag.cast_unsigned(), buf.plain(count, datatype).zip(comm.find()));
+    match form {
+        Form::Blocking(status) => match plain {
+            // SAFETY: the program vouches for its buffer.
+            Some((data, core)) if unsafe { core.send_at_once(data, to, label, true) } => Ok(()),
+            _ => apart(move || in_full(Form::Blocking(status))),
+        },
+        Form::Nonblocking(out) => {
+            let request = NewRequest::reserve(out, Route::of(comm))?;
+            match plain {
+                // SAFETY: the program vouches for its buffer.
+                Some((data, core)) if unsafe { core.send_at_once(data, to, label, false) } => {
+                    request.started(core.sent())
+                }
+                _ => apart(move || in_full(Form::Nonblocking(request))),
+            }
+        }
+        Form::Persistent(_) => in_full(form.reserve(|| Route::of(comm))?),
     }
-    apart(move || send_in(Mode::Standard, buf.buffer(count, datatype)?, destination::<A>(dest, tag)?, comm, form))
 }
 
 #[inline(always)]
@@ -106,28 +120,34 @@ pub fn recv<A: Abi>(
     comm: Handle<A, Comm>,
     form: Form<A>,
 ) -> Result {
-    let form = form.reserve(|| Route::of(comm))?;
-    if let Some(into) = buf.plain(count, datatype)
-        && let Some(core) = comm.find()
-    {
-        // Any other negative source or tag is out of range there too.
-        let unless = |value: c_int, wildcard| (value != wildcard).then_some(value.cast_unsigned());
-        let (source, tag) = (unless(source, A::ANY_SOURCE), unless(tag, A::ANY_TAG));
-        // SAFETY: the program vouches for its buffer until the operation ends.
-        unsafe {
-            match form {
-                Form::Blocking(status) if let Some((source, tag, bytes)) = core.recv_at_once(into, source, tag) => {
-                    status.set(source.cast_signed(), tag.cast_signed(), bytes, false);
-                    return Ok(());
-                }
-                Form::Nonblocking(request) if let Some(active) = core.irecv_at_once(into, source, tag) => {
-                    return request.started(active);
-                }
-                _ => {}
+    let in_full = move |form| recv_in_full(buf, count, datatype, source, tag, comm, form);
+    // Any other negative source or tag is out of range there too.
+    let unless = |value: c_int, wildcard| (value != wildcard).then_some(value.cast_unsigned());
+    let (from, label) = (unless(source, A::ANY_SOURCE), unless(tag, A::ANY_TAG));
+    let plain = buf.plain(count, datatype).zip(comm.find());
+    match form {
+        Form::Blocking(status) => {
+            if let Some((into, core)) = plain
+                // SAFETY: the program vouches for its buffer.
+                && let Some((source, tag, bytes)) = unsafe { core.recv_at_once(into, from, label) }
+            {
+                status.set(source.cast_signed(), tag.cast_signed(), bytes, false);
+                return Ok(());
             }
+            apart(move || in_full(Form::Blocking(status)))
         }
+        Form::Nonblocking(out) => {
+            let request = NewRequest::reserve(out, Route::of(comm))?;
+            if let Some((into, core)) = plain
+                // SAFETY: the program vouches for its buffer until the operation ends.
+                && let Some(active) = unsafe { core.irecv_at_once(into, from, label) }
+            {
+                return request.started(active);
+            }
+            apart(move || in_full(Form::Nonblocking(request)))
+        }
+        Form::Persistent(_) => in_full(form.reserve(|| Route::of(comm))?),
     }
-    apart(move || recv_in_full(buf, count, datatype, source, tag, comm, form))
 }
 
 #[inline(always)]
@@ -140,17 +160,20 @@ fn recv_in_full<A: Abi>(
     comm: Handle<A, Comm>,
     form: Reserved<A>,
 ) -> Result {
-    comm.while_held(|core| {
-        let (into, (source, tag)) = (buf.buffer(count, datatype)?, pattern::<A>(source, tag)?);
-        // SAFETY: the program vouches for its buffer until the operation ends.
-        unsafe {
-            match form {
-                Form::Blocking(status) => status.report(core.recv_in_full(into, source, tag)?),
-                Form::Nonblocking(request) => request.started(core.irecv(into, source, tag)?),
-                Form::Persistent(request) => request.persistent(core.recv_init(into, source, tag)?),
+    comm.while_held(
+        #[inline(always)]
+        |core| {
+            let (into, (source, tag)) = (buf.buffer(count, datatype)?, pattern::<A>(source, tag)?);
+            // SAFETY: the program vouches for its buffer until the operation ends.
+            unsafe {
+                match form {
+                    Form::Blocking(status) => status.report(core.recv_in_full(into, source, tag)?),
+                    Form::Nonblocking(request) => request.started(core.irecv(into, source, tag)?),
+                    Form::Persistent(request) => request.persistent(core.recv_init(into, source, tag)?),
+                }
             }
-        }
-    })
+        },
+    )
 }
 
 /// A send and a receive at once. `copy` owns the data to send, if the program does not.
@@ -165,24 +188,30 @@ fn exchange<A: Abi>(
     // The receive starts after the send, whose arrival may tell another thread that it can free the datatype.
     let held = table::is_shared().then(|| into.layout.clone());
     let into = Buffer { layout: held.as_ref().unwrap_or(into.layout), ..into };
-    comm.while_held(|core| {
-        let ((to, send_tag), (source, recv_tag)) = (destination::<A>(dest, send_tag)?, pattern::<A>(source, recv_tag)?);
-        // SAFETY: the program vouches for its buffers until the operation ends, and `copy` is kept as long.
-        unsafe {
-            match form.reserve(|| Route::of(comm))? {
-                Form::Blocking(status) => status.report(core.sendrecv((data, to, send_tag), (into, source, recv_tag))?),
-                Form::Nonblocking(request) => {
-                    // Both halves are checked before either starts.
-                    let send = core.send_init(data, to, send_tag, Mode::Standard)?;
-                    let receive = core.irecv(into, source, recv_tag)?;
-                    let has_both_peers = to.is_some() && source != Source::Null;
-                    let exchange = Exchange { send: send.start(), receive, copy, has_both_peers };
-                    request.publish(State::Exchange(exchange.into()), None)
+    comm.while_held(
+        #[inline(always)]
+        |core| {
+            let ((to, send_tag), (source, recv_tag)) =
+                (destination::<A>(dest, send_tag)?, pattern::<A>(source, recv_tag)?);
+            // SAFETY: the program vouches for its buffers until the operation ends, and `copy` is kept as long.
+            unsafe {
+                match form.reserve(|| Route::of(comm))? {
+                    Form::Blocking(status) => {
+                        status.report(core.sendrecv((data, to, send_tag), (into, source, recv_tag))?)
+                    }
+                    Form::Nonblocking(request) => {
+                        // Both halves are checked before either starts.
+                        let send = core.send_init(data, to, send_tag, Mode::Standard)?;
+                        let receive = core.irecv(into, source, recv_tag)?;
+                        let has_both_peers = to.is_some() && source != Source::Null;
+                        let exchange = Exchange { send: send.start(), receive, copy, has_both_peers };
+                        request.publish(State::Exchange(exchange.into()), None)
+                    }
+                    Form::Persistent(_) => unreachable!("MPI has no persistent exchange"),
                 }
-                Form::Persistent(_) => unreachable!("MPI has no persistent exchange"),
             }
-        }
-    })
+        },
+    )
 }
 
 #[inline(always)]
