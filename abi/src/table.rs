@@ -13,7 +13,9 @@ const VACANT: usize = usize::MAX;
 
 /// Enough for indices of 32 bits, which is more than any ABI's handles hold.
 const BUCKETS: usize = (u32::BITS - PREDEFINED_SLOTS.ilog2()) as usize;
-const _: () = assert!(PREDEFINED_SLOTS.is_power_of_two());
+/// How many slots come into use at a time.
+const BATCH: usize = 256;
+const _: () = assert!(PREDEFINED_SLOTS.is_power_of_two() && PREDEFINED_SLOTS.is_multiple_of(BATCH));
 
 static IS_SHARED: AtomicBool = AtomicBool::new(false);
 
@@ -28,6 +30,21 @@ pub(crate) fn is_shared() -> bool {
     IS_SHARED.load(Ordering::Relaxed)
 }
 
+/// Checks that there is memory for another batch of objects, of a kind of which there are `live`.
+///
+/// The layers below make many small allocations for an object, and double their tables, and none of that can report a
+/// failure. So a program that makes objects without end is stopped here, while the library still has room to finalize.
+fn check_headroom(live: usize) -> Result<(), Full> {
+    /// More than a communicator takes, which is the largest object.
+    const OBJECT_BYTES: usize = 16 << 10;
+    /// More than a request takes in the device's tables.
+    const TABLE_BYTES: usize = 512;
+    let (bytes, mut room) = (BATCH * OBJECT_BYTES + live * TABLE_BYTES, Vec::<u8>::new());
+    let reserved = room.try_reserve_exact(bytes).map_err(|_| Full::OutOfMemory(bytes));
+    std::hint::black_box(room);
+    reserved
+}
+
 /// Objects at fixed addresses, found by index without a lock.
 pub struct Table<T> {
     predefined: [Slot<T>; PREDEFINED_SLOTS],
@@ -35,7 +52,9 @@ pub struct Table<T> {
     created: [OnceLock<Vec<Slot<T>>>; BUCKETS],
     /// The indices of the vacant slots among `created`. It has room for all, so freeing an object allocates nothing.
     vacant: UnsafeCell<Vec<usize>>,
-    /// Guards `vacant` once tables are shared. Until then MPI lets only one thread in at a time.
+    /// The first index that has never been among the vacant ones.
+    unused: AtomicUsize,
+    /// Guards `vacant` and `unused` once tables are shared. Until then MPI lets only one thread in at a time.
     lock: Mutex<()>,
 }
 
@@ -102,6 +121,7 @@ impl<T: Object> Table<T> {
             predefined: [const { Slot::new() }; PREDEFINED_SLOTS],
             created: [const { OnceLock::new() }; BUCKETS],
             vacant: UnsafeCell::new(Vec::new()),
+            unused: AtomicUsize::new(PREDEFINED_SLOTS),
             lock: Mutex::new(()),
         }
     }
@@ -181,23 +201,39 @@ impl<T: Object> Table<T> {
         self.created.iter().map_while(OnceLock::get).flatten()
     }
 
-    /// Takes a vacant slot's index, from a new bucket unless another thread has just made or vacated one.
+    /// Takes a vacant slot's index, from a new batch unless another thread has just made or vacated one.
     #[cold]
     fn grow(&self, limit: usize) -> Result<usize, Full> {
         self.with_vacant(|vacant| {
             if let Some(index) = vacant.pop() {
                 return Ok(index);
             }
-            let next = self.created.iter().position(|bucket| bucket.get().is_none());
-            let next = next.filter(|next| PREDEFINED_SLOTS << next < limit).ok_or(Full::OutOfHandles)?;
-            let (mut slots, len) = (Vec::new(), PREDEFINED_SLOTS << next);
+            let first = self.unused.load(Ordering::Relaxed);
+            if first >= limit {
+                return Err(Full::OutOfHandles);
+            }
+            if first.is_power_of_two() {
+                self.add_bucket(first, vacant)?;
+            }
+            if first > PREDEFINED_SLOTS {
+                check_headroom(first)?;
+            }
+            self.unused.store(first + BATCH, Ordering::Relaxed);
+            vacant.extend((first + 1..first + BATCH).rev());
+            Ok(first)
+        })
+    }
+
+    /// Makes the bucket whose first index and length are `len`, unless an earlier attempt has.
+    fn add_bucket(&self, len: usize, vacant: &mut Vec<usize>) -> Result<(), Full> {
+        let (bucket, mut slots) = (&self.created[(len / PREDEFINED_SLOTS).ilog2() as usize], Vec::new());
+        if bucket.get().is_none() {
             let room = slots.try_reserve_exact(len).and_then(|()| vacant.try_reserve_exact(2 * len));
             room.map_err(|_| Full::OutOfMemory(len * (size_of::<Slot<T>>() + 2 * size_of::<usize>())))?;
             slots.resize_with(len, Slot::new);
-            self.created[next].get_or_init(|| slots);
-            vacant.extend((len + 1..2 * len).rev());
-            Ok(len)
-        })
+            bucket.get_or_init(|| slots);
+        }
+        Ok(())
     }
 
     #[inline]

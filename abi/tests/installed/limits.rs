@@ -24,6 +24,14 @@ fn shared_memory_fits_the_limits_on_files_and_address_space() {
 }
 
 #[test]
+fn making_objects_without_end_is_an_error_and_the_job_still_finalizes() {
+    let program = Program::build("endless_objects");
+    for kind in ["receive", "send", "persistent", "collective", "communicator", "datatype", "group", "info"] {
+        assert_passes(program.job(2, &[]).arg(kind), 2);
+    }
+}
+
+#[test]
 fn a_limit_that_stops_a_job_is_named() {
     let sends = Program::build("early_sends");
     for (limit, ranks) in [("-f 1000", 8), ("-v 60000", 64)] {
