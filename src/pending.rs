@@ -152,7 +152,7 @@ impl<O: Send + 'static> Pending<O> {
             mem::forget((request, output));
             return Err(error);
         }
-        (self.conclude)(&mut output, request.wait()).map(|()| output)
+        (self.conclude)(&mut output, request.complete()).map(|()| output)
     }
 }
 

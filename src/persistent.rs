@@ -79,7 +79,7 @@ impl<T: Element> Persistent<T> {
     pub fn run(&mut self) -> Result<()> {
         universe::require_job()?;
         // SAFETY: it is borrowed exclusively until this run has ended.
-        unsafe { self.prepared.start() }.wait().result().map(drop)
+        unsafe { self.prepared.start() }.complete().result().map(drop)
     }
 }
 

@@ -99,7 +99,7 @@ impl Message {
     #[inline(always)]
     pub(super) fn complete(self, device: &'static Device) -> Status {
         if self.is_on_gpu() {
-            return self.staged(device).wait();
+            return self.staged(device).complete();
         }
         Status::of(
             self.kind(),

@@ -117,6 +117,14 @@ impl Request {
         this.conclude(inner)
     }
 
+    /// As [`wait`](Self::wait), for all of a blocking call, which advances the other operations even if this one has ended.
+    #[inline(always)]
+    pub(crate) fn complete(self) -> Status {
+        let (device, status) = (self.device, self.wait());
+        device.advance_others();
+        status
+    }
+
     #[inline(always)]
     fn conclude(&mut self, inner: device::Request) -> Status {
         let outcome = inner.into_outcome().unwrap_or_else(|inner| self.device.finish(inner));

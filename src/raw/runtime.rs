@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use rankwise_algorithms::Controls;
 use rankwise_cvars::Env;
-use rankwise_device::{Device, Launcher, Threads};
+use rankwise_device::{Device, Engine, Launcher, Threads};
 
 use super::comm::CONTEXTS_PER_COMM;
 use super::{Comm, Config, Group, Poll, gpu, log, progress, stats};
@@ -146,6 +146,13 @@ impl Runtime {
     #[inline]
     pub fn wait_until<R>(&self, mut ready: impl FnMut(&Poll) -> Option<R>) -> R {
         self.process.device.wait(|engine| ready(&Poll(engine)))
+    }
+
+    /// As [`wait_until`](Self::wait_until), for a step within a call: if `ready` answers at once, no progress is made.
+    #[inline]
+    pub fn lock_when<R>(&self, mut ready: impl FnMut(&Poll) -> Option<R>) -> R {
+        let mut ready = |engine: &mut Engine| ready(&Poll(engine));
+        self.process.device.with(&mut ready).unwrap_or_else(|| self.process.device.wait(ready))
     }
 
     /// Advances the operations in flight, for a blocking call that has ended without waiting.

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::handle::{Handle, Reservation};
 use crate::objects::{Comm, Datatype, Exchange, Form, Message, NewRequest, Reserved, Route, State};
 use crate::pointer::{Address, StatusOut, unsigned};
-use crate::{Abi, table};
+use crate::{Abi, lifecycle, table};
 
 /// Whom a message goes to, and its tag.
 #[inline(always)]
@@ -329,7 +329,11 @@ pub fn mrecv<A: Abi>(
             State::Ended(Status { source: Source::Null, ..Status::EMPTY })
         };
         match form {
-            Form::Blocking(status) => status.report(state.wait()),
+            Form::Blocking(status) => {
+                let outcome = state.wait();
+                lifecycle::running()?.runtime.advance_others();
+                status.report(outcome)
+            }
             Form::Nonblocking(request) => request.publish(state, None),
             Form::Persistent(_) => unreachable!("MPI has no persistent matched receive"),
         }

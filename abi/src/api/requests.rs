@@ -104,7 +104,17 @@ fn note_failure<'call, A: Abi>(
 
 #[inline(always)]
 pub fn wait<A: Abi>(request: &Slot<A>, status: StatusOut<A>) -> Result {
-    Request::wait(request, status)
+    Request::wait(request, status)?;
+    advance_others();
+    Ok(())
+}
+
+/// Completing a request that has ended makes no progress, yet every blocking call must advance the other operations.
+#[inline(always)]
+fn advance_others() {
+    if let Ok(started) = lifecycle::running() {
+        started.runtime.advance_others();
+    }
 }
 
 pub fn test<A: Abi>(request: &Slot<A>, flag: &Cell<c_int>, status: StatusOut<A>) -> Result {
@@ -133,7 +143,9 @@ pub fn request_get_status<A: Abi>(request: Handle<A, Request>, flag: &Cell<c_int
 #[inline]
 pub fn waitall<A: Abi>(count: c_int, requests: ArrayOut<Handle<A, Request>>, statuses: ArrayOut<A::Status>) -> Result {
     let (slots, _) = checked(count, &requests)?;
-    report_each((Aim::Complete, true), slots.iter(), StatusOut::each_of(&statuses, slots.len())?)
+    report_each((Aim::Complete, true), slots.iter(), StatusOut::each_of(&statuses, slots.len())?)?;
+    advance_others();
+    Ok(())
 }
 
 fn all<A: Abi>(
@@ -144,6 +156,7 @@ fn all<A: Abi>(
     statuses: ArrayOut<A::Status>,
 ) -> Result {
     let (slots, _) = checked(count, &requests)?;
+    lifecycle::running()?.runtime.advance_before_scan(slots.len());
     let all =
         Patience::Test.until(|poll| slots.iter().all(|slot| progress(slot, poll) != Some(false)).then_some(()))?;
     flag.set(all.is_some().into());
@@ -194,6 +207,7 @@ fn any<A: Abi>(
     which.set(found.map_or(A::UNDEFINED, |index| index as c_int));
     flag.set((found.is_some() || !any_is_active).into());
     if !any_is_active {
+        advance_others();
         status.set_empty();
     }
     found.map_or(Ok(()), |index| aim.report(&slots[index], status))
@@ -239,6 +253,7 @@ fn some<A: Abi>(
 ) -> Result {
     let (slots, any_is_active) = checked(count, &requests)?;
     if !any_is_active {
+        advance_others();
         outcount.set(A::UNDEFINED);
         return Ok(());
     }
@@ -251,7 +266,8 @@ fn some<A: Abi>(
         }
         (found > 0).then_some(found)
     };
-    // A wait makes no progress if one has ended, and would leave out those whose data is at hand.
+    lifecycle::running()?.runtime.advance_before_scan(slots.len());
+    // A wait looks before it makes progress, and would leave out those whose data is at hand.
     let found = match Patience::Test.until(list)? {
         None if patience == Patience::Wait => patience.until(list)?,
         found => found,

@@ -83,7 +83,7 @@ impl State {
 /// Runs `work` under the device's lock, as soon as `is_ready`. Threads that sleep in a wait then look again.
 fn locked_when<R>(is_ready: impl Fn(&Poll) -> bool, work: impl FnOnce(&Poll) -> R) -> Result<R> {
     let mut work = Some(work);
-    Ok(lifecycle::running()?.runtime.wait_until(|poll| Some(work.take_if(|_| is_ready(poll))?(poll))))
+    Ok(lifecycle::running()?.runtime.lock_when(|poll| Some(work.take_if(|_| is_ready(poll))?(poll))))
 }
 
 impl Request {

@@ -20,7 +20,7 @@ const RESERVE: u16 = 2;
 /// The units that a message takes in the unexpected queue.
 #[inline]
 fn units(len: usize) -> usize {
-    (len + ENTRY_BYTES + UNIT - 1) / UNIT
+    (len + ENTRY_BYTES - 1) / UNIT + 1
 }
 
 /// Only eager messages have a cost, and the limit on those keeps it within range.

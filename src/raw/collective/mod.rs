@@ -118,7 +118,7 @@ impl Comm {
     #[inline(always)]
     fn complete(&self, operation: &mut Operation, origin: Origin) -> Result<()> {
         if needs_copies(operation.reducer.as_ref(), [&operation.send, &operation.recv]) {
-            return self.begin(operation, origin)?.wait().result().map(drop);
+            return self.begin(operation, origin)?.complete().result().map(drop);
         }
         if let Some(error) = self
             .device()
