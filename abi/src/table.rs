@@ -178,6 +178,11 @@ impl<T: Object> Table<T> {
         })
     }
 
+    /// Whether it holds any object besides the predefined ones.
+    pub(crate) fn has_created_objects(&self) -> bool {
+        self.with_vacant(|vacant| PREDEFINED_SLOTS + vacant.len() < self.unused.load(Ordering::Relaxed))
+    }
+
     /// Makes every handle invalid. The objects are not dropped, since the library that they belong to has shut down.
     pub(crate) fn close(&self) {
         for slot in self.predefined.iter().chain(self.all_created()) {
