@@ -45,13 +45,15 @@ pub enum Primitive {
     ComplexLongDouble,
     /// `_Bool`, which takes the logical operations only.
     Bool,
-    /// A truth value of 16 bits.
+    /// A Fortran `LOGICAL` of 8 bits.
+    Bool8,
+    /// A Fortran `LOGICAL` of 16 bits.
     Bool16,
-    /// A truth value of 32 bits.
+    /// A Fortran `LOGICAL` of 32 bits.
     Bool32,
-    /// A truth value of 64 bits.
+    /// A Fortran `LOGICAL` of 64 bits.
     Bool64,
-    /// A truth value of 128 bits.
+    /// A Fortran `LOGICAL` of 128 bits.
     Bool128,
     /// A raw byte, which takes the bitwise operations only.
     Byte,
@@ -82,7 +84,7 @@ impl Primitive {
     #[inline]
     pub const fn size(self) -> usize {
         match self {
-            Self::I8 | Self::U8 | Self::Bool | Self::Byte | Self::Char => 1,
+            Self::I8 | Self::U8 | Self::Bool | Self::Bool8 | Self::Byte | Self::Char => 1,
             Self::I16 | Self::U16 | Self::F16 | Self::Brain16 | Self::Bool16 => 2,
             Self::I32 | Self::U32 | Self::F32 | Self::ComplexF16 | Self::Bool32 | Self::WideChar => 4,
             Self::ShortInt => 6,

@@ -1,5 +1,6 @@
 //! The predefined reduction operations, on packed elements.
 
+mod logical;
 mod scalar;
 #[cfg(test)]
 mod tests;
@@ -72,6 +73,15 @@ impl Kernel {
     #[inline]
     pub fn new(op: Op, primitive: Primitive) -> Option<Self> {
         (BEST.select)(op, primitive).map(Self)
+    }
+
+    /// Gives the bytes of `.TRUE.` and `.FALSE.` in the Fortran `LOGICAL` of their size, for the kernels that are made
+    /// from now on. They are 1 and 0 until then, and only the first call for a size has an effect.
+    ///
+    /// # Panics
+    /// Unless both have 1, 2, 4, 8 or 16 bytes.
+    pub fn set_fortran_logicals(yes: &[u8], no: &[u8]) {
+        logical::set(yes, no);
     }
 
     /// Sets `dst = left op right` for each packed element. No pointer needs to be aligned.
@@ -162,7 +172,10 @@ fn select<W: Width>(op: Op, primitive: Primitive) -> Option<Function> {
         P::ComplexF16 => among!(Sum => f16, Prod => [f16; 2]),
         P::ComplexF32 => among!(Sum => f32, Prod => [f32; 2]),
         P::ComplexF64 => among!(Sum => f64, Prod => [f64; 2]),
-        P::Bool => among!(LogicalAnd | LogicalOr | LogicalXor => u8),
+        P::Bool8 | P::Bool16 | P::Bool32 | P::Bool64 | P::Bool128 if logical::is_nonstandard(primitive.size()) => {
+            logical::select(op, primitive.size())?
+        }
+        P::Bool | P::Bool8 => among!(LogicalAnd | LogicalOr | LogicalXor => u8),
         P::Bool16 => among!(LogicalAnd | LogicalOr | LogicalXor => u16),
         P::Bool32 => among!(LogicalAnd | LogicalOr | LogicalXor => u32),
         P::Bool64 => among!(LogicalAnd | LogicalOr | LogicalXor => u64),
