@@ -1,5 +1,7 @@
 //! The connection to whatever started the job.
 
+mod abort;
+
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -48,8 +50,16 @@ impl Launcher {
         let host = rustix::system::uname();
         let message = message
             .map(|text| format!("rankwise: rank {} on {}: {text}", self.rank, host.nodename().to_string_lossy()));
-        // SAFETY: null asks for all of C's streams, whose output would otherwise be lost.
-        unsafe { libc::fflush(std::ptr::null_mut()) };
+        abort::prepare(status);
         self.lock().abort(status, message.as_deref())
+    }
+
+    /// As [`abort`](Self::abort), for a process that has not joined a job or has left it. Only that process ends.
+    pub fn abort_outside_job(status: i32, message: Option<&str>) -> ! {
+        abort::prepare(status);
+        if let Some(message) = message {
+            eprintln!("rankwise: {message}");
+        }
+        std::process::exit(status)
     }
 }

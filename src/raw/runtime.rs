@@ -77,10 +77,7 @@ pub fn abort(status: i32, message: Option<&str>) -> ! {
     if let Some(runtime) = runtime().filter(|runtime| !runtime.is_finalized()) {
         runtime.process.device.launcher().abort(status, message);
     }
-    if let Some(message) = message {
-        eprintln!("rankwise: {message}");
-    }
-    std::process::exit(status)
+    Launcher::abort_outside_job(status, message)
 }
 
 impl Runtime {
