@@ -1,6 +1,7 @@
 //! What an ABI tells the C layer about itself.
 
 use std::ffi::c_int;
+use std::sync::atomic::AtomicI32;
 
 include!(concat!(env!("OUT_DIR"), "/constants.rs"));
 
@@ -55,6 +56,24 @@ pub trait Abi: Constants + Copy + Send + Sync + 'static {
 
     /// `MPI_UNWEIGHTED`.
     fn unweighted() -> *const c_int;
+
+    /// Sets the variables that the ABI exports and that cannot be given their values statically. `MPI_Init` calls it.
+    fn initialize_variables() {}
+
+    /// The number that C has for an attribute key, where Fortran has another for the predefined ones.
+    fn c_keyval(keyval: c_int) -> c_int {
+        keyval
+    }
+
+    /// The variables in which the ABI exports `.TRUE.` and `.FALSE.` of Fortran's default `LOGICAL`.
+    fn fortran_logicals() -> Option<[&'static AtomicI32; 2]> {
+        None
+    }
+
+    /// Whether this is the address of `MPI_STATUS_IGNORE` or `MPI_STATUSES_IGNORE` in one of Fortran's interfaces.
+    fn is_fortran_status_ignore(_address: usize) -> bool {
+        false
+    }
 }
 
 /// The fields of `MPI_Status` that a program can see.

@@ -47,14 +47,11 @@ pub(crate) fn raise<A: Abi>(function: &str, comm: Option<Handle<A, Comm>>, Error
         abort(failure.class.number::<A>(), &failure.message)
     };
     let (told, code) = (failure.told, failure.into_code::<A>());
-    route.notify::<A>(told.unwrap_or(code));
-    code
+    if route.notify::<A>(told.unwrap_or(code)) { code } else { A::SUCCESS }
 }
 
-/// Ends the job. The launcher may kill this process at once, so what the program has printed goes out first.
+/// Ends the job.
 #[cold]
 pub(crate) fn abort(status: c_int, message: &str) -> ! {
-    // SAFETY: null means every open stream.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
     raw::abort(status, Some(message))
 }

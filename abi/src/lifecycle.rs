@@ -1,7 +1,8 @@
 //! Starting and stopping the library, and with it the predefined objects.
 
+use std::collections::BTreeSet;
 use std::ffi::c_int;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 use std::thread::{self, ThreadId};
 
 use rankwise::raw::{self, Runtime, Threads};
@@ -9,7 +10,7 @@ use rankwise::raw::{self, Runtime, Threads};
 use crate::error::{Result, ensure, error};
 use crate::handle::{Handle, Object};
 use crate::objects::{Comm, Datatype, Errhandler, Group, Message, Op, Request};
-use crate::{Abi, table};
+use crate::{Abi, lock, table};
 
 /// What `MPI_Init` left behind.
 pub(crate) struct Started {
@@ -19,6 +20,9 @@ pub(crate) struct Started {
 }
 
 static STARTED: OnceLock<Started> = OnceLock::new();
+
+/// The handles of the predefined datatypes on which the program has set attributes.
+static TYPES_WITH_ATTRIBUTES: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
 /// It stays after `MPI_Finalize`.
 #[inline]
@@ -49,17 +53,33 @@ pub(crate) fn start<A: Abi>(thread_level: c_int) -> Result {
         Handle::<A, _>::define(Group::predefined::<A>());
         Handle::<A, _>::define(Comm::predefined::<A>(runtime));
     }
+    A::initialize_variables();
     STARTED.get_or_init(|| Started { runtime, thread_level, main_thread: thread::current().id() });
     Ok(())
+}
+
+/// The program cannot free a predefined datatype, so `MPI_Finalize` calls its delete callbacks, as MPICH's does.
+pub(crate) fn delete_attributes_at_finalize<A: Abi>(datatype: Handle<A, Datatype>) {
+    lock(&TYPES_WITH_ATTRIBUTES).insert(datatype.bits());
 }
 
 pub(crate) fn stop<A: Abi>() -> Result {
     let runtime = running()?.runtime;
     // Libraries shut down from the callbacks of these attributes, and may still communicate.
-    for comm in [A::COMM_SELF, A::COMM_WORLD].map(Handle::<A, Comm>::from_bits) {
+    let comms = [A::COMM_SELF, A::COMM_WORLD].map(Handle::<A, Comm>::from_bits);
+    for comm in comms {
         comm.get()?.attributes.clear(comm)?;
     }
+    // A callback may set further attributes, so the lock is not held while it runs.
+    let next_type = || lock(&TYPES_WITH_ATTRIBUTES).pop_first().map(Handle::<A, Datatype>::from_bits);
+    while let Some(datatype) = next_type() {
+        datatype.get()?.attributes.clear(datatype)?;
+    }
     let result = runtime.finalize();
+    for comm in comms {
+        comm.get()?.handler::<A>().release();
+    }
+    Errhandler::destroy_unreferenced::<A>();
     Comm::table().close();
     Datatype::table().close();
     Group::table().close();

@@ -25,7 +25,6 @@ macro_rules! sentinels {
 }
 
 sentinels!(MPI_UNWEIGHTED, MPI_WEIGHTS_EMPTY, MPI_T_PVAR_ALL_HANDLES);
-sentinels!(MPI_F_STATUS_IGNORE, MPI_F_STATUSES_IGNORE, MPI_F08_STATUS_IGNORE, MPI_F08_STATUSES_IGNORE);
 
 /// `MPI_COMM_DUP_FN` and its kin: the attribute callback that copies the value.
 #[unsafe(no_mangle)]

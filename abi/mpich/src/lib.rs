@@ -1,11 +1,13 @@
 //! Rankwise as `libmpi.so.12`, with MPICH's ABI.
 
 mod data;
+mod fortran;
 mod status;
 
 use std::ffi::c_int;
+use std::sync::atomic::AtomicI32;
 
-use rankwise_abi::{Abi, Kind, PREDEFINED_SLOTS};
+use rankwise_abi::{Abi, Constants, Kind, PREDEFINED_SLOTS};
 
 rankwise_abi::exports!(Mpich);
 
@@ -64,5 +66,22 @@ impl Abi for Mpich {
 
     fn unweighted() -> *const c_int {
         data::MPI_UNWEIGHTED.0.as_ptr()
+    }
+
+    fn initialize_variables() {
+        fortran::set_weights();
+    }
+
+    /// C's predefined keys are consecutive odd numbers, and each of Fortran's is one more than its namesake.
+    fn c_keyval(keyval: c_int) -> c_int {
+        if (Self::TAG_UB..=Self::APPNUM + 1).contains(&keyval) { (keyval - 1) | 1 } else { keyval }
+    }
+
+    fn fortran_logicals() -> Option<[&'static AtomicI32; 2]> {
+        Some([&fortran::MPIR_fortran_true, &fortran::MPIR_fortran_false])
+    }
+
+    fn is_fortran_status_ignore(address: usize) -> bool {
+        fortran::is_status_ignore(address)
     }
 }

@@ -1,9 +1,14 @@
-//! Facts about the ABI, and what a Fortran layer tells the library of its compiler. Those are kept, and change nothing.
+//! Facts about the ABI, and what a Fortran layer tells the library of its compiler.
+//!
+//! Logical reductions use its values of `.TRUE.` and `.FALSE.`. The rest is kept, and changes nothing.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
+
+use rankwise_datatype::Kernel;
 
 use super::info::publish;
 use crate::error::{Result, ensure, error};
@@ -57,6 +62,13 @@ pub fn abi_get_fortran_booleans<A: Abi>(size: c_int, yes: Address, no: Address, 
 pub fn abi_set_fortran_booleans<A: Abi>(size: c_int, yes: Address, no: Address) -> Result {
     let (size, mut logicals) = (logical_size(size)?, lock(&LOGICALS));
     ensure!(!logicals.contains_key(&size), Abi, "the logicals of {size} bytes have been set already");
-    logicals.insert(size, [yes.bytes(size)?, no.bytes(size)?].map(|value| value.iter().map(Cell::get).collect()));
+    let values: [Vec<u8>; 2] = [yes.bytes(size)?, no.bytes(size)?].map(|value| value.iter().map(Cell::get).collect());
+    Kernel::set_fortran_logicals(&values[0], &values[1]);
+    if size == size_of::<c_int>() {
+        for (variable, value) in A::fortran_logicals().into_iter().flatten().zip(&values) {
+            variable.store(bytemuck::pod_read_unaligned(value), Relaxed);
+        }
+    }
+    logicals.insert(size, values);
     Ok(())
 }

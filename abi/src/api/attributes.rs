@@ -2,23 +2,24 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
-use std::ptr;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rankwise::raw::TAG_UB;
 
-use crate::attribute::Key;
+use crate::attribute::{Key, Value, ValueType};
 use crate::error::Result;
 use crate::handle::Handle;
 use crate::objects::{Comm, Datatype};
 use crate::pointer::{Address, Callback};
 use crate::{Abi, Kind, code, lifecycle};
 
-/// The address of a predefined attribute's value. Every communicator has them.
-fn predefined<A: Abi>(key: c_int) -> Result<Option<usize>> {
-    static VALUES: OnceLock<[(c_int, c_int); 6]> = OnceLock::new();
+/// The value of a predefined attribute. Every communicator has them.
+fn predefined<A: Abi>(key: c_int) -> Result<Option<&'static AtomicI32>> {
+    static VALUES: OnceLock<[(c_int, AtomicI32); 6]> = OnceLock::new();
     if key == A::LASTUSEDCODE {
-        return Ok(Some(code::last_used::<A>().as_ptr().expose_provenance()));
+        return Ok(Some(code::last_used::<A>()));
     }
     let runtime = lifecycle::running()?.runtime;
     let values = VALUES.get_or_init(|| {
@@ -30,8 +31,9 @@ fn predefined<A: Abi>(key: c_int) -> Result<Option<usize>> {
             (A::UNIVERSE_SIZE, runtime.universe_size().unwrap_or(runtime.world().size()).cast_signed()),
             (A::APPNUM, runtime.appnum().cast_signed()),
         ]
+        .map(|(key, value)| (key, value.into()))
     });
-    Ok(values.iter().find(|(known, _)| *known == key).map(|(_, value)| ptr::from_ref(value).expose_provenance()))
+    Ok(values.iter().find(|(known, _)| *known == key).map(|(_, value)| value))
 }
 
 fn answer(found: Option<usize>, value: Address, flag: &Cell<c_int>) -> Result {
@@ -56,12 +58,32 @@ pub fn comm_free_keyval<A: Abi>(key: &Cell<c_int>) -> Result {
 }
 
 pub fn comm_set_attr<A: Abi>(comm: Handle<A, Comm>, key: c_int, value: Address) -> Result {
-    comm.get()?.attributes.set(comm, key, value.opaque())
+    set_on_comm(comm, key, Value::Pointer(value.opaque()))
+}
+
+pub(super) fn set_on_comm<A: Abi>(comm: Handle<A, Comm>, key: c_int, value: Value) -> Result {
+    comm.get()?.attributes.set(comm, key, value)
 }
 
 pub fn comm_get_attr<A: Abi>(comm: Handle<A, Comm>, key: c_int, value: Address, flag: &Cell<c_int>) -> Result {
+    get_from_comm(comm, key, ValueType::Pointer, value, flag)
+}
+
+pub(super) fn get_from_comm<A: Abi>(
+    comm: Handle<A, Comm>,
+    key: c_int,
+    wanted: ValueType,
+    value: Address,
+    flag: &Cell<c_int>,
+) -> Result {
     let attributes = &comm.get()?.attributes;
-    answer(predefined::<A>(key)?.map_or_else(|| attributes.get(comm, key), |found| Ok(Some(found)))?, value, flag)
+    // The predefined attributes behave as if Fortran had set them.
+    let found = match predefined::<A>(A::c_keyval(key))? {
+        Some(integer) if wanted == ValueType::Pointer => Some(integer.as_ptr().expose_provenance()),
+        Some(integer) => Some((integer.load(Relaxed) as isize).cast_unsigned()),
+        None => attributes.get(comm, key, wanted)?,
+    };
+    answer(found, value, flag)
 }
 
 pub fn comm_delete_attr<A: Abi>(comm: Handle<A, Comm>, key: c_int) -> Result {
@@ -78,11 +100,29 @@ pub fn type_free_keyval<A: Abi>(key: &Cell<c_int>) -> Result {
 }
 
 pub fn type_set_attr<A: Abi>(datatype: Handle<A, Datatype>, key: c_int, value: Address) -> Result {
-    datatype.get()?.attributes.set(datatype, key, value.opaque())
+    set_on_type(datatype, key, Value::Pointer(value.opaque()))
+}
+
+pub(super) fn set_on_type<A: Abi>(datatype: Handle<A, Datatype>, key: c_int, value: Value) -> Result {
+    datatype.get()?.attributes.set(datatype, key, value)?;
+    if datatype.part()?.predefined.is_some() {
+        lifecycle::delete_attributes_at_finalize(datatype);
+    }
+    Ok(())
 }
 
 pub fn type_get_attr<A: Abi>(datatype: Handle<A, Datatype>, key: c_int, value: Address, flag: &Cell<c_int>) -> Result {
-    answer(datatype.get()?.attributes.get(datatype, key)?, value, flag)
+    get_from_type(datatype, key, ValueType::Pointer, value, flag)
+}
+
+pub(super) fn get_from_type<A: Abi>(
+    datatype: Handle<A, Datatype>,
+    key: c_int,
+    wanted: ValueType,
+    value: Address,
+    flag: &Cell<c_int>,
+) -> Result {
+    answer(datatype.get()?.attributes.get(datatype, key, wanted)?, value, flag)
 }
 
 pub fn type_delete_attr<A: Abi>(datatype: Handle<A, Datatype>, key: c_int) -> Result {

@@ -46,7 +46,7 @@ pub fn comm_compare<A: Abi>(left: Old<A>, right: Old<A>, result: &Cell<c_int>) -
 /// A handle for `core`, with what a duplicate of `comm` inherits.
 fn duplicate<A: Abi>(comm: Old<A>, core: Arc<raw::Comm>, info: Handle<A, Info>, new: New<A>) -> Result {
     let parent = comm.get()?;
-    new.set(Handle::new(Comm::new(core, parent.handler::<A>().bits(), ""))?);
+    new.set(Handle::new(Comm::new(core, parent.handler::<A>(), ""))?);
     comm_set_info(new.get(), info)?;
     parent.attributes.copy_to(comm, &new.get().get()?.attributes).inspect_err(|_| {
         // The first error is the one to report.
@@ -172,13 +172,15 @@ pub fn intercomm_create_from_groups<A: Abi>(
 }
 
 pub fn comm_free<A: Abi>(comm: New<A>) -> Result {
-    let free = || {
+    let free = || -> Result {
         let this = comm.get().get()?;
         comm.get().ensure_not_predefined()?;
         this.attributes.clear(comm.get())?;
         this.pool.detach()?;
         // SAFETY: `this` is not used again, and operations in progress need no reference.
-        unsafe { Handle::take(comm) }.map(drop)
+        let freed = unsafe { Handle::take(comm) }?;
+        freed.handler::<A>().release();
+        Ok(())
     };
     free().map_err(|error| error.routed(Route::of(comm.get())))
 }

@@ -30,7 +30,8 @@ pub fn copy_status<A: Abi>(from: Array<impl Sized>, to: ArrayOut<impl Sized>) ->
     let status = Array::<A::Status> { pointer: from.pointer.cast(), name: from.name };
     let to = to.read_only();
     let out = Array::<Cell<A::Status>> { pointer: to.pointer.cast(), name: to.name };
-    let is_real = ![status.pointer.addr(), out.pointer.addr()].contains(&A::STATUS_IGNORE);
+    let is_ignore = |address| address == A::STATUS_IGNORE || A::is_fortran_status_ignore(address);
+    let is_real = !is_ignore(status.pointer.addr()) && !is_ignore(out.pointer.addr());
     ensure!(is_real, Arg, "MPI_STATUS_IGNORE cannot be converted");
     out.first(1)?[0].set(status.at(0)?);
     Ok(())

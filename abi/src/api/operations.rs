@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
+use std::sync::OnceLock;
 
 use rankwise::raw;
 
@@ -19,7 +20,7 @@ fn create<A: Abi>(function: UserFunction, commute: c_int, op: &Cell<Handle<A, Op
 
 pub fn op_create<A: Abi>(function: Callback, commute: c_int, op: &Cell<Handle<A, Op>>) -> Result {
     // SAFETY: the variant has MPI's type for the argument.
-    create(UserFunction::Plain(unsafe { function.required() }?), commute, op)
+    create(UserFunction::Plain(unsafe { function.required() }?, OnceLock::new()), commute, op)
 }
 
 pub fn op_create_c<A: Abi>(function: Callback, commute: c_int, op: &Cell<Handle<A, Op>>) -> Result {

@@ -44,12 +44,14 @@ impl Deref for Comm {
 }
 
 impl Comm {
-    pub(crate) fn new(core: impl Into<Arc<raw::Comm>>, handler: usize, name: &str) -> Self {
+    /// It takes a reference to `handler`, which whoever frees the communicator releases.
+    pub(crate) fn new<A: Abi>(core: impl Into<Arc<raw::Comm>>, handler: Handle<A, Errhandler>, name: &str) -> Self {
         static MADE: AtomicUsize = AtomicUsize::new(0);
+        handler.retain();
         Self {
             serial: MADE.fetch_add(1, Ordering::Relaxed),
             core: UnsafeCell::new(core.into()),
-            handler: handler.into(),
+            handler: handler.bits().into(),
             name: Mutex::new(name.into()),
             hints: Info::default(),
             attributes: Attributes::default(),
@@ -59,7 +61,7 @@ impl Comm {
 
     pub(crate) fn predefined<A: Abi>(runtime: &Runtime) -> [(usize, Self); 2] {
         [(A::COMM_WORLD, runtime.world(), "MPI_COMM_WORLD"), (A::COMM_SELF, runtime.alone(), "MPI_COMM_SELF")]
-            .map(|(handle, core, name)| (handle, Self::new(core.clone(), A::ERRHANDLER_NULL, name)))
+            .map(|(handle, core, name)| (handle, Self::new(core.clone(), Handle::<A, _>::null(), name)))
     }
 
     /// Completes an `MPI_Comm_idup`.
@@ -83,7 +85,8 @@ impl Comm {
     }
 
     pub(crate) fn set_handler<A: Abi>(&self, handler: Handle<A, Errhandler>) {
-        self.handler.store(handler.bits(), Ordering::Relaxed);
+        handler.retain();
+        Handle::<A, Errhandler>::from_bits(self.handler.swap(handler.bits(), Ordering::Relaxed)).release();
     }
 }
 
@@ -99,7 +102,7 @@ impl<A: Abi> Handle<A, Comm> {
     }
 
     pub(crate) fn publish(core: Option<raw::Comm>, handler: Handle<A, Errhandler>, new: &Cell<Self>) -> Result {
-        new.set(core.map_or(Ok(Self::null()), |core| Self::new(Comm::new(core, handler.bits(), "")))?);
+        new.set(core.map_or(Ok(Self::null()), |core| Self::new(Comm::new(core, handler, "")))?);
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! Operations that the program carries out itself, behind a request.
 
 use std::ffi::c_int;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use rankwise::raw::Latch;
 
@@ -9,11 +9,22 @@ use crate::error::{Error, Result, error};
 use crate::pointer::{Callback, StatusOut};
 use crate::{Abi, Status, lock};
 
+type Query<S> = unsafe extern "C" fn(state: usize, status: *mut S) -> c_int;
+type Free = unsafe extern "C" fn(state: usize) -> c_int;
+type Cancel = unsafe extern "C" fn(state: usize, is_complete: c_int) -> c_int;
+
+// Fortran passes every argument by reference, and the error code last. Its statuses are laid out as C's are.
+type FortranQuery<S> = unsafe extern "C" fn(state: usize, status: *mut S, code: *mut c_int);
+type FortranFree = unsafe extern "C" fn(state: usize, code: *mut c_int);
+type FortranCancel = unsafe extern "C" fn(state: usize, is_complete: *mut c_int, code: *mut c_int);
+
 pub(crate) struct Generalized {
     query: Callback,
-    free: Option<unsafe extern "C" fn(state: usize) -> c_int>,
-    cancel: Option<unsafe extern "C" fn(state: usize, is_complete: c_int) -> c_int>,
+    free: Callback,
+    cancel: Callback,
     state: usize,
+    /// `.TRUE.` and `.FALSE.`, if the callbacks are Fortran's.
+    fortran_logicals: OnceLock<[c_int; 2]>,
     progress: Mutex<Progress>,
 }
 
@@ -25,9 +36,13 @@ struct Progress {
 
 impl Generalized {
     pub(crate) fn new([query, free, cancel]: [Callback; 3], state: usize, latch: Latch) -> Self {
-        // SAFETY: the fields have MPI's types for these arguments.
-        let (free, cancel) = unsafe { (free.optional(), cancel.optional()) };
-        Self { query, free, cancel, state, progress: Progress { latch: Some(latch), is_abandoned: false }.into() }
+        let progress = Progress { latch: Some(latch), is_abandoned: false }.into();
+        Self { query, free, cancel, state, fortran_logicals: OnceLock::new(), progress }
+    }
+
+    /// Notes that the callbacks are Fortran subroutines, in which `.TRUE.` and `.FALSE.` are `logicals`.
+    pub(crate) fn set_fortran(&self, logicals: [c_int; 2]) {
+        self.fortran_logicals.get_or_init(|| logicals);
     }
 
     /// Marks it complete. Returns its latch, and whether the program has freed the request.
@@ -45,28 +60,53 @@ impl Generalized {
     }
 
     pub(crate) fn query<A: Abi>(&self, status: StatusOut<A>) -> Result {
-        // SAFETY: this is MPI's type for the argument.
-        let query = unsafe { self.query.optional::<unsafe extern "C" fn(usize, *mut A::Status) -> c_int>() };
-        // SAFETY: the status is valid, and the program vouches for its function.
+        // SAFETY: `lend` gives a valid status. The callback has the type that MPI gives it in its language, and MPI
+        // requires it to be valid until the request is freed.
         let code = status.lend(|status| unsafe {
             // Only the calls that complete several requests may change this field.
             let error = (*status).envelope().error;
-            let code = query.map_or(0, |query| query(self.state, status));
+            let code = match self.fortran_logicals.get() {
+                None => self.query.optional::<Query<_>>().map(|query| query(self.state, status)),
+                Some(_) => (self.query.optional::<FortranQuery<_>>())
+                    .map(|query| code_of_subroutine(|code| query(self.state, status, code))),
+            };
             (*status).envelope_mut().error = error;
             code
         });
-        Error::of_callback(code, "query function")
+        Error::of_callback(code.unwrap_or(0), "query function")
     }
 
     pub(crate) fn cancel(&self) -> Result {
         let is_complete = lock(&self.progress).latch.is_none();
-        // SAFETY: the program vouches for its function.
-        let code = self.cancel.map_or(0, |cancel| unsafe { cancel(self.state, is_complete.into()) });
-        Error::of_callback(code, "cancel function")
+        // SAFETY: the callback has the type that MPI gives it in its language, and the request has not been freed.
+        let code = unsafe {
+            match self.fortran_logicals.get() {
+                None => self.cancel.optional::<Cancel>().map(|cancel| cancel(self.state, is_complete.into())),
+                Some(&[yes, no]) => self.cancel.optional::<FortranCancel>().map(|cancel| {
+                    code_of_subroutine(|code| cancel(self.state, &mut if is_complete { yes } else { no }, code))
+                }),
+            }
+        };
+        Error::of_callback(code.unwrap_or(0), "cancel function")
     }
 
     pub(crate) fn free(self) -> Result {
-        // SAFETY: the program vouches for its function.
-        Error::of_callback(self.free.map_or(0, |free| unsafe { free(self.state) }), "free function")
+        // SAFETY: the callback has the type that MPI gives it in its language, and taking `self` calls it only once.
+        let code = unsafe {
+            match self.fortran_logicals.get() {
+                None => self.free.optional::<Free>().map(|free| free(self.state)),
+                Some(_) => {
+                    self.free.optional::<FortranFree>().map(|free| code_of_subroutine(|code| free(self.state, code)))
+                }
+            }
+        };
+        Error::of_callback(code.unwrap_or(0), "free function")
     }
+}
+
+/// What a Fortran subroutine stores in its `IERROR` argument.
+fn code_of_subroutine(call: impl FnOnce(*mut c_int)) -> c_int {
+    let mut code = 0;
+    call(&raw mut code);
+    code
 }

@@ -2,23 +2,33 @@
 
 use std::borrow::Cow;
 use std::ffi::c_int;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rankwise::raw;
 use rankwise_datatype::Op as Builtin;
 
-use super::Datatype;
+use super::{Datatype, ExtraState};
 use crate::Abi;
 use crate::error::{Result, error};
 use crate::handle::{Handle, object};
+use crate::pointer::Callback;
 
 type Function<Len> = unsafe extern "C" fn(input: *const u8, inout: *mut u8, len: *mut Len, datatype: *mut ());
 
-/// `MPI_User_function` or `MPI_User_function_c`. The last argument points to a datatype's handle.
-#[derive(Clone, Copy)]
+/// The function of MPICH 4.0's C++ library that calls an `MPI::User_function`, which it takes last.
+type CxxProxy<H> = unsafe extern "C" fn(input: *const u8, inout: *mut u8, len: c_int, datatype: H, Function<c_int>);
+type StatefulFunction<H> =
+    unsafe extern "C" fn(input: *const u8, inout: *mut u8, len: isize, datatype: H, state: usize);
+
+/// The program's function for an operation.
+#[derive(Clone)]
 pub enum UserFunction {
-    Plain(Function<c_int>),
+    /// An `MPI_User_function`, whose last argument points to a datatype's handle, unless it has a [`CxxProxy`].
+    Plain(Function<c_int>, OnceLock<Callback>),
+    /// An `MPI_User_function_c`.
     Large(Function<isize>),
+    /// An `MPIX_User_function_x`. Reductions in progress share the state, so it outlives `MPI_Op_free`.
+    Stateful(Callback, Arc<ExtraState>),
 }
 
 /// What an `MPI_Op` leads to.
@@ -64,7 +74,7 @@ impl Op {
         match *self {
             Self::Builtin(ref op) => Ok(Cow::Borrowed(op)),
             Self::OneSided => Err(error!(Op, "MPI_REPLACE and MPI_NO_OP are for one-sided calls, not for reductions")),
-            Self::User { function, commutative } => {
+            Self::User { ref function, commutative } => {
                 Ok(Cow::Owned(raw::Op::User { function: bind(function, datatype), commutative }))
             }
         }
@@ -72,16 +82,27 @@ impl Op {
 }
 
 #[inline(never)]
-fn bind<A: Abi>(function: UserFunction, datatype: Handle<A, Datatype>) -> raw::UserFunction {
-    let lease = datatype.find().and_then(Datatype::lease);
+fn bind<A: Abi>(function: &UserFunction, datatype: Handle<A, Datatype>) -> raw::UserFunction {
+    let (function, lease) = (function.clone(), datatype.find().and_then(Datatype::lease));
     Arc::new(move |input, inout, count| {
         let (mut datatype, _keeps_it_valid) = (datatype, &lease);
-        let datatype = (&raw mut datatype).cast();
-        // SAFETY: the core passes `count` elements of that datatype, which the program said its function takes.
+        // SAFETY: the core passes `count` elements of that datatype, which the program said its function takes. Each
+        // variant holds the types of function that its description names.
         unsafe {
-            match function {
-                UserFunction::Plain(function) => function(input, inout, &mut (count as c_int), datatype),
-                UserFunction::Large(function) => function(input, inout, &mut count.cast_signed(), datatype),
+            match &function {
+                UserFunction::Plain(function, proxy) => {
+                    match proxy.get().and_then(|proxy| proxy.optional::<CxxProxy<_>>()) {
+                        Some(proxy) => proxy(input, inout, count as c_int, datatype, *function),
+                        None => function(input, inout, &mut (count as c_int), (&raw mut datatype).cast()),
+                    }
+                }
+                UserFunction::Large(function) => {
+                    function(input, inout, &mut count.cast_signed(), (&raw mut datatype).cast());
+                }
+                UserFunction::Stateful(function, state) => {
+                    let function = function.optional::<StatefulFunction<_>>().expect("creating it checked for null");
+                    function(input, inout, count.cast_signed(), datatype, state.pointer);
+                }
             }
         }
     })

@@ -6,6 +6,9 @@ use crate::Column;
 const SIZED: [[&str; 3]; 3] =
     [["COUNT", "int", "MPI_Count"], ["DISP", "int", "MPI_Aint"], ["BYTES", "MPI_Aint", "MPI_Count"]];
 
+/// What the names of MPICH's private functions begin with.
+const PRIVATE_PREFIX: &str = "MPII_";
+
 pub(crate) struct Section {
     pub(crate) module: &'static str,
     pub(crate) title: &'static str,
@@ -32,6 +35,8 @@ pub(crate) struct Function {
     pub(crate) form: Option<Form>,
     /// Whether the implementation takes a [`Width`].
     pub(crate) takes_width: bool,
+    /// Whether the header has it, as well as the library.
+    pub(crate) is_declared: bool,
     is_mpichs: bool,
 }
 
@@ -69,6 +74,11 @@ pub(crate) enum Passing {
 }
 
 impl Function {
+    /// Whether it is exported a second time, with `P` before its name, for profilers.
+    pub(crate) fn has_twin(&self) -> bool {
+        !self.name.starts_with(PRIVATE_PREFIX)
+    }
+
     /// Each width that it has, with its name in that width.
     pub(crate) fn widths(&self) -> impl Iterator<Item = (Width, String)> + use<> {
         let has_large_form = self.parameters.iter().any(|parameter| parameter.base(Width::Large) != parameter.base);
@@ -107,12 +117,20 @@ pub(crate) fn sections(column: Column) -> Vec<Section> {
     sections.filter(|section| !section.functions.is_empty()).collect()
 }
 
+/// The sections as programs see them, without the functions that only the library has.
+pub(crate) fn declared_sections(column: Column) -> Vec<Section> {
+    let mut sections = sections(column);
+    sections.iter_mut().for_each(|section| section.functions.retain(|function| function.is_declared));
+    sections.retain(|section| !section.functions.is_empty());
+    sections
+}
+
 fn forms(row: &str) -> Option<Vec<Function>> {
     let (head, rest) = row.split_once('(')?;
     let (parameters, words) = rest.split_once(')')?;
     let (returns, name) = head.split_once(' ').map_or((None, head), |(returns, name)| (Some(returns.into()), name));
     let declarations = parameters.split(',').map(str::trim).filter(|text| !matches!(*text, "" | "..."));
-    let extension = name.strip_prefix("MPIX_");
+    let extension = name.strip_prefix("MPIX_").or(name.strip_prefix(PRIVATE_PREFIX));
     let mut first = Function {
         name: if extension.is_some() { name.into() } else { format!("MPI_{name}") },
         implementation: extension.unwrap_or(name).to_lowercase(),
@@ -121,6 +139,7 @@ fn forms(row: &str) -> Option<Vec<Function>> {
         is_variadic: parameters.ends_with("..."),
         form: None,
         takes_width: false,
+        is_declared: !name.starts_with(PRIVATE_PREFIX),
         is_mpichs: extension.is_some(),
     };
 
@@ -131,6 +150,7 @@ fn forms(row: &str) -> Option<Vec<Function>> {
             "init" | "init+info" => others.push((format!("MPI_{name}_init"), Form::Persistent, word != "init")),
             "width" => first.takes_width = true,
             "mpich" => first.is_mpichs = true,
+            "undeclared" => first.is_declared = false,
             _ => first.implementation = word.strip_prefix('=')?.into(),
         }
     }

@@ -10,9 +10,9 @@ use crate::functions::{self, Function, Section, Width};
 const WIDTH: usize = 120;
 const LIST_HEADER: &str = "| Area | Functions, without `MPI_` |\n|---|---|\n";
 
-/// The name of every function of an ABI, but for the twins that profilers call.
+/// The name of every function that an ABI's header declares, but for the twins that profilers call.
 pub fn function_names(column: Column) -> Vec<String> {
-    let functions = functions::sections(column).into_iter().flat_map(|section| section.functions);
+    let functions = functions::declared_sections(column).into_iter().flat_map(|section| section.functions);
     functions.flat_map(|function| function.widths()).map(|(_, name)| name).collect()
 }
 
@@ -33,7 +33,7 @@ fn with_function_list(manual: &str) -> Option<String> {
     let (before, rest) = manual.split_once(LIST_HEADER)?;
     let after: String = rest.split_inclusive('\n').skip_while(|line| line.starts_with('|')).collect();
     let mut list = String::new();
-    for section in functions::sections(Column::Mpich).into_iter().filter(Section::is_supported) {
+    for section in functions::declared_sections(Column::Mpich).into_iter().filter(Section::is_supported) {
         let names = section.functions.iter().map(|function| format!("`{}`", function.name.trim_start_matches("MPI_")));
         list += &format!("| {} | {} |\n", section.title, names.collect::<Vec<_>>().join(", "));
     }
@@ -59,7 +59,7 @@ fn header(column: Column) -> String {
         }
     }
     for (prefix, audience) in [("", ""), ("P", ", for profilers")] {
-        for section in functions::sections(column) {
+        for section in functions::declared_sections(column) {
             let support = if section.is_supported() { "" } else { " (not supported)" };
             body += &format!("\n/* {}{audience}{support} */\n", section.title);
             for function in &section.functions {

@@ -55,6 +55,9 @@ fn constants_impl(column: Column) -> String {
 pub fn build_library(column: Column, soname: &str) -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{soname}");
+    // The library stays mapped after `dlclose`. Its code still runs later: in the destructors of thread-local values
+    // when a thread exits, in its own threads, and in the callbacks that it has given to other libraries.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
     let mut code = constants_impl(column);
     for section in functions::sections(column) {
         for function in &section.functions {
@@ -69,16 +72,18 @@ fn list(function: &Function, item: impl Fn(&Parameter) -> String) -> String {
 }
 
 fn returns(function: &Function) -> String {
-    scalar_type(function.returns.as_deref().unwrap_or("int"))
+    match function.returns.as_deref() {
+        Some("void") => "()".into(),
+        c_type => scalar_type(c_type.unwrap_or("int")),
+    }
 }
 
 /// Two exported names for one expression, so that no call passes through a symbol that a profiler can replace.
 fn twins(name: &str, function: &Function, width: Width, expression: &str) -> String {
     let declarations = list(function, |parameter| format!("{}: {}", parameter.name, raw_type(parameter, width)));
     let rest = format!("{name}({declarations}) -> {} {{ unsafe {{ {expression} }} }}\n", returns(function));
-    format!(
-        "#[unsafe(no_mangle)] unsafe extern \"C-unwind\" fn {rest}#[unsafe(no_mangle)] unsafe extern \"C-unwind\" fn P{rest}"
-    )
+    let export = |prefix| format!("#[unsafe(no_mangle)] unsafe extern \"C-unwind\" fn {prefix}{rest}");
+    if function.has_twin() { export("") + &export("P") } else { export("") }
 }
 
 /// The parameter whose error handler a failure goes to.
@@ -107,7 +112,7 @@ fn exports(section: &Section, function: &Function) -> String {
     let path = format!("api::{}::{implementation}", section.module);
     let arguments = arguments(function).join(", ");
     let body = if function.returns.is_some() {
-        format!("{path}({arguments})")
+        format!("unsafe {{ {path}({arguments}) }}")
     } else {
         let infos = function.parameters.iter().filter(|parameter| !parameter.is_used && parameter.base == "MPI_Info");
         let checks: String = infos.map(|info| format!("check_hints({})?; ", info.name)).collect();

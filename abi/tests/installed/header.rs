@@ -20,8 +20,16 @@ const SYMBOLS: [&str; 7] = [
     "MPI_UNWEIGHTED",
     "MPI_WEIGHTS_EMPTY",
 ];
+/// What MPICH's C++ and Fortran libraries import or share, and the header does not declare.
+const UNDECLARED: &str = "
+    MPII_Comm_get_attr MPII_Comm_set_attr MPII_Type_get_attr MPII_Type_set_attr MPII_Win_get_attr MPII_Win_set_attr
+    MPII_Keyval_set_proxy MPII_Op_set_cxx MPII_Errhandler_set_cxx MPII_Grequest_set_lang_f77
+    MPIX_Delete_error_class MPIX_Delete_error_code MPIX_Delete_error_string
+    PMPIX_Delete_error_class PMPIX_Delete_error_code PMPIX_Delete_error_string
+    MPIR_fortran_true MPIR_fortran_false MPIR_C_MPI_UNWEIGHTED MPIR_C_MPI_WEIGHTS_EMPTY
+    MPIR_F08_MPI_STATUS_IGNORE_OBJ MPIR_F08_MPI_STATUSES_IGNORE_OBJ";
 /// MPICH's extensions that return no error code, and so could not say that they are not supported.
-const LEFT_OUT: [&str; 2] = ["MPIX_Async_get_state", "MPIX_Request_is_complete"];
+const LEFT_OUT: [&str; 1] = ["MPIX_Async_get_state"];
 const FIELDS: [&str; 4] = ["MPI_SOURCE", "MPI_TAG", "MPI_ERROR", "MPI_internal"];
 
 /// C++ that prints facts about a name. A mangled type spells out a whole prototype, with the tags of its structs.
@@ -130,10 +138,10 @@ fn every_constant_type_and_prototype_is_mpichs() {
     compare_with_mpich(Column::Standard);
 }
 
-fn check_exports(column: Column, soname: &str, data: &[&str]) {
+fn check_exports(column: Column, soname: &str, others: &[&str]) {
     let library = installed("lib").join(soname);
     let mut expected = functions_and_twins(column);
-    expected.extend(data.iter().map(|&name| name.into()));
+    expected.extend(others.iter().map(|&name| name.into()));
     let exported = captures(r"(?m) (\S+)$", &stdout(command("nm").args(["-D", "--defined-only"]).arg(&library)));
     assert_eq!(&exported ^ &expected, BTreeSet::new());
 
@@ -145,6 +153,7 @@ fn check_exports(column: Column, soname: &str, data: &[&str]) {
 
 #[test]
 fn the_libraries_export_what_the_headers_declare() {
-    check_exports(Column::Mpich, "libmpi.so.12", &[&SYMBOLS[..], &["MPIR_Dup_fn"]].concat());
+    let others = SYMBOLS.into_iter().chain(["MPIR_Dup_fn"]).chain(UNDECLARED.split_whitespace());
+    check_exports(Column::Mpich, "libmpi.so.12", &Vec::from_iter(others));
     check_exports(Column::Standard, "libmpi_abi.so.1", &[]);
 }

@@ -1,0 +1,67 @@
+//! The private functions of MPICH that its C++ and Fortran libraries call.
+//!
+//! Those that return nothing follow the call that created an object, and say how to call the object's callbacks. The
+//! libraries make some of these calls even if creating the object failed, so a handle that is not valid is ignored.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::attributes::{get_from_comm, get_from_type, set_on_comm, set_on_type};
+use crate::Abi;
+use crate::attribute::{Key, Value, ValueType};
+use crate::error::Result;
+use crate::handle::Handle;
+use crate::objects::{Comm, Datatype, Errhandler, Op, Request, UserFunction};
+use crate::pointer::{Address, Callback};
+
+pub fn comm_set_attr<A: Abi>(comm: Handle<A, Comm>, key: c_int, value: Address, value_type: c_int) -> Result {
+    set_on_comm(comm, key, Value::new(ValueType::from_number(value_type)?, value.opaque()))
+}
+
+/// Whatever the type, the output is as wide as a pointer.
+pub fn comm_get_attr<A: Abi>(
+    comm: Handle<A, Comm>,
+    key: c_int,
+    value: Address,
+    flag: &Cell<c_int>,
+    value_type: c_int,
+) -> Result {
+    get_from_comm(comm, key, ValueType::from_number(value_type)?, value, flag)
+}
+
+pub fn type_set_attr<A: Abi>(datatype: Handle<A, Datatype>, key: c_int, value: Address, value_type: c_int) -> Result {
+    set_on_type(datatype, key, Value::new(ValueType::from_number(value_type)?, value.opaque()))
+}
+
+pub fn type_get_attr<A: Abi>(
+    datatype: Handle<A, Datatype>,
+    key: c_int,
+    value: Address,
+    flag: &Cell<c_int>,
+    value_type: c_int,
+) -> Result {
+    get_from_type(datatype, key, ValueType::from_number(value_type)?, value, flag)
+}
+
+pub fn keyval_set_proxy(key: c_int, copy_proxy: Callback, delete_proxy: Callback) {
+    Key::set_proxies(key, copy_proxy, delete_proxy);
+}
+
+pub fn op_set_cxx<A: Abi>(op: Handle<A, Op>, proxy: Callback) {
+    if let Some(Op::User { function: UserFunction::Plain(_, cxx_proxy), .. }) = op.find() {
+        cxx_proxy.get_or_init(|| proxy);
+    }
+}
+
+pub fn errhandler_set_cxx<A: Abi>(handler: Handle<A, Errhandler>, proxy: Callback) {
+    if let Some(Errhandler::User { cxx_proxy, .. }) = handler.find() {
+        cxx_proxy.get_or_init(|| proxy);
+    }
+}
+
+pub fn grequest_set_lang_f77<A: Abi>(request: Handle<A, Request>) {
+    if let Some((operation, logicals)) = request.find().and_then(Request::generalized).zip(A::fortran_logicals()) {
+        operation.set_fortran(logicals.map(|logical| logical.load(Relaxed)));
+    }
+}

@@ -1,0 +1,27 @@
+/* Makes unsupported calls, each twice, under the error handler that the argument names. */
+
+#include "check.h"
+
+static void ignore(MPI_Comm *comm, int *code, ...) { (void)comm, (void)code; }
+
+int main(int argc, char **argv) {
+    CHECK(argc == 2);
+    start();
+    MPI_Errhandler handler = strcmp(argv[1], "fatal") == 0 ? MPI_ERRORS_ARE_FATAL : MPI_ERRORS_RETURN;
+    if (strcmp(argv[1], "own") == 0)
+        MPI_Comm_create_errhandler(ignore, &handler);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
+
+    MPI_File file;
+    MPI_Session session;
+    MPI_Win win;
+    for (int i = 0; i < 2; i++) {
+        FAILS(MPI_ERR_UNSUPPORTED_OPERATION, MPI_File_open(MPI_COMM_WORLD, "", MPI_MODE_RDONLY, MPI_INFO_NULL, &file));
+        FAILS(MPI_ERR_UNSUPPORTED_OPERATION, MPI_File_delete("", MPI_INFO_NULL));
+        FAILS(MPI_ERR_UNSUPPORTED_OPERATION, MPI_T_pvar_get_num(&query_result));
+        FAILS(MPI_ERR_UNSUPPORTED_OPERATION, MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session));
+    }
+    for (int i = 0; i < 2; i++)
+        FAILS(MPI_ERR_UNSUPPORTED_OPERATION, MPI_Win_create(NULL, 0, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win));
+    return finish();
+}
