@@ -32,7 +32,7 @@ pub(crate) fn either<T>(whole: T, sample: T) -> T {
 pub(crate) enum Libfabric {
     /// The system's, 1.17 on Debian 12.
     System,
-    /// conda-forge's 2.x, which loads far sooner.
+    /// conda-forge's 2.x, which loads far sooner. Without it, which `ci/run-tests` reports, the system's takes its place.
     Recent,
 }
 
@@ -77,7 +77,8 @@ impl Job {
     pub(crate) fn libfabric(self, which: Libfabric) -> Self {
         let Libfabric::Recent = which else { return self.set("RANKWISE_OFI_LIBRARY", "libfabric.so.1") };
         let peers = std::env::var_os("RANKWISE_TEST_PEERS").expect("RANKWISE_TEST_PEERS is not set; run `make test`");
-        self.set("RANKWISE_OFI_LIBRARY", PathBuf::from(peers).join("mpich/lib/libfabric.so.1"))
+        let recent = PathBuf::from(peers).join("mpich/lib/libfabric.so.1");
+        if recent.exists() { self.set("RANKWISE_OFI_LIBRARY", recent) } else { self.libfabric(Libfabric::System) }
     }
 
     pub(crate) fn finish(self) -> Ended {
