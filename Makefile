@@ -1,7 +1,8 @@
 # make            build the command and the C libraries; PROFILE=dev builds and installs them for debugging,
 #                 and FEATURES=memchecker turns on features of the rankwise crate
 # make demo       run checked collectives on 4 ranks over libfabric's tcp provider
-# make test       lint, then run every suite, the long ones as a seeded sample
+# make test       lint, then run every suite, the long ones as a seeded sample. It names the suites that this machine
+#                 cannot run, such as those that need micromamba; with CI=true it fails instead
 # make test-full  the same with the long suites whole
 # make lint       formatting and lints alone
 # make deb        build a Debian package in the target folder
@@ -40,9 +41,9 @@ test:
 	rm -rf "$(stage)"
 	$(MAKE) install PREFIX="$(stage)" DESTDIR=
 	RANKWISE_TEST_PREFIX="$(stage)" RANKWISE_TEST_PEERS="$(cache)/peers" RANKWISE_TEST_SUITES="$(cache)/suites" \
-		cargo test --locked --workspace --no-fail-fast
+		ci/run-tests
 	ci/check-packages "$(stage)"
-	ci/check-bindings
+	ci/check-bindings --if-possible
 
 test-full: export RANKWISE_TEST_FULL = 1
 test-full: test

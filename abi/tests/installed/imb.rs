@@ -12,7 +12,7 @@ struct Case {
     suite: &'static str,
     ranks: usize,
     is_under_hydra: bool,
-    /// Whether to use the libfabric 2.x that comes with MPICH, rather than the system's.
+    /// Whether to use the libfabric 2.x and the Hydra that come with MPICH 5, rather than the system's.
     is_libfabric_2: bool,
 }
 
@@ -39,7 +39,11 @@ fn run(case: Case) {
     let (logs, ranks) = (TempDir::new().unwrap(), case.ranks.to_string());
     let lengths = tempfile::NamedTempFile::new().unwrap();
     fs::write(&lengths, "0\n4\n1024\n16384\n524288\n").unwrap();
-    let mut job = command(if case.is_under_hydra { peer("mpich/bin/mpiexec.hydra") } else { installed("bin/mpiexec") });
+    let mut job = command(match (case.is_under_hydra, case.is_libfabric_2) {
+        (false, _) => installed("bin/mpiexec"),
+        (true, false) => "mpiexec.hydra".into(),
+        (true, true) => peer("mpich/bin/mpiexec.hydra"),
+    });
     job.args(["-n", &ranks]).arg(suite).args(&benchmarks).args(["-npmin", &ranks, "-iter", "2", "-msglen"]);
     job.arg(lengths.path()).envs(OVER_TCP.iter().copied()).env("LD_LIBRARY_PATH", library_path);
     let output = stdout(job.env("LD_DEBUG", "libs").env("LD_DEBUG_OUTPUT", logs.path().join("ld")));
@@ -55,18 +59,21 @@ fn run(case: Case) {
     let mut processes = loaded_libraries(logs.path());
     processes.retain(|libraries| libraries.contains(&installed("lib/libmpi.so.12")));
     assert_eq!(processes.len(), case.ranks, "{case:?}: not every rank loaded Rankwise");
-    let libfabric_2 = peer("mpich/lib/libfabric.so.1").canonicalize().unwrap();
+    let libfabric_2 = peer("mpich/lib/libfabric.so.1").canonicalize().ok();
     for libraries in processes {
         let libfabric = libraries.iter().find(|path| path.to_string_lossy().contains("/libfabric.so"));
-        assert_eq!(libfabric.map(|path| *path == libfabric_2), Some(case.is_libfabric_2), "{case:?}: {libraries:?}");
+        assert_eq!(
+            libfabric.map(|path| Some(path) == libfabric_2.as_ref()),
+            Some(case.is_libfabric_2),
+            "{case:?}: {libraries:?}"
+        );
     }
 }
 
-/// The sample has every pairing of launcher and libfabric, and every size.
-fn run_matrix(suite: &'static str) {
-    for (index, (is_under_hydra, is_libfabric_2)) in
-        [(false, false), (false, true), (true, false), (true, true)].into_iter().enumerate()
-    {
+/// Over both releases of libfabric, the sample has every pairing with a launcher, and every size.
+fn run_matrix(suite: &'static str, is_libfabric_2: bool) {
+    for is_under_hydra in [false, true] {
+        let index = 2 * usize::from(is_under_hydra) + usize::from(is_libfabric_2);
         for ranks in (2..=4).filter(|&ranks| is_full() || ranks == 2 + index % 3) {
             run(Case { suite, ranks, is_under_hydra, is_libfabric_2 });
         }
@@ -75,10 +82,20 @@ fn run_matrix(suite: &'static str) {
 
 #[test]
 fn mpi1() {
-    run_matrix("IMB-MPI1");
+    run_matrix("IMB-MPI1", false);
+}
+
+#[test]
+fn mpi1_on_libfabric_2() {
+    run_matrix("IMB-MPI1", true);
 }
 
 #[test]
 fn nbc() {
-    run_matrix("IMB-NBC");
+    run_matrix("IMB-NBC", false);
+}
+
+#[test]
+fn nbc_on_libfabric_2() {
+    run_matrix("IMB-NBC", true);
 }

@@ -7,6 +7,7 @@ mod exits;
 mod gpu;
 mod header;
 mod imb;
+mod left_out;
 mod limits;
 mod mpich_libraries;
 mod programs;
