@@ -13,7 +13,7 @@ use crate::class::Class;
 use crate::error::{Result, ensure};
 use crate::handle::Handle;
 use crate::integer::Integer;
-use crate::objects::{Comm, Datatype, Extra, Form, Request, Route, State};
+use crate::objects::{Comm, Datatype, Extra, Form, NewRequest, Request, Route, State};
 use crate::pointer::{Address, unsigned};
 use crate::{Abi, lifecycle};
 
@@ -30,8 +30,9 @@ pub fn bsend<A: Abi>(
     match form {
         Form::Blocking(_) => comm.pool.send::<A>(comm, data, to, tag),
         Form::Nonblocking(request) => {
+            let request = NewRequest::reserve(request, Route::of(handle))?;
             comm.pool.send::<A>(comm, data, to, tag)?;
-            Request::publish(State::Ended(Status::EMPTY), None, Route::of(handle), request)
+            request.publish(State::Ended(Status::EMPTY), None)
         }
         Form::Persistent(request) => {
             // Only the checks are wanted.

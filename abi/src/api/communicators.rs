@@ -11,7 +11,7 @@ use super::groups::{comparison, publish};
 use crate::class::Class;
 use crate::error::{Result, ensure, error};
 use crate::handle::Handle;
-use crate::objects::{Comm, Errhandler, Extra, Group, Info, Request, Route, State, check_hints};
+use crate::objects::{Comm, Errhandler, Extra, Group, Info, NewRequest, Request, Route, State, check_hints};
 use crate::pointer::{ArrayOut, unsigned};
 use crate::{Abi, lifecycle, lock};
 
@@ -76,11 +76,12 @@ pub fn comm_idup_with_info<A: Abi>(
 ) -> Result {
     check_hints(info)?;
     let parent: &Arc<raw::Comm> = comm.get()?;
+    let request = NewRequest::reserve(request, Route::of(comm))?;
     // SAFETY: in this tuple and in a request, the operation is dropped before its duplication.
     let started = unsafe { parent.idup() }?;
     duplicate(comm, parent.clone(), info, new)?;
     let extra = Extra::Duplication(new.get().bits(), Some(started.1).into());
-    Request::publish(State::Active(started.0), Some(extra), Route::of(comm), request)
+    request.publish(State::Active(started.0), Some(extra))
 }
 
 pub fn comm_split<A: Abi>(comm: Old<A>, color: c_int, key: c_int, new: New<A>) -> Result {
