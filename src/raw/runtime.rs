@@ -158,7 +158,7 @@ impl Runtime {
         self.process.device.advance_others();
     }
 
-    /// Makes progress for a call that is about to look at each of this many `requests`, for about as long as that takes.
+    /// Makes progress for a call that is about to look at each of this many `requests`, for a time in proportion to that.
     #[inline]
     pub fn advance_before_scan(&self, requests: usize) {
         self.process.device.advance_before_scan(requests);

@@ -103,6 +103,21 @@ static void check_last_to_arrive(int operation, int *data, MPI_Op op) {
     MPI_Comm_free(&comm);
 }
 
+/* Even with nothing in flight, a rank that makes such calls answers a peer's cancel in the end. */
+static void check_cancel(int kind, const char *file) {
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (world_rank == 1) {
+        MPI_Request request;
+        usleep(5000);
+        MPI_Issend(NULL, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, &request);
+        MPI_Cancel(&request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        fclose(fopen(file, "w"));
+    }
+    while (world_rank == 0 && unlink(file) != 0)
+        call(kind);
+}
+
 int main(int argc, char **argv) {
     start();
     CHECK(argc == 2 && world_size == 2);
@@ -114,5 +129,8 @@ int main(int argc, char **argv) {
         for (int kind = 0; kind < KINDS; kind++)
             check_pair(operation, kind, data, op, argv[1]);
     }
+    check_cancel(TO_NOBODY, argv[1]);
+    check_cancel(REDUCE, argv[1]);
+    check_cancel(WAIT, argv[1]);
     return finish();
 }

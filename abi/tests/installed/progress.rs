@@ -25,6 +25,7 @@ fn short_sends_complete_before_their_receives() {
         (2, &[], "ring 10000 600"),
         (3, &[], "ring 900 8000"),
         (32, &[], "fan-in 10000 1"),
+        (3, &[("RANKWISE_UNEXPECTED_LIMIT", "256k")], "behind 4 7168"),
         (2, OVER_TCP, over_tcp),
         (3, OVER_TCP, "fan-in 500 5000"),
     ];

@@ -31,7 +31,7 @@ impl Device {
             let warning = engine.close(met.is_ok());
             // Each error takes memory, which a program that has run out of it cannot spare for nobody to read.
             if self.alone.load(Relaxed) == 0 {
-                engine.fail_unfinished();
+                engine.fail_unfinished(met.is_ok());
             }
             warning
         });

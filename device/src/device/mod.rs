@@ -27,6 +27,8 @@ const NAP: Duration = Duration::from_millis(1);
 
 /// About what it costs a caller to look at one request.
 const LOOK_AT_REQUEST: Duration = Duration::from_nanos(20);
+/// Under steady traffic, the progress before a look at all requests lasts as long as this many such looks.
+const MOST_SCANS: u32 = 16;
 /// A caller with no more requests than this looks at them in less time than a message takes.
 const FEW_REQUESTS: usize = 256;
 
@@ -251,7 +253,7 @@ impl Device {
     }
 
     /// Makes progress for a caller that is about to look at each of its `requests`, and will then call again for those that
-    /// have not ended. It goes on until nothing has happened for as long as that look takes, so that few looks are needed.
+    /// have not ended. It takes time in proportion to that look, so that few looks are needed.
     #[inline]
     pub fn advance_before_scan(&self, requests: usize) {
         if requests > FEW_REQUESTS {
@@ -260,20 +262,24 @@ impl Device {
     }
 
     #[inline(never)]
-    fn advance_while_busy(&self, mut passes: usize) {
-        let (patience, mut since) = (LOOK_AT_REQUEST * u32::try_from(passes).unwrap_or(u32::MAX), Instant::now());
-        while passes > 0 {
+    fn advance_while_busy(&self, requests: usize) {
+        let scan = LOOK_AT_REQUEST * u32::try_from(requests).unwrap_or(u32::MAX);
+        let began = Instant::now();
+        let mut last_event = began;
+        loop {
             let (busy, has_unfinished) = self.guarded(|mut guard| {
                 guard.stirs = false;
                 let (mut guard, busy) = self.pass(guard);
                 (busy, guard.engine().has_unfinished())
             });
-            if !has_unfinished || !busy && since.elapsed() > patience {
+            let now = Instant::now();
+            if busy {
+                last_event = now;
+            }
+            if !has_unfinished || now - last_event > scan || now - began > scan * MOST_SCANS {
                 return;
             }
-            if busy {
-                (passes, since) = (passes - 1, Instant::now());
-            } else if self.contention.is_crowded() {
+            if !busy && self.contention.is_crowded() {
                 self.contention.yield_now();
             }
         }

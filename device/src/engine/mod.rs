@@ -104,6 +104,7 @@ pub struct Engine {
     active: Vec<u32>,
     /// How many communicators have overrides at work and are not in that list.
     suspended: usize,
+    interrupted_countdowns: i32,
     /// After the machinery, so that its slots outlive the network.
     shared: Shared,
     /// The traffic of transports that have closed.
@@ -135,6 +136,7 @@ impl Engine {
             communicators: Slab::default(),
             active: Vec::new(),
             suspended: 0,
+            interrupted_countdowns: 0,
             shared,
             closed: None,
             claims: 0,
@@ -174,7 +176,9 @@ impl Engine {
     /// Whether such a call must make a pass: if another operation is in flight, and otherwise now and then.
     pub(crate) fn is_pass_due(&mut self) -> bool {
         let (has_unfinished, calls) = (self.has_unfinished(), &mut self.machinery.protocol.calls_until_progress);
-        let has_run_out = *calls == 0;
+        // A call that starts a plan cuts the countdown short, though the plan may end at once. Those are counted apart.
+        self.interrupted_countdowns = (self.interrupted_countdowns + 1) % CALLS_BETWEEN_PASSES;
+        let has_run_out = *calls == 0 || self.interrupted_countdowns == 0;
         *calls = if has_unfinished { 0 } else { CALLS_BETWEEN_PASSES };
         has_unfinished || has_run_out
     }

@@ -48,9 +48,9 @@ impl Engine {
         (is_sound && !unreceived.is_empty()).then(|| describe(protocol.me(), &unreceived))
     }
 
-    /// Fails whatever other threads still wait for, once the engine is closed.
-    pub(crate) fn fail_unfinished(&mut self) {
-        self.machinery.protocol.fail_unfinished();
+    /// Fails whatever other threads still wait for, once the engine is [closed](Self::close) with this `have_met`.
+    pub(crate) fn fail_unfinished(&mut self, have_met: bool) {
+        self.machinery.protocol.fail_unfinished(have_met);
         for id in self.communicators.ids() {
             if self.communicators.get(id).is_some() {
                 self.communicators[id].overrides.condemn(&Error::Finalized, &mut self.shared);

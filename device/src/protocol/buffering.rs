@@ -4,9 +4,9 @@
 //! limit, this process fetches the data into the queue, which completes the send. It also returns the credits that the
 //! peer's queued messages hold, so that the next sends are eager again. All peers share the one limit.
 
-use super::unexpected::{Content, ENTRY_BYTES, INLINE_BYTES, Payload};
+use super::unexpected::{Content, Dequeued, ENTRY_BYTES, INLINE_BYTES, Payload};
 use super::wire::Envelope;
-use super::{Chore, Owner, Protocol, Stage, Transfer};
+use super::{Chore, Owner, Phase, Protocol, Stage, Transfer};
 use crate::Region;
 
 /// The context of a fetch, which belongs to no communicator's operations.
@@ -31,6 +31,16 @@ pub(crate) struct HeldBack {
 }
 
 impl Protocol {
+    /// Takes a message out of the unexpected queue, after which those that are held back may fit.
+    #[inline(always)]
+    pub(super) fn dequeue(&mut self, place: u32) -> Dequeued {
+        let dequeued = self.unexpected.remove(place);
+        if self.unexpected.holds_back() && self.phase != Phase::Closed {
+            self.chores.push_back(Chore::FetchHeldBack);
+        }
+        dequeued
+    }
+
     /// Fetches the short sends that wait for room, as far as there is some.
     #[cold]
     pub(super) fn fetch_held_back(&mut self) {
@@ -69,7 +79,7 @@ impl Protocol {
                 self.finish(receive);
             }
             // Its sender is lost, which a receive that names it will be told.
-            Forward::Queue(place) if error.is_some() => drop(self.unexpected.remove(place)),
+            Forward::Queue(place) if error.is_some() => drop(self.dequeue(place)),
             Forward::Queue(place) => {
                 let payload = match buffer.take_if(|_| region.len() > INLINE_BYTES) {
                     Some(block) => Payload::Block(*block),

@@ -35,8 +35,8 @@ impl Protocol {
                 && is_doomed(key.context)
         });
         for place in doomed.map(|(place, ..)| place).collect::<Vec<_>>() {
-            let dequeued = self.unexpected.remove(place);
-            self.note_dequeued(dequeued.key.peer, dequeued.arrival.content.len());
+            let dequeued = self.dequeue(place);
+            self.links.release_queued(dequeued.key.peer, dequeued.arrival.content.len());
         }
     }
 
@@ -44,7 +44,7 @@ impl Protocol {
         // One that a matched probe has claimed counts as matched.
         let is_unmatched = |&place: &u32| !self.unexpected.messages.get(place).1.is_claimed;
         if let Some(place) = self.unexpected.find_offer(peer, send).filter(is_unmatched) {
-            self.unexpected.remove(place);
+            self.dequeue(place);
             self.answer(peer, Body::Dropped { send });
         }
     }

@@ -78,6 +78,7 @@ impl Protocol {
                 self.transfers[*id].peer != peer
             }
             Chore::Abandon(other, _) => *other != peer,
+            Chore::FetchHeldBack => true,
         });
         for (id, stage) in involved {
             match stage {

@@ -157,6 +157,8 @@ enum Chore {
         next: Stage,
     },
     Abandon(u32, Cause),
+    /// Fetches the short sends that wait for room, since a message ahead of them has gone.
+    FetchHeldBack,
 }
 
 /// One process's side of all its messages.

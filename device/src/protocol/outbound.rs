@@ -136,6 +136,7 @@ impl Protocol {
                 self.links.list(peer);
             }
             Chore::Abandon(peer, cause) => self.abandon(transport, peer, cause),
+            Chore::FetchHeldBack => self.fetch_held_back(),
         }
     }
 

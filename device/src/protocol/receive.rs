@@ -117,12 +117,12 @@ impl Protocol {
 
     /// Gives the message at `place` to a new receive, which needs no id if the data is here.
     fn claim(&mut self, transport: &mut impl Transport, place: u32, mut transfer: Transfer) -> Started {
-        let dequeued = self.unexpected.remove(place);
+        let dequeued = self.dequeue(place);
         let Dequeued { key, sequence, ref arrival, .. } = dequeued;
         transfer.meet(key.peer, &arrival.envelope(&key), arrival.content.len(), sequence);
         let started = if let Content::Here(payload) = dequeued.arrival.content {
             transfer.store(0, payload.bytes());
-            self.note_dequeued(key.peer, payload.bytes().len());
+            self.links.release_queued(key.peer, payload.bytes().len());
             self.unexpected.recycle(payload);
             Started::Done(transfer.outcome)
         } else {
@@ -136,7 +136,7 @@ impl Protocol {
 
     /// Gives the message at `place` to the receive `id`, which is not posted.
     pub(super) fn match_queued(&mut self, place: u32, id: u32) {
-        let dequeued = self.unexpected.remove(place);
+        let dequeued = self.dequeue(place);
         let Dequeued { key, sequence, ref arrival, .. } = dequeued;
         self.transfers[id].meet(key.peer, &arrival.envelope(&key), arrival.content.len(), sequence);
         self.take_content(id, dequeued);
@@ -146,7 +146,7 @@ impl Protocol {
         match arrival.content {
             Content::Here(payload) => {
                 self.transfers[id].store(0, payload.bytes());
-                self.note_dequeued(key.peer, payload.bytes().len());
+                self.links.release_queued(key.peer, payload.bytes().len());
                 self.unexpected.recycle(payload);
                 self.finish(id);
             }
@@ -157,17 +157,7 @@ impl Protocol {
             Content::Arriving { transfer, .. } => {
                 self.transfers[id].stage = Stage::Following(transfer);
                 self.transfers[transfer].forward = Some(Forward::Receive(id));
-                self.fetch_held_back();
             }
-        }
-    }
-
-    /// A message with `len` bytes of data from `peer` has left the unexpected queue.
-    #[inline(always)]
-    pub(super) fn note_dequeued(&mut self, peer: u32, len: usize) {
-        self.links.release_queued(peer, len);
-        if self.unexpected.holds_back() {
-            self.fetch_held_back();
         }
     }
 

@@ -54,7 +54,7 @@ impl Protocol {
     /// Refuses the queued offer at `place`, if it is one of the program's sends.
     pub(super) fn refuse(&mut self, place: u32) {
         if self.count_unreceived(place) {
-            let dequeued = self.unexpected.remove(place);
+            let dequeued = self.dequeue(place);
             let send = dequeued.offer.expect("only an offer is refused").send;
             self.answer(dequeued.key.peer, Body::Refused { send });
         }
@@ -83,12 +83,13 @@ impl Protocol {
         std::mem::take(&mut self.unreceived)
     }
 
-    /// Fails every transfer that has not ended. No transport may hold a buffer.
-    pub(crate) fn fail_unfinished(&mut self) {
+    /// Fails every transfer that has not ended. Unless the network `is_shut`, those whose buffers it holds never end.
+    pub(crate) fn fail_unfinished(&mut self, is_shut: bool) {
         for id in self.transfers.ids() {
             match self.transfers.get(id).map(|transfer| transfer.stage) {
                 // One that follows another ends with it.
                 None | Some(Stage::Done | Stage::Following(_)) => continue,
+                Some(Stage::Moving { .. }) if !is_shut => continue,
                 Some(Stage::Posted(place)) => drop(self.posted.remove(place)),
                 Some(_) => {}
             }

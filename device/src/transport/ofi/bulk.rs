@@ -55,7 +55,9 @@ pub(super) struct Bulk {
     waiting: VecDeque<u32>,
     /// The transfers in the provider's hands whose peers are lost, and since when.
     withdrawn: HashMap<u32, Instant, rustc_hash::FxBuildHasher>,
-    /// The peers from which nothing more can arrive.
+    /// The peers that have died, or whose connections the provider has reported broken.
+    disconnected: BTreeSet<u32>,
+    /// Those of them from which nothing more can arrive.
     silent: BTreeSet<u32>,
     /// The contexts of transfers that were released without a completion. The provider may use them until it is closed.
     #[expect(clippy::vec_box, reason = "a context must not move")]
@@ -71,7 +73,7 @@ unsafe impl Send for Bulk {}
 
 impl Bulk {
     pub(super) fn new(method: BulkMethod, largest: usize, cache: Cache<Registration>) -> Self {
-        let (transfers, contexts, waiting, withdrawn, silent, released, failed) = Default::default();
+        let (transfers, contexts, waiting, withdrawn, disconnected, silent, released, failed) = Default::default();
         Self {
             method,
             largest,
@@ -79,6 +81,7 @@ impl Bulk {
             contexts,
             waiting,
             withdrawn,
+            disconnected,
             silent,
             released,
             failed,
@@ -201,6 +204,14 @@ impl Bulk {
         !self.withdrawn.is_empty()
     }
 
+    pub(super) fn note_disconnection(&mut self, peer: u32) {
+        self.disconnected.insert(peer);
+    }
+
+    pub(super) fn has_disconnections(&self) -> bool {
+        !self.disconnected.is_empty()
+    }
+
     /// Notes that nothing more can arrive from `peer`, once the provider has read what its sockets hold.
     pub(super) fn note_silence(&mut self, peer: u32) {
         self.silent.insert(peer);
@@ -209,12 +220,13 @@ impl Bulk {
     /// Ends the withdrawn transfers that the provider has had time to fail, and has not.
     ///
     /// rxm moves a long tagged message by a rendezvous of its own. When the connection breaks it forgets the operations that
-    /// wait for the peer's next step, and `fi_cancel` does not find them. A send is released in any case, since its memory
-    /// is only read. A receive is released once its sender is silent.
+    /// wait for the peer's next step, and `fi_cancel` does not find them. A send is released once its peer is
+    /// disconnected, and a receive once its peer is silent.
     pub(super) fn release_stuck(&mut self, sink: &mut impl Sink) {
         let is_stuck = |token: &u32, since: &Instant| {
             let Transfer { peer, role, .. } = &self.transfers[token];
-            since.elapsed() > FAILING_TIME && (matches!(role, Role::Delivering { .. }) || self.silent.contains(peer))
+            let gone = if matches!(role, Role::Delivering { .. }) { &self.disconnected } else { &self.silent };
+            since.elapsed() > FAILING_TIME && gone.contains(peer)
         };
         let stuck = self.withdrawn.iter().filter(|(token, since)| is_stuck(token, since));
         for token in stuck.map(|(&token, _)| token).collect::<Vec<_>>() {
@@ -299,6 +311,9 @@ impl Bulk {
                 self.advance(endpoint, token);
             }
             return;
+        }
+        if result.is_err() && !self.withdrawn.contains_key(&token) {
+            self.note_disconnection(transfer.peer);
         }
         self.end(token);
         sink.moved(token, result);

@@ -25,8 +25,6 @@ pub(super) struct Failures {
     pending: Vec<(Option<u32>, Cause)>,
     /// An error that came without a context, and when.
     anonymous: Option<(Cause, Instant)>,
-    /// Whether some peer is known to be lost, which explains such errors.
-    has_lost_peer: bool,
     self_test: Option<SelfTest>,
 }
 
@@ -50,10 +48,6 @@ impl Failures {
         self.anonymous.get_or_insert((cause, Instant::now()));
     }
 
-    pub(super) fn note_lost_peer(&mut self) {
-        self.has_lost_peer = true;
-    }
-
     pub(super) fn note_empty_frame(&mut self) {
         self.self_test.take_if(|test| test.is_sent);
     }
@@ -63,7 +57,6 @@ impl Ofi {
     #[cold]
     pub(super) fn report_failures(&mut self, sink: &mut impl Sink) {
         for (blamed, cause) in std::mem::take(&mut self.failures.pending) {
-            self.failures.has_lost_peer |= blamed.is_some();
             let contacted = (0..).zip(&self.contacts).filter(|(_, contact)| !matches!(contact, Contact::None));
             let peers = contacted.map(|(peer, _)| peer).filter(|&peer| blamed.is_none() && peer != self.me);
             peers.chain(blamed).for_each(|peer| sink.lost(peer, cause.clone()));
@@ -71,7 +64,7 @@ impl Ofi {
     }
 
     pub(crate) fn note_death(&mut self, peer: u32) {
-        self.failures.note_lost_peer();
+        self.bulk.note_disconnection(peer);
         // Without an adapter, all that a dead peer has sent arrives within this process's own polls.
         if self.on_sockets || self.is_shm() {
             self.bulk.note_silence(peer);
@@ -88,7 +81,7 @@ impl Ofi {
     /// Deals with the failures that only time shows. Call it a few times a second.
     pub(crate) fn check_failures(&mut self, sink: &mut impl Sink) {
         let anonymous = self.failures.anonymous.take_if(|(_, since)| since.elapsed() > FAILING_TIME);
-        if let Some((cause, _)) = anonymous.filter(|_| !self.failures.has_lost_peer) {
+        if let Some((cause, _)) = anonymous.filter(|_| !self.bulk.has_disconnections()) {
             self.failures.push(None, cause);
         }
         // The provider may still be reading what a peer sent before it was lost.

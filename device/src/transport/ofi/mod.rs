@@ -366,7 +366,6 @@ impl Ofi {
             Purpose::Send { buffer, peer } => {
                 self.outbound.idle.push(buffer);
                 if let Err(cause) = result {
-                    self.failures.note_lost_peer();
                     sink.lost(peer, self.blame(peer, &cause));
                 }
             }
@@ -382,8 +381,10 @@ impl Ofi {
         }
     }
 
+    /// Notes that the provider has failed an operation on the connection to `peer`, and describes that.
     #[cold]
-    fn blame(&self, peer: u32, cause: &str) -> Cause {
+    fn blame(&mut self, peer: u32, cause: &str) -> Cause {
+        self.bulk.note_disconnection(peer);
         format!("{cause}, from {} to {}", self.endpoint.spell(self.me), self.endpoint.spell(peer))
     }
 }
