@@ -134,7 +134,6 @@ pub(crate) struct Executor {
     verdicts: BTreeMap<u64, Error>,
     /// Why none does, after finalize.
     closed: Option<Error>,
-    /// How many runs have not ended.
     unfinished: usize,
     /// The communicators whose overrides were waiting for a run that has now ended.
     pub(crate) resumed: Vec<u32>,
@@ -163,7 +162,6 @@ impl Executor {
         let run = Run { schedule, buffers, scratch, waiting, landings, left, error, halted: false, watcher: None };
         let id = self.runs.insert(run);
         self.unfinished += usize::from(left > 0);
-        protocol.calls_until_progress = 0;
         for &step in self.runs[id].schedule.plan.roots() {
             self.ready.push_back((id, step));
         }
@@ -189,8 +187,10 @@ impl Executor {
         self.runs.iter().filter(|(_, run)| run.left > 0).map(|(id, run)| (id, &run.schedule))
     }
 
-    pub(crate) fn has_unfinished(&self) -> bool {
-        self.unfinished > 0
+    /// How many runs have not ended.
+    #[inline(always)]
+    pub(crate) fn unfinished(&self) -> usize {
+        self.unfinished
     }
 
     /// That of a run that has not ended.

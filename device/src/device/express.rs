@@ -25,35 +25,28 @@ impl Device {
         }
     }
 
-    /// As [`unlocked`](Self::unlocked), for all of a blocking call, which also advances the other operations.
-    #[inline(always)]
-    fn unlocked_blocking<R>(&self, action: impl FnOnce(&mut Engine) -> Option<R>) -> Option<R> {
-        #[cold]
-        #[inline(never)]
-        fn pass_if_due(device: &Device) {
-            device.guarded(|guard| device.pass_if_due(guard));
-        }
-        let (result, may_be_due) = self.unlocked(
-            #[inline(always)]
-            |engine| Some((action(engine)?, engine.note_immediate_call())),
-        )?;
-        if may_be_due {
-            pass_if_due(self);
-        }
-        Some(result)
-    }
-
     /// Does all of a standard send if it can at once. On `false` nothing has happened; go on to [`Engine::send`].
+    ///
+    /// A blocking send advances the operations in flight. It needs no other pass, since a sender that never polls runs out
+    /// of credits.
     ///
     /// # Safety
     /// `data` is readable.
     #[inline(always)]
     pub unsafe fn dash(&self, to: u32, rank: u32, label: Label<u32>, data: Memory, is_blocking: bool) -> bool {
-        let send = {
+        #[cold]
+        #[inline(never)]
+        fn advance_others(device: &Device) {
+            device.advance_others();
+        }
+        let has_others = self.unlocked(
             #[inline(always)]
-            |engine: &mut Engine| engine.dash(to, rank, label, data).then_some(())
-        };
-        if is_blocking { self.unlocked_blocking(send) } else { self.unlocked(send) }.is_some()
+            |engine| engine.dash(to, rank, label, data).then(|| is_blocking && engine.has_unfinished()),
+        );
+        if has_others == Some(true) {
+            advance_others(self);
+        }
+        has_others.is_some()
     }
 
     /// Starts a receive that has to wait for its message. On `None` nothing has happened; go on to [`Engine::receive`].
@@ -80,7 +73,7 @@ impl Device {
         label: Label<Option<u32>>,
         into: Memory,
     ) -> Option<(u32, u32, usize)> {
-        self.unlocked_blocking(
+        self.unlocked(
             #[inline(always)]
             |engine| engine.ambush(from, label, into, self.contention.linger()),
         )

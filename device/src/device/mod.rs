@@ -228,15 +228,12 @@ impl Device {
     /// operation ends while this process makes any such calls.
     #[inline(always)]
     fn advance_others_holding(&self, mut guard: Guard) {
-        if guard.engine().note_immediate_call() {
-            self.pass_if_due(guard);
+        #[inline(never)]
+        fn pass(device: &Device, guard: Guard) {
+            device.pass(guard);
         }
-    }
-
-    #[inline(never)]
-    fn pass_if_due(&self, mut guard: Guard) {
         if guard.engine().is_pass_due() {
-            self.pass(guard);
+            pass(self, guard);
         }
     }
 

@@ -88,7 +88,7 @@ impl Engine {
         if !*active && !overrides.is_idle() {
             *active = true;
             self.active.push(id);
-            self.machinery.protocol.calls_until_progress = 0;
+            self.at_work += 1;
         }
         started.map(|started| Request::new(started, Progress::Override))
     }
@@ -148,6 +148,7 @@ impl Engine {
             busy |= overrides.advance(team, &mut self.machinery, &mut self.shared);
             if overrides.is_idle() {
                 *active = false;
+                self.at_work -= 1;
                 self.active.swap_remove(place);
                 self.sweep(id);
             } else if self.active.len() > MOST_POLLED
@@ -155,7 +156,6 @@ impl Engine {
             {
                 self.machinery.executor.watch(run, Watcher::Overrides(id));
                 self.active.swap_remove(place);
-                self.suspended += 1;
             }
         }
         busy
@@ -163,7 +163,6 @@ impl Engine {
 
     /// Has passes look again at the communicators whose awaited plans have ended.
     pub(super) fn resume_overrides(&mut self) {
-        self.suspended -= self.machinery.executor.resumed.len();
         self.active.append(&mut self.machinery.executor.resumed);
     }
 }

@@ -58,7 +58,7 @@ impl Engine {
         sent
     }
 
-    /// Looking for one message alone would hold up overrides that are at work.
+    /// Looking for one message alone would hold up the operations that are in flight.
     #[inline(always)]
     pub(crate) fn ambush(
         &mut self,
@@ -67,7 +67,7 @@ impl Engine {
         into: Memory,
         patience: u32,
     ) -> Option<(u32, u32, usize)> {
-        if !self.active.is_empty() {
+        if self.has_unfinished() {
             return None;
         }
         let mut ambush = Ambush::new(pattern(from, label), into);

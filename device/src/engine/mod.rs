@@ -81,10 +81,6 @@ impl Machinery {
     }
 }
 
-/// How many blocking calls may end at once, with nothing else in flight, before one makes a pass of progress anyway.
-/// Peers may be waiting for credits, for room, or for the answer to a cancel.
-const CALLS_BETWEEN_PASSES: i32 = 256;
-
 struct Communicator {
     team: Team,
     overrides: Overrides,
@@ -102,9 +98,11 @@ pub struct Engine {
     /// Their ids, by their contexts.
     places: BTreeMap<u64, u32>,
     active: Vec<u32>,
-    /// How many communicators have overrides at work and are not in that list.
-    suspended: usize,
-    interrupted_countdowns: i32,
+    /// How many communicators have overrides at work: those in that list, and those that are suspended.
+    at_work: usize,
+    /// Counts the blocking calls that end at once. When it wraps, one makes a pass even with nothing in flight, since peers
+    /// may be waiting for credits, for room, or for the answer to a cancel.
+    immediate_calls: u8,
     /// After the machinery, so that its slots outlive the network.
     shared: Shared,
     /// The traffic of transports that have closed.
@@ -135,8 +133,8 @@ impl Engine {
             controls,
             communicators: Slab::default(),
             active: Vec::new(),
-            suspended: 0,
-            interrupted_countdowns: 0,
+            at_work: 0,
+            immediate_calls: 0,
             shared,
             closed: None,
             claims: 0,
@@ -165,28 +163,19 @@ impl Engine {
         busy
     }
 
-    /// Notes a blocking call that has ended without a pass of progress. Returns whether to ask [`is_pass_due`](Self::is_pass_due).
+    /// Whether a blocking call that has ended without a pass of progress must make one: if another operation is in flight,
+    /// and otherwise now and then.
     #[inline(always)]
-    pub(crate) fn note_immediate_call(&mut self) -> bool {
-        let calls = &mut self.machinery.protocol.calls_until_progress;
-        *calls = calls.wrapping_sub(1);
-        *calls <= 0
-    }
-
-    /// Whether such a call must make a pass: if another operation is in flight, and otherwise now and then.
     pub(crate) fn is_pass_due(&mut self) -> bool {
-        let (has_unfinished, calls) = (self.has_unfinished(), &mut self.machinery.protocol.calls_until_progress);
-        // A call that starts a plan cuts the countdown short, though the plan may end at once. Those are counted apart.
-        self.interrupted_countdowns = (self.interrupted_countdowns + 1) % CALLS_BETWEEN_PASSES;
-        let has_run_out = *calls == 0 || self.interrupted_countdowns == 0;
-        *calls = if has_unfinished { 0 } else { CALLS_BETWEEN_PASSES };
-        has_unfinished || has_run_out
+        self.immediate_calls = self.immediate_calls.wrapping_add(1);
+        self.immediate_calls == 0 || self.has_unfinished() || self.machinery.protocol.has_backlog()
     }
 
     /// Whether some operation is in flight.
+    #[inline(always)]
     pub(crate) fn has_unfinished(&self) -> bool {
         let Machinery { protocol, executor, .. } = &self.machinery;
-        protocol.has_unfinished() || executor.has_unfinished() || !self.active.is_empty() || protocol.alert
+        protocol.unfinished() | executor.unfinished() | self.at_work != 0
     }
 
     #[inline]

@@ -18,8 +18,7 @@ impl Engine {
     pub(crate) fn is_drained(&mut self) -> bool {
         let is_sent = self.post.is_sent(&mut self.machinery);
         let super::Machinery { protocol, routes, .. } = &self.machinery;
-        let is_idle = self.active.is_empty() && self.suspended == 0;
-        is_sent && is_idle && protocol.is_drained() && (routes.is_drained() || self.mourned > 0)
+        is_sent && self.at_work == 0 && protocol.is_drained() && (routes.is_drained() || self.mourned > 0)
     }
 
     /// Whether the transports have nothing left to send, even to peers that are lost.

@@ -1,6 +1,6 @@
 //! Short messages in one run of bytes, when nothing is in their way. They are seldom queued, or given a transfer.
 //!
-//! A receive takes its message straight from the transport, which is sound while no other receive is posted and no
+//! A receive takes its message straight from the transport, which is sound while no other transfer is under way and no
 //! unexpected message matches. Whatever else turns up is handled as usual, and ends the attempt.
 
 use std::hint::cold_path;
@@ -66,7 +66,7 @@ impl Protocol {
     #[inline(always)]
     pub(crate) fn ambush(&mut self, transport: &mut impl Transport, ambush: &mut Ambush, patience: u32) -> bool {
         if ambush.into.len > LONGEST_AMBUSH
-            || !self.posted.is_empty()
+            || self.unfinished > 0
             || self.has_backlog()
             || self.has_arrived(ambush.pattern)
         {

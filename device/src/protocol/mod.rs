@@ -174,11 +174,7 @@ pub(crate) struct Protocol {
     finished: VecDeque<(u32, u32, Outcome)>,
     /// The tokens of watched operations that have ended, of the layers above too.
     pub(crate) ended: VecDeque<u64>,
-    /// How many transfers have not ended.
     unfinished: usize,
-    /// Counts down the blocking calls that have ended without a pass of progress. Whatever leaves an operation in flight
-    /// sets it to zero, so that one test tells such a call whether to look further.
-    pub(crate) calls_until_progress: i32,
     pub(crate) phase: Phase,
     unreceived: Unreceived,
     pub(crate) spare: Spare,
@@ -205,7 +201,6 @@ impl Protocol {
             finished: VecDeque::new(),
             ended: VecDeque::new(),
             unfinished: 0,
-            calls_until_progress: 0,
             phase: Phase::Running,
             unreceived: Unreceived::new(),
             spare: Spare::default(),
@@ -278,9 +273,10 @@ impl Protocol {
         !(self.links.backlog.is_empty() && self.chores.is_empty())
     }
 
-    /// Whether a pass of progress could advance anything that this process has started.
-    pub(crate) fn has_unfinished(&self) -> bool {
-        self.unfinished > 0 || self.has_backlog()
+    /// How many transfers have not ended.
+    #[inline(always)]
+    pub(crate) fn unfinished(&self) -> usize {
+        self.unfinished
     }
 
     /// Whether no peer is owed anything. A receive that nothing has matched does not count.
@@ -291,7 +287,7 @@ impl Protocol {
     /// Records a transfer that goes on after its call, and returns its id. The caller sets its stage.
     #[inline(always)]
     fn begin(&mut self, make: impl FnOnce() -> Transfer) -> u32 {
-        (self.unfinished, self.calls_until_progress) = (self.unfinished + 1, 0);
+        self.unfinished += 1;
         self.transfers.insert_with(make)
     }
 
