@@ -118,6 +118,25 @@ impl<'a, T: Element> Call<'a, T> {
         Ok(Self { send, recv, ..self })
     }
 
+    /// Checks that the block which this rank sends itself fills its place. The core allows a place to be longer, as C does.
+    #[inline(always)]
+    pub(super) fn filling_own_block(self) -> Result<Self> {
+        let own = |side| match side {
+            Side::Absent | Side::InPlace => None,
+            Side::Uniform(_, count) => Some(count),
+            Side::Listed(_, counts) => counts.get(self.comm.rank()).copied(),
+        };
+        if let Some((given, taken)) = own(self.send).zip(own(self.recv)).filter(|_| !self.comm.raw.is_inter()) {
+            let collective = self.collective;
+            ensure!(
+                given >= taken,
+                Count,
+                "{collective} has this rank send {given} elements, but receive its own as {taken}"
+            );
+        }
+        Ok(self)
+    }
+
     /// Blocks as long as this rank's own, which is `count`. Those of another group may have another length.
     #[inline(always)]
     pub(super) fn like(&self, count: usize) -> Parts<'a> {

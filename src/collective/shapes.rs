@@ -61,7 +61,7 @@ impl<'a, T: Element> Call<'a, T> {
         counts: &'a [usize],
         root: impl Into<Root>,
     ) -> Result<Self> {
-        Self::rooted(comm, Gatherv, root)?.send(send, One(send.len()))?.recv(recv, Counts(counts))
+        Self::rooted(comm, Gatherv, root)?.send(send, One(send.len()))?.recv(recv, Counts(counts))?.filling_own_block()
     }
 
     #[inline(always)]
@@ -85,7 +85,7 @@ impl<'a, T: Element> Call<'a, T> {
         root: impl Into<Root>,
     ) -> Result<Self> {
         let len = recv.len();
-        Self::rooted(comm, Scatterv, root)?.recv(recv, One(len))?.send(send, Counts(counts))
+        Self::rooted(comm, Scatterv, root)?.recv(recv, One(len))?.send(send, Counts(counts))?.filling_own_block()
     }
 
     #[inline(always)]
@@ -107,7 +107,7 @@ impl<'a, T: Element> Call<'a, T> {
         recv: &'a mut [T],
         counts: &'a [usize],
     ) -> Result<Self> {
-        Self::new(comm, Allgatherv)?.send(send, One(send.len()))?.recv(recv, Counts(counts))
+        Self::new(comm, Allgatherv)?.send(send, One(send.len()))?.recv(recv, Counts(counts))?.filling_own_block()
     }
 
     #[inline(always)]
@@ -135,7 +135,10 @@ impl<'a, T: Element> Call<'a, T> {
         recv: &'a mut [T],
         recv_counts: &'a [usize],
     ) -> Result<Self> {
-        Self::new(comm, Alltoallv)?.send(send, Counts(send_counts))?.recv(recv, Counts(recv_counts))
+        Self::new(comm, Alltoallv)?
+            .send(send, Counts(send_counts))?
+            .recv(recv, Counts(recv_counts))?
+            .filling_own_block()
     }
 
     #[inline(always)]
