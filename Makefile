@@ -1,5 +1,5 @@
 # make            build the command and the C libraries; PROFILE=dev builds and installs them for debugging,
-#                 and FEATURES=memchecker turns on features of the rankwise crate
+#                 and FEATURES=memchecker turns on features of the rankwise-core crate
 # make demo       run checked collectives on 4 ranks over libfabric's tcp provider
 # make test       lint, then run every suite, the long ones as a seeded sample. It names the suites that this machine
 #                 cannot run, such as those that need micromamba; with CI=true it fails instead
@@ -27,7 +27,7 @@ export PATH := $(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
 
 build:
 	cargo build --locked --profile $(PROFILE) -p rankwise-cli -p rankwise-abi-mpich -p rankwise-abi-standard \
-		$(FEATURES:%=--features rankwise/%)
+		$(FEATURES:%=--features rankwise-core/%)
 
 demo: export PATH := $(release):$(PATH)
 demo:

@@ -55,6 +55,12 @@ impl Communicator {
         universe::require_job().map(|()| &*self.raw)
     }
 
+    /// The core's communicator, for the `rankwise` command. It may change in any release.
+    #[doc(hidden)]
+    pub fn as_core(&self) -> &raw::Comm {
+        &self.raw
+    }
+
     /// The caller's place in it, from 0.
     ///
     #[doc = example!("assert!(world.rank() < world.size());")]

@@ -30,15 +30,12 @@ macro_rules! example {
 mod collective;
 mod communicator;
 mod element;
-mod error;
 mod group;
 mod memory;
 pub mod op;
 mod pending;
 mod persistent;
 mod point_to_point;
-#[doc(hidden)]
-pub mod raw;
 pub mod testing;
 mod topology;
 mod universe;
@@ -46,12 +43,13 @@ mod universe;
 pub use collective::Root;
 pub use communicator::Communicator;
 pub use element::{Buffer, Element};
-pub use error::{Class, Error, Result};
 pub use group::Group;
 pub use memory::Memory;
 pub use pending::Pending;
 pub use persistent::Persistent;
 pub use point_to_point::{Source, Status, Tag};
+use rankwise_core as raw;
+pub use rankwise_core::{Class, Error, Result};
 pub use rankwise_derive::Element;
 pub use topology::Neighbors;
 pub use universe::{Universe, init};
@@ -61,7 +59,7 @@ pub use universe::{Universe, init};
 /// ```
 /// assert!(rankwise::VERSION.starts_with("Rankwise "));
 /// ```
-pub const VERSION: &str = concat!("Rankwise ", env!("CARGO_PKG_VERSION"), " (", env!("RANKWISE_BUILD"), ")");
+pub const VERSION: &str = rankwise_core::VERSION;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/rust.md")]

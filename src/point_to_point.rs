@@ -1,9 +1,9 @@
 //! Sends, receives and probes.
 
 use crate::element::{self, input, output};
-use crate::error::ensure;
 use crate::raw::{self, Mode};
 use crate::{Buffer, Class, Communicator, Element, Error, Pending, Result, universe};
+use rankwise_core::ensure;
 
 /// Whom a receive takes a message from. A rank converts to it.
 ///

@@ -2,10 +2,10 @@
 
 use std::iter::zip;
 
-use crate::error::ensure;
 use crate::group::{narrow, widen};
 use crate::raw::{Cartesian, DistributedGraph, Topology};
 use crate::{Class, Communicator, Error, Result};
+use rankwise_core::ensure;
 
 /// A rank's neighbours, in the order of a neighbourhood collective's blocks.
 ///

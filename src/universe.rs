@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::{fmt, thread};
 
-use crate::error::ensure;
 use crate::{Communicator, Result, raw};
+use rankwise_core::ensure;
 
 /// The status with which Rust ends a process that panics.
 const PANICKED: i32 = 101;

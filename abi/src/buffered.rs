@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use rankwise::raw::{self, Buffer, Mode, Poll};
+use rankwise_core::{self as raw, Buffer, Mode, Poll};
 
 use crate::error::{Result, ensure, error};
 use crate::objects::Datatype;

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use rankwise::raw::{self, Argument, Arguments, Block, Blocks, Collective, Root};
+use rankwise_core::{self as raw, Argument, Arguments, Block, Blocks, Collective, Root};
 use rankwise_datatype::LayoutError;
 
 use crate::Abi;
@@ -26,7 +26,7 @@ pub(crate) enum Side<'call, A: Abi> {
 impl<A: Abi> Side<'_, A> {
     /// Its list of blocks, as the core asks for it.
     #[inline(always)]
-    fn list<'a>(self) -> impl Fn(usize) -> rankwise::Result<Block<'a>> + Copy {
+    fn list<'a>(self) -> impl Fn(usize) -> rankwise_core::Result<Block<'a>> + Copy {
         move |index| match self {
             Self::Listed(_, block) => Ok(block(index)?),
             _ => unreachable!("only a listed side is asked for its blocks"),
@@ -37,7 +37,7 @@ impl<A: Abi> Side<'_, A> {
     fn argument<'a>(
         self,
         is_significant: bool,
-        list: &'a dyn Fn(usize) -> rankwise::Result<Block<'a>>,
+        list: &'a dyn Fn(usize) -> rankwise_core::Result<Block<'a>>,
     ) -> Result<Argument<'a>> {
         Ok(match self {
             _ if !is_significant => Argument::Absent,

@@ -75,23 +75,23 @@ pub(crate) use {ensure, error};
 /// Converts errors both ways, between the classes that the core has and those that they are here.
 macro_rules! core_classes {
     ($($same:ident),+) => {
-        impl From<rankwise::Error> for Error {
+        impl From<rankwise_core::Error> for Error {
             #[cold]
-            fn from(error: rankwise::Error) -> Self {
+            fn from(error: rankwise_core::Error) -> Self {
                 let class = match error.class() {
-                    $(rankwise::Class::$same => Class::$same,)+
+                    $(rankwise_core::Class::$same => Class::$same,)+
                     _ => Class::Other,
                 };
                 error!((class), "{error}")
             }
         }
 
-        impl From<Error> for rankwise::Error {
+        impl From<Error> for rankwise_core::Error {
             #[cold]
             fn from(Error(failure): Error) -> Self {
                 let class = match failure.class {
-                    $(Class::$same => rankwise::Class::$same,)+
-                    _ => rankwise::Class::Other,
+                    $(Class::$same => rankwise_core::Class::$same,)+
+                    _ => rankwise_core::Class::Other,
                 };
                 Self::new(class, failure.message)
             }

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use rankwise::raw;
+use rankwise_core as raw;
 
 use crate::Abi;
 use crate::class::Class;

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::sync::{Mutex, OnceLock};
 use std::thread::{self, ThreadId};
 
-use rankwise::raw::{self, Runtime, Threads};
+use rankwise_core::{self as raw, Runtime, Threads};
 
 use crate::error::{Result, ensure, error};
 use crate::handle::{Handle, Object};

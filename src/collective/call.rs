@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use rankwise_datatype::Layout;
 
-use crate::error::ensure;
 use crate::op::Operation;
 use crate::raw::{self, Argument, Arguments, Block, Blocks, Buffer, Collective, Significance};
 use crate::{Class, Communicator, Element, Result, Root, element, universe};
+use rankwise_core::ensure;
 
 /// How a slice is divided into blocks.
 #[derive(Clone, Copy)]

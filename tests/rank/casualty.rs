@@ -4,8 +4,8 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rankwise::raw::{Argument, Arguments, Buffer, Collective, Comm, Mode, Root, Source};
-use rankwise::{Class, Result};
+use rankwise_core::{Argument, Arguments, Buffer, Collective, Comm, Mode, Root, Source};
+use rankwise_core::{Class, Result};
 
 use crate::data::{SUM, Vector, total, words};
 

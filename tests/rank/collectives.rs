@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use clap::ValueEnum;
-use rankwise::raw::{
+use rankwise_core::{
     Argument, Arguments, Block, Blocks, Buffer, Cartesian, Collective, Comm, DistributedGraph, Op, Root, Topology,
 };
-use rankwise::{Class, Result};
+use rankwise_core::{Class, Result};
 
 use crate::data::{SUM, UNTOUCHED, Vector, layout, words};
 

@@ -3,8 +3,8 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use rankwise::Result;
-use rankwise::raw::{Argument, Arguments, Buffer, Collective, Comm, Mode, Op, Request, Root, Source, Status};
+use rankwise_core::Result;
+use rankwise_core::{Argument, Arguments, Buffer, Collective, Comm, Mode, Op, Request, Root, Source, Status};
 use rankwise_datatype::{self as datatype, Layout, Primitive};
 
 /// What lies wherever nothing may be written.

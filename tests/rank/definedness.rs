@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rankwise::raw::{Argument, Arguments, Buffer, Collective, Comm, Mode, Root, Source};
+use rankwise_core::{Argument, Arguments, Buffer, Collective, Comm, Mode, Root, Source};
 
 use crate::data::{SUM, layout};
 

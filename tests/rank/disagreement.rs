@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rankwise::raw::{Argument, Arguments, Buffer, Collective, Comm, Op, Root, Source};
-use rankwise::{Class, Result};
+use rankwise_core::{Argument, Arguments, Buffer, Collective, Comm, Op, Root, Source};
+use rankwise_core::{Class, Result};
 use rankwise_datatype as datatype;
 
 use crate::data::{SUM, Vector, barrier, check_allreduce};

@@ -6,8 +6,8 @@ use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 use std::{fs, ptr, slice};
 
-use rankwise::Class;
-use rankwise::raw::{self, Buffer, Collective, Comm, Mode, Root, Source};
+use rankwise_core::Class;
+use rankwise_core::{self as raw, Buffer, Collective, Comm, Mode, Root, Source};
 
 use crate::data::{SUM, Vector, barrier, check_allreduce, dawdle, layout, words};
 

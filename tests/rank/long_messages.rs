@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use rankwise::raw::{Collective, Comm, Mode, Root, Source};
-use rankwise::{Class, Error};
+use rankwise_core::{Class, Error};
+use rankwise_core::{Collective, Comm, Mode, Root, Source};
 
 use crate::casualty::{cut_the_link, schedule};
 use crate::data::{SUM, UNTOUCHED, Vector, barrier, words};

@@ -20,7 +20,7 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use clap::Parser;
-use rankwise::raw::{self, Threads};
+use rankwise_core::{self as raw, Threads};
 use rankwise_pmi::server::{Hosts, Job, Program, launch, serve_host};
 
 #[derive(Parser)]

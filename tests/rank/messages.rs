@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use rankwise::Class;
-use rankwise::raw::{Buffer, Comm, Mode, Source};
+use rankwise_core::Class;
+use rankwise_core::{Buffer, Comm, Mode, Source};
 use rankwise_datatype::{Layout, Primitive};
 
 use crate::data::{InFlight, Vector, barrier, check_allreduce, dawdle, words};
@@ -195,7 +195,7 @@ fn threads(world: &Comm) {
     // A thread that sleeps in a receive is woken by another's cancel.
     let never = Vector::blank(1, false).irecv(world, Source::Any, None);
     std::thread::scope(|scope| {
-        scope.spawn(|| rankwise::raw::runtime().unwrap().wait_until(|poll| poll.is_complete(&never.0).then_some(())));
+        scope.spawn(|| rankwise_core::runtime().unwrap().wait_until(|poll| poll.is_complete(&never.0).then_some(())));
         dawdle();
         never.0.cancel();
     });

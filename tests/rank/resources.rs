@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rankwise::raw::{Collective, Comm, Root, Source};
+use rankwise_core::{Collective, Comm, Root, Source};
 
 use crate::data::{SUM, Vector, barrier, check_allreduce, dawdle, total, words};
 

@@ -7,7 +7,7 @@ use std::os::fd::FromRawFd;
 use std::process::Command;
 use std::sync::Arc;
 
-use rankwise::raw::{Comm, Source};
+use rankwise_core::{Comm, Source};
 
 use crate::data::{Vector, check_allreduce, dawdle};
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rankwise::raw::{Argument, Arguments, Buffer, Collective, Comm, Op, Root};
+use rankwise_core::{Argument, Arguments, Buffer, Collective, Comm, Op, Root};
 use rankwise_datatype::{Layout, Primitive};
 
 use crate::data::{SUM, Vector, check_allreduce, dawdle, words};

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rankwise::raw::TAG_UB;
+use rankwise_core::TAG_UB;
 
 use crate::attribute::{Key, Value, ValueType};
 use crate::error::Result;

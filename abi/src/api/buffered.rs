@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::ptr;
 use std::sync::Arc;
 
-use rankwise::raw::{Buffer, Mode, Status};
+use rankwise_core::{Buffer, Mode, Status};
 
 use super::point_to_point::destination;
 use crate::buffered::{Pool, SHARED, wait_for};

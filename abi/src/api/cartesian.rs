@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::ffi::c_int;
 use std::iter::{repeat, zip};
 
-use rankwise::raw::{Cartesian, Topology};
+use rankwise_core::{Cartesian, Topology};
 
 use crate::Abi;
 use crate::class::Class;

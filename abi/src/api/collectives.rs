@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use rankwise::raw::Collective::*;
+use rankwise_core::Collective::*;
 
 use crate::Abi;
 use crate::collective::Side::{Absent, Even, Listed};

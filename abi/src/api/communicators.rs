@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use rankwise::raw;
+use rankwise_core as raw;
 
 use super::environment::SHARED_MEMORY;
 use super::groups::{comparison, publish};

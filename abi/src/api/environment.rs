@@ -6,7 +6,7 @@ use std::ffi::c_int;
 use std::sync::Mutex;
 use std::thread;
 
-use rankwise::Memory;
+use rankwise_core::Allocation;
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
 use crate::class::Class;
@@ -64,7 +64,7 @@ pub fn get_version<A: Abi>(version: &Cell<c_int>, subversion: &Cell<c_int>) -> R
 }
 
 pub fn get_library_version<A: Abi>(version: ArrayOut<u8>, len: &Cell<c_int>) -> Result {
-    len.set(version.write_text(A::MAX_LIBRARY_VERSION_STRING, rankwise::VERSION.as_bytes())?);
+    len.set(version.write_text(A::MAX_LIBRARY_VERSION_STRING, rankwise_core::VERSION.as_bytes())?);
     Ok(())
 }
 
@@ -87,7 +87,7 @@ pub fn wtick() -> f64 {
 }
 
 /// What `alloc_mem` has handed out, by address.
-static ALLOCATIONS: Mutex<BTreeMap<usize, Memory<u8>>> = Mutex::new(BTreeMap::new());
+static ALLOCATIONS: Mutex<BTreeMap<usize, Allocation>> = Mutex::new(BTreeMap::new());
 
 pub fn alloc_mem<A: Abi>(size: isize, info: Handle<A, Info>, base: Address) -> Result {
     let (base, size) = (base.pointer_cell()?, unsigned(size, "size", Class::Arg)?);
@@ -95,7 +95,7 @@ pub fn alloc_mem<A: Abi>(size: isize, info: Handle<A, Info>, base: Address) -> R
         String::from_utf8_lossy(&text).trim().parse::<usize>().ok().filter(|alignment| alignment.is_power_of_two())
     });
     let alignment = alignment.ok_or_else(|| error!(Arg, "mpi_minimum_memory_alignment is not a power of two"))?;
-    let mut memory = Memory::<u8>::zeroed(size + (alignment - 1))?;
+    let mut memory = Allocation::zeroed::<u8>(size + (alignment - 1))?;
     let start = memory.as_mut_ptr().expose_provenance().next_multiple_of(alignment);
     lock(&ALLOCATIONS).insert(start, memory);
     base.set(start);

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::iter::{repeat_n, zip};
 
-use rankwise::raw::{DistributedGraph, Graph, Topology};
+use rankwise_core::{DistributedGraph, Graph, Topology};
 
 use crate::Abi;
 use crate::class::Class;

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 
-use rankwise::raw::{self, Likeness};
+use rankwise_core::{self as raw, Likeness};
 
 use crate::Abi;
 use crate::class::Class;

@@ -1,7 +1,7 @@
 //! The collectives among a topology's neighbours.
 
-use rankwise::raw::Collective::*;
-use rankwise::raw::Topology;
+use rankwise_core::Collective::*;
+use rankwise_core::Topology;
 
 use crate::Abi;
 use crate::collective::Side::{Even, Listed};

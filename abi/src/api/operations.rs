@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
-use rankwise::raw;
+use rankwise_core as raw;
 
 use crate::Abi;
 use crate::error::{Result, ensure};

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use rankwise::raw::Buffer;
+use rankwise_core::Buffer;
 
 use crate::Abi;
 use crate::buffered::{as_buffer, packed_copy, zeroed};

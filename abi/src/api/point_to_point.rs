@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 
-use rankwise::raw::{Buffer, Matched, Mode, Source, Status};
+use rankwise_core::{Buffer, Matched, Mode, Source, Status};
 
 use crate::buffered::{as_buffer, packed_copy};
 use crate::class::Class;

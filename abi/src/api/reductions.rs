@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use rankwise::raw::Collective::{self, *};
+use rankwise_core::Collective::{self, *};
 
 use crate::Abi;
 use crate::collective::Side::{Even, Listed};

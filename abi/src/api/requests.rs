@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 
-use rankwise::raw::Poll;
+use rankwise_core::Poll;
 
 use crate::class::Class;
 use crate::error::{Error, Result, error};

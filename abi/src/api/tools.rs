@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use rankwise::raw::Config;
+use rankwise_core::Config;
 use rankwise_cvars::{Entry, Env};
 
 use crate::error::{Result, ensure, error};

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use rankwise::raw::{self, Runtime};
+use rankwise_core::{self as raw, Runtime};
 
 use super::{Errhandler, Info};
 use crate::Abi;
@@ -95,7 +95,7 @@ impl<A: Abi> Handle<A, Comm> {
     pub(crate) fn derive<C: Into<Option<raw::Comm>>>(
         self,
         new: &Cell<Self>,
-        make: impl FnOnce(&raw::Comm) -> rankwise::Result<C>,
+        make: impl FnOnce(&raw::Comm) -> rankwise_core::Result<C>,
     ) -> Result {
         let parent = self.get()?;
         Self::publish(make(parent)?.into(), parent.handler(), new)

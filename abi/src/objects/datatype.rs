@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use rankwise::raw::Buffer;
+use rankwise_core::Buffer;
 use rankwise_datatype::Layout;
 
 use super::{Definition, Part};

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::sync::{Mutex, OnceLock};
 
-use rankwise::raw::Latch;
+use rankwise_core::Latch;
 
 use crate::error::{Error, Result, error};
 use crate::pointer::{Callback, StatusOut};

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use rankwise::raw;
+use rankwise_core as raw;
 
 use crate::Abi;
 use crate::error::Result;

@@ -1,6 +1,6 @@
 //! Messages that a probe has matched.
 
-use rankwise::raw::Matched;
+use rankwise_core::Matched;
 
 use super::Route;
 use crate::handle::object;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ffi::c_int;
 use std::sync::{Arc, OnceLock};
 
-use rankwise::raw;
+use rankwise_core as raw;
 use rankwise_datatype::Op as Builtin;
 
 use super::{Datatype, ExtraState};

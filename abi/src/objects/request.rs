@@ -20,7 +20,7 @@ use std::sync::{Arc, Mutex};
 pub(crate) use exchange::Exchange;
 pub use form::Form;
 pub(crate) use form::{NewRequest, Reserved};
-use rankwise::raw::{self, Duplication, Persistent, Poll, Source, Status};
+use rankwise_core::{self as raw, Duplication, Persistent, Poll, Source, Status};
 
 use super::{Comm, Generalized, Route};
 use crate::buffered::Sending;

@@ -9,7 +9,7 @@ mod workload;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use rankwise::{Class, Communicator, Error, Result, raw};
+use rankwise::{Class, Communicator, Error, Result};
 
 use self::measure::measure;
 pub(crate) use self::measure::{batch, calls_lasting};
@@ -44,7 +44,7 @@ pub(crate) fn refuse(error: &clap::Error) -> ExitCode {
 
 /// Runs `body`, which gives this rank's exit status. An error ends the job, since other ranks may be waiting.
 pub(crate) fn in_job(body: impl FnOnce(&mut Communicator) -> Result<u8>) -> ExitCode {
-    let fail = |error: Error| -> ! { raw::abort(1, Some(&error.to_string())) };
+    let fail = |error: Error| -> ! { rankwise_core::abort(1, Some(&error.to_string())) };
     let mut universe = rankwise::init().unwrap_or_else(|error| fail(error));
     let status = body(universe.world()).and_then(|status| universe.finalize().map(|()| status));
     status.unwrap_or_else(|error| fail(error)).into()

@@ -1,7 +1,7 @@
 //! What `rankwise bench` prints.
 
 use rankwise::op::Max;
-use rankwise::{Communicator, Result, raw};
+use rankwise::{Communicator, Result};
 use rankwise_cvars::{Kind, Size};
 use serde_json::json;
 
@@ -21,7 +21,7 @@ pub(super) struct Job {
 impl Job {
     /// This is a collective.
     pub(super) fn describe(world: &mut Communicator) -> Result<Self> {
-        let runtime = raw::runtime().expect("there is a communicator");
+        let runtime = rankwise_core::runtime().expect("there is a communicator");
         let mut on_node = [runtime.world().split_shared(true, 0)?.map_or(1, |node| node.size())];
         world.allreduce_in_place(&mut on_node, Max)?;
         let rankwise_device::Traffic { ofi, verbs, .. } = runtime.traffic();

@@ -5,7 +5,7 @@ mod settings;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
-use rankwise::raw::Config;
+use rankwise_core::Config;
 use rankwise_cvars::Env;
 use rankwise_device::{Candidate, Prospect, Survey};
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use rankwise::raw::Collective;
+use rankwise_core::Collective;
 use rankwise_cvars::Entry;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -5,9 +5,9 @@
 use std::time::Instant;
 
 use rankwise::op::{self, Max, Sum};
-use rankwise::raw::tuning;
 use rankwise::{Communicator, Result};
 use rankwise_algorithms::{Collective, Form};
+use rankwise_core::tuning;
 use rankwise_device::{Layer, Usage};
 use serde_json::json;
 
@@ -46,9 +46,9 @@ where
 {
     (0..WARMING_CALLS).try_for_each(|_| comm.barrier())?;
     batch(comm, work, work.turn(), false)?;
-    let before = tuning::usage(comm);
+    let before = tuning::usage(comm.as_core());
     work.call(comm)?;
-    Ok(tuning::usage(comm).into_iter().find(|usage| !before.contains(usage)).expect("a call is counted"))
+    Ok(tuning::usage(comm.as_core()).into_iter().find(|usage| !before.contains(usage)).expect("a call is counted"))
 }
 
 fn median(mut times: [f64; TURNS]) -> f64 {
@@ -88,7 +88,8 @@ where
             break;
         }
         let file = json!({format!("collective={}", collective.name()): candidate.leaf(Form::Blocking)});
-        let mut comm = tuning::dup_steered(world, candidate == Candidate::Device, &file.to_string())?;
+        let mut comm = world.dup()?;
+        tuning::steer(comm.as_core(), candidate == Candidate::Device, &file.to_string())?;
         let Usage { layer, algorithm, .. } = warm(&mut comm, &mut work)?;
         let is_new = match &candidate {
             Candidate::Device => layer == Layer::Device && serving.layer == Layer::Generic,

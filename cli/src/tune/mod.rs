@@ -11,8 +11,8 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use rankwise::raw::tuning;
 use rankwise::{Class, Communicator, Error, Result};
+use rankwise_core::tuning;
 use tempfile::NamedTempFile;
 
 use self::contest::{agreed_seconds, hold};
@@ -47,7 +47,7 @@ fn prepare(options: &Options, ranks: usize) -> Result<[NamedTempFile; 2], String
         return Err("there is nothing to tune on one rank; start it with `rankwise run -n N rankwise tune`".into());
     }
     let config =
-        rankwise::raw::Config::read(&rankwise_cvars::Env::from_process()).map_err(|error| error.to_string())?;
+        rankwise_core::Config::read(&rankwise_cvars::Env::from_process()).map_err(|error| error.to_string())?;
     let interferes =
         |name: &str| name.contains("DEVICE_COLLECTIVE") || INTERFERING.iter().any(|end| name.ends_with(end));
     if let Some(entry) = config.entries.iter().find(|entry| entry.value != entry.default && interferes(&entry.name)) {
@@ -84,7 +84,7 @@ fn run(
     }
     drop(progress);
     let Some(drafts) = drafts else { return Ok(()) };
-    let shape = Shape { ranks: world.size() as u32, hosts: tuning::hosts(world) };
+    let shape = Shape { ranks: world.size() as u32, hosts: tuning::hosts(world.as_core()) };
     let paths = [options.output.clone(), options.device_output()];
     print!("{}", report::table(&verdicts, cells.len()));
     for ((mut draft, path), text) in

@@ -1,6 +1,6 @@
 //! The send and the receive of an `MPI_Isendrecv`, which are one request.
 
-use rankwise::raw::{self, Poll, Status};
+use rankwise_core::{self as raw, Poll, Status};
 
 use crate::error::{Result, error};
 

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use rankwise::raw::{self, Persistent};
+use rankwise_core::{self as raw, Persistent};
 
 use super::{Extra, Request, State};
 use crate::error::Result;

@@ -1,0 +1,89 @@
+//! Every setting, read once.
+
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_long};
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rankwise_algorithms::Controls;
+use rankwise_cvars::{Entry, Env, Reader, Setting};
+use rankwise_datatype::Primitive;
+use rankwise_device::Settings;
+use tracing_subscriber::filter::Targets;
+
+use crate::{Class, Error, Result};
+
+/// What an environment asks of Rankwise.
+pub struct Config {
+    /// The device's part.
+    pub device: Settings,
+    /// Every setting with its value, by name.
+    pub entries: Vec<Entry>,
+    /// What is set and will have no effect.
+    pub warnings: Vec<String>,
+    pub(crate) controls: Arc<Controls>,
+    pub(crate) async_progress: bool,
+    pub(crate) log: Option<Targets>,
+    pub(crate) stats: Option<PathBuf>,
+    /// What must be the same on all ranks, but for settings at their defaults.
+    pub(crate) facts: BTreeMap<String, String>,
+}
+
+impl Config {
+    /// Reads and checks all settings, and the tuning file if one is named.
+    pub fn read(env: &Env) -> Result<Self> {
+        Self::read_from(Reader::new(env)).map_err(|error| Error::new(Class::Arg, error))
+    }
+
+    fn read_from(mut reader: Reader) -> Result<Self, rankwise_cvars::Error> {
+        let device = Settings::read(&mut reader)?;
+        let controls = Arc::new(Controls::read(&mut reader, |path| File::open(path))?);
+        let async_progress = reader.read(&Setting::flag(
+            "MPIR_CVAR_ASYNC_PROGRESS",
+            false,
+            "Advance operations between calls too, on a thread that sleeps when there is nothing to do.",
+        ))?;
+        let stats = reader
+            .read(&Setting::path("RANKWISE_STATS", "A folder in which each rank writes rank-N.json at finalize."))?;
+        let log = Setting::text(
+            "RANKWISE_LOG",
+            "What to log to standard error: a level such as debug, or TARGET=LEVEL pairs.",
+        );
+        let log = reader.read(&log)?.map(|filter| {
+            crate::log::parse(&filter).map_err(|problem| rankwise_cvars::Error {
+                name: log.name().into(),
+                value: filter,
+                problem,
+            })
+        });
+
+        let changed: Vec<_> =
+            reader.entries().filter(|entry| entry.value != entry.default).map(|entry| entry.name.as_str()).collect();
+        let agreed = reader.agreed().filter(|(name, _)| changed.contains(name));
+        let mut facts: BTreeMap<_, _> = agreed.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let sizes = [size_of::<c_int>(), size_of::<c_long>(), size_of::<usize>(), Primitive::LongDouble.size()];
+        facts.extend([
+            ("Rankwise's version".into(), env!("CARGO_PKG_VERSION").into()),
+            (
+                "the byte order".into(),
+                if cfg!(target_endian = "little") { "little-endian" } else { "big-endian" }.into(),
+            ),
+            ("the size of int, long, a pointer and long double".into(), format!("{sizes:?}")),
+        ]);
+
+        // The test suites take their own options from variables that their jobs inherit.
+        let unknown = reader.unknown_names().into_iter().filter(|unknown| !unknown.name.starts_with("RANKWISE_TEST_"));
+        let warnings = unknown.map(|unknown| unknown.to_string()).chain(controls.warnings().iter().cloned()).collect();
+        Ok(Self {
+            device,
+            entries: reader.entries().cloned().collect(),
+            warnings,
+            controls,
+            async_progress,
+            log: log.transpose()?,
+            stats,
+            facts,
+        })
+    }
+}

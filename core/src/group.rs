@@ -1,0 +1,120 @@
+//! Ordered sets of processes.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use crate::Result;
+use crate::ensure;
+
+/// How alike two groups or communicators are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Likeness {
+    /// The same communicator, or groups of the same processes in the same order.
+    Identical,
+    /// Two communicators with identical groups.
+    Congruent,
+    /// The same processes in another order.
+    Similar,
+    /// Other processes.
+    Unequal,
+}
+
+/// An ordered set of the job's processes. Clones are cheap, and the default is the empty group.
+#[derive(Clone, Debug, Default)]
+pub struct Group {
+    processes: Arc<[u32]>,
+    /// The caller's rank in it.
+    rank: Option<u32>,
+}
+
+impl Group {
+    /// The group of `processes`, as process `me` sees it.
+    pub(crate) fn of(processes: Arc<[u32]>, me: u32) -> Self {
+        Self { rank: processes.iter().position(|&process| process == me).map(|rank| rank as u32), processes }
+    }
+
+    /// A group of some of the processes of `sources`, which know whether the caller is one.
+    fn drawn(processes: impl IntoIterator<Item = u32>, sources: [&Self; 2]) -> Self {
+        let me = sources.iter().find_map(|source| Some(source.processes[source.rank? as usize]));
+        Self::of(processes.into_iter().collect(), me.unwrap_or(u32::MAX))
+    }
+
+    /// The rank in the job of each member.
+    #[inline]
+    pub fn processes(&self) -> &Arc<[u32]> {
+        &self.processes
+    }
+
+    /// The number of members.
+    #[inline]
+    pub fn size(&self) -> u32 {
+        self.processes.len() as u32
+    }
+
+    /// The caller's rank, if it is a member.
+    #[inline]
+    pub fn rank(&self) -> Option<u32> {
+        self.rank
+    }
+
+    fn set(&self) -> HashSet<u32> {
+        self.processes.iter().copied().collect()
+    }
+
+    fn process(&self, rank: u32) -> Result<u32> {
+        ensure!(rank < self.size(), Rank, "rank {rank} is not in the group, which has {} members", self.size());
+        Ok(self.processes[rank as usize])
+    }
+
+    /// The members with these ranks, in this order.
+    pub fn include(&self, ranks: &[u32]) -> Result<Self> {
+        let mut seen = HashSet::new();
+        let processes = ranks.iter().map(|&rank| {
+            ensure!(seen.insert(rank), Rank, "rank {rank} is listed twice");
+            self.process(rank)
+        });
+        Ok(Self::drawn(processes.collect::<Result<Vec<_>>>()?, [self; 2]))
+    }
+
+    /// The members with other ranks than these.
+    pub fn exclude(&self, ranks: &[u32]) -> Result<Self> {
+        Ok(self.difference(&self.include(ranks)?))
+    }
+
+    /// The members of this group, and then the rest of `other`'s.
+    pub fn union(&self, other: &Self) -> Self {
+        Self::drawn(self.processes.iter().chain(&*other.difference(self).processes).copied(), [self, other])
+    }
+
+    /// The members that are also in `other`.
+    pub fn intersection(&self, other: &Self) -> Self {
+        self.sift(other, true)
+    }
+
+    /// The members that are not in `other`.
+    pub fn difference(&self, other: &Self) -> Self {
+        self.sift(other, false)
+    }
+
+    fn sift(&self, other: &Self, shared: bool) -> Self {
+        let others = other.set();
+        Self::drawn(self.processes.iter().copied().filter(|process| others.contains(process) == shared), [self; 2])
+    }
+
+    /// The rank in `other` of each of these ranks' processes.
+    pub fn translate(&self, ranks: &[u32], other: &Self) -> Result<Vec<Option<u32>>> {
+        let there: HashMap<_, _> = other.processes.iter().copied().zip(0..).collect();
+        ranks.iter().map(|&rank| Ok(there.get(&self.process(rank)?).copied())).collect()
+    }
+
+    /// Never [`Likeness::Congruent`].
+    pub fn compare(&self, other: &Self) -> Likeness {
+        if self.processes == other.processes {
+            Likeness::Identical
+        } else if self.set() == other.set() {
+            Likeness::Similar
+        } else {
+            Likeness::Unequal
+        }
+    }
+}

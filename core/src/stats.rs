@@ -1,0 +1,52 @@
+//! `RANKWISE_STATS`.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use rankwise_device::{Engine, Layer};
+use serde_json::{Value, json};
+
+use crate::{Class, Error, Result};
+
+/// Later releases may add keys under this version, and neither remove nor redefine any.
+const FORMAT: u32 = 1;
+
+fn unwritable(folder: &Path, error: &io::Error) -> Error {
+    let folder = folder.display();
+    Error::new(
+        Class::Other,
+        format_args!(
+            "cannot write statistics in {folder}: {error}; set RANKWISE_STATS to a folder that you can write to"
+        ),
+    )
+}
+
+/// Makes the folder, so that a bad one shows at the start of a job. The path stays right if the program changes folder.
+pub(crate) fn prepare(folder: &Path) -> Result<PathBuf> {
+    fs::create_dir_all(folder).and_then(|()| fs::canonicalize(folder)).map_err(|error| unwritable(folder, &error))
+}
+
+pub(crate) fn collect(rank: u32, engine: &Engine) -> Value {
+    let traffic = engine.traffic();
+    let ((provider, ofi_bytes), (device, verbs_bytes)) = (traffic.ofi.unzip(), traffic.verbs.unzip());
+    let collectives = engine.usage().into_iter().map(|usage| {
+        let layer = if usage.layer == Layer::Device { "device" } else { "generic" };
+        json!({"name": usage.collective.name(), "layer": layer, "algorithm": usage.algorithm, "calls": usage.calls})
+    });
+    json!({
+        "format": FORMAT,
+        "rank": rank,
+        "transports": {
+            "ofi": {"provider": provider, "sent_bytes": ofi_bytes.unwrap_or(0)},
+            "verbs": {"device": device, "sent_bytes": verbs_bytes.unwrap_or(0)},
+            "shm": {"sent_bytes": traffic.shm_bytes},
+        },
+        "registrations": {"hits": traffic.registrations.hits, "misses": traffic.registrations.misses},
+        "collectives": collectives.collect::<Vec<_>>(),
+    })
+}
+
+pub(crate) fn write(folder: &Path, rank: u32, statistics: &Value) -> Result<()> {
+    fs::write(folder.join(format!("rank-{rank}.json")), format!("{statistics:#}\n"))
+        .map_err(|error| unwritable(folder, &error))
+}
