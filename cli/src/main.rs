@@ -40,7 +40,7 @@ fn main() -> ExitCode {
     match command {
         Command::Run(options) => run::main(*options),
         Command::Status(options) => status::main(&options),
-        Command::Proxy => rankwise_pmi::server::serve_host().into(),
+        Command::Proxy => rankwise_launcher::run_proxy().into(),
         Command::Info(options) => info::main(&options),
         Command::Bench(options) => bench::main(&options),
         Command::Tune(options) => tune::main(&options),

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{CommandFactory, Parser, ValueEnum};
-use rankwise_pmi::server::{self, Allocation, Binding, Hosts, Job, Program, Srun};
+use rankwise_launcher::{Allocation, Binding, Hosts, Job, Program, Srun};
 
 /// Start a program as a job of several ranks, on one host or several
 #[derive(Parser)]
@@ -108,7 +108,7 @@ pub(crate) fn main(first: Options) -> ExitCode {
         parts.push(Options::parse_from(["rankwise run".into()].into_iter().chain(words)));
     }
     match job(&parts) {
-        Ok(job) => ExitCode::from(server::launch(&job)),
+        Ok(job) => ExitCode::from(rankwise_launcher::launch(&job)),
         Err(error) => {
             eprintln!("rankwise: {error}");
             ExitCode::from(2)

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Args;
-use rankwise_pmi::server::live_jobs;
+use rankwise_launcher::live_jobs;
 
 /// Show which call each rank of a running job is in, and whom it waits for
 #[derive(Args)]

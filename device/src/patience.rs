@@ -156,7 +156,7 @@ impl<'a> Patience<'a> {
 ///
 /// A rank that is bound to one core cannot tell that from its own mask, so the launcher's counts too.
 pub(crate) fn cores(launcher: &Launcher) -> usize {
-    let starter = launcher.lock().starter();
+    let starter = launcher.lock().launcher_pid();
     let masks = [sched_getaffinity(None).ok(), starter.and_then(|starter| sched_getaffinity(Some(starter)).ok())];
     let allowed = (0..CpuSet::MAX_CPU).filter(|&cpu| masks.iter().flatten().any(|mask| mask.is_set(cpu))).count();
     let allowed = if masks[0].is_some() { allowed } else { usize::MAX };

@@ -115,7 +115,7 @@ fn blame_a_loss(launcher: &Launcher, error: Error) -> Error {
         let notice = launcher.lock().notice();
         match (notice, NOTICE_DELAY.checked_sub(since.elapsed())) {
             (Ok(Some(Notice::Lost { rank, cause })), _) => return Error::Peer { peer: rank, cause },
-            (Ok(Some(Notice::Inquiry)), _) => {}
+            (Ok(Some(Notice::StatusQuery)), _) => {}
             (Ok(None), Some(left)) => listen(launcher, left),
             _ => return error,
         }

@@ -46,13 +46,13 @@ impl fmt::Display for Launch {
     }
 }
 
-/// The variable in which `rankwise run` names itself.
-pub(crate) const LAUNCHER_VARIABLE: &str = "PMI_LAUNCHER";
-/// How `rankwise run` names itself, there and on the wire.
-pub(crate) const OUR_LAUNCHER: &str = "rankwise";
+/// The variable that `rankwise run` sets to [`LAUNCHER_NAME`].
+pub const LAUNCHER_VARIABLE: &str = "PMI_LAUNCHER";
+/// How `rankwise run` identifies itself, in [`LAUNCHER_VARIABLE`] and in its reply to `init`.
+pub const LAUNCHER_NAME: &str = "rankwise";
 
 const USE_SRUN: &str = "start it with `srun --mpi=pmi2` or `srun --mpi=pmix`";
-const USE_OURS: &str = "start it with `rankwise run` or MPICH's `mpiexec`";
+const USE_RANKWISE_RUN: &str = "start it with `rankwise run` or MPICH's `mpiexec`";
 
 /// Says which launcher and protocol the environment shows, without connecting.
 ///
@@ -64,7 +64,7 @@ pub fn detect() -> Launch {
     }
 }
 
-/// What the variables alone say.
+/// Like [`detect`], but without checking whether this process is a rank's child.
 pub(crate) fn from_environment() -> Launch {
     classify(|name| env::var_os(name).map(|value| value.to_string_lossy().into_owned()))
 }
@@ -81,7 +81,7 @@ fn classify(var: impl Fn(&str) -> Option<String>) -> Launch {
 
     if has("PMI_FD") {
         let launcher = match () {
-            () if var(LAUNCHER_VARIABLE).as_deref() == Some(OUR_LAUNCHER) => "rankwise run",
+            () if var(LAUNCHER_VARIABLE).as_deref() == Some(LAUNCHER_NAME) => "rankwise run",
             () if has("I_MPI_HYDRA_TOPOLIB") || has("I_MPI_PIN_INFO") => "Intel's mpiexec",
             () if has("MPI_LOCALNRANKS") => "Hydra",
             () if srun && has("PMI_JOBID") => return Launch::Pmi2 { launcher: "srun" },
@@ -96,7 +96,7 @@ fn classify(var: impl Fn(&str) -> Option<String>) -> Launch {
     if has("PMIX_RANK") || has("OMPI_COMM_WORLD_SIZE") {
         return match (number("OMPI_COMM_WORLD_SIZE"), srun_tasks) {
             (Some(1), _) | (None, Some(1)) => Launch::Alone,
-            _ if !has("PMIX_RANK") => unsupported("an Open MPI without PMIx", USE_OURS),
+            _ if !has("PMIX_RANK") => unsupported("an Open MPI without PMIx", USE_RANKWISE_RUN),
             (Some(_), _) => Launch::Pmix { launcher: "Open MPI's mpirun" },
             (None, Some(_)) => Launch::Pmix { launcher: "srun" },
             (None, None) => Launch::Pmix { launcher: "an unknown launcher" },
@@ -106,7 +106,7 @@ fn classify(var: impl Fn(&str) -> Option<String>) -> Launch {
         return unsupported("srun without PMI", USE_SRUN);
     }
     if number("PMI_SIZE") > Some(1) || number("PMI_RANK") > Some(0) {
-        return unsupported("a launcher that sets PMI_RANK or PMI_SIZE but not PMI_FD", USE_OURS);
+        return unsupported("a launcher that sets PMI_RANK or PMI_SIZE but not PMI_FD", USE_RANKWISE_RUN);
     }
     Launch::Alone
 }

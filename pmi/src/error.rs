@@ -45,7 +45,7 @@ pub enum Error {
     /// The connection failed.
     #[error("cannot talk to the launcher: {0}")]
     Io(#[from] io::Error),
-    /// The launcher refused a request or answered with nonsense.
+    /// The launcher refused a request or sent a malformed reply.
     #[error("unexpected answer from the launcher: {0}")]
     Protocol(String),
     /// The key breaks the rules in [`Client::put`](crate::Client::put).

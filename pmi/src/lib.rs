@@ -1,6 +1,7 @@
-//! Process management: how the ranks of a job find each other, and how a job is started.
+//! The process management interface (PMI): how the ranks of a job find each other.
 //!
-//! A process calls [`connect`] once and gets a [`Client`] for whichever launcher started it.
+//! A process calls [`connect`] once and gets a [`Client`] for whichever launcher started it: PMI-1, PMI-2 or PMIx.
+//! [`server`] is the other end of PMI-1, for programs that start ranks.
 //!
 //! ```no_run
 //! let mut job = rankwise_pmi::connect()?;
@@ -14,14 +15,16 @@
 mod client;
 mod detect;
 mod error;
-mod mapping;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzz;
+pub mod mapping;
 mod parent_rank;
-#[cfg(feature = "server")]
 pub mod server;
-mod whereabouts;
+mod wait_state;
 mod wire;
 
-pub use client::{Client, Notice, connect};
-pub use detect::{Launch, detect};
+pub use client::{Client, Notice, abort_exit_status, connect};
+pub use detect::{LAUNCHER_NAME, LAUNCHER_VARIABLE, Launch, detect};
 pub use error::{Error, Result};
-pub use whereabouts::{Whereabouts, report};
+pub use parent_rank::ancestors;
+pub use wait_state::{WaitState, format_ranks, hang_report, hang_report_for};

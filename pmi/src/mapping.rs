@@ -10,16 +10,15 @@ use std::hash::Hash;
 pub(crate) const KEY: &str = "PMI_process_mapping";
 
 /// The host index of each of `size` ranks, or `None` if the text is no mapping.
-pub(crate) fn parse(text: &str, size: usize) -> Option<Vec<u32>> {
+pub fn parse(text: &str, size: usize) -> Option<Vec<u32>> {
     let mut parser = Parser { rest: text.strip_prefix("(vector,")?, size };
     let pattern = parser.items(true).filter(|pattern| parser.rest == ")" && !pattern.is_empty())?;
     Some(number_distinct(pattern.into_iter().cycle().take(size)))
 }
 
-/// Spells the host of each rank, briefly if hosts follow each other with equal shares.
-#[cfg(any(test, feature = "server"))]
-pub(crate) fn format(hosts: &[u32]) -> String {
-    // A list of hosts that starts over is spelt once. Only the first return to host 0 is tried.
+/// The mapping for the given host of each rank. It is short if consecutive hosts have equal numbers of ranks.
+pub fn format(hosts: &[u32]) -> String {
+    // A repeating pattern is written once. Its period is taken to end where host 0 first comes back.
     let restart = (1..hosts.len()).find(|&rank| hosts[rank] == hosts[0] && hosts[rank - 1] != hosts[0]);
     let period = restart.filter(|&period| hosts.starts_with(&hosts[period..])).unwrap_or(hosts.len());
     let runs: Vec<_> = hosts[..period].chunk_by(u32::eq).map(|run| (run[0], run.len())).collect();
@@ -29,7 +28,7 @@ pub(crate) fn format(hosts: &[u32]) -> String {
 }
 
 /// Gives equal items equal numbers, from 0 in order of first appearance.
-pub(crate) fn number_distinct<T: Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<u32> {
+pub fn number_distinct<T: Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<u32> {
     let mut numbers = HashMap::new();
     let number = |item| {
         let next = numbers.len() as u32;
@@ -86,7 +85,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_spelling_is_understood() {
+    fn every_form_is_parsed() {
         for (text, hosts) in [
             ("(vector,(0,1,1))", &[0, 0, 0, 0][..]),
             ("(vector,(0,2,2))", &[0, 0, 1, 1, 0]),
@@ -101,12 +100,12 @@ mod tests {
     }
 
     #[test]
-    fn a_large_job_is_spelt_briefly() {
+    fn a_large_job_has_a_short_mapping() {
         assert_eq!(format(&Vec::from_iter((0..100_000).map(|rank| rank / 8 % 1000))), "(vector,(0,1000,8))");
     }
 
     #[test]
-    fn nonsense_is_refused() {
+    fn malformed_mappings_are_refused() {
         for text in ["", "unknown", "(vector,)", "(vector,(0,1,0))", "(vector,(0,1,1)", "(vector,[0]x)", "(vector,0))"]
         {
             assert_eq!(parse(text, 4), None, "{text}");

@@ -30,7 +30,8 @@ pub(crate) fn mark_as_rank() {
 
 /// Whether this process descends from the rank that the environment describes.
 pub(crate) fn exists() -> bool {
-    // A rank keeps its socket from its children. So one that is open comes from a launcher, even if a rank started that.
+    // A rank sets close-on-exec on its PMI socket, so its children never have it. An open socket therefore comes
+    // straight from a launcher, even if a rank started that launcher.
     if socket_creator().is_some_and(|creator| ancestors().any(|ancestor| ancestor == creator)) {
         return false;
     }
@@ -62,7 +63,7 @@ fn markers(process: u32) -> impl Iterator<Item = String> {
 }
 
 /// The ids of this process's parent, its parent, and so on.
-pub(crate) fn ancestors() -> impl Iterator<Item = u32> {
+pub fn ancestors() -> impl Iterator<Item = u32> {
     iter::successors(Some(parent_id()), |process| {
         let status = fs::read(format!("/proc/{process}/status")).ok()?;
         String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
@@ -73,7 +74,7 @@ pub(crate) fn ancestors() -> impl Iterator<Item = u32> {
 fn socket_creator() -> Option<u32> {
     let descriptor = env::var("PMI_FD").ok()?.parse::<RawFd>().ok()?;
     let (mut peer, mut length) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
-    // SAFETY: the call writes `length` bytes at most, and fails for a number that is no open socket.
+    // SAFETY: `peer` has room for the `length` bytes that the call may write. A bad descriptor only makes it fail.
     let status = unsafe {
         libc::getsockopt(descriptor, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut length)
     };

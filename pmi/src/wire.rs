@@ -8,12 +8,25 @@ pub(crate) const MAX_LINE: usize = 64 << 10;
 /// The width of the decimal length before a PMI-2 message.
 const HEADER: usize = 6;
 
+/// The commands that `rankwise run` adds to PMI-1. A program may be linked to another version of Rankwise than its
+/// launcher, so their spellings on the wire are fixed.
+pub(crate) mod extension {
+    /// From a rank: it understands the two notices below. There is no reply.
+    pub(crate) const SUBSCRIBE: &str = "want_notices";
+    /// To a rank: another has died or been cut off.
+    pub(crate) const RANK_LOST: &str = "lost";
+    /// To a rank: `rankwise status` asks for its wait state.
+    pub(crate) const STATUS_QUERY: &str = "inquiry";
+    /// From a rank: the answer to that. There is no reply.
+    pub(crate) const WAIT_STATE: &str = "whereabouts";
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Dialect {
-    /// Lines, with fields parted by spaces.
-    One,
+    /// Lines, with fields separated by spaces.
+    Pmi1,
     /// A length, then fields that each end in `;`. One within a value is doubled.
-    Two,
+    Pmi2,
 }
 
 /// Bytes that are not PMI.
@@ -46,8 +59,8 @@ impl Message {
         let text = String::from_utf8_lossy(bytes);
         let pair = |field: &str| field.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned()));
         let message = Self(match dialect {
-            Dialect::One => text.split_ascii_whitespace().filter_map(pair).collect(),
-            Dialect::Two => split_at_semicolons(&text).filter_map(|field| pair(&field)).collect(),
+            Dialect::Pmi1 => text.split_ascii_whitespace().filter_map(pair).collect(),
+            Dialect::Pmi2 => split_at_semicolons(&text).filter_map(|field| pair(&field)).collect(),
         });
         if message.command().is_empty() { Err(Malformed::NoCommand(format!("{text:?}"))) } else { Ok(message) }
     }
@@ -77,8 +90,8 @@ impl Message {
 
     pub(crate) fn encode(&self, dialect: Dialect) -> Vec<u8> {
         match dialect {
-            Dialect::One => format!("{self}\n").into(),
-            Dialect::Two => {
+            Dialect::Pmi1 => format!("{self}\n").into(),
+            Dialect::Pmi2 => {
                 let body: String =
                     self.0.iter().map(|(key, value)| format!("{key}={};", value.replace(';', ";;"))).collect();
                 format!("{:<HEADER$}{body}", body.len()).into()
@@ -114,12 +127,12 @@ impl Decoder {
     /// Takes the next message, if all of it has arrived.
     pub(crate) fn pop(&mut self, dialect: Dialect) -> Result<Option<Message>, Malformed> {
         let (start, end) = match dialect {
-            Dialect::One => match self.0.iter().take(MAX_LINE + 1).position(|&byte| byte == b'\n') {
+            Dialect::Pmi1 => match self.0.iter().take(MAX_LINE + 1).position(|&byte| byte == b'\n') {
                 Some(newline) => (0, newline + 1),
                 None if self.0.len() > MAX_LINE => return Err(Malformed::TooLong),
                 None => return Ok(None),
             },
-            Dialect::Two => {
+            Dialect::Pmi2 => {
                 let Some(header) = self.0.get(..HEADER) else { return Ok(None) };
                 match str::from_utf8(header).ok().and_then(|digits| digits.trim().parse::<usize>().ok()) {
                     Some(length @ ..=MAX_LINE) => (HEADER, HEADER + length),
@@ -134,10 +147,10 @@ impl Decoder {
     }
 }
 
-/// Bytes per stored chunk. In hex that is half of Slurm's limit, which covers the whole line.
+/// Bytes per stored chunk. In hex a chunk takes half of Slurm's limit, which applies to the whole request.
 const CHUNK: usize = 256;
 
-/// Spells a binary value as one or more short words. Each begins with `+` if another follows, else with `.`.
+/// Encodes a binary value as one or more chunks of hex. Each begins with `+` if another follows, else with `.`.
 pub(crate) fn to_chunks(value: &[u8]) -> impl Iterator<Item = String> {
     let last = value.len().saturating_sub(1) / CHUNK;
     (0..=last).map(move |index| {
@@ -161,15 +174,15 @@ mod tests {
 
     #[test]
     fn replies_are_read_by_key() {
-        let reply = Message::parse(b"rc=-1  msg=no_such_key cmd=get_result value=a=b\r", Dialect::One).unwrap();
+        let reply = Message::parse(b"rc=-1  msg=no_such_key cmd=get_result value=a=b\r", Dialect::Pmi1).unwrap();
         assert_eq!((reply.command(), reply.field("value"), reply.field("val")), ("get_result", Some("a=b"), None));
         assert!(!reply.succeeded());
-        assert!(Message::parse(b"cmd=barrier_out tag=3", Dialect::One).unwrap().succeeded());
+        assert!(Message::parse(b"cmd=barrier_out tag=3", Dialect::Pmi1).unwrap().succeeded());
     }
 
     #[test]
     fn pmi2_lengths_and_semicolons_are_read() {
-        let pop = |bytes: &[u8]| Decoder(bytes.to_vec()).pop(Dialect::Two);
+        let pop = |bytes: &[u8]| Decoder(bytes.to_vec()).pop(Dialect::Pmi2);
         assert_eq!(pop(b"    19cmd=abort;"), Ok(None));
         assert_eq!(pop(b"19    cmd=abort;m=a;;b c;"), Ok(Some(Message::new("abort").with("m", "a;b c"))));
         assert_eq!(pop(b"999999"), Err(Malformed::TooLong));
@@ -180,15 +193,15 @@ mod tests {
     fn an_endless_line_is_refused() {
         let mut decoder = Decoder::default();
         decoder.feed(&[b'x'; MAX_LINE]);
-        assert_eq!(decoder.pop(Dialect::One), Ok(None));
+        assert_eq!(decoder.pop(Dialect::Pmi1), Ok(None));
         decoder.feed(b"x");
-        assert_eq!(decoder.pop(Dialect::One), Err(Malformed::TooLong));
+        assert_eq!(decoder.pop(Dialect::Pmi1), Err(Malformed::TooLong));
     }
 
     proptest! {
         #[test]
         fn messages_survive_any_cutting(sent in vec(btree_map("k[a-z_]{0,8}", "[!-~]{0,20}", 0..5), 0..6), cut in 1..50usize, two: bool) {
-            let dialect = if two { Dialect::Two } else { Dialect::One };
+            let dialect = if two { Dialect::Pmi2 } else { Dialect::Pmi1 };
             let build = |fields| Iterator::fold(fields, Message::new("put"), |m, (k, v): (&String, _)| m.with(k, v));
             let stream: Vec<u8> = sent.iter().flat_map(|fields| build(fields.iter()).encode(dialect)).collect();
             let (mut decoder, mut received) = (Decoder::default(), Vec::new());
@@ -206,7 +219,7 @@ mod tests {
         fn garbage_costs_only_its_own_line(garbage in vec(any::<u8>(), 0..300)) {
             let mut decoder = Decoder::default();
             decoder.feed(&[&garbage, &b"\ncmd=finalize\n"[..]].concat());
-            let last = std::iter::from_fn(|| decoder.pop(Dialect::One).transpose()).last();
+            let last = std::iter::from_fn(|| decoder.pop(Dialect::Pmi1).transpose()).last();
             prop_assert_eq!(last, Some(Ok(Message::new("finalize"))));
         }
 

@@ -20,7 +20,6 @@
 //! own thread; a rank skips those of other jobs. What ranks print is the test's output, with the rank on each line.
 
 mod ranks;
-mod server;
 
 use std::cell::Cell;
 use std::ffi::OsString;
@@ -87,7 +86,7 @@ impl Job {
         thread_local!(static STARTED: Cell<u64> = const { Cell::new(0) });
         let number = STARTED.replace(STARTED.get() + 1).to_string();
         match env::var(JOB) {
-            Ok(own) if own == number => be_a_rank(body),
+            Ok(own) if own == number => run_as_rank(body),
             Ok(_) => {}
             Err(_) => {
                 assert!(self.ranks > 0, "a job needs at least one rank");
@@ -112,7 +111,7 @@ impl Job {
     }
 }
 
-fn be_a_rank(body: impl FnOnce(&mut Communicator) -> Result<()>) -> ! {
+fn run_as_rank(body: impl FnOnce(&mut Communicator) -> Result<()>) -> ! {
     let outcome = crate::init().and_then(|mut universe| body(universe.world()).and_then(|()| universe.finalize()));
     // If the test has gone, so has anyone who would read this.
     let _ = io::stdout().flush();

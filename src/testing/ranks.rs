@@ -1,4 +1,6 @@
-//! Starting a test's ranks, and seeing them to their end.
+//! Starting a test's ranks, serving PMI to them, and waiting for them to exit.
+//!
+//! The launcher forks and takes over the process's signals, so it cannot run inside a test harness.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::AsRawFd;
@@ -9,15 +11,15 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::server::{Reply, Server};
+use rankwise_pmi::server::{Config, Event, Server, Stage};
 
 /// How often to look for ranks that have exited.
-const GLANCE: Duration = Duration::from_millis(5);
+const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// How long output may stay open once the ranks have gone. A process that one of them started can hold it.
-const LAST_WORDS: Duration = Duration::from_secs(5);
+const OUTPUT_DRAIN_LIMIT: Duration = Duration::from_secs(5);
 
-/// A line from a rank.
-enum Line {
+/// A line from a rank's PMI socket, without its newline, or from its output.
+enum Input {
     Request(usize, String),
     Output(usize, String),
 }
@@ -29,13 +31,13 @@ struct Rank {
 }
 
 impl Rank {
-    fn start(mut command: Command, rank: usize, ranks: usize, lines: &Sender<Line>) -> io::Result<Self> {
+    fn start(mut command: Command, rank: usize, ranks: usize, inputs: &Sender<Input>) -> io::Result<Self> {
         let ((socket, theirs), (output, their_output)) = (UnixStream::pair()?, io::pipe()?);
         let descriptor = theirs.as_raw_fd();
         command.env("PMI_RANK", rank.to_string()).env("PMI_SIZE", ranks.to_string());
         command.env("PMI_FD", descriptor.to_string());
         command.stdin(Stdio::null()).stdout(their_output.try_clone()?).stderr(their_output);
-        // SAFETY: between fork and exec this makes only two system calls, which keep the socket and tie the rank to us.
+        // SAFETY: the closure calls only `fcntl` and `prctl`, which are async-signal-safe, and does not allocate.
         unsafe {
             command.pre_exec(move || {
                 let failed = libc::fcntl(descriptor, libc::F_SETFD, 0) < 0
@@ -44,14 +46,14 @@ impl Rank {
             })
         };
         let this = Self { process: command.spawn()?, socket };
-        forward(this.socket.try_clone()?, lines.clone(), move |text| Line::Request(rank, text))?;
-        forward(output, lines.clone(), move |text| Line::Output(rank, text))?;
+        forward(this.socket.try_clone()?, inputs.clone(), move |text| Input::Request(rank, text))?;
+        forward(output, inputs.clone(), move |text| Input::Output(rank, text))?;
         Ok(this)
     }
 
-    fn tell(&self, reply: &str) {
+    fn send(&self, bytes: &[u8]) {
         // A rank that has gone is reported by its status.
-        let _ = (&self.socket).write_all(format!("{reply}\n").as_bytes());
+        let _ = (&self.socket).write_all(bytes);
     }
 }
 
@@ -64,11 +66,11 @@ impl Drop for Rank {
 
 fn forward(
     source: impl Read + Send + 'static,
-    lines: Sender<Line>,
-    wrap: impl Fn(String) -> Line + Send + 'static,
+    inputs: Sender<Input>,
+    wrap: impl Fn(String) -> Input + Send + 'static,
 ) -> io::Result<()> {
     let mut texts = BufReader::new(source).split(b'\n').map_while(Result::ok);
-    let pass_on = move || texts.try_for_each(|text| lines.send(wrap(String::from_utf8_lossy(&text).into())));
+    let pass_on = move || texts.try_for_each(|text| inputs.send(wrap(String::from_utf8_lossy(&text).into())));
     thread::Builder::new().spawn(pass_on).map(drop)
 }
 
@@ -81,29 +83,40 @@ fn show(rank: usize, text: &str) {
 
 /// Runs a job to its end, or says why it failed.
 pub(super) fn run(ranks: usize, limit: Duration, command: impl Fn() -> io::Result<Command>) -> Result<(), String> {
-    let (sender, lines) = mpsc::channel();
+    let (sender, inputs) = mpsc::channel();
     let started = (0..ranks).map(|rank| Rank::start(command()?, rank, ranks, &sender)).collect::<io::Result<_>>();
-    let outcome = supervise(started.map_err(|error| format!("cannot start a rank: {error}"))?, &lines, limit);
+    let outcome = supervise(started.map_err(|error| format!("cannot start a rank: {error}"))?, &inputs, limit);
     drop(sender);
     let start = Instant::now();
-    while let Ok(line) = lines.recv_timeout(LAST_WORDS.saturating_sub(start.elapsed())) {
-        if let Line::Output(rank, text) = line {
+    while let Ok(input) = inputs.recv_timeout(OUTPUT_DRAIN_LIMIT.saturating_sub(start.elapsed())) {
+        if let Input::Output(rank, text) = input {
             show(rank, &text);
         }
     }
     outcome
 }
 
-fn supervise(mut ranks: Vec<Rank>, lines: &Receiver<Line>, limit: Duration) -> Result<(), String> {
-    let (mut server, start) = (Server::new(ranks.len()), Instant::now());
+fn supervise(mut ranks: Vec<Rank>, inputs: &Receiver<Input>, limit: Duration) -> Result<(), String> {
+    let mut server = Server::new(Config::single_host("test", ranks.len() as u32));
+    let (mut in_barrier, start) = (0, Instant::now());
     while start.elapsed() < limit {
-        match lines.recv_timeout(GLANCE) {
-            Ok(Line::Output(rank, text)) => show(rank, &text),
-            Ok(Line::Request(rank, request)) => match server.handle(rank, &request)? {
-                Reply::Nobody => {}
-                Reply::Sender(reply) => ranks[rank].tell(&reply),
-                Reply::Everybody(reply) => ranks.iter().for_each(|rank| rank.tell(&reply)),
-            },
+        match inputs.recv_timeout(EXIT_POLL_INTERVAL) {
+            Ok(Input::Output(rank, text)) => show(rank, &text),
+            Ok(Input::Request(rank, request)) => {
+                server.receive(rank as u32, format!("{request}\n").as_bytes());
+                while let Some(event) = server.poll(rank as u32).map_err(|bad| format!("rank {rank} sent {bad}"))? {
+                    match event {
+                        Event::EnteredBarrier => in_barrier += 1,
+                        Event::Aborted { code, .. } => return Err(format!("rank {rank} aborted with status {code}")),
+                        Event::Put { .. } | Event::WaitState(_) | Event::Finalized => {}
+                    }
+                }
+                if in_barrier == ranks.len() {
+                    in_barrier = 0;
+                    server.release_barrier();
+                }
+                server.take_outgoing().iter().for_each(|reply| ranks[reply.rank as usize].send(&reply.bytes));
+            }
             Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {}
         }
         let mut running = false;
@@ -111,7 +124,7 @@ fn supervise(mut ranks: Vec<Rank>, lines: &Receiver<Line>, limit: Duration) -> R
             match process.try_wait().map_err(|error| error.to_string())? {
                 None => running = true,
                 Some(status) if !status.success() => return Err(format!("rank {rank} ended with {status}")),
-                Some(_) if server.is_finalized(rank) => {}
+                Some(_) if server.rank_exited(rank as u32) == Stage::Finalized => {}
                 Some(_) => return Err(format!("rank {rank} exited early, or its copy of the test never ran this job")),
             }
         }

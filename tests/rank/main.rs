@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use clap::Parser;
 use rankwise_core::{self as raw, Threads};
-use rankwise_pmi::server::{Hosts, Job, Program, launch, serve_host};
+use rankwise_launcher::{Hosts, Job, Program, launch, run_proxy};
 
 #[derive(Parser)]
 struct Options {
@@ -101,7 +101,7 @@ fn main() -> ExitCode {
         return launch(&job).into();
     }
     if let Scenario::Proxy = options.scenario {
-        return serve_host().into();
+        return run_proxy().into();
     }
     if options.valgrind {
         let arguments = std::env::args_os().filter(|argument| argument != "--valgrind");

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{fs, thread};
 
-use rankwise_pmi::{Client, Notice, Whereabouts};
+use rankwise_pmi::{Client, Notice, WaitState};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, Uid, geteuid, getpid, kill_process};
 
@@ -82,8 +82,8 @@ fn status_shows_who_waits_for_whom() {
         5 => {}
         6 => job.barrier().unwrap(),
         _ => loop {
-            if next_notice(&mut *job) == Notice::Inquiry {
-                job.answer(&Whereabouts { call: "MPI_Barrier".into(), awaited: vec![3], seconds: 5 }).unwrap();
+            if next_notice(&mut *job) == Notice::StatusQuery {
+                job.send_wait_state(&WaitState { call: "MPI_Barrier".into(), awaited: vec![3], seconds: 5 }).unwrap();
             }
         },
     }

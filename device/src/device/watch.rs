@@ -98,7 +98,7 @@ impl Device {
             watch.due = coarse_now() + PERIOD * 4 / 5;
             while let Some(notice) = self.next_notice() {
                 match notice {
-                    Notice::Inquiry => watch.is_asked = true,
+                    Notice::StatusQuery => watch.is_asked = true,
                     Notice::Lost { rank, cause } => engine.hear_of_loss(rank, cause, &self.hosts),
                 }
             }
@@ -170,7 +170,7 @@ impl Device {
             engine.answer(&whereabouts, now);
             if std::mem::take(&mut watch.is_asked) {
                 // If the launcher has gone, the next round says so.
-                let _ = self.launcher.lock().answer(&whereabouts);
+                let _ = self.launcher.lock().send_wait_state(&whereabouts);
             }
         }
     }
@@ -192,7 +192,7 @@ impl Device {
             self.answer(guard.state(), since.elapsed(), Instant::now());
         }
         let (limit, report) =
-            (self.timeout.unwrap_or_default().as_secs(), rankwise_pmi::report(guard.engine().answers()));
+            (self.timeout.unwrap_or_default().as_secs(), rankwise_pmi::hang_report(guard.engine().answers()));
         self.launcher.abort(
             1,
             Some(&format!("a call has waited for RANKWISE_TIMEOUT={limit} seconds, so the job ends\n{report}")),

@@ -32,7 +32,7 @@ impl Engine {
                     Letter::Statement(context, statement) => self.file(context, from, statement),
                     Letter::Verdict(context, error) => verdicts.push((context, error)),
                     Letter::Inquiry => self.inquiries.askers.push(from),
-                    Letter::Whereabouts(whereabouts) => self.inquiries.hear(from, whereabouts),
+                    Letter::WaitState(whereabouts) => self.inquiries.hear(from, whereabouts),
                 }
             }
             self.condemn_all(verdicts);

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use bytemuck::{Pod, Zeroable};
-use rankwise_pmi::Whereabouts;
+use rankwise_pmi::WaitState;
 
 use super::Machinery;
 use crate::ledger::Statement;
@@ -24,7 +24,7 @@ pub(crate) enum Letter {
     Verdict(u64, Error),
     /// Asks for the receiver's whereabouts.
     Inquiry,
-    Whereabouts(Whereabouts),
+    WaitState(WaitState),
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -59,7 +59,7 @@ impl Letter {
             }
             Self::Verdict(context, error) => write(MISMATCH, *context, 0, error.to_string().as_bytes()),
             Self::Inquiry => write(INQUIRY, 0, 0, &[]),
-            Self::Whereabouts(whereabouts) => write(WHEREABOUTS, 0, 0, &whereabouts.to_bytes()),
+            Self::WaitState(whereabouts) => write(WHEREABOUTS, 0, 0, &whereabouts.to_bytes()),
         }
     }
 
@@ -80,7 +80,7 @@ impl Letter {
             }
             MISMATCH => Self::Verdict(context, Error::Mismatch(text())),
             INQUIRY => Self::Inquiry,
-            WHEREABOUTS => Self::Whereabouts(Whereabouts::from_bytes(body)?),
+            WHEREABOUTS => Self::WaitState(WaitState::from_bytes(body)?),
             _ => return None,
         })
     }

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use rankwise_pmi::Whereabouts;
+use rankwise_pmi::WaitState;
 
 use super::Engine;
 use super::post::Letter;
@@ -31,11 +31,11 @@ pub(super) struct Inquiries {
     /// When this process last answered one of them.
     answered: Option<Instant>,
     /// What each process has said, once this one has asked.
-    answers: Vec<Option<Whereabouts>>,
+    answers: Vec<Option<WaitState>>,
 }
 
 impl Inquiries {
-    pub(super) fn hear(&mut self, from: u32, whereabouts: Whereabouts) {
+    pub(super) fn hear(&mut self, from: u32, whereabouts: WaitState) {
         if let Some(answer) = self.answers.get_mut(from as usize) {
             *answer = Some(whereabouts);
         }
@@ -49,14 +49,14 @@ impl Engine {
     }
 
     /// Describes the call whose wait has lasted this long.
-    pub(crate) fn whereabouts(&self, waited: Duration) -> Whereabouts {
+    pub(crate) fn whereabouts(&self, waited: Duration) -> WaitState {
         let (mut call, mut awaited) = self.describe().unwrap_or_else(|| ("a wait".to_owned(), Vec::new()));
         if self.held_back().is_some() {
             call += ", with its RANKWISE_UNEXPECTED_LIMIT used up,";
         }
         awaited.sort_unstable();
         awaited.dedup();
-        Whereabouts { call, awaited, seconds: waited.as_secs() }
+        WaitState { call, awaited, seconds: waited.as_secs() }
     }
 
     /// The short sends that wait for room in this process's unexpected queue, if any do.
@@ -105,9 +105,9 @@ impl Engine {
         !self.inquiries.askers.is_empty()
     }
 
-    pub(crate) fn answer(&mut self, whereabouts: &Whereabouts, now: Instant) {
+    pub(crate) fn answer(&mut self, whereabouts: &WaitState, now: Instant) {
         for asker in std::mem::take(&mut self.inquiries.askers) {
-            self.post.send(&mut self.machinery, asker, &Letter::Whereabouts(whereabouts.clone()));
+            self.post.send(&mut self.machinery, asker, &Letter::WaitState(whereabouts.clone()));
             self.inquiries.answered = Some(now);
         }
     }
@@ -122,13 +122,13 @@ impl Engine {
         self.inquiries.answers = vec![None; processes as usize];
         for (peer, cause) in self.machinery.protocol.losses() {
             let call = format!("no call; contact is lost ({cause})");
-            self.inquiries.hear(*peer, Whereabouts { call, awaited: Vec::new(), seconds: 0 });
+            self.inquiries.hear(*peer, WaitState { call, awaited: Vec::new(), seconds: 0 });
         }
         (0..processes).for_each(|peer| self.post.send(&mut self.machinery, peer, &Letter::Inquiry));
     }
 
     /// The answers so far, by process.
-    pub(crate) fn answers(&self) -> &[Option<Whereabouts>] {
+    pub(crate) fn answers(&self) -> &[Option<WaitState>] {
         &self.inquiries.answers
     }
 }

@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| rankwise_pmi::server::checks::host_file(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| rankwise_launcher::fuzz::host_file(bytes));

@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| rankwise_pmi::server::checks::pmi1(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| rankwise_pmi::fuzz::pmi1(bytes));

@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| rankwise_pmi::server::checks::pmi2(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| rankwise_pmi::fuzz::pmi2(bytes));

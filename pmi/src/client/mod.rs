@@ -1,9 +1,9 @@
 //! A rank's side of process management.
 
-mod alone;
-mod bell;
+mod doorbell;
 mod pmix;
-mod receipt;
+mod read_watch;
+mod singleton;
 mod socket;
 mod stdout;
 
@@ -17,9 +17,9 @@ use rustix::io::ioctl_fionread;
 use rustix::process::Pid;
 
 use crate::wire::Dialect;
-use crate::{Error, Launch, Result, Whereabouts, detect, mapping, parent_rank};
+use crate::{Error, Launch, Result, WaitState, detect, mapping, parent_rank};
 
-/// What a launcher tells a rank unasked. Only `rankwise run` does.
+/// An unsolicited message from the launcher. Only `rankwise run` sends them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
     /// A rank has died or been cut off, and the job goes on without it. Barriers no longer wait for it.
@@ -29,8 +29,8 @@ pub enum Notice {
         /// A clause that names the rank, such as `rank 2 on n017 was killed by signal 9 (SIGKILL)`.
         cause: String,
     },
-    /// The user asks where this rank stands. Reply with [`Client::answer`].
-    Inquiry,
+    /// `rankwise status` asks what this rank is waiting for. Reply with [`Client::send_wait_state`].
+    StatusQuery,
 }
 
 /// A rank's connection to its job.
@@ -55,8 +55,8 @@ pub trait Client: Send {
         None
     }
 
-    /// The process on this host that started the rank. Its affinity mask is what the host's ranks share.
-    fn starter(&self) -> Option<Pid> {
+    /// The launcher's process on this host. Its affinity mask is what the host's ranks share.
+    fn launcher_pid(&self) -> Option<Pid> {
         None
     }
 
@@ -88,13 +88,13 @@ pub trait Client: Send {
         Ok(None)
     }
 
-    /// Replies to [`Notice::Inquiry`].
-    fn answer(&mut self, _whereabouts: &Whereabouts) -> Result<()> {
+    /// Replies to [`Notice::StatusQuery`].
+    fn send_wait_state(&mut self, _state: &WaitState) -> Result<()> {
         Ok(())
     }
 
-    /// What to sleep on. It is readable once the launcher has gone, and while a notice or the end of a barrier waits
-    /// to be taken, even if another call has read it from the launcher.
+    /// A descriptor to `poll`. It is readable once the launcher has gone, and while a notice or the end of a barrier is
+    /// pending, even if another call has already read that from the socket.
     fn descriptor(&self) -> Option<BorrowedFd<'_>>;
 
     /// Tells the launcher that this rank may now exit without harm to the job.
@@ -113,11 +113,11 @@ pub fn connect() -> Result<Box<dyn Client>> {
     static CONNECTED: AtomicBool = AtomicBool::new(false);
     stdout::buffer_by_line();
     let client: Box<dyn Client> = match detect() {
-        Launch::Alone => return Ok(Box::new(alone::Alone::default())),
+        Launch::Alone => return Ok(Box::new(singleton::Singleton::default())),
         Launch::Unsupported { launcher, remedy } => return Err(Error::Unsupported { launcher, remedy }),
         _ if CONNECTED.swap(true, Ordering::Relaxed) => return Err(Error::AlreadyConnected),
-        Launch::Pmi1 { .. } => Box::new(socket::Socket::from_environment(Dialect::One)?),
-        Launch::Pmi2 { .. } => Box::new(socket::Socket::from_environment(Dialect::Two)?),
+        Launch::Pmi1 { .. } => Box::new(socket::Socket::from_environment(Dialect::Pmi1)?),
+        Launch::Pmi2 { .. } => Box::new(socket::Socket::from_environment(Dialect::Pmi2)?),
         Launch::Pmix { launcher } => Box::new(pmix::Pmix::join(launcher)?),
     };
     parent_rank::mark_as_rank();
@@ -125,7 +125,7 @@ pub fn connect() -> Result<Box<dyn Client>> {
 }
 
 /// The exit status for an abort's code. A failure never wraps around to success.
-pub(crate) fn exit_status(code: i32) -> u8 {
+pub fn abort_exit_status(code: i32) -> u8 {
     (code as u8).max(u8::from(code != 0))
 }
 
@@ -144,7 +144,7 @@ fn exchange_host_names(client: &mut impl Client) -> Result<Vec<u32>> {
 }
 
 /// Prints in one write, so that ranks' lines do not mix. A process that is about to exit can do nothing about failure.
-fn print_last_words(message: &str) {
+fn print_abort_message(message: &str) {
     let _ = io::stderr().write_all(format!("{}\n", message.trim_end()).as_bytes());
 }
 

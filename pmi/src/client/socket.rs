@@ -11,18 +11,20 @@ use rustix::net::sockopt::socket_peercred;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use rustix::process::Pid;
 
-use super::bell::Bell;
-use super::receipt::Receipt;
-use super::{Client, Notice, await_stderr_reader, check_key, exchange_host_names, exit_status, print_last_words};
-use crate::detect::OUR_LAUNCHER;
-use crate::wire::{self, Decoder, Dialect, Message};
-use crate::{Error, Result, Whereabouts, mapping};
+use super::doorbell::Doorbell;
+use super::read_watch::ReadWatch;
+use super::{
+    Client, Notice, abort_exit_status, await_stderr_reader, check_key, exchange_host_names, print_abort_message,
+};
+use crate::detect::LAUNCHER_NAME;
+use crate::wire::{self, Decoder, Dialect, Message, extension};
+use crate::{Error, Result, WaitState, mapping};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Barrier {
     Outside,
     Waiting,
-    /// Over, though the caller has not been told.
+    /// The launcher has ended it, but `barrier_test` has not yet returned that.
     Released,
 }
 
@@ -35,14 +37,14 @@ pub(super) struct Socket {
     appnum: u32,
     universe_size: Option<u32>,
     notices: VecDeque<Notice>,
-    bell: Bell,
+    doorbell: Doorbell,
     /// The name of the job's key-value space.
-    space: String,
+    kvs_name: String,
     barrier: Barrier,
     /// Set while the launcher may not have read our entry into the barrier.
-    receipt: Option<Receipt>,
+    read_watch: Option<ReadWatch>,
     /// Whether the launcher is `rankwise run`, which sends notices and prints an abort's message.
-    is_ours: bool,
+    has_extensions: bool,
 }
 
 impl Socket {
@@ -56,56 +58,56 @@ impl Socket {
 
     fn join(socket: OwnedFd, dialect: Dialect, rank: u32, size: u32) -> Result<Self> {
         let mut this = Self {
-            bell: Bell::beside(&socket)?,
+            doorbell: Doorbell::new(&socket)?,
             socket,
-            dialect: Dialect::One, // in which both begin
+            dialect: Dialect::Pmi1, // PMI-2 also begins with an `init` in PMI-1
             decoder: Decoder::default(),
             rank,
             size,
             appnum: 0,
             universe_size: None,
             notices: VecDeque::new(),
-            space: String::new(),
+            kvs_name: String::new(),
             barrier: Barrier::Outside,
-            receipt: None,
-            is_ours: false,
+            read_watch: None,
+            has_extensions: false,
         };
-        if dialect == Dialect::One { this.greet_in_pmi1() } else { this.greet_in_pmi2() }?;
+        if dialect == Dialect::Pmi1 { this.init_pmi1() } else { this.init_pmi2() }?;
         Ok(this)
     }
 
     fn init(&mut self, version: u32, subversion: u32) -> Result<Message> {
         let init = Message::new("init").with("pmi_version", version).with("pmi_subversion", subversion);
-        self.demand(&init)
+        self.request_ok(&init)
     }
 
-    // For a number that it does not know, a launcher says -1.
-    fn greet_in_pmi1(&mut self) -> Result<()> {
-        self.is_ours = self.init(1, 1)?.field("launcher") == Some(OUR_LAUNCHER);
-        self.space = self.demand_field("get_my_kvsname", "kvsname")?;
-        self.appnum = self.ask(&Message::new("get_appnum"))?.number("appnum").unwrap_or(0);
-        self.universe_size = self.ask(&Message::new("get_universe_size"))?.number("size");
-        if self.is_ours { self.send(&Message::new("want_notices")) } else { Ok(()) }
+    // A launcher replies -1 for a number that it does not know, which parses as `None`.
+    fn init_pmi1(&mut self) -> Result<()> {
+        self.has_extensions = self.init(1, 1)?.field("launcher") == Some(LAUNCHER_NAME);
+        self.kvs_name = self.request_field("get_my_kvsname", "kvsname")?;
+        self.appnum = self.request(&Message::new("get_appnum"))?.number("appnum").unwrap_or(0);
+        self.universe_size = self.request(&Message::new("get_universe_size"))?.number("size");
+        if self.has_extensions { self.send(&Message::new(extension::SUBSCRIBE)) } else { Ok(()) }
     }
 
-    fn greet_in_pmi2(&mut self) -> Result<()> {
+    fn init_pmi2(&mut self) -> Result<()> {
         self.init(2, 0)?;
-        self.dialect = Dialect::Two;
+        self.dialect = Dialect::Pmi2;
         let job = env::var("PMI_JOBID").unwrap_or_default();
         let init = Message::new("fullinit").with("pmijobid", job).with("pmirank", self.rank).with("threaded", "FALSE");
-        self.appnum = self.demand(&init)?.number("appnum").unwrap_or(0);
-        self.space = self.demand_field("job-getid", "jobid")?;
+        self.appnum = self.request_ok(&init)?.number("appnum").unwrap_or(0);
+        self.kvs_name = self.request_field("job-getid", "jobid")?;
         self.universe_size = self.attribute("universeSize")?.and_then(|size| size.parse().ok());
         Ok(())
     }
 
     /// The name of a command in the launcher's dialect.
-    fn word(&self, one: &'static str, two: &'static str) -> &'static str {
-        if self.dialect == Dialect::One { one } else { two }
+    fn command_name(&self, pmi1: &'static str, pmi2: &'static str) -> &'static str {
+        if self.dialect == Dialect::Pmi1 { pmi1 } else { pmi2 }
     }
 
     fn send(&mut self, message: &Message) -> Result<()> {
-        self.receipt.take().map_or(Ok(()), Receipt::wait)?;
+        self.read_watch.take().map_or(Ok(()), ReadWatch::wait)?;
         let line = message.encode(self.dialect);
         let mut rest = &line[..];
         while !rest.is_empty() {
@@ -129,23 +131,23 @@ impl Socket {
             match self.decoder.pop(self.dialect).map_err(unexpected)? {
                 Some(message) => {
                     match message.command() {
-                        "inquiry" if self.notices.contains(&Notice::Inquiry) => {}
-                        "inquiry" => self.notices.push_back(Notice::Inquiry),
-                        "lost" => {
+                        extension::STATUS_QUERY if self.notices.contains(&Notice::StatusQuery) => {}
+                        extension::STATUS_QUERY => self.notices.push_back(Notice::StatusQuery),
+                        extension::RANK_LOST => {
                             let loss =
                                 message.number("rank").filter(|&rank| rank < self.size).zip(message.text("cause"));
                             let (rank, cause) = loss.ok_or_else(|| unexpected(&message))?;
                             self.notices.push_back(Notice::Lost { rank, cause });
                         }
-                        command if command != self.word("barrier_out", "kvs-fence-response") => {
+                        command if command != self.command_name("barrier_out", "kvs-fence-response") => {
                             return Ok(Some(message));
                         }
                         _ if self.barrier == Barrier::Waiting && message.succeeded() => {
-                            (self.barrier, self.receipt) = (Barrier::Released, None);
+                            (self.barrier, self.read_watch) = (Barrier::Released, None);
                         }
                         _ => return Err(unexpected(message)),
                     }
-                    self.ring()?;
+                    self.update_doorbell()?;
                 }
                 None => match retry_on_intr(|| recv(&self.socket, &mut buffer, RecvFlags::DONTWAIT)) {
                     Err(Errno::AGAIN) => return Ok(None),
@@ -156,19 +158,19 @@ impl Socket {
         }
     }
 
-    fn ring(&mut self) -> Result<()> {
-        Ok(self.bell.set(self.barrier == Barrier::Released || !self.notices.is_empty())?)
+    fn update_doorbell(&mut self) -> Result<()> {
+        Ok(self.doorbell.set(self.barrier == Barrier::Released || !self.notices.is_empty())?)
     }
 
-    /// Reads what has arrived, when no reply is due.
-    fn listen(&mut self) -> Result<()> {
+    /// Reads notices and the end of a barrier. No request is outstanding, so a reply is an error.
+    fn receive_events(&mut self) -> Result<()> {
         self.try_receive()?.map_or(Ok(()), |message| Err(unexpected(message)))
     }
 
     /// Sends a request and waits for its reply, which may be a refusal.
-    fn ask(&mut self, request: &Message) -> Result<Message> {
+    fn request(&mut self, request: &Message) -> Result<Message> {
         let answer = match (self.dialect, request.command()) {
-            (Dialect::Two, command) => format!("{command}-response"),
+            (Dialect::Pmi2, command) => format!("{command}-response"),
             (_, "init") => "response_to_init".to_owned(),
             (_, "finalize") => "finalize_ack".to_owned(),
             (_, command) => command.strip_prefix("get_").map_or_else(|| format!("{command}_result"), str::to_owned),
@@ -183,36 +185,36 @@ impl Socket {
         }
     }
 
-    /// Like [`ask`](Self::ask), but a refusal is an error.
-    fn demand(&mut self, request: &Message) -> Result<Message> {
-        let reply = self.ask(request)?;
+    /// Like [`request`](Self::request), but a refusal is an error.
+    fn request_ok(&mut self, request: &Message) -> Result<Message> {
+        let reply = self.request(request)?;
         if reply.succeeded() { Ok(reply) } else { Err(unexpected(reply)) }
     }
 
-    fn demand_field(&mut self, command: &str, key: &str) -> Result<String> {
-        let reply = self.demand(&Message::new(command))?;
+    fn request_field(&mut self, command: &str, key: &str) -> Result<String> {
+        let reply = self.request_ok(&Message::new(command))?;
         reply.field(key).map(str::to_owned).ok_or_else(|| unexpected(reply))
     }
 
     fn value(&mut self, request: Message, key: &str) -> Result<Option<String>> {
-        let reply = self.ask(&request.with("key", key))?;
+        let reply = self.request(&request.with("key", key))?;
         let is_found = reply.succeeded() && reply.field("found").is_none_or(|found| found.eq_ignore_ascii_case("true"));
         Ok(reply.field("value").filter(|_| is_found).map(str::to_owned))
     }
 
-    /// What a rank has put.
+    /// Reads a key from the key-value space.
     fn look_up(&mut self, key: &str) -> Result<Option<String>> {
         match self.dialect {
-            Dialect::One => self.value(Message::new("get").with("kvsname", &self.space), key),
-            Dialect::Two => self.value(Message::new("kvs-get").with("jobid", &self.space).with("srcid", -1), key),
+            Dialect::Pmi1 => self.value(Message::new("get").with("kvsname", &self.kvs_name), key),
+            Dialect::Pmi2 => self.value(Message::new("kvs-get").with("jobid", &self.kvs_name).with("srcid", -1), key),
         }
     }
 
-    /// What the launcher says of the job.
+    /// Reads a job attribute, which PMI-1 keeps in the key-value space.
     fn attribute(&mut self, key: &str) -> Result<Option<String>> {
         match self.dialect {
-            Dialect::One => self.look_up(key),
-            Dialect::Two => self.value(Message::new("info-getjobattr"), key),
+            Dialect::Pmi1 => self.look_up(key),
+            Dialect::Pmi2 => self.value(Message::new("info-getjobattr"), key),
         }
     }
 }
@@ -234,7 +236,7 @@ impl Client for Socket {
         self.universe_size
     }
 
-    fn starter(&self) -> Option<Pid> {
+    fn launcher_pid(&self) -> Option<Pid> {
         socket_peercred(&self.socket).ok().map(|peer| peer.pid)
     }
 
@@ -249,10 +251,10 @@ impl Client for Socket {
         check_key(key)?;
         for (index, chunk) in wire::to_chunks(value).enumerate() {
             let put = match self.dialect {
-                Dialect::One => Message::new("put").with("kvsname", &self.space),
-                Dialect::Two => Message::new("kvs-put"),
+                Dialect::Pmi1 => Message::new("put").with("kvsname", &self.kvs_name),
+                Dialect::Pmi2 => Message::new("kvs-put"),
             };
-            self.demand(&put.with("key", chunk_key(self.rank, key, index)).with("value", chunk))?;
+            self.request_ok(&put.with("key", chunk_key(self.rank, key, index)).with("value", chunk))?;
         }
         Ok(())
     }
@@ -282,65 +284,65 @@ impl Client for Socket {
 
     fn barrier_enter(&mut self) -> Result<()> {
         if self.barrier == Barrier::Outside {
-            let receipt = Receipt::for_next_write(&self.socket)?;
-            self.send(&Message::new(self.word("barrier_in", "kvs-fence")))?;
-            (self.barrier, self.receipt) = (Barrier::Waiting, Some(receipt));
+            let read_watch = ReadWatch::for_next_write(&self.socket)?;
+            self.send(&Message::new(self.command_name("barrier_in", "kvs-fence")))?;
+            (self.barrier, self.read_watch) = (Barrier::Waiting, Some(read_watch));
         }
         Ok(())
     }
 
     fn barrier_test(&mut self) -> Result<bool> {
-        let heard = self.listen();
+        let received = self.receive_events();
         if self.barrier != Barrier::Released {
-            heard?;
+            received?;
         } else {
             self.barrier = Barrier::Outside;
-            self.ring()?;
+            self.update_doorbell()?;
         }
         Ok(self.barrier == Barrier::Outside)
     }
 
     fn notice(&mut self) -> Result<Option<Notice>> {
-        let heard = self.listen();
+        let received = self.receive_events();
         let notice = self.notices.pop_front();
-        self.ring()?;
-        notice.map_or(heard.map(|()| None), |notice| Ok(Some(notice)))
+        self.update_doorbell()?;
+        notice.map_or(received.map(|()| None), |notice| Ok(Some(notice)))
     }
 
-    fn answer(&mut self, whereabouts: &Whereabouts) -> Result<()> {
-        // Cut to fit a line.
-        let call = whereabouts.call[..whereabouts.call.floor_char_boundary(1024)].to_owned();
-        let awaited = whereabouts.awaited.iter().copied().take(wire::MAX_LINE / 16).collect();
-        let bytes = Whereabouts { call, awaited, ..*whereabouts }.to_bytes();
-        self.send(&Message::new("whereabouts").with("value", hex::encode(bytes)))
+    fn send_wait_state(&mut self, wait_state: &WaitState) -> Result<()> {
+        // Truncated so that the message stays under `MAX_LINE`.
+        let call = wait_state.call[..wait_state.call.floor_char_boundary(1024)].to_owned();
+        let awaited = wait_state.awaited.iter().copied().take(wire::MAX_LINE / 16).collect();
+        let bytes = WaitState { call, awaited, ..*wait_state }.to_bytes();
+        self.send(&Message::new(extension::WAIT_STATE).with("value", hex::encode(bytes)))
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.bell.as_fd())
+        Some(self.doorbell.as_fd())
     }
 
     fn finalize(&mut self) -> Result<()> {
-        self.demand(&Message::new("finalize"))?;
-        self.is_ours = false;
+        self.request_ok(&Message::new("finalize"))?;
+        self.has_extensions = false;
         Ok(())
     }
 
     fn abort(&mut self, code: i32, message: Option<&str>) -> ! {
         let abort = match self.dialect {
-            Dialect::One => Message::new("abort").with("exitcode", code),
-            Dialect::Two => Message::new("abort").with("isworld", "TRUE").with("msg", format_args!("code {code}")),
+            Dialect::Pmi1 => Message::new("abort").with("exitcode", code),
+            Dialect::Pmi2 => Message::new("abort").with("isworld", "TRUE").with("msg", format_args!("code {code}")),
         };
         let text = message.map_or("", |text| &text[..text.floor_char_boundary(wire::MAX_LINE / 4)]);
-        if !(self.is_ours && self.send(&abort.clone().with("text", hex::encode(text))).is_ok()) {
+        if !(self.has_extensions && self.send(&abort.clone().with("text", hex::encode(text))).is_ok()) {
             if let Some(message) = message {
-                print_last_words(message);
+                print_abort_message(message);
                 await_stderr_reader();
             }
             // Exiting before the launcher has acted could replace the job's status with one of its own.
-            let patience = Timespec { tv_sec: 1, tv_nsec: 0 };
-            let _ = self.send(&abort).and_then(|()| self.wait(PollFlags::RDHUP, Some(&patience)));
+            let limit = Timespec { tv_sec: 1, tv_nsec: 0 };
+            let _ = self.send(&abort).and_then(|()| self.wait(PollFlags::RDHUP, Some(&limit)));
         }
-        std::process::exit(exit_status(code).into())
+        std::process::exit(abort_exit_status(code).into())
     }
 }
 
@@ -365,7 +367,7 @@ fn adopt(descriptor: RawFd) -> Result<OwnedFd> {
         let problem = format!("is {descriptor}, which is not an open socket (did a wrapper close it?)");
         return Err(Error::Environment { name: "PMI_FD", problem });
     }
-    // SAFETY: the descriptor is open, the launcher passed it for this use alone, and `connect` admits one owner.
+    // SAFETY: the descriptor is open, the launcher passed it for this use alone, and `connect` gets here only once.
     let socket = unsafe { OwnedFd::from_raw_fd(descriptor) };
     fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
     Ok(socket)
@@ -383,24 +385,24 @@ mod tests {
 
     use super::*;
 
-    const GREETINGS: [&str; 4] =
+    const INIT_REPLIES: [&str; 4] =
         ["cmd=response_to_init\n", "cmd=my_kvsname kvsname=job\n", "cmd=appnum\n", "cmd=universe_size size=-1\n"];
 
     /// Rank 0 of 2, with a launcher that answers each request with the next of `replies` and then hangs up.
-    fn scripted(replies: &'static [&str]) -> Socket {
+    fn with_scripted_launcher(replies: &'static [&str]) -> Socket {
         let (ours, theirs) = UnixStream::pair().unwrap();
         thread::spawn(move || {
-            let replies = GREETINGS.iter().chain(replies);
+            let replies = INIT_REPLIES.iter().chain(replies);
             for (reply, _) in replies.zip(BufReader::new(&theirs).lines()) {
                 (&theirs).write_all(reply.as_bytes()).unwrap();
             }
         });
-        Socket::join(ours.into(), Dialect::One, 0, 2).unwrap()
+        Socket::join(ours.into(), Dialect::Pmi1, 0, 2).unwrap()
     }
 
     #[test]
     fn a_barrier_may_end_during_a_get() {
-        let mut client = scripted(&["", "cmd=barrier_out\ncmd=get_result value=.2a\n", ""]);
+        let mut client = with_scripted_launcher(&["", "cmd=barrier_out\ncmd=get_result value=.2a\n", ""]);
         client.barrier_enter().unwrap();
         assert!(!client.barrier_test().unwrap());
         assert_eq!(client.get(1, "answer").unwrap(), [42]);
@@ -410,9 +412,10 @@ mod tests {
 
     #[test]
     fn notices_amid_a_get_are_kept_and_keep_the_descriptor_readable() {
-        let mut client = scripted(&["cmd=lost rank=1 cause=6869\ncmd=inquiry\ncmd=get_result value=.2a\n", ""]);
+        let mut client =
+            with_scripted_launcher(&["cmd=lost rank=1 cause=6869\ncmd=inquiry\ncmd=get_result value=.2a\n", ""]);
         assert_eq!(client.get(1, "answer").unwrap(), [42]);
-        for expected in [Some(Notice::Lost { rank: 1, cause: "hi".into() }), Some(Notice::Inquiry), None] {
+        for expected in [Some(Notice::Lost { rank: 1, cause: "hi".into() }), Some(Notice::StatusQuery), None] {
             let mut watched = [PollFd::from_borrowed_fd(client.descriptor().unwrap(), PollFlags::IN)];
             assert_eq!(poll(&mut watched, Some(&Timespec::default())), Ok(expected.iter().len()));
             assert_eq!(client.notice().unwrap(), expected);
@@ -421,7 +424,7 @@ mod tests {
 
     #[test]
     fn host_names_stand_in_for_a_missing_map() {
-        let mut client = scripted(&[
+        let mut client = with_scripted_launcher(&[
             "cmd=get_result rc=-1 value=unknown\n",
             "cmd=put_result\n",
             "cmd=barrier_out\n",
@@ -433,7 +436,7 @@ mod tests {
 
     #[test]
     fn failures_are_told_apart() {
-        let mut client = scripted(&["cmd=get_result rc=1\n", "cmd=put_result rc=-1\n", ""]);
+        let mut client = with_scripted_launcher(&["cmd=get_result rc=1\n", "cmd=put_result rc=-1\n", ""]);
         assert!(matches!(client.put("two words", b""), Err(Error::BadKey(_))));
         assert!(matches!(client.get(1, "key"), Err(Error::Missing { rank: 1, .. })));
         assert!(matches!(client.put("key", b""), Err(Error::Protocol(_))));

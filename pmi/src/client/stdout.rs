@@ -13,8 +13,8 @@ unsafe extern "C" {
     fn __fbufsize(stream: *mut libc::FILE) -> usize;
 }
 
-/// Run by the dynamic loader. Under a launcher this covers what is printed before `MPI_Init`, and leaves the last word
-/// to a program that calls `setvbuf` itself.
+/// Run by the dynamic loader. Under a launcher this covers what is printed before `MPI_Init`, and a program's own later
+/// `setvbuf` still takes effect.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = on_load;

@@ -13,7 +13,7 @@ const OPERATION_SUCCEEDED: Status = -157;
 pub(super) const SERVER_LOST: [Status; 3] = [-25, -61, -101];
 const EVENT_ACTION_COMPLETE: Status = -334;
 /// The rank under which facts about the whole job are kept.
-pub(super) const WHOLE_JOB: u32 = u32::MAX - 1;
+pub(super) const RANK_WILDCARD: u32 = u32::MAX - 1;
 const GLOBAL_SCOPE: u8 = 3;
 const BOOL: u16 = 1;
 const UINT32: u16 = 14;
@@ -63,7 +63,7 @@ impl Info {
     }
 }
 
-// SAFETY: only flags are made, and they hold no pointer.
+// SAFETY: `Info::flag` is the only constructor, so the union never holds a pointer, and nothing mutates an `Info`.
 unsafe impl Sync for Info {}
 
 /// A value that the library has given us.
@@ -79,7 +79,7 @@ type Acknowledge = unsafe extern "C" fn(Status, Opaque, usize, Opaque, Opaque, *
 type Handler = extern "C" fn(usize, Status, Opaque, Opaque, usize, Opaque, usize, Option<Acknowledge>, *mut c_void);
 
 /// The library, once it has joined the job. It is never unloaded.
-pub(super) struct Session {
+pub(super) struct LibPmix {
     me: Proc,
     put: unsafe extern "C" fn(u8, *const c_char, *const Value) -> Status,
     commit: unsafe extern "C" fn() -> Status,
@@ -89,7 +89,7 @@ pub(super) struct Session {
     finalize: unsafe extern "C" fn(*const Info, usize) -> Status,
 }
 
-impl Session {
+impl LibPmix {
     /// Loads the library and joins the job. [`super::server_lost`] is called if the server goes.
     pub(super) fn start() -> Result<Self, String> {
         type Init = unsafe extern "C" fn(*mut Proc, *const Info, usize) -> Status;
@@ -97,7 +97,8 @@ impl Session {
         let library = Box::leak(Box::new(load().map_err(|error| error.to_string())?));
         macro_rules! function {
             ($name:literal) => {
-                // SAFETY: each is given the type that the PMIx standard declares for it.
+                // SAFETY: each use below gives the symbol the type that the PMIx standard declares, and the library is
+                // leaked.
                 *unsafe { library.get($name.to_bytes_with_nul()) }.map_err(|error| error.to_string())?
             };
         }
@@ -112,11 +113,11 @@ impl Session {
             abort: function!(c"PMIx_Abort"),
             finalize: function!(c"PMIx_Finalize"),
         };
-        // SAFETY: the process's name has room, and there are no options.
+        // SAFETY: `me` has the layout of `pmix_proc_t` and is writable. A null array of length 0 means no options.
         check(unsafe { init(&mut this.me, ptr::null(), 0) }).map_err(|code| format!("PMIx_Init returned {code}"))?;
         static CODES: [Status; 3] = SERVER_LOST;
         // Failing this, a rank would learn of the server's end only at its next request.
-        // SAFETY: the codes and the handler last for ever, and the rest is optional.
+        // SAFETY: `CODES` and `on_loss` are static, so they outlive the registration. The null arguments are optional.
         unsafe { register(CODES.as_ptr(), CODES.len(), ptr::null(), 0, on_loss, ptr::null(), ptr::null()) };
         Ok(this)
     }
@@ -133,14 +134,14 @@ impl Session {
 
     /// Hands the server what has been put.
     pub(super) fn commit(&self) -> Result<(), Status> {
-        // SAFETY: it has no arguments.
+        // SAFETY: `PMIx_Commit` takes no pointers, and `start` has initialized the library.
         check(unsafe { (self.commit)() })
     }
 
     /// Enters a barrier of the whole job, which collects all ranks' values on each host. `done` tells of its end.
     pub(super) fn fence(&self, done: Callback) -> Result<(), Status> {
         static COLLECT: Info = Info::flag(b"pmix.collect");
-        // SAFETY: no processes means all, and the option lasts for ever.
+        // SAFETY: a null process array means the whole job. `COLLECT` is static, so it outlives the asynchronous call.
         match unsafe { (self.fence)(ptr::null(), 0, &COLLECT, 1, done, ptr::null_mut()) } {
             OPERATION_SUCCEEDED => done(SUCCESS, ptr::null_mut()),
             status => check(status)?,
@@ -152,9 +153,11 @@ impl Session {
     pub(super) fn get(&self, rank: u32, key: &CStr) -> Result<Option<Found>, Status> {
         static IMMEDIATE: Info = Info::flag(b"pmix.immediate");
         let mut value = ptr::null_mut();
-        // SAFETY: every pointer is valid for the call.
+        // SAFETY: the process name, the key and the option are borrowed for this blocking call, and `value` is
+        // writable.
         check(unsafe { (self.get)(&Proc { rank, ..self.me }, key.as_ptr(), &IMMEDIATE, 1, &mut value) })?;
-        // SAFETY: the value's kind names the field in use. It and its bytes are ours, and came from malloc.
+        // SAFETY: after a successful get, `kind` says which field of the union is set. The caller owns the value and
+        // its bytes, which libpmix took from `malloc`.
         unsafe {
             let found = match value.as_ref() {
                 Some(&Value { kind: UINT32, data: Data { number } }) => Some(Found::Number(number)),
@@ -172,12 +175,12 @@ impl Session {
     }
 
     pub(super) fn abort(&self, code: i32) {
-        // SAFETY: the message is a C string, and no processes means all.
+        // SAFETY: the message is a static C string, and a null process array means the whole job.
         unsafe { (self.abort)(code, c"MPI_Abort".as_ptr(), ptr::null(), 0) };
     }
 
     pub(super) fn finalize(&self) -> Result<(), Status> {
-        // SAFETY: there are no options.
+        // SAFETY: `start` has initialized the library, and a null array of length 0 means no options.
         check(unsafe { (self.finalize)(ptr::null(), 0) })
     }
 }
@@ -199,7 +202,7 @@ extern "C" fn on_loss(
 ) {
     super::server_lost();
     if let Some(acknowledge) = acknowledge {
-        // SAFETY: the context is the library's own, and we add no results.
+        // SAFETY: libpmix passed this callback and context to be called once from the handler. No results are added.
         unsafe { acknowledge(EVENT_ACTION_COMPLETE, ptr::null(), 0, ptr::null(), ptr::null(), context) };
     }
 }

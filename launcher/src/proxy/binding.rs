@@ -1,0 +1,146 @@
+//! Choosing the processors on which each rank may run, as a pure function of the host's topology.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::topology::Cpu;
+
+/// Where ranks may run, always within the launcher's own affinity mask.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Binding {
+    /// An equal share of the cores if there are enough, else a hardware thread each if there are enough, else anywhere.
+    #[default]
+    Auto,
+    /// One core each, assigned round robin, and shared if there are too few.
+    Core,
+    /// One hardware thread each, likewise.
+    Thread,
+    /// One socket each, likewise.
+    Socket,
+    /// One NUMA node each, likewise.
+    Numa,
+    /// Anywhere.
+    None,
+}
+
+impl Binding {
+    /// The sets of hardware threads to assign to a host's `ranks`, round robin. There are none if ranks stay unbound.
+    pub(super) fn cpu_sets(self, cpus: &[Cpu], ranks: usize) -> Vec<Vec<usize>> {
+        let cores = group_by(cpus, |cpu| (cpu.numa_node, cpu.socket, cpu.core));
+        let sets = match self {
+            Self::Auto if (1..=cores.len()).contains(&ranks) => equal_shares(&cores, ranks),
+            Self::Auto if ranks <= cpus.len() => single_threads(cpus),
+            Self::Auto | Self::None => Vec::new(),
+            Self::Core => group_by(cpus, |cpu| cpu.core),
+            Self::Thread => single_threads(cpus),
+            Self::Socket => group_by(cpus, |cpu| cpu.socket),
+            Self::Numa => group_by(cpus, |cpu| cpu.numa_node),
+        };
+        sets.iter().map(|set| set.iter().map(|cpu| cpu.id).collect()).collect()
+    }
+}
+
+/// In the order of the keys.
+fn group_by<K: Ord>(cpus: &[Cpu], key: impl Fn(&Cpu) -> K) -> Vec<Vec<Cpu>> {
+    let mut groups = BTreeMap::<K, Vec<Cpu>>::new();
+    cpus.iter().for_each(|cpu| groups.entry(key(cpu)).or_default().push(*cpu));
+    groups.into_values().collect()
+}
+
+/// Gives each rank as many neighbouring cores as all can have. `cores` are sorted by NUMA node.
+fn equal_shares(cores: &[Vec<Cpu>], ranks: usize) -> Vec<Vec<Cpu>> {
+    let size = cores.len() / ranks;
+    let nodes = cores.chunk_by(|a, b| a[0].numa_node == b[0].numa_node);
+    let mut shares: Vec<_> = nodes.flat_map(|node| node.chunks_exact(size)).collect();
+    if shares.len() < ranks {
+        shares = cores.chunks_exact(size).collect();
+    }
+    // Shares that nobody needs are skipped at even intervals, so that ranks use every node's memory bandwidth.
+    (0..ranks).map(|rank| shares[rank * shares.len() / ranks].concat()).collect()
+}
+
+/// Each hardware thread alone, so ordered that every core gets one rank before any gets two.
+fn single_threads(cpus: &[Cpu]) -> Vec<Vec<Cpu>> {
+    let cores = group_by(cpus, |cpu| cpu.core);
+    let mut threads: Vec<_> = cores.iter().flat_map(|core| core.iter().enumerate()).collect();
+    threads.sort_by_key(|&(sibling, cpu)| (sibling, cpu.id));
+    threads.into_iter().map(|(_, &cpu)| vec![cpu]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    /// A machine whose cores lie in these NUMA nodes, two nodes to a socket. As on x86, the first threads of all cores
+    /// are numbered before the second ones.
+    fn machine(nodes: &[u32], threads: usize) -> Vec<Cpu> {
+        let cpu = |id| {
+            let core = id % nodes.len();
+            Cpu { id, core: core as u32, socket: nodes[core] / 2, numa_node: nodes[core] }
+        };
+        (0..nodes.len() * threads).map(cpu).collect()
+    }
+
+    fn uniform(nodes: u32, cores_each: u32, threads: usize) -> Vec<Cpu> {
+        machine(&Vec::from_iter((0..nodes * cores_each).map(|core| core / cores_each)), threads)
+    }
+
+    fn by_default(cpus: &[Cpu], ranks: usize) -> Vec<Vec<usize>> {
+        Binding::Auto.cpu_sets(cpus, ranks)
+    }
+
+    #[test]
+    fn ranks_get_equal_shares_of_whole_cores() {
+        let laptop = uniform(1, 4, 2);
+        assert_eq!(by_default(&laptop, 1), [[0, 4, 1, 5, 2, 6, 3, 7]]);
+        assert_eq!(by_default(&laptop, 2), [[0, 4, 1, 5], [2, 6, 3, 7]]);
+        assert_eq!(by_default(&laptop, 3), [[0, 4], [1, 5], [2, 6]]);
+    }
+
+    #[test]
+    fn shares_stay_within_numa_nodes_where_they_fit() {
+        assert_eq!(by_default(&uniform(2, 5, 1), 4), [[0, 1], [2, 3], [5, 6], [7, 8]]);
+        assert_eq!(by_default(&uniform(4, 2, 1), 2), [[0, 1, 2, 3], [4, 5, 6, 7]]);
+        assert_eq!(by_default(&uniform(2, 3, 1), 3), [[0, 1], [2, 3], [4, 5]]);
+        let alternating = machine(&[0, 1, 0, 1, 0, 1], 1);
+        assert_eq!(by_default(&alternating, 2), [[0, 2, 4], [1, 3, 5]]);
+        let cpuset = machine(&[0, 1, 1, 1, 1, 1, 1], 1);
+        assert_eq!(by_default(&cpuset, 3), [[1, 2], [3, 4], [5, 6]]);
+    }
+
+    #[test]
+    fn shares_are_equal_disjoint_and_balanced_on_any_uniform_machine() {
+        for (nodes, cores_each, threads) in [(1, 7, 1), (2, 12, 2), (2, 22, 4), (4, 6, 1), (8, 16, 2)] {
+            let (cpus, cores) = (uniform(nodes, cores_each, threads), (nodes * cores_each) as usize);
+            for ranks in 1..=cores {
+                let sets = by_default(&cpus, ranks);
+                assert_eq!(Vec::from_iter(sets.iter().map(Vec::len)), vec![cores / ranks * threads; ranks]);
+                assert_eq!(BTreeSet::from_iter(sets.concat()).len(), sets.concat().len());
+                if ranks.is_multiple_of(nodes as usize) {
+                    let node_of = |rank| (rank * nodes as usize / ranks) as u32;
+                    assert!((0..ranks).all(|rank| sets[rank].iter().all(|&id| cpus[id].numa_node == node_of(rank))));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn more_ranks_than_cores_get_threads_or_stay_unbound() {
+        let hybrid = &uniform(1, 3, 2)[..5];
+        assert_eq!(by_default(hybrid, 4), [[0], [1], [2], [3], [4]]);
+        assert!(by_default(hybrid, 6).is_empty() && by_default(&[], 1).is_empty());
+    }
+
+    #[test]
+    fn an_explicit_unit_does_not_depend_on_the_number_of_ranks() {
+        let sets = |binding: Binding| binding.cpu_sets(&machine(&[0, 0, 1, 2], 2), 1);
+        assert_eq!(sets(Binding::Thread), [[0], [1], [2], [3], [4], [5], [6], [7]]);
+        assert_eq!(sets(Binding::Core), [[0, 4], [1, 5], [2, 6], [3, 7]]);
+        assert_eq!(sets(Binding::Numa), [&[0, 1, 4, 5][..], &[2, 6], &[3, 7]]);
+        assert_eq!(sets(Binding::Socket), [&[0, 1, 2, 4, 5, 6][..], &[3, 7]]);
+        assert!(sets(Binding::None).is_empty());
+    }
+}
