@@ -35,11 +35,11 @@ static void communicators(void) {
     for (int i = 0; i < count; i++) require(words[i] == i * size, "a sum is wrong");
 }
 
-/* Synchronous sends that are cancelled, latest first. If `are_offered`, their receiver has queued them all by then. */
-static void cancel(int are_offered) {
+/* Synchronous sends that are cancelled, latest first. If `have_arrived`, their receiver has queued all their RTS headers by then. */
+static void cancel(int have_arrived) {
     if (rank == 0) {
         for (int i = 0; i < count; i++) MPI_Issend(&words[i], 1, MPI_INT, 1, 0, WORLD, &requests[i]);
-        if (are_offered) MPI_Ssend(NULL, 0, MPI_INT, 1, 1, WORLD);
+        if (have_arrived) MPI_Ssend(NULL, 0, MPI_INT, 1, 1, WORLD);
         for (int i = count - 1; i >= 0; i--) MPI_Cancel(&requests[i]);
         MPI_Waitall(count, requests, statuses);
         for (int i = 0, cancelled; i < count; i++) {
@@ -47,16 +47,16 @@ static void cancel(int are_offered) {
             require(cancelled, "a send was not cancelled");
         }
     } else if (rank == 1) {
-        are_offered ? MPI_Recv(NULL, 0, MPI_INT, 0, 1, WORLD, MPI_STATUS_IGNORE) : (int)sleep(2);
+        have_arrived ? MPI_Recv(NULL, 0, MPI_INT, 0, 1, WORLD, MPI_STATUS_IGNORE) : (int)sleep(2);
     }
     MPI_Barrier(WORLD);
 }
 
 static void cancel_queued(void) { cancel(0); }
 
-static void cancel_offered(void) { cancel(1); }
+static void cancel_arrived(void) { cancel(1); }
 
-/* Synchronous sends whose requests are freed, and which MPI_Finalize has to see out. */
+/* Synchronous sends whose requests are freed, and which MPI_Finalize has to complete. */
 static void freed_sends(void) {
     for (int i = 0; rank == 1 && i < count; i++) {
         MPI_Issend(&words[i], 1, MPI_INT, 0, 0, WORLD, &requests[i]);
@@ -83,7 +83,7 @@ int main(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } cases[] = {{"communicators", communicators}, {"cancel-queued", cancel_queued}, {"cancel-offered", cancel_offered},
+    } cases[] = {{"communicators", communicators}, {"cancel-queued", cancel_queued}, {"cancel-arrived", cancel_arrived},
                  {"freed-sends", freed_sends},     {"waitsome", waitsome}};
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(WORLD, &rank);
@@ -91,7 +91,7 @@ int main(int argc, char **argv) {
     unsigned chosen = 0, known = sizeof cases / sizeof *cases;
     while (argc == 3 && chosen < known && strcmp(argv[1], cases[chosen].name)) chosen++;
     require(argc == 3 && chosen < known && (count = atoi(argv[2])) >= CALLS_EACH && size > 1,
-            "usage: growth communicators|cancel-queued|cancel-offered|freed-sends|waitsome COUNT, on 2 or more ranks");
+            "usage: growth communicators|cancel-queued|cancel-arrived|freed-sends|waitsome COUNT, on 2 or more ranks");
     words = malloc(count * sizeof *words);
     requests = malloc(count * sizeof *requests);
     statuses = malloc(count * sizeof *statuses);

@@ -2,15 +2,17 @@
 
 use rankwise_algorithms::{Algorithm, Collective, Form, Scope};
 
-use crate::harness::{either, job};
+use crate::harness::{full_or_sample, job};
 
 /// Forces one algorithm of every collective at once, until all have had their turn. A call that the algorithm cannot run
 /// is an error rather than a fallback, so the statistics may show no other.
 fn force_all(scope: Scope, form: Form) {
     let name = format!("{form:?}").to_lowercase();
     let on = if scope == Scope::Intra { "world,grid,graph" } else { "inter" };
-    let arguments =
-        format!("collectives --may-refuse --forms {name} --on {on} --counts {}", either("0,1,9,3001", "1,9,3001"));
+    let arguments = format!(
+        "collectives --may-refuse --forms {name} --on {on} --counts {}",
+        full_or_sample("0,1,9,3001", "1,9,3001")
+    );
     for turn in 0.. {
         let forced: Vec<_> =
             Collective::ALL.into_iter().filter_map(|collective| Algorithm::of(collective, scope).nth(turn)).collect();
@@ -20,7 +22,7 @@ fn force_all(scope: Scope, form: Form) {
         let variables = forced.iter().map(|algorithm| format!("{}={} ", algorithm.variable(form), algorithm.name()));
         let variables =
             variables.collect::<String>() + "MPIR_CVAR_DEVICE_COLLECTIVES=none MPIR_CVAR_COLLECTIVE_FALLBACK=error";
-        let layouts = either(&[(4, 2), (5, 2), (7, 3)][..], &[(4, 2), (5, 2)]).iter();
+        let layouts = full_or_sample(&[(4, 2), (5, 2), (7, 3)][..], &[(4, 2), (5, 2)]).iter();
         let runs = layouts.map(|(ranks, cliques)| {
             job(*ranks, &arguments)
                 .with(&variables)

@@ -2,12 +2,12 @@
 
 use rankwise_algorithms::Collective;
 
-use crate::harness::{Libfabric, either, job};
+use crate::harness::{Libfabric, full_or_sample, job};
 
 #[test]
 fn every_collective_is_right_over_tcp_on_1_to_8_ranks() {
     for ranks in 1..=8 {
-        let ended = job(ranks, &format!("collectives --sample {}", either(1, 3))).networked().succeed();
+        let ended = job(ranks, &format!("collectives --sample {}", full_or_sample(1, 3))).networked().succeed();
         assert_eq!((ended.sent_bytes("ofi") > 0, ended.sent_bytes("shm")), (ranks > 1, 0));
         let calls = ended.calls(0);
         for collective in Collective::ALL.iter().filter(|collective| !collective.is_neighborhood()) {
@@ -18,15 +18,15 @@ fn every_collective_is_right_over_tcp_on_1_to_8_ranks() {
 
 #[test]
 fn every_collective_is_right_on_the_system_libfabric() {
-    for ranks in either(&[2, 3, 4, 8][..], &[3]) {
+    for ranks in full_or_sample(&[2, 3, 4, 8][..], &[3]) {
         job(*ranks, "collectives --sample 2").networked().libfabric(Libfabric::System).succeed();
     }
 }
 
 #[test]
 fn long_vectors_are_right() {
-    for ranks in either(&[2, 3, 4, 5, 8][..], &[2, 5]) {
-        job(*ranks, &format!("collectives --counts 150001 --forms blocking --sample {}", either(1, 2)))
+    for ranks in full_or_sample(&[2, 3, 4, 5, 8][..], &[2, 5]) {
+        job(*ranks, &format!("collectives --counts 150001 --forms blocking --sample {}", full_or_sample(1, 2)))
             .networked()
             .succeed();
     }
@@ -34,9 +34,9 @@ fn long_vectors_are_right() {
 
 #[test]
 fn collectives_are_right_on_subsets_between_groups_and_among_neighbours() {
-    for ranks in either(&[1, 2, 3, 4, 5, 7][..], &[2, 5]) {
+    for ranks in full_or_sample(&[1, 2, 3, 4, 5, 7][..], &[2, 5]) {
         for layout in ["", "MPIR_CVAR_NOLOCAL=1"] {
-            job(*ranks, &format!("collectives --on split,inter,grid,graph --sample {}", either(1, 3)))
+            job(*ranks, &format!("collectives --on split,inter,grid,graph --sample {}", full_or_sample(1, 3)))
                 .with(layout)
                 .succeed();
         }

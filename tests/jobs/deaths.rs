@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::harness::{Ended, Job, LIBFABRICS, Libfabric, TIME_LIMIT, either, excuse, job};
+use crate::harness::{Ended, Job, LIBFABRICS, Libfabric, TIME_LIMIT, excuse, full_or_sample, job};
 
 /// On shared memory, with and without overrides and single copies; on tcp; and on both.
 const PATHS: [&str; 6] = [
@@ -45,13 +45,14 @@ fn eventually(mut holds: impl FnMut() -> bool) -> bool {
 fn check_nothing_is_left(ended: &Ended, ranks: usize) {
     let ids: Vec<u32> = ended.lines().iter().filter_map(|line| line.split_once(' ')?.0.parse().ok()).collect();
     assert_eq!(ids.len(), ranks, "{}\n{}", ended.command, ended.stdout);
-    let is_left = |id| fs::read_to_string(format!("/proc/{id}/cmdline")).is_ok_and(|line| line.contains("casualty"));
+    let is_left =
+        |id| fs::read_to_string(format!("/proc/{id}/cmdline")).is_ok_and(|line| line.contains("rank-failure"));
     assert!(eventually(|| !ids.iter().any(is_left)), "{} left a rank behind", ended.command);
 }
 
 #[test]
 fn survivors_get_right_data_or_the_name_of_the_dead() {
-    for_seeds(either(144, 12), "--survive casualty killed", |_, ranks, job| {
+    for_seeds(full_or_sample(144, 12), "--survive rank-failure killed", |_, ranks, job| {
         let ended = job.finish();
         ended.check_survivors(ranks, "SIGKILL");
         check_nothing_is_left(&ended, ranks);
@@ -85,7 +86,7 @@ fn check_cut_links(seeds: usize, make: impl Fn(usize) -> Option<Job>) {
 
 #[test]
 fn survivors_of_a_cut_link_get_the_same() {
-    check_cut_links(either(8, 2), |seed| on_three_hosts(&format!("casualty cut-off {seed}")));
+    check_cut_links(full_or_sample(8, 2), |seed| on_three_hosts(&format!("rank-failure cut-off {seed}")));
 }
 
 /// Has a job use `tcp;ofi_rxm`, which moves long messages by a rendezvous of its own, in either libfabric and by either method.
@@ -107,13 +108,13 @@ fn check_kills(seeds: usize, configure: impl Fn(Job, usize) -> Job + Sync) {
 
 #[test]
 fn survivors_of_a_kill_amid_long_messages_over_rxm_get_their_error() {
-    check_kills(either(200, 9), over_rxm);
+    check_kills(full_or_sample(200, 9), over_rxm);
 }
 
 #[test]
 fn survivors_of_a_kill_amid_long_messages_get_their_error_on_the_other_providers() {
     let providers = [(Libfabric::Recent, "tcp"), (Libfabric::System, "net")];
-    check_kills(either(36, 3), |job, seed| match providers.get(seed % 3) {
+    check_kills(full_or_sample(36, 3), |job, seed| match providers.get(seed % 3) {
         Some(&(libfabric, provider)) => job.networked().libfabric(libfabric).set("FI_PROVIDER", provider),
         None => job,
     });
@@ -122,7 +123,7 @@ fn survivors_of_a_kill_amid_long_messages_get_their_error_on_the_other_providers
 /// A rank that dies while it writes to a survivor's queue in this provider blocks that queue for good.
 #[test]
 fn on_libfabrics_shm_provider_survivors_carry_on_or_are_told_why_not() {
-    for seed in (2..).step_by(4).take(either(12, 2)) {
+    for seed in (2..).step_by(4).take(full_or_sample(12, 2)) {
         let ended = job(3, &format!("--survive long-messages {seed}")).networked().set("FI_PROVIDER", "shm").finish();
         for line in ended.lines() {
             // The provider leaves behind the file of each process that does not close its endpoint.
@@ -140,14 +141,14 @@ fn on_libfabrics_shm_provider_survivors_carry_on_or_are_told_why_not() {
 
 #[test]
 fn survivors_of_a_cut_link_amid_long_messages_over_rxm_get_their_error() {
-    check_cut_links(either(20, 4), |seed| {
+    check_cut_links(full_or_sample(20, 4), |seed| {
         Some(over_rxm(on_three_hosts(&format!("long-messages --cut-off {seed}"))?, seed))
     });
 }
 
 #[test]
 fn a_stopped_rank_is_not_taken_for_dead() {
-    for_seeds(either(18, 3), "--survive casualty stopped", |_, ranks, job| {
+    for_seeds(full_or_sample(18, 3), "--survive rank-failure stopped", |_, ranks, job| {
         let ended = job.succeed();
         assert_eq!(ended.stderr, "", "{}", ended.command);
         check_nothing_is_left(&ended, ranks);
@@ -156,7 +157,7 @@ fn a_stopped_rank_is_not_taken_for_dead() {
 
 #[test]
 fn killing_the_launcher_or_pressing_ctrl_c_ends_every_rank() {
-    for_seeds(either(36, 4), "casualty spared", |seed, ranks, job| {
+    for_seeds(full_or_sample(36, 4), "rank-failure none", |seed, ranks, job| {
         let ended = job.finish_by(tempfile::tempdir().unwrap().path(), |command, [out, err]| {
             command.stdin(Stdio::null()).stdout(File::create(out).unwrap()).stderr(File::create(err).unwrap());
             let mut launcher = command.process_group(0).spawn().unwrap();
@@ -184,7 +185,7 @@ fn neighbours_notice_a_death_that_the_launcher_keeps_to_itself() {
     hydra.args(["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo", "-l", "-n", "3"]);
     // The victim's shell lives on, so that Hydra notices nothing until a survivor gives up on finalize.
     hydra.args(["sh", "-c", r#""$@" || { [ $? -eq 137 ] && exec sleep 200; }"#, "-"]);
-    hydra.args([env!("CARGO_BIN_EXE_rank"), "casualty", "killed", "1"]);
+    hydra.args([env!("CARGO_BIN_EXE_rank"), "rank-failure", "killed", "1"]);
     let ended = Job::new(hydra).finish();
     assert!(ended.stderr.contains("lost contact with rank"), "{}", ended.stderr);
     assert_eq!(ended.stdout.matches("survived").count(), 2, "{}{}", ended.stdout, ended.stderr);

@@ -24,7 +24,7 @@ pub(crate) fn excuse(why: &str) {
 }
 
 /// `whole` in a full run, and otherwise `sample`.
-pub(crate) fn either<T>(whole: T, sample: T) -> T {
+pub(crate) fn full_or_sample<T>(whole: T, sample: T) -> T {
     if full() { whole } else { sample }
 }
 
@@ -122,7 +122,7 @@ impl Job {
 
     /// Checks that the job fails with one message, which has all of `phrases`.
     #[track_caller]
-    pub(crate) fn fail_saying(self, phrases: &[&str]) {
+    pub(crate) fn fail_with(self, phrases: &[&str]) {
         let Ended { command, succeeded, stderr, .. } = self.finish();
         assert!(!succeeded && stderr.lines().count() == 1, "{command}\n{stderr}");
         assert!(phrases.iter().all(|phrase| stderr.contains(phrase)), "{phrases:?} are not all in: {stderr}");
@@ -147,7 +147,7 @@ impl Ended {
         self.stdout.lines().map(|line| line.split_once("] ").unwrap().1).collect()
     }
 
-    /// Checks a `casualty` job of `ranks`: only the launcher has complained, of the victim alone, and with `cause`.
+    /// Checks a `rank_failure` job of `ranks`: only the launcher has complained, of the victim alone, and with `cause`.
     #[track_caller]
     pub(crate) fn check_survivors(&self, ranks: usize, cause: &str) {
         let (lines, Self { command, stdout, stderr, .. }) = (self.lines(), self);

@@ -1,6 +1,6 @@
 //! Point-to-point messages on every transport.
 
-use crate::harness::{LIBFABRICS, Libfabric, either, full, job};
+use crate::harness::{LIBFABRICS, Libfabric, full, full_or_sample, job};
 
 #[test]
 fn messages_cross_shared_memory() {
@@ -13,31 +13,32 @@ fn messages_cross_shared_memory() {
 #[test]
 fn long_messages_take_frames_where_reading_another_process_is_forbidden() {
     let sent = |arguments: &str| job(2, arguments).with("RANKWISE_SHM_SINGLE_COPY=on").succeed();
-    let (allowed, forbidden) = (sent("parting"), sent(&format!("--forbid {} parting", libc::SYS_process_vm_readv)));
+    let (allowed, forbidden) =
+        (sent("send-then-finalize"), sent(&format!("--forbid {} send-then-finalize", libc::SYS_process_vm_readv)));
     assert!(forbidden.sent_bytes("shm") > 320_000 && forbidden.stderr.is_empty());
     // Whether this machine allows it is not ours to say, but it is all or nothing.
     assert!(allowed.sent_bytes("shm") < 1000 || allowed.sent_bytes("shm") == forbidden.sent_bytes("shm"));
 }
 
 #[test]
-fn messages_cross_tcp_by_every_bulk_method() {
+fn messages_cross_tcp_by_every_rendezvous_method() {
     for libfabric in LIBFABRICS {
-        for (ranks, bulk) in [(3, "send"), (2, "read"), (2, "copy")] {
+        for (ranks, method) in [(3, "send"), (2, "read"), (2, "copy")] {
             let ended =
-                job(ranks, "messages").networked().libfabric(libfabric).set("RANKWISE_OFI_BULK", bulk).succeed();
+                job(ranks, "messages").networked().libfabric(libfabric).set("RANKWISE_OFI_BULK", method).succeed();
             assert!(ended.sent_bytes("ofi") > 0 && ended.sent_bytes("shm") == 0);
-            assert_eq!(ended.stats[0]["registrations"]["misses"] != 0, bulk == "read");
+            assert_eq!(ended.stats[0]["registrations"]["misses"] != 0, method == "read");
         }
     }
 }
 
 #[test]
 fn messages_fit_a_provider_with_small_limits() {
-    for bulk in ["send", "read"] {
+    for method in ["send", "read"] {
         job(2, "messages")
             .networked()
             .with("RANKWISE_MAX_MESSAGE=4k RANKWISE_UNEXPECTED_LIMIT=0")
-            .set("RANKWISE_OFI_BULK", bulk)
+            .set("RANKWISE_OFI_BULK", method)
             .succeed();
     }
 }
@@ -68,9 +69,9 @@ fn threads_share_the_device() {
 
 #[test]
 fn finalize_delivers_to_a_receiver_that_comes_late() {
-    job(3, "parting").succeed();
+    job(3, "send-then-finalize").succeed();
     for libfabric in LIBFABRICS {
-        job(3, "parting").networked().libfabric(libfabric).succeed();
+        job(3, "send-then-finalize").networked().libfabric(libfabric).succeed();
     }
 }
 
@@ -84,15 +85,15 @@ fn a_root_that_runs_ahead_takes_bounded_memory() {
 #[test]
 fn sleepers_are_woken() {
     for layout in ["", "MPIR_CVAR_DEVICE_COLLECTIVES=none", "MPIR_CVAR_NOLOCAL=1", "MPIR_CVAR_NUM_CLIQUES=2"] {
-        job(3, "late").with(layout).succeed();
+        job(3, "wakeups").with(layout).succeed();
     }
-    job(2, "late").networked().libfabric(Libfabric::System).succeed();
+    job(2, "wakeups").networked().libfabric(Libfabric::System).succeed();
 }
 
 #[test]
 fn steady_blocking_calls_allocate_nothing() {
     for layout in ["", "MPIR_CVAR_DEVICE_COLLECTIVES=none", "MPIR_CVAR_NOLOCAL=1", "MPIR_CVAR_NUM_CLIQUES=2"] {
-        job(either(4, 3), "steady").with(layout).succeed();
+        job(full_or_sample(4, 3), "steady").with(layout).succeed();
     }
 }
 

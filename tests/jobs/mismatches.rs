@@ -1,6 +1,6 @@
 //! Ranks that disagree about a collective are told so, and ranks that are only late are not.
 
-use crate::harness::{either, job};
+use crate::harness::{full_or_sample, job};
 
 /// Both sides of the gate, on shared memory, on tcp, on both, and with RDMA writes.
 const PATHS: [&str; 5] = [
@@ -16,12 +16,12 @@ fn check(calls: &str, rank: u32, [usual, odd]: [&str; 2]) {
     let settings = PATHS.into_iter().flat_map(|path| [(path, 0, 0), (path, 8, 0), (path, 8, 100), (path, 0, 100)]);
     let settings = settings
         .enumerate()
-        .filter(|(index, _)| either(true, index % 5 == calls.len() % 5 || *index < 8 && index % 4 == 1));
+        .filter(|(index, _)| full_or_sample(true, index % 5 == calls.len() % 5 || *index < 8 && index % 4 == 1));
     std::thread::scope(|scope| {
         for (_, (path, before, after)) in settings {
             scope.spawn(move || {
                 let after = if calls.contains("none") { 0 } else { after };
-                let arguments = format!("disagree {calls} --rank {rank} --before {before} --after {after}");
+                let arguments = format!("mismatch {calls} --rank {rank} --before {before} --after {after}");
                 let ended = job(3, &arguments).with(path).finish();
                 let said = [ended.stdout, ended.stderr].concat();
                 let phrases = [format!("{usual} on rank "), format!("{odd} on rank {rank}")];
@@ -89,7 +89,7 @@ fn a_communicator_that_is_freed_afterwards_leaves_the_others_working() {
 fn ranks_that_are_late_or_far_ahead_raise_no_alarm() {
     std::thread::scope(|scope| {
         for path in PATHS {
-            scope.spawn(move || assert_eq!(job(3, "tardy").with(path).succeed().stderr, ""));
+            scope.spawn(move || assert_eq!(job(3, "late-ranks").with(path).succeed().stderr, ""));
         }
     });
 }

@@ -1,6 +1,6 @@
 //! The gate, and the device's overrides. Every job checks its data against one model, so both sides give the same.
 
-use crate::harness::{Ended, LIBFABRICS, either, job};
+use crate::harness::{Ended, LIBFABRICS, full_or_sample, job};
 
 const SHM: [&str; 12] = [
     "barrier",
@@ -35,7 +35,7 @@ fn assert_served(ended: &Ended, family: &str, collectives: &[&str]) {
 
 #[test]
 fn shared_memory_serves_one_host() {
-    for ranks in either(&[2, 3, 4, 5, 6, 7, 8, 13][..], &[2, 3, 8]) {
+    for ranks in full_or_sample(&[2, 3, 4, 5, 6, 7, 8, 13][..], &[2, 3, 8]) {
         assert_served(&job(*ranks, SHORT).succeed(), "shm", &SHM);
     }
     job(5, &format!("{SHORT} --on split")).succeed();
@@ -52,7 +52,7 @@ fn long_reductions_are_split_and_long_scans_chained() {
 #[test]
 fn hierarchies_serve_even_uneven_and_round_robin_layouts() {
     let whole = [(3, 2, 0), (3, 2, 1), (4, 2, 0), (4, 2, 1), (4, 3, 0), (5, 3, 1), (7, 2, 0), (7, 3, 0), (8, 3, 1)];
-    for (ranks, cliques, by_block) in either(&whole[..], &[(3, 2, 0), (7, 2, 0), (8, 3, 1)]) {
+    for (ranks, cliques, by_block) in full_or_sample(&whole[..], &[(3, 2, 0), (7, 2, 0), (8, 3, 1)]) {
         let layout = format!("MPIR_CVAR_NUM_CLIQUES={cliques} MPIR_CVAR_CLIQUES_BY_BLOCK={by_block}");
         let ended = job(*ranks, SHORT).with(&layout).succeed();
         assert_served(&ended, "hier", &HIER);
@@ -68,7 +68,7 @@ const OFFLOADED: &str = "collectives --forms blocking,nonblocking --counts 0,1,3
 #[test]
 fn the_provider_serves_what_it_gets_right() {
     for libfabric in LIBFABRICS {
-        for (ranks, layout) in either(
+        for (ranks, layout) in full_or_sample(
             &[(2, "NOLOCAL=1"), (3, "NOLOCAL=1"), (4, "NUM_CLIQUES=2"), (7, "NUM_CLIQUES=3")][..],
             &[(3, "NOLOCAL=1")],
         ) {
@@ -139,9 +139,9 @@ fn ten_thousand_live_communicators_each_complete_an_allreduce() {
 }
 
 #[test]
-fn all_ranks_fall_back_together_when_lanes_run_out_and_lanes_return() {
+fn all_ranks_fall_back_together_when_slot_rings_run_out_and_freed_ones_are_reused() {
     for (layout, family) in [("", "shm"), ("MPIR_CVAR_NUM_CLIQUES=2", "hier")] {
-        // Of 32 lanes, the job's own communicator has one. The others each serve the last two of six calls, in each round.
+        // Of 32 slot rings, the job's own communicator has one. The others each serve the last two of six calls, in each round.
         assert_eq!(job(3, "communicators 100 6 3").with(layout).succeed().overridden("allreduce", family), 31 * 2 * 3);
     }
 }

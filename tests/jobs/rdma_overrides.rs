@@ -1,6 +1,6 @@
 //! The `rdma` overrides, with writes emulated over tcp.
 
-use crate::harness::{Ended, Job, LIBFABRICS, either, job};
+use crate::harness::{Ended, Job, LIBFABRICS, full_or_sample, job};
 
 const FLAT: (&str, &str) = ("NOLOCAL=1", "rdma");
 const TWO_HOSTS: (&str, &str) = ("NUM_CLIQUES=2", "hier_rdma");
@@ -20,7 +20,7 @@ fn served(ended: &Ended, family: &str) -> [bool; 3] {
 #[test]
 fn writes_serve_short_calls_among_ranks_and_among_leaders() {
     let whole = [(2, FLAT), (3, FLAT), (4, FLAT), (5, FLAT), (6, FLAT), (7, FLAT), (3, TWO_HOSTS), (7, THREE_HOSTS)];
-    for &(ranks, (layout, family)) in either(&whole[..], &[(2, FLAT), (5, FLAT), (5, THREE_HOSTS)]) {
+    for &(ranks, (layout, family)) in full_or_sample(&whole[..], &[(2, FLAT), (5, FLAT), (5, THREE_HOSTS)]) {
         assert_eq!(served(&writing(ranks, layout, SHORT).succeed(), family), [true; 3]);
     }
     for libfabric in LIBFABRICS {
@@ -39,7 +39,7 @@ fn the_gate_and_the_setting_turn_writes_off_and_offload_comes_first() {
 #[test]
 fn writes_serve_calls_in_flight_and_late_ranks() {
     for (layout, family) in [FLAT, TWO_HOSTS] {
-        for scenario in ["in-flight", "late"] {
+        for scenario in ["in-flight", "wakeups"] {
             assert!(writing(3, layout, scenario).succeed().overridden("allreduce", family) > 0);
         }
     }
@@ -55,6 +55,6 @@ fn all_ranks_fall_back_together_when_slots_run_out_and_slots_return() {
 #[test]
 fn a_root_that_runs_ahead_overwrites_nothing() {
     for (ranks, (layout, family)) in [(2, FLAT), (7, FLAT), (5, THREE_HOSTS)] {
-        assert!(writing(ranks, layout, "laggard").succeed().overridden("bcast", family) > 300);
+        assert!(writing(ranks, layout, "late-bcasts").succeed().overridden("bcast", family) > 300);
     }
 }

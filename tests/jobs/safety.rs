@@ -1,4 +1,4 @@
-//! Time limits, strangers on the network, and valgrind.
+//! Time limits, foreign traffic on the network, and valgrind.
 
 use crate::harness::{LIBFABRICS, job};
 
@@ -22,7 +22,7 @@ fn a_time_limit_ends_the_job_with_a_report() {
 #[test]
 fn garbage_and_another_job_s_frames_are_dropped() {
     for libfabric in LIBFABRICS {
-        let ended = job(2, "strangers").networked().libfabric(libfabric).with("RANKWISE_LOG=warn").succeed();
+        let ended = job(2, "foreign-traffic").networked().libfabric(libfabric).with("RANKWISE_LOG=warn").succeed();
         assert!(ended.stderr.contains("dropped a frame that lacks the job's key"), "{}", ended.stderr);
     }
 }

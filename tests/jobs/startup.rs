@@ -33,19 +33,19 @@ fn a_program_starts_alone_and_under_hydra() {
 #[test]
 fn bad_input_ends_the_job_with_one_message() {
     let bad = |variables| job(4, "footprint").networked().with(variables);
-    bad("FI_PROVIDER=nosuch").fail_saying(&["FI_PROVIDER=nosuch", "rankwise info"]);
-    bad("RANKWISE_OFI_LIBRARY=/nowhere/libfabric.so.1").fail_saying(&["/nowhere/libfabric.so.1", "install"]);
-    bad("RANKWISE_OFFLOAD=maybe").fail_saying(&["RANKWISE_OFFLOAD=maybe", "auto", "on", "off"]);
-    bad("MPIR_CVAR_BCAST_INTRA_ALGORITHM=binomal").fail_saying(&["binomal", "binomial", "scatter_ring_allgather"]);
-    bad("RANKWISE_LOG=dbug").fail_saying(&["RANKWISE_LOG=dbug", "debug"]);
-    bad("RANKWISE_STATS=/proc/nowhere").fail_saying(&["/proc/nowhere", "RANKWISE_STATS"]);
-    bad("MPIR_CVAR_COLL_SELECTION_TUNING_JSON_FILE=/nowhere.json").fail_saying(&["/nowhere.json"]);
+    bad("FI_PROVIDER=nosuch").fail_with(&["FI_PROVIDER=nosuch", "rankwise info"]);
+    bad("RANKWISE_OFI_LIBRARY=/nowhere/libfabric.so.1").fail_with(&["/nowhere/libfabric.so.1", "install"]);
+    bad("RANKWISE_OFFLOAD=maybe").fail_with(&["RANKWISE_OFFLOAD=maybe", "auto", "on", "off"]);
+    bad("MPIR_CVAR_BCAST_INTRA_ALGORITHM=binomal").fail_with(&["binomal", "binomial", "scatter_ring_allgather"]);
+    bad("RANKWISE_LOG=dbug").fail_with(&["RANKWISE_LOG=dbug", "debug"]);
+    bad("RANKWISE_STATS=/proc/nowhere").fail_with(&["/proc/nowhere", "RANKWISE_STATS"]);
+    bad("MPIR_CVAR_COLL_SELECTION_TUNING_JSON_FILE=/nowhere.json").fail_with(&["/nowhere.json"]);
 }
 
 #[test]
 fn ranks_that_differ_in_a_setting_end_start_up() {
     for variable in ["MPIR_CVAR_NOLOCAL=1", "MPIR_CVAR_BCAST_TREE_KVAL=3"] {
-        job(3, &format!("--on-last {variable} footprint")).fail_saying(&[
+        job(3, &format!("--on-last {variable} footprint")).fail_with(&[
             variable.split('=').next().unwrap(),
             "on rank 2",
             "on rank 0",

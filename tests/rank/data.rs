@@ -28,7 +28,7 @@ pub(crate) fn words(seed: [u64; 3], count: usize) -> Vec<u64> {
 }
 
 /// Long enough for a rank that waits to fall asleep.
-pub(crate) fn dawdle() {
+pub(crate) fn sleep_briefly() {
     std::thread::sleep(Duration::from_millis(40));
 }
 
@@ -76,12 +76,12 @@ impl Vector {
     }
 
     pub(crate) fn isend(mut self, comm: &Comm, to: u32, tag: u32, mode: Mode) -> InFlight {
-        // SAFETY: the result keeps the vector.
+        // SAFETY: the result owns the vector beside the request, and moving it does not move its heap memory.
         InFlight(unsafe { comm.isend(self.buffer(), Some(to), tag, mode) }.unwrap(), self)
     }
 
     pub(crate) fn irecv(mut self, comm: &Comm, source: Source, tag: Option<u32>) -> InFlight {
-        // SAFETY: the result keeps the vector.
+        // SAFETY: the result owns the vector beside the request, and moving it does not move its heap memory.
         InFlight(unsafe { comm.irecv(self.buffer(), source, tag) }.unwrap(), self)
     }
 
@@ -98,7 +98,7 @@ impl Vector {
     }
 
     pub(crate) fn iallreduce(mut self, comm: &Comm) -> InFlight {
-        // SAFETY: the result keeps the vector.
+        // SAFETY: the result owns the vector beside the request, and moving it does not move its heap memory.
         InFlight(unsafe { comm.icollective(&self.arguments(Collective::Allreduce, Root::None, &SUM)) }.unwrap(), self)
     }
 }

@@ -9,7 +9,7 @@ use std::{fs, ptr, slice};
 use rankwise_core::Class;
 use rankwise_core::{self as raw, Buffer, Collective, Comm, Mode, Root, Source};
 
-use crate::data::{SUM, Vector, barrier, check_allreduce, dawdle, layout, words};
+use crate::data::{SUM, Vector, barrier, check_allreduce, layout, sleep_briefly, words};
 
 const MEBIBYTE: usize = 1 << 20;
 const LATENESS: Duration = Duration::from_secs(2);
@@ -17,24 +17,24 @@ const LATENESS: Duration = Duration::from_secs(2);
 #[derive(clap::Subcommand)]
 pub(crate) enum Scenario {
     /// Two ranks pass one buffer each back and forth, in `transfers` messages with new contents.
-    Volley { mebibytes: usize, transfers: u64 },
+    PingPong { mebibytes: usize, transfers: u64 },
     /// Two ranks replace the pages behind a buffer in every way, with two transfers after each.
     Replace,
     /// Two ranks start processes between transfers.
     Spawn,
-    /// Rank 0 takes its time over more messages than any queue holds.
+    /// Rank 0 is slow to receive more messages than any queue holds.
     SlowReceiver,
     /// The last rank is 2 s late for a barrier, a short bcast and a short allreduce, once each is in regular use.
     Straggler,
     /// Rank 0 makes `ready` in the folder, awaits `cut`, sends, writes its error to `failed`, and aborts the job.
-    Outage { folder: PathBuf },
+    LinkDown { folder: PathBuf },
 }
 
 impl Scenario {
     pub(crate) fn run(&self, world: &Arc<Comm>) {
         match self {
-            Self::Volley { mebibytes, transfers } => {
-                // A volley of an odd length starts cold, which must work too.
+            Self::PingPong { mebibytes, transfers } => {
+                // An odd number of transfers starts with no connection, which must work too.
                 if transfers.is_multiple_of(2) {
                     check_allreduce(world, 0, 100);
                 }
@@ -49,7 +49,7 @@ impl Scenario {
             Self::Spawn => spawn(world),
             Self::SlowReceiver => slow_receiver(world),
             Self::Straggler => straggler(world),
-            Self::Outage { folder } => outage(world, folder),
+            Self::LinkDown { folder } => link_down(world, folder),
         }
     }
 }
@@ -60,10 +60,14 @@ struct Pages {
     bytes: usize,
 }
 
-/// Maps zeroed pages. Unless `flags` is 0, nothing may refer to what was at `at`.
+/// Maps zeroed pages.
+///
+/// # Safety
+/// Unless `flags` is 0, nothing may refer to the pages at `at`.
 unsafe fn map(at: *mut libc::c_void, bytes: usize, flags: libc::c_int) -> *mut libc::c_void {
     let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-    // SAFETY: the caller's promise.
+    // SAFETY: without `MAP_FIXED` the kernel replaces nothing. With it, this function's contract says that nothing
+    // refers to the pages at `at`.
     let start = unsafe { libc::mmap(at, bytes, access, flags, -1, 0) };
     assert_ne!(start, libc::MAP_FAILED, "{}", std::io::Error::last_os_error());
     start
@@ -144,7 +148,7 @@ fn slow_receiver(world: &Comm) {
     let count_of = |tag: u32| if tag % 200 == 199 { 20_000 } else { [1, 20, 600][tag as usize % 3] };
     let message = |from: u32, tag: u32| words([from.into(), tag.into(), 0], count_of(tag));
     let tags = 0..600;
-    // The connections stand before the flood begins.
+    // The connections are made before the flood begins.
     check_allreduce(world, 0, 1000);
     if world.rank() > 0 {
         let send = |tag| Vector::new(&message(world.rank(), tag), false).isend(world, 0, tag, Mode::Standard);
@@ -153,7 +157,7 @@ fn slow_receiver(world: &Comm) {
     }
     sleep(LATENESS);
     for tag in tags {
-        (tag % 50 == 0).then(dawdle);
+        (tag % 50 == 0).then(sleep_briefly);
         for from in 1..world.size() {
             let mut received = Vector::blank(count_of(tag), false);
             assert_eq!(received.recv(world, Source::Rank(from), None).tag, Some(tag));
@@ -196,7 +200,7 @@ fn straggler(world: &Comm) {
     series(&mut |salt| check_allreduce(world, salt, 1 + salt as usize % 8));
 }
 
-fn outage(world: &Comm, folder: &Path) {
+fn link_down(world: &Comm, folder: &Path) {
     check_allreduce(world, 0, 1000);
     let mut vector = Vector::blank(40_000, false);
     if world.rank() == 1 {
@@ -204,13 +208,13 @@ fn outage(world: &Comm, folder: &Path) {
         // Whatever becomes of this, rank 0 ends the job.
         let _ = vector.irecv(world, Source::Rank(0), None).wait();
         loop {
-            dawdle();
+            sleep_briefly();
         }
     }
     assert_eq!(vector.recv(world, Source::Rank(1), None).error, None);
     fs::write(folder.join("ready"), "").unwrap();
     while !folder.join("cut").exists() {
-        dawdle();
+        sleep_briefly();
     }
     let error =
         vector.isend(world, 1, 0, Mode::Synchronous).wait().0.error.expect("a send crossed a link that is down");

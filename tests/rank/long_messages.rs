@@ -5,8 +5,8 @@ use std::time::Duration;
 use rankwise_core::{Class, Error};
 use rankwise_core::{Collective, Comm, Mode, Root, Source};
 
-use crate::casualty::{cut_the_link, schedule};
 use crate::data::{SUM, UNTOUCHED, Vector, barrier, words};
+use crate::rank_failure::{cut_the_link, signal_after};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -43,7 +43,7 @@ impl Failures {
 impl Options {
     pub(crate) fn run(&self, world: &Comm) {
         let mut random = fastrand::Rng::with_seed(self.seed);
-        let (victim, fatal_turn, delay_bits) = (random.u32(..world.size()), random.u64(..3), random.u32(6..17));
+        let (victim, failing_turn, delay_bits) = (random.u32(..world.size()), random.u64(..3), random.u32(6..17));
         let delay = Duration::from_micros(random.u64(1..1 << delay_bits));
         let survivors = world.split((world.rank() != victim).then_some(0), 0).unwrap();
         println!("{} {victim}", std::process::id());
@@ -58,9 +58,9 @@ impl Options {
             let bits = if random.bool() { random.u32(20..=23) } else { random.u32(7..20) };
             let data = words([self.seed, turn, 0], random.usize(1 << (bits - 1)..=1 << bits));
             let on_posting = || match self.cut_off {
-                _ if (world.rank(), turn) != (victim, fatal_turn) => {}
+                _ if (world.rank(), turn) != (victim, failing_turn) => {}
                 true => drop(std::thread::spawn(move || (std::thread::sleep(delay), cut_the_link()))),
-                false => schedule(libc::SIGKILL, delay),
+                false => signal_after(libc::SIGKILL, delay),
             };
             match random.u32(..3 * world.size()) {
                 root if root < world.size() => broadcast(world, &data, root, on_posting, &mut failures),

@@ -2,17 +2,17 @@
 //!
 //! With `-n` it launches that many copies of itself; without, it is one of them.
 
-mod casualty;
 mod collectives;
+mod corner_cases;
 mod data;
-mod definedness;
-mod disagreement;
 mod fabric;
+mod foreign_traffic;
 mod long_messages;
+mod memcheck;
 mod messages;
+mod mismatch;
+mod rank_failure;
 mod resources;
-mod strangers;
-mod surprises;
 
 use std::num::NonZeroU32;
 use std::os::unix::process::CommandExt;
@@ -51,15 +51,15 @@ struct Options {
 enum Scenario {
     /// Start one host's ranks, on behalf of the launcher.
     Proxy,
-    Casualty(casualty::Options),
+    RankFailure(rank_failure::Options),
     Collectives(collectives::Options),
     LongMessages(long_messages::Options),
     #[command(flatten)]
-    Definedness(definedness::Scenario),
+    Memcheck(memcheck::Scenario),
     #[command(flatten)]
-    Disagreement(disagreement::Scenario),
+    Mismatch(mismatch::Scenario),
     #[command(flatten)]
-    Strangers(strangers::Scenario),
+    ForeignTraffic(foreign_traffic::Scenario),
     #[command(flatten)]
     Fabric(fabric::Scenario),
     #[command(flatten)]
@@ -67,7 +67,7 @@ enum Scenario {
     #[command(flatten)]
     Resources(resources::Scenario),
     #[command(flatten)]
-    Surprises(surprises::Scenario),
+    CornerCases(corner_cases::Scenario),
 }
 
 fn forbid(call: libc::c_long) {
@@ -118,7 +118,7 @@ fn main() -> ExitCode {
         // SAFETY: there is no other thread yet.
         unsafe { std::env::set_var(name, value) };
     }
-    if matches!(&options.scenario, Scenario::Strangers(scenario) if scenario.pose(number("PMI_RANK"))) {
+    if matches!(&options.scenario, Scenario::ForeignTraffic(scenario) if scenario.run_fake_rank(number("PMI_RANK"))) {
         return ExitCode::SUCCESS;
     }
     // A failed check must not unwind into destructors that wait for other ranks.
@@ -128,16 +128,16 @@ fn main() -> ExitCode {
     let world = runtime.world();
     match options.scenario {
         Scenario::Proxy => unreachable!("a proxy is no rank"),
-        Scenario::Casualty(options) => options.run(world),
+        Scenario::RankFailure(options) => options.run(world),
         Scenario::Collectives(options) => options.run(world),
         Scenario::LongMessages(options) => options.run(world),
-        Scenario::Definedness(scenario) => scenario.run(world),
-        Scenario::Disagreement(scenario) => scenario.run(world),
-        Scenario::Strangers(scenario) => scenario.run(world),
+        Scenario::Memcheck(scenario) => scenario.run(world),
+        Scenario::Mismatch(scenario) => scenario.run(world),
+        Scenario::ForeignTraffic(scenario) => scenario.run(world),
         Scenario::Fabric(scenario) => scenario.run(world),
         Scenario::Messages(scenario) => scenario.run(world),
         Scenario::Resources(scenario) => scenario.run(world),
-        Scenario::Surprises(scenario) => scenario.run(world),
+        Scenario::CornerCases(scenario) => scenario.run(world),
     }
     runtime.finalize().map_or_else(
         |error| {

@@ -6,7 +6,7 @@ use rankwise_core::Class;
 use rankwise_core::{Buffer, Comm, Mode, Source};
 use rankwise_datatype::{Layout, Primitive};
 
-use crate::data::{InFlight, Vector, barrier, check_allreduce, dawdle, words};
+use crate::data::{InFlight, Vector, barrier, check_allreduce, sleep_briefly, words};
 
 /// Counts of words on both sides of every transport's limits.
 const COUNTS: [usize; 16] = [0, 1, 3, 4, 11, 12, 13, 959, 960, 961, 2037, 2049, 8192, 8193, 40_001, 300_007];
@@ -18,7 +18,7 @@ pub(crate) enum Scenario {
     /// Threads that send, receive, reduce and sleep at once.
     Threads,
     /// A short send and then finalize, to a receiver that comes late.
-    Parting,
+    SendThenFinalize,
     /// A message of more than 2 GiB.
     Huge,
 }
@@ -32,7 +32,7 @@ impl Scenario {
                 }
             }
             Self::Threads => threads(world),
-            Self::Parting => parting(world),
+            Self::SendThenFinalize => send_then_finalize(world),
             Self::Huge => huge(world),
         }
     }
@@ -133,7 +133,7 @@ fn synchronous(comm: &Comm) {
     }
 }
 
-/// Every rank sends before it receives, for longer than any allowance would last unless it returned.
+/// Every rank sends before it receives, for more than its eager credits cover unless they are returned.
 fn head_to_head(comm: &Comm) {
     let (before, after) = ring(comm);
     for tag in 0..600 {
@@ -178,7 +178,7 @@ fn threads(world: &Comm) {
             scope.spawn(move || {
                 for turn in 0..60 {
                     if turn % 20 == 5 * thread && (turn / 20 + thread) % world.size() == world.rank() {
-                        dawdle();
+                        sleep_briefly();
                     }
                     let (tag, count) = (thread * 100 + turn, COUNTS[turn as usize % 15]);
                     let sending = send_on(world, tag, count, false);
@@ -196,13 +196,13 @@ fn threads(world: &Comm) {
     let never = Vector::blank(1, false).irecv(world, Source::Any, None);
     std::thread::scope(|scope| {
         scope.spawn(|| rankwise_core::runtime().unwrap().wait_until(|poll| poll.is_complete(&never.0).then_some(())));
-        dawdle();
+        sleep_briefly();
         never.0.cancel();
     });
     assert!(never.wait().0.cancelled);
 }
 
-fn parting(world: &Comm) {
+fn send_then_finalize(world: &Comm) {
     if world.rank() > 0 {
         Vector::new(&message(world.rank(), 0, 1), false).send(world, 0, 0);
         // The request is freed, and its buffer lives on.
@@ -211,7 +211,7 @@ fn parting(world: &Comm) {
         drop(unsafe { world.isend(long.buffer(), Some(0), 1, Mode::Standard) }.unwrap());
         return;
     }
-    (0..5).for_each(|_| dawdle());
+    (0..5).for_each(|_| sleep_briefly());
     for (from, (tag, count)) in (1..world.size()).flat_map(|from| [(from, (0, 1)), (from, (1, 40_001))]) {
         Vector::blank(count, false)
             .irecv(world, Source::Rank(from), Some(tag))

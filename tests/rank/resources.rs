@@ -1,4 +1,4 @@
-//! Scenarios about what a job holds: memory, lanes, and the processor while it waits.
+//! Scenarios about what a job holds: memory, slot rings, and the processor while it waits.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::fs;
@@ -8,22 +8,22 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rankwise_core::{Collective, Comm, Root, Source};
 
-use crate::data::{SUM, Vector, barrier, check_allreduce, dawdle, total, words};
+use crate::data::{SUM, Vector, barrier, check_allreduce, sleep_briefly, total, words};
 
 static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
 
 struct Counting;
 
-// SAFETY: it is the system's allocator.
+// SAFETY: every call is forwarded unchanged to `System`, and counting neither allocates nor unwinds.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.fetch_add(1, Relaxed);
-        // SAFETY: the caller's promise.
+        // SAFETY: `GlobalAlloc::alloc` requires a layout of non-zero size, which is all that `System` needs.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `memory` came from `alloc` above with this layout, and therefore from `System`.
         unsafe { System.dealloc(memory, layout) }
     }
 }
@@ -42,7 +42,7 @@ pub(crate) enum Scenario {
     /// Repeated blocking calls allocate nothing.
     Steady,
     /// Each rank in turn is late for each kind of wait, so that the others sleep and must be woken.
-    Late,
+    Wakeups,
     /// Prints the size of the shared memory, and whether libfabric is loaded.
     Footprint,
 }
@@ -65,7 +65,7 @@ impl Scenario {
             Self::InFlight => in_flight(world),
             Self::RunAhead => run_ahead(world),
             Self::Steady => steady(world),
-            Self::Late => late(world),
+            Self::Wakeups => wakeups(world),
             Self::Footprint => footprint(),
         }
     }
@@ -135,27 +135,27 @@ fn steady(world: &Comm) {
     assert!(allocations < 25, "3000 calls made {allocations} allocations");
 }
 
-fn late(world: &Comm) {
+fn wakeups(world: &Comm) {
     let (rank, size) = (world.rank(), world.size());
     let (fresh, before) = (world.dup().unwrap(), status("voluntary_ctxt_switches"));
-    for (salt, tardy) in (0..).zip(0..size) {
-        let pause = || (rank == tardy).then(dawdle);
+    for (salt, late_rank) in (0..).zip(0..size) {
+        let pause = || (rank == late_rank).then(sleep_briefly);
         for (comm, count) in [(world, 1), (world, 300_000), (&fresh, 1), (&fresh, 2)] {
             pause();
             check_allreduce(comm, salt, count);
         }
-        // The root fills its lane, and then a receiver's inbox.
+        // The root fills its slot ring, and then a receiver's FIFO.
         pause();
         Vector::blank(300_000, false)
-            .collective(world, Collective::Bcast, Root::Rank((tardy + 1) % size), &SUM)
+            .collective(world, Collective::Bcast, Root::Rank((late_rank + 1) % size), &SUM)
             .unwrap();
         pause();
         for tag in 0..40 {
             let mut vector = Vector::blank(4000, false);
-            if rank == tardy {
+            if rank == late_rank {
                 assert_eq!(vector.recv(world, Source::Any, None).tag, Some(tag));
-            } else if rank == (tardy + 1) % size {
-                vector.send(world, tardy, tag);
+            } else if rank == (late_rank + 1) % size {
+                vector.send(world, late_rank, tag);
             }
         }
     }

@@ -2,15 +2,15 @@
 
 use std::process::Command;
 
-use crate::harness::{Job, either, full};
+use crate::harness::{Job, full, full_or_sample};
 use crate::host::{self, Network, User};
 use crate::shell::shared_folder;
 
 on_both_networks!(survivors_get_right_data_or_the_name_of_the_dead);
 
 fn survivors_get_right_data_or_the_name_of_the_dead(network: Network) {
-    for seed in 0..either(5, 1) {
-        let job = network.job(3, &format!("--survive casualty killed {seed}"));
+    for seed in 0..full_or_sample(5, 1) {
+        let job = network.job(3, &format!("--survive rank-failure killed {seed}"));
         let Some((ended, packets)) = host::attempt(User::Tester, job) else { return };
         ended.check_survivors(3, "SIGKILL");
         assert!(packets > 0, "{}", ended.command);
@@ -30,7 +30,7 @@ fn valgrind_takes_what_an_adapter_writes_for_defined() {
     );
     let mut command = Command::new(program);
     command.args(["-n", "2", "--valgrind", "defined"]);
-    let job = Network::Verbs.carry(Job::new(command)).set("TMPDIR", folder.path());
+    let job = Network::Verbs.force(Job::new(command)).set("TMPDIR", folder.path());
     let Some(ended) = Network::Verbs.run_as(User::Tester, job) else { return };
     assert!(!ended.stderr.contains("uninitialised"), "{}", ended.stderr);
 }

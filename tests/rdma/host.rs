@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use crate::harness::{Ended, Job, excuse};
-use crate::shell::{Shell, can_have_guests, shared_folder, take_turn};
+use crate::shell::{Shell, can_have_guests, lock_device, shared_folder};
 
 /// The largest MTU of InfiniBand and RoCE.
 const PACKET_BYTES: u64 = 4096;
@@ -25,15 +25,15 @@ impl Network {
     }
 
     /// Sends all of `job`'s traffic through this network.
-    pub(crate) fn carry(self, job: Job) -> Job {
+    pub(crate) fn force(self, job: Job) -> Job {
         job.networked().set("RANKWISE_NETWORK", self.name())
     }
 
     pub(crate) fn job(self, ranks: u32, arguments: &str) -> Job {
-        self.carry(Job::scenario(ranks, arguments))
+        self.force(Job::scenario(ranks, arguments))
     }
 
-    /// Runs `job` as the user of the tests, and checks that it succeeds without a word, over RDMA.
+    /// Runs `job` as the user of the tests, and checks that it succeeds with nothing on standard error, over RDMA.
     pub(crate) fn run(self, job: Job) -> Option<Ended> {
         self.run_as(User::Tester, job).inspect(|ended| assert_eq!(ended.stderr, "", "{}", ended.command))
     }
@@ -41,19 +41,19 @@ impl Network {
     /// Checks that `job` succeeds over RDMA.
     pub(crate) fn run_as(self, user: User, job: Job) -> Option<Ended> {
         let (ended, packets) = run(user, job)?;
-        self.check_carried(&ended, packets);
+        self.check_used(&ended, packets);
         Some(ended)
     }
 
     /// Checks that the ranks chose this network, and that `packets` are enough for what they gave it.
-    pub(crate) fn check_carried(self, ended: &Ended, packets: u64) {
+    pub(crate) fn check_used(self, ended: &Ended, packets: u64) {
         for transports in ended.stats.iter().map(|rank| &rank["transports"]) {
             match self {
                 Self::Verbs => assert!(transports["verbs"]["device"].is_string(), "{transports}"),
                 Self::Ofi => assert_eq!(transports["ofi"]["provider"], "verbs;ofi_rxm"),
             }
         }
-        // Bytes that are offered for reading count as sent, even if a short receive leaves some unread.
+        // Bytes that a rendezvous exposes for reading count as sent, even if a short receive leaves some unread.
         let bytes = ended.sent_bytes(self.name());
         assert!(
             bytes > 0 && packets > bytes / PACKET_BYTES / 2,
@@ -80,7 +80,7 @@ fn has_active_device() -> bool {
 }
 
 /// The command behind which a job runs as `user`, or `None` if the calling test is excused.
-fn impersonate(shell: &mut Shell, user: User) -> Option<String> {
+fn wrapper_for(shell: &mut Shell, user: User) -> Option<String> {
     let User::Ordinary(kibibytes) = user else { return Some(String::new()) };
     let limit = format!("prlimit --memlock={}", kibibytes << 10);
     if shell.ask(&format!("{limit} true 2>/dev/null; echo $?")) != 0 {
@@ -101,14 +101,14 @@ pub(crate) fn run(user: User, job: Job) -> Option<(Ended, u64)> {
 /// As [`run`], for a job that may fail.
 pub(crate) fn attempt(user: User, job: Job) -> Option<(Ended, u64)> {
     static HOST: Mutex<Option<Shell>> = Mutex::new(None);
-    let (_turn, mut host) = (take_turn(), HOST.lock().unwrap_or_else(PoisonError::into_inner));
+    let (_lock, mut host) = (lock_device(), HOST.lock().unwrap_or_else(PoisonError::into_inner));
     // A shell is put back only if it has answered, so a guest that dies fails one test.
     let mut shell = match host.take() {
         Some(shell) => shell,
         None if has_active_device() => Shell::here(),
         None => can_have_guests().then(|| Shell::in_guest(&[]))?,
     };
-    let outcome = impersonate(&mut shell, user).map(|wrapper| {
+    let outcome = wrapper_for(&mut shell, user).map(|wrapper| {
         let before = shell.packets();
         (shell.run(&wrapper, job, shared_folder().path()), shell.packets() - before)
     });

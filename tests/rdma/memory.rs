@@ -39,12 +39,12 @@ fn fork_and_system_leave_transfers_right(network: Network) {
 }
 
 fn a_buffer_used_100_times_is_registered_once(network: Network) {
-    check_registrations(run_limited(network, "volley 4 100"), [99, 1]);
+    check_registrations(run_limited(network, "ping-pong 4 100"), [99, 1]);
 }
 
 fn a_message_above_the_locked_limit_arrives_after_one_warning(network: Network) {
     // A rank's first long message may go through the pools untried. Rank 0 sends twice, and rank 1 once.
-    let Some(Ended { stderr, .. }) = run_limited(network, "volley 9 3") else { return };
+    let Some(Ended { stderr, .. }) = run_limited(network, "ping-pong 9 3") else { return };
     let warnings = |rank| stderr.lines().filter(|line| line.contains(&format!("rank {rank} "))).count();
     assert!(warnings(0) == 1 && warnings(1) <= 1, "{stderr}");
     assert!(stderr.lines().all(|line| line.contains("limit is 8 MiB") && line.contains("ulimit -l")), "{stderr}");
@@ -52,7 +52,7 @@ fn a_message_above_the_locked_limit_arrives_after_one_warning(network: Network) 
 
 #[test]
 fn auto_warns_once_and_takes_tcp_where_too_little_may_be_locked() {
-    let job = Job::scenario(2, "parting").networked().with("FI_TCP_IFACE=lo FI_NET_IFACE=lo");
+    let job = Job::scenario(2, "send-then-finalize").networked().with("FI_TCP_IFACE=lo FI_NET_IFACE=lo");
     let Some((ended, _)) = host::run(User::Ordinary(64), job) else { return };
     assert_eq!(ended.stderr.lines().count(), 1, "{}", ended.stderr);
     assert!(["tcp", "64 KiB", "ulimit -l"].iter().all(|phrase| ended.stderr.contains(phrase)), "{}", ended.stderr);

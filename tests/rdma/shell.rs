@@ -17,9 +17,9 @@ const RXE_VM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../ci/rxe-vm");
 const SHARE: &str = env!("CARGO_TARGET_TMPDIR");
 
 /// One test runs at a time, so that the packets that a device counts are its own.
-pub(crate) fn take_turn() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+pub(crate) fn lock_device() -> MutexGuard<'static, ()> {
+    static DEVICE: Mutex<()> = Mutex::new(());
+    DEVICE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Whether guests can run here. If not, the calling test is excused.

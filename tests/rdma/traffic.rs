@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
-use crate::harness::{Job, Libfabric, either};
+use crate::harness::{Job, Libfabric, full_or_sample};
 use crate::host::Network;
 use crate::shell::shared_folder;
 
@@ -23,7 +23,7 @@ fn messages(network: Network) {
 }
 
 fn collectives(network: Network) {
-    network.run(network.job(3, &format!("collectives --sample {}", either(5, 15))));
+    network.run(network.job(3, &format!("collectives --sample {}", full_or_sample(5, 15))));
 }
 
 #[test]
@@ -33,16 +33,16 @@ fn the_system_libfabric_chooses_verbs_too() {
 
 #[test]
 fn auto_chooses_native_verbs() {
-    Network::Verbs.run(Job::scenario(2, "parting").networked());
+    Network::Verbs.run(Job::scenario(2, "send-then-finalize").networked());
 }
 
 fn a_message_of_20_mib(network: Network) {
-    network.run(network.job(2, "volley 20 1"));
+    network.run(network.job(2, "ping-pong 20 1"));
 }
 
 #[test]
 fn a_message_is_cut_at_the_largest_operation() {
-    Network::Verbs.run(Network::Verbs.job(2, "volley 20 1").with("RANKWISE_MAX_MESSAGE=300k"));
+    Network::Verbs.run(Network::Verbs.job(2, "ping-pong 20 1").with("RANKWISE_MAX_MESSAGE=300k"));
 }
 
 fn a_slow_receiver(network: Network) {
@@ -75,7 +75,7 @@ fn imb_runs_unchanged(network: Network) {
     fs::write(&lengths, "0\n8\n1024\n65536\n").unwrap();
     let mut command = Command::new(prefix.join("bin/mpiexec"));
     command.args(["-n", "2"]).arg(peers.join("impi/bin/IMB-MPI1")).args(["-iter", "2", "-msglen"]).arg(lengths);
-    let job = network.carry(Job::new(command)).set("LD_LIBRARY_PATH", prefix.join("lib"));
+    let job = network.force(Job::new(command)).set("LD_LIBRARY_PATH", prefix.join("lib"));
     let Some(output) = network.run(job).map(|ended| ended.stdout) else { return };
 
     let sections: Vec<_> = output.split("# Benchmarking ").skip(1).collect();

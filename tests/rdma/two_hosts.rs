@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 
 use crate::harness::{Ended, Job, TIME_LIMIT};
 use crate::host::Network;
-use crate::shell::{Shell, can_have_guests, quote, shared_folder, take_turn};
+use crate::shell::{Shell, can_have_guests, lock_device, quote, shared_folder};
 
 /// Stands in for rsh: leaves the command beside itself for the second guest, and waits until that has run it.
 const REMOTE_SHELL: &str = r#"#!/bin/bash
@@ -40,7 +40,7 @@ fn boot() -> [Shell; 2] {
 /// where `await FILE` waits for that file or the end of the job.
 fn run(network: Network, folder: &Path, scenario: &[&str], meanwhile: &str) -> Option<(Ended, [u64; 2])> {
     static GUESTS: Mutex<Option<[Shell; 2]>> = Mutex::new(None);
-    let (_turn, mut idle) = (take_turn(), GUESTS.lock().unwrap_or_else(PoisonError::into_inner));
+    let (_lock, mut idle) = (lock_device(), GUESTS.lock().unwrap_or_else(PoisonError::into_inner));
     let mut guests = idle.take().or_else(|| can_have_guests().then(boot))?;
     let before = guests.each_mut().map(Shell::packets);
 
@@ -69,7 +69,7 @@ fn a_job_spans_two_hosts(network: Network) {
     let Some((ended, packets)) = run(network, shared_folder().path(), &scenario, ":") else { return };
     assert!(ended.succeeded && ended.stderr.is_empty(), "{}\n{}{}", ended.command, ended.stdout, ended.stderr);
     assert!(ended.stats.len() == 2 && ended.sent_bytes("shm") == 0 && !packets.contains(&0), "{packets:?}");
-    network.check_carried(&ended, packets.iter().sum());
+    network.check_used(&ended, packets.iter().sum());
 }
 
 /// Over libfabric on soft-RoCE, such a send gets no error.
@@ -77,9 +77,9 @@ fn a_job_spans_two_hosts(network: Network) {
 fn a_link_that_goes_down_fails_the_send() {
     let folder = shared_folder();
     // The launcher needs the link back in order to end the job.
-    let outage = "await ready; ip link set eth0 down; : >cut; await failed; ip link set eth0 up";
-    let scenario = ["outage", folder.path().to_str().unwrap()];
-    let Some((ended, _)) = run(Network::Verbs, folder.path(), &scenario, outage) else { return };
+    let link_down = "await ready; ip link set eth0 down; : >cut; await failed; ip link set eth0 up";
+    let scenario = ["link-down", folder.path().to_str().unwrap()];
+    let Some((ended, _)) = run(Network::Verbs, folder.path(), &scenario, link_down) else { return };
     let error = fs::read_to_string(folder.path().join("failed"))
         .unwrap_or_else(|_| panic!("{}\n{}{}", ended.command, ended.stdout, ended.stderr));
     assert!(error.contains("rank 1") && error.contains("retry counter exceeded"), "{error}");

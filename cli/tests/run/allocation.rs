@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use crate::harness::{Ended, RANKWISE, Running, eventually, finish, inside, run};
+use crate::harness::{Ended, RANKWISE, Running, eventually, finish, in_namespaces, run};
 
 /// Prints a rank and its host.
 const PLACE: [&str; 3] = ["sh", "-c", "echo $PMI_RANK $(hostname)"];
@@ -22,14 +22,14 @@ fn hosts_of(ended: Ended) -> String {
     Vec::from_iter(ended.sorted_lines().iter().map(|line| line.split_once(' ').unwrap().1)).join(" ")
 }
 
-/// Sets variables that are parted by `;`.
+/// Sets variables that are separated by `;`.
 fn with<'a>(command: &'a mut Command, variables: &str) -> &'a mut Command {
     command.envs(variables.split(';').map(|pair| pair.split_once('=').unwrap()))
 }
 
 #[test]
 fn the_environment_gives_the_hosts_unless_options_do() {
-    if !inside("hosts") {
+    if !in_namespaces("hosts") {
         return;
     }
     let folder = tempfile::tempdir().unwrap();
@@ -86,7 +86,7 @@ fn slurm_says(command: &str) -> String {
 
 #[test]
 fn a_slurm_job_script_runs_its_tasks_through_srun() {
-    if !inside("slurm") {
+    if !in_namespaces("slurm") {
         return;
     }
     let folder = tempfile::tempdir().unwrap();
@@ -106,7 +106,7 @@ fn a_slurm_job_script_runs_its_tasks_through_srun() {
 
 #[test]
 fn a_slurm_job_on_several_nodes_runs_on_them_all() {
-    if !inside("slurm") {
+    if !in_namespaces("slurm") {
         return;
     }
     let job = |options| salloc("-p cluster -N 3 -n 5", options);
@@ -129,7 +129,7 @@ fn a_slurm_job_on_several_nodes_runs_on_them_all() {
 
 #[test]
 fn a_job_that_fails_in_slurm_says_why_and_leaves_no_step() {
-    if !inside("slurm") {
+    if !in_namespaces("slurm") {
         return;
     }
     // The allocation outlives each launcher, so that its end cleans up after none.

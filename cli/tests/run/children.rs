@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 
-use crate::harness::{RANKWISE, build_c, finish, inside, run};
+use crate::harness::{RANKWISE, build_c, finish, in_namespaces, run};
 use crate::pmi::{hydras, open_mpis_mpirun};
 
 /// Runs the program that follows with no descriptor but the standard three.
@@ -31,7 +31,7 @@ fn a_ranks_child_is_a_job_of_one_rank_under_hydra() {
 
 #[test]
 fn a_ranks_child_is_a_job_of_one_rank_under_slurm_and_open_mpi() {
-    if inside("slurm") {
+    if in_namespaces("slurm") {
         for protocol in ["--mpi=pmi2", "--mpi=pmix"] {
             assert_children_run_alone(|| {
                 let mut srun = Command::new("srun");

@@ -10,11 +10,11 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 
-use crate::harness::{RANKWISE, Running, eventually, finish, inside, run, script, terminal};
+use crate::harness::{RANKWISE, Running, eventually, finish, in_namespaces, run, script, terminal};
 
 const HOSTS: [&str; 3] = ["n1", "n2", "n3"];
-/// Leaves a child and an orphan in another session, all deaf to SIGTERM and SIGINT.
-const FAMILY: &str = "trap '' TERM INT; sleep 300 & (setsid sleep 300 >/dev/null &); echo ready";
+/// Leaves a child and an orphan in another session, which all ignore SIGTERM and SIGINT.
+const SPAWN_DESCENDANTS: &str = "trap '' TERM INT; sleep 300 & (setsid sleep 300 >/dev/null &); echo ready";
 
 fn shell(command: &str) -> String {
     String::from_utf8(finish(Command::new("sh").args(["-c", command])).succeeded().stdout).unwrap()
@@ -32,7 +32,7 @@ fn assert_hosts_are_idle() {
 
 #[test]
 fn traffic_crosses_the_bridge() {
-    if !inside("hosts") {
+    if !in_namespaces("hosts") {
         return;
     }
     let stats = tempfile::tempdir().unwrap();
@@ -55,7 +55,7 @@ fn traffic_crosses_the_bridge() {
 
 #[test]
 fn ranks_start_where_and_as_they_are_told() {
-    if !inside("hosts") {
+    if !in_namespaces("hosts") {
         return;
     }
     let folder = tempfile::Builder::new().prefix("it's here").tempdir().unwrap();
@@ -80,7 +80,7 @@ fn ranks_start_where_and_as_they_are_told() {
 
 #[test]
 fn input_reaches_a_remote_rank_0() {
-    if !inside("hosts") {
+    if !in_namespaces("hosts") {
         return;
     }
     let bytes: Vec<u8> = (0..3u32 << 20).map(|i| (i ^ i >> 8) as u8).collect();
@@ -92,7 +92,7 @@ fn input_reaches_a_remote_rank_0() {
 
 #[test]
 fn a_host_that_cannot_start_ends_the_job() {
-    if !inside("hosts") {
+    if !in_namespaces("hosts") {
         return;
     }
     let ended = finish(&mut run("-hosts n1,n9,login sleep 300"));
@@ -110,20 +110,20 @@ fn a_host_that_cannot_start_ends_the_job() {
 
 #[test]
 fn a_death_ends_the_job_on_every_host() {
-    if !inside("hosts") {
+    if !in_namespaces("hosts") {
         return;
     }
-    let text = format!("{FAMILY}; pmi barrier_in; [ $PMI_RANK != 1 ] || kill -SEGV $$; wait");
+    let text = format!("{SPAWN_DESCENDANTS}; pmi barrier_in; [ $PMI_RANK != 1 ] || kill -SEGV $$; wait");
     finish(&mut script("-hosts n1,n2,n3", &format!("ulimit -c 0; {text}"))).failed(139, &["rank 1 on n2", "SIGSEGV"]);
     assert_hosts_are_idle();
 }
 
 #[test]
 fn nothing_outlives_the_launcher_on_any_host() {
-    if !inside("hosts") {
+    if !in_namespaces("hosts") {
         return;
     }
-    let text = format!("{FAMILY}; wait");
+    let text = format!("{SPAWN_DESCENDANTS}; wait");
     let mut job = Running::start(script("-hosts n1,n2,n3", &text).process_group(0));
     job.lines(3);
     kill_process_group(Pid::from_child(&job.child), Signal::KILL).unwrap();
@@ -143,7 +143,7 @@ fn nothing_outlives_the_launcher_on_any_host() {
 
 #[test]
 fn a_host_that_is_cut_off_is_lost_but_a_stopped_rank_is_not() {
-    if !inside("hosts") {
+    if !in_namespaces("hosts") {
         return;
     }
     // Rank 2 is stopped for as long as rank 1's host is silent.
@@ -159,10 +159,10 @@ fn a_host_that_is_cut_off_is_lost_but_a_stopped_rank_is_not() {
         let last = job.lines(3).into_iter().find_map(|line| Some(line.strip_prefix("2 ")?.to_owned())).unwrap();
         (job, last)
     };
-    let ((mut survivor, stopped), (casualty, _)) =
+    let ((mut survivor, stopped), (aborted, _)) =
         (start("-hosts n1,n2,n3 -disable-auto-cleanup"), start("-hosts login,n2,login"));
     shell("ip link set n2 down");
-    casualty.finish().failed(1, &["lost the host n2", "rank 1"]);
+    aborted.finish().failed(1, &["lost the host n2", "rank 1"]);
     assert_eq!(survivor.lines(1), ["cmd=lost rank=1"]);
     assert_idle("n2"); // by its proxy's own doing, as the job still runs
     shell(&format!("ssh n3 kill -CONT {stopped}"));
@@ -171,19 +171,19 @@ fn a_host_that_is_cut_off_is_lost_but_a_stopped_rank_is_not() {
 }
 
 #[test]
-fn strangers_leave_a_job_unharmed() {
-    if !inside("hosts") {
+fn unauthenticated_connections_leave_a_job_unharmed() {
+    if !in_namespaces("hosts") {
         return;
     }
     // This remote shell shows what it is given, and holds the proxy back while the launcher's port is open.
     let folder = tempfile::tempdir().unwrap();
     let at = |name| folder.path().join(name);
-    let text = "#!/bin/sh\necho \"$@\" >words; cat >partial; mv partial invitation
-        until [ -e go ]; do sleep 0.05; done; exec ssh \"$@\" <invitation";
+    let text = "#!/bin/sh\necho \"$@\" >words; cat >partial; mv partial bootstrap
+        until [ -e go ]; do sleep 0.05; done; exec ssh \"$@\" <bootstrap";
     finish(Command::new("sh").args(["-c", "printf %s \"$0\" >shell", text]).current_dir(&folder)).succeeded();
     fs::set_permissions(at("shell"), Permissions::from_mode(0o700)).unwrap();
     let job = Running::start(run("-launcher-exec ./shell -hosts n1 hostname").current_dir(&folder));
-    let mut invitation = eventually(|| fs::read(at("invitation")).ok());
+    let mut bootstrap = eventually(|| fs::read(at("bootstrap")).ok());
     let words = fs::read_to_string(at("words")).unwrap();
     assert!(words.starts_with("n1 ") && words.replace('\'', "").ends_with("/rankwise proxy\n"), "{words}");
 
@@ -198,9 +198,9 @@ fn strangers_leave_a_job_unharmed() {
     };
     let _held = [0; 300].into_iter().chain([1, 16, 51, 52, 4096, 60_000]).map(call).collect::<Vec<_>>();
     // The key comes first in the second frame.
-    let key = 4 + usize::from(invitation[0]) + 4;
-    invitation[key] ^= 1;
-    fs::write(at("forged"), invitation).unwrap();
+    let key = 4 + usize::from(bootstrap[0]) + 4;
+    bootstrap[key] ^= 1;
+    fs::write(at("forged"), bootstrap).unwrap();
     finish(Command::new(RANKWISE).arg("proxy").stdin(fs::File::open(at("forged")).unwrap()))
         .failed(1, &["cannot join"]);
 

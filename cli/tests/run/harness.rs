@@ -16,7 +16,7 @@ use tempfile::TempDir;
 pub(crate) const RANKWISE: &str = env!("CARGO_BIN_EXE_rankwise");
 const LIMIT: Duration = Duration::from_secs(60);
 
-/// `rankwise run` with options, which are parted by spaces.
+/// `rankwise run` with options, which are separated by spaces.
 pub(crate) fn run(options: &str) -> Command {
     let mut command = Command::new(RANKWISE);
     command.arg("run").args(options.split_whitespace()).stdin(Stdio::null());
@@ -154,21 +154,21 @@ pub(crate) fn terminal() -> (File, OwnedFd) {
 }
 
 /// Has `command` run the calling test alone, with `marker` set.
-pub(crate) fn again(mut command: Command, marker: &str) -> Command {
+pub(crate) fn rerun_test(mut command: Command, marker: &str) -> Command {
     let test = thread::current().name().unwrap().to_owned();
     command.arg(env::current_exe().unwrap()).args(["--exact", &test, "--nocapture", "-q"]).env(marker, "1");
     command
 }
 
 /// Whether this process runs under a script in `ci/` that makes namespaces. If not, runs the calling test there.
-pub(crate) fn inside(script: &str) -> bool {
+pub(crate) fn in_namespaces(script: &str) -> bool {
     const INSIDE: &str = "TEST_IN_NAMESPACES";
     const NOT_ALLOWED: i32 = 77;
     if env::var_os(INSIDE).is_some() {
         return true;
     }
     let script = Command::new(format!("{}/../ci/{script}", env!("CARGO_MANIFEST_DIR")));
-    match Running::within(4 * LIMIT, again(script, INSIDE).stdin(Stdio::null())).finish() {
+    match Running::within(4 * LIMIT, rerun_test(script, INSIDE).stdin(Stdio::null())).finish() {
         ended if ended.status == Some(NOT_ALLOWED) => excuse(ended.stderr.trim()),
         ended => assert!(String::from_utf8_lossy(&ended.succeeded().stdout).contains("1 passed")),
     }

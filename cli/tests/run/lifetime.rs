@@ -8,12 +8,12 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use crate::harness::{RANKWISE, Running, assert_gone, finish, script, terminal};
 
-/// Prints the ids of a rank, its child, and an orphan in another session, all deaf to SIGTERM.
-const FAMILY: &str = "trap '' TERM; sleep 300 & echo $$ $! $(setsid sleep 300 >/dev/null & echo $!)";
+/// Prints the ids of a rank, its child, and an orphan in another session, which all ignore SIGTERM.
+const SPAWN_DESCENDANTS: &str = "trap '' TERM; sleep 300 & echo $$ $! $(setsid sleep 300 >/dev/null & echo $!)";
 
 #[test]
 fn the_first_failure_gives_the_status() {
-    let with_rank_1 = |deed| finish(&mut script("-n 3", &format!("[ $PMI_RANK = 1 ] || exec sleep 300; {deed}")));
+    let with_rank_1 = |action| finish(&mut script("-n 3", &format!("[ $PMI_RANK = 1 ] || exec sleep 300; {action}")));
     with_rank_1("exit 3").failed(3, &["rank 1", "status 3"]);
     with_rank_1("kill -KILL $$").failed(137, &["rank 1", "SIGKILL"]);
     with_rank_1("init").failed(1, &["rank 1", "MPI_Finalize"]);
@@ -62,7 +62,7 @@ fn a_terminal_gives_input_and_ctrl_c() {
 #[test]
 fn nothing_outlives_success_or_failure() {
     for (end, status) in [("true", 0), ("[ $PMI_RANK = 0 ] || exit 4; wait", 4)] {
-        let mut job = Running::start(&mut script("-n 2", &format!("{FAMILY}; pmi barrier_in; {end}")));
+        let mut job = Running::start(&mut script("-n 2", &format!("{SPAWN_DESCENDANTS}; pmi barrier_in; {end}")));
         let pids = job.lines(2);
         assert_eq!(job.finish().status, Some(status));
         assert_gone(&pids);
@@ -78,14 +78,14 @@ fn parent(process: Pid) -> Pid {
 fn nothing_outlives_the_launcher() {
     type Kill = fn(Pid, Pid) -> rustix::io::Result<()>;
     let kills: [(Kill, _); 5] = [
-        (|front, _| kill_process(front, Signal::TERM), Some(143)),
-        (|front, _| kill_process(front, Signal::KILL), None),
-        (|front, _| kill_process_group(front, Signal::KILL), None),
+        (|relay, _| kill_process(relay, Signal::TERM), Some(143)),
+        (|relay, _| kill_process(relay, Signal::KILL), None),
+        (|relay, _| kill_process_group(relay, Signal::KILL), None),
         (|_, proxy| kill_process(proxy, Signal::KILL), Some(1)),
         (|_, proxy| kill_process(parent(proxy), Signal::KILL), Some(137)),
     ];
     for (kill, status) in kills {
-        let mut job = Running::start(script("-n 2", &format!("{FAMILY} $PPID; wait")).process_group(0));
+        let mut job = Running::start(script("-n 2", &format!("{SPAWN_DESCENDANTS} $PPID; wait")).process_group(0));
         let pids = job.lines(2);
         let proxy = Pid::from_raw(pids[0].rsplit(' ').next().unwrap().parse().unwrap()).unwrap();
         kill(Pid::from_child(&job.child), proxy).unwrap();

@@ -43,7 +43,7 @@ fn bad_input_gets_one_message() {
     finish(&mut run("-n 4 no-such-program")).failed(127, &["no-such-program", "PATH"]);
     finish(&mut run("-n 4 /dev/null")).failed(126, &["/dev/null", "executable"]);
     finish(&mut run("-n 4 -wdir /no/such/folder true")).failed(1, &["/no/such/folder", "-wdir"]);
-    for (options, culprit) in [
+    for (options, phrase) in [
         ("-n 0 true", "1 or more"),
         ("-n -2 true", "1 or more"),
         ("-bind-to moon true", "moon"),
@@ -58,7 +58,7 @@ fn bad_input_gets_one_message() {
         ("-n 2", "PROGRAM"),
     ] {
         let ended = finish(&mut run(options));
-        assert!(ended.status == Some(2) && ended.stderr.contains(culprit), "{options}: {}", ended.stderr);
+        assert!(ended.status == Some(2) && ended.stderr.contains(phrase), "{options}: {}", ended.stderr);
     }
 }
 

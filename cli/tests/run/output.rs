@@ -27,7 +27,7 @@ fn input_reaches_rank_0_alone_and_any_bytes_come_back() {
 }
 
 #[test]
-fn an_endless_line_is_not_hoarded() {
+fn an_endless_line_is_not_buffered_whole() {
     let mut job = Running::start(&mut run("cat /dev/zero"));
     job.stdout.as_mut().unwrap().read_exact(&mut vec![0; 4 << 20]).unwrap();
     job.signal(Signal::TERM);

@@ -8,17 +8,17 @@ use std::{env, thread};
 
 use rankwise_pmi::{Client, Error, Launch, connect, detect};
 
-use crate::harness::{Ended, OVER_TCP, RANKWISE, again, eventually, finish, inside, run};
+use crate::harness::{Ended, OVER_TCP, RANKWISE, eventually, finish, in_namespaces, rerun_test, run};
 
 const AS_RANK: &str = "RANKWISE_TEST_AS_RANK";
 /// Has rank 1 abort.
 const ABORT: &str = "RANKWISE_TEST_ABORT";
-/// Over how many hosts the launcher deals the ranks.
+/// Over how many hosts the launcher spreads the ranks.
 const HOSTS: &str = "RANKWISE_TEST_HOSTS";
 
 /// Makes the calling test the program of `launcher`.
 pub(crate) fn with_ranks(launcher: Command) -> Command {
-    again(launcher, AS_RANK)
+    rerun_test(launcher, AS_RANK)
 }
 
 /// Runs the calling test under `launcher`.
@@ -57,7 +57,7 @@ pub(crate) fn open_mpis_mpirun() -> Command {
     command
 }
 
-fn alone(variables: &str) -> Command {
+fn with_env(variables: &str) -> Command {
     let mut command = Command::new("env");
     command.args(variables.split_whitespace());
     command
@@ -74,7 +74,7 @@ fn ranks_exchange_values() {
     if let Some(job) = joined() {
         return exchange_values(job);
     }
-    assert_ranks_exchange_values(alone(""), 1, "rank)");
+    assert_ranks_exchange_values(with_env(""), 1, "rank)");
     assert_ranks_exchange_values(run("-n 256"), 256, "PMI-1");
     let two_hosts = hydras().into_iter().take(2).chain([run("-n 3")]).map(|mut launcher| {
         launcher.args(["-launcher", "fork", "-hosts", "127.0.0.1,127.0.0.2"]).env(HOSTS, "2");
@@ -98,11 +98,11 @@ fn try_launcher(launcher: impl Fn() -> Command, protocol: &str, abort_status: Op
 fn jobs_run_under_slurm() {
     if let Some(job) = joined() {
         exchange_values(job);
-    } else if inside("slurm") {
+    } else if in_namespaces("slurm") {
         // Slurm's PMI-2 kills an aborted job, and its PMIx races that against the rank's own exit.
-        try_launcher(|| alone("srun -n 3 --mpi=pmi2"), "srun, through PMI-2", None);
-        try_launcher(|| alone("srun -n 3 --mpi=pmix"), "srun, through PMIx", None);
-        let ended = as_ranks(alone("srun -n 3 --mpi=none"));
+        try_launcher(|| with_env("srun -n 3 --mpi=pmi2"), "srun, through PMI-2", None);
+        try_launcher(|| with_env("srun -n 3 --mpi=pmix"), "srun, through PMIx", None);
+        let ended = as_ranks(with_env("srun -n 3 --mpi=none"));
         assert!(ended.status == Some(9) && ended.stderr.contains("srun --mpi=pmi2"), "{}", ended.stderr);
     }
 }
@@ -111,7 +111,7 @@ fn jobs_run_under_slurm() {
 fn jobs_run_under_open_mpis_mpirun() {
     if let Some(job) = joined() {
         exchange_values(job);
-    } else if inside("hosts") {
+    } else if in_namespaces("hosts") {
         try_launcher(open_mpis_mpirun, "Open MPI's mpirun, through PMIx", Some(7));
     }
 }
@@ -151,16 +151,16 @@ fn exchange_values(mut job: Box<dyn Client>) {
     assert!(matches!(job.get(next, "absent"), Err(Error::Missing { .. })));
 
     // Rank 0 enters only when told to, so the last rank's test must return while the barrier cannot end.
-    let sign = PathBuf::from(String::from_utf8(job.get(0, "folder").unwrap()).unwrap()).join("tested");
+    let flag_file = PathBuf::from(String::from_utf8(job.get(0, "folder").unwrap()).unwrap()).join("tested");
     if rank == 0 && size > 1 {
-        eventually(|| sign.exists().then_some(()));
+        eventually(|| flag_file.exists().then_some(()));
     }
     job.barrier_enter().unwrap();
     assert_eq!(job.get(next, "long").unwrap(), value(next));
     if rank > 0 && next == 0 {
         assert!(!job.barrier_test().unwrap());
         assert_eq!(job.notice().unwrap(), None);
-        std::fs::write(sign, "").unwrap();
+        std::fs::write(flag_file, "").unwrap();
     }
     job.barrier().unwrap();
     assert!(job.barrier_test().unwrap());
@@ -181,7 +181,7 @@ fn an_abort_gives_its_code_and_message() {
         }
         job.abort(7, Some("a bad setting: x = 1"));
     }
-    for launcher in [alone(""), run("-n 8")] {
+    for launcher in [with_env(""), run("-n 8")] {
         assert_eq!(as_ranks(launcher).failed(7, &[]).stderr, "a bad setting: x = 1\n");
     }
     for hydra in hydras() {
@@ -198,9 +198,9 @@ fn an_abort_gives_its_code_and_message() {
 #[test]
 fn a_job_that_cannot_be_joined_is_an_error() {
     assert!(joined().is_none(), "ran alone");
-    as_ranks(alone("SLURM_PROCID=0 SLURM_NTASKS=4")).failed(9, &["srun --mpi=pmi2"]);
-    as_ranks(alone("PMI_FD=99 PMI_RANK=0 PMI_SIZE=2")).failed(9, &["PMI_FD is 99", "rankwise run"]);
-    as_ranks(alone("PMI_FD=99 PMI_RANK=two PMI_SIZE=2")).failed(9, &["PMI_RANK", "two"]);
+    as_ranks(with_env("SLURM_PROCID=0 SLURM_NTASKS=4")).failed(9, &["srun --mpi=pmi2"]);
+    as_ranks(with_env("PMI_FD=99 PMI_RANK=0 PMI_SIZE=2")).failed(9, &["PMI_FD is 99", "rankwise run"]);
+    as_ranks(with_env("PMI_FD=99 PMI_RANK=two PMI_SIZE=2")).failed(9, &["PMI_RANK", "two"]);
 }
 
 #[test]

@@ -8,7 +8,9 @@ use std::{env, fs, thread};
 
 use rustix::process::Signal;
 
-use crate::harness::{Ended, Running, again, assert_gone, build_c, eventually, finish, inside, installed, run, script};
+use crate::harness::{
+    Ended, Running, assert_gone, build_c, eventually, finish, in_namespaces, installed, rerun_test, run, script,
+};
 use crate::pmi::hydras;
 
 const AS_RUST_RANK: &str = "RANKWISE_TEST_AS_PRINTER";
@@ -25,7 +27,7 @@ mpi.MPI_Barrier(0x44000000)";
 #[derive(Clone, Copy, Debug)]
 enum Ending {
     /// What rank 0 is told to do.
-    Order(&'static str),
+    Input(&'static str),
     /// What the launcher is sent.
     Signal(Signal),
 }
@@ -36,7 +38,7 @@ fn end_after_printing(mut job: Command, folder: &Path, ending: Ending) -> Ended 
     eventually(|| fs::remove_file(folder.join("printed")).ok());
     let mut stdin = job.child.stdin.take().unwrap();
     match ending {
-        Ending::Order(order) => stdin.write_all(order.as_bytes()).unwrap(),
+        Ending::Input(input) => stdin.write_all(input.as_bytes()).unwrap(),
         Ending::Signal(signal) => job.signal(signal),
     }
     job.finish()
@@ -63,15 +65,15 @@ fn lines_in_any_language_outlive_a_crash_an_abort_and_a_kill() {
     let mut expected = expected.concat();
     expected.sort();
     for (ending, status) in [
-        (Ending::Order("crash"), Some(139)),
-        (Ending::Order("abort"), Some(7)),
+        (Ending::Input("crash"), Some(139)),
+        (Ending::Input("abort"), Some(7)),
         (Ending::Signal(Signal::TERM), Some(143)),
         (Ending::Signal(Signal::INT), Some(130)),
         (Ending::Signal(Signal::KILL), None),
     ] {
         let mut job = run("-n 2 ./printer : ./fortran : python3 -c");
         job.arg(PYTHON).arg(libraries.join("libmpi.so.12")).arg(":").env_remove("LD_LIBRARY_PATH");
-        let ended = end_after_printing(again(job, AS_RUST_RANK), folder.path(), ending);
+        let ended = end_after_printing(rerun_test(job, AS_RUST_RANK), folder.path(), ending);
         let mut lines = ended.sorted_lines();
         lines.retain(|line| line.ends_with(" before") || line.ends_with(" after"));
         assert_eq!(lines, expected, "{ending:?}: {}", ended.stderr);
@@ -85,7 +87,7 @@ fn a_program_that_chooses_its_own_buffering_keeps_it() {
     for (command, printed) in [("./printer", "C before\nC after\n"), ("./printer full", "")] {
         let mut job = run(command);
         job.env_remove("LD_LIBRARY_PATH");
-        assert_eq!(end_after_printing(job, folder.path(), Ending::Order("crash")).stdout, printed.as_bytes());
+        assert_eq!(end_after_printing(job, folder.path(), Ending::Input("crash")).stdout, printed.as_bytes());
     }
     let ended = finish(run("printenv PYTHONUNBUFFERED").env("PYTHONUNBUFFERED", ""));
     assert_eq!(ended.succeeded().stdout, b"\n");
@@ -111,7 +113,7 @@ fn lines_are_not_held_back_under_hydra_or_without_a_launcher() {
 
 #[test]
 fn lines_are_not_held_back_under_srun() {
-    if inside("slurm") {
+    if in_namespaces("slurm") {
         for protocol in ["--mpi=pmi2", "--mpi=pmix"] {
             let mut srun = Command::new("srun");
             srun.args(["-n", "2", protocol]);
@@ -137,8 +139,8 @@ fn a_slow_reader_gets_all_that_was_printed_before_a_kill() {
 }
 
 #[test]
-fn ranks_get_their_last_words_when_their_host_is_told_to_stop() {
-    if !inside("hosts") {
+fn ranks_can_still_print_when_their_host_is_told_to_stop() {
+    if !in_namespaces("hosts") {
         return;
     }
     // A scheduler signals the process that it has started on the host, which is the parent of the rank's parent.

@@ -27,7 +27,7 @@ fn counts_may_differ_and_be_zero() {
 
         let (each, arrivals) = (vec![mine.len(); size], mine.repeat(size));
         let sums = Vec::from_iter(mine.iter().map(|value| value * size));
-        let flights = [
+        let pending = [
             (world.igatherv(mine.clone(), blank(&on_root), root_counts, root)?, &on_root),
             (world.iscatterv(on_root.clone(), root_counts, blank(&mine), root)?, &mine),
             (world.iallgatherv(mine.clone(), blank(&all), counts)?, &all),
@@ -35,26 +35,26 @@ fn counts_may_differ_and_be_zero() {
             (world.ireduce_scatter(all.clone(), blank(&mine), counts, Sum)?, &sums),
         ];
         assert_eq!(world.iallgatherv_in_place(own_only, counts)?.wait()?, all);
-        flights
+        pending
             .into_iter()
             .rev()
-            .try_for_each(|(flight, expected)| flight.wait().map(|(_, output)| assert_eq!(&output, expected)))
+            .try_for_each(|(call, expected)| call.wait().map(|(_, output)| assert_eq!(&output, expected)))
     });
 }
 
 #[test]
-fn ranks_agree_on_counts_whether_or_not_their_communicator_has_its_lanes_yet() {
+fn ranks_agree_on_counts_whether_or_not_their_communicator_has_its_slot_rings_yet() {
     rankwise::testing::run(2, |world| {
         let (rank, mut fresh) = (world.rank(), world.dup()?);
         // Rank 0 starts all its calls before rank 1 starts any, which then ends each before the next.
         if rank == 1 {
             world.recv(&mut [0u8], 0, 0)?;
         }
-        let mut flights = Vec::new();
+        let mut pending = Vec::new();
         for turn in 0..10 {
             let (input, counts) = (vec![turn; 3], [1, 2]);
             if rank == 0 {
-                flights.push(fresh.ireduce_scatter(input, vec![99], &counts, Sum)?);
+                pending.push(fresh.ireduce_scatter(input, vec![99], &counts, Sum)?);
             } else {
                 assert_eq!(fresh.ireduce_scatter(input, vec![99; 2], &counts, Sum)?.wait()?.1, [2 * turn; 2]);
             }
@@ -62,8 +62,8 @@ fn ranks_agree_on_counts_whether_or_not_their_communicator_has_its_lanes_yet() {
         if rank == 0 {
             world.send(&[0u8], 1, 0)?;
         }
-        for (turn, flight) in flights.into_iter().enumerate() {
-            assert_eq!(flight.wait()?.1, [2 * turn]);
+        for (turn, call) in pending.into_iter().enumerate() {
+            assert_eq!(call.wait()?.1, [2 * turn]);
         }
         Ok(())
     });
@@ -81,7 +81,7 @@ fn nonblocking_and_in_place_forms_are_right() {
         let column = Vec::from_iter((0..size).map(|from| 10 * from + rank));
 
         let mut data = [vec![rank; size], row.clone(), mine.clone(), mine.clone(), mine.clone(), mine.clone()];
-        let flights = [
+        let pending = [
             world.iallgather_in_place(data[0].clone())?,
             world.ialltoall_in_place(row.clone())?,
             world.ireduce_in_place(mine.clone(), Sum, root)?,
@@ -96,9 +96,9 @@ fn nonblocking_and_in_place_forms_are_right() {
         world.scan_in_place(&mut data[4], Sum)?;
         world.exscan_in_place(&mut data[5], Sum)?;
         assert_eq!(data, [&ranks, &column, &reduced, &sum, &upto(rank + 1), &below].map(Vec::clone));
-        assert_eq!(flights.map(|flight| flight.wait().unwrap()), data);
+        assert_eq!(pending.map(|call| call.wait().unwrap()), data);
 
-        let flights = [
+        let pending = [
             (world.igather(vec![rank], zeros.clone(), root)?, if rank == root { &ranks } else { &zeros }),
             (world.iscatter(ranks.clone(), vec![9], root)?, &vec![rank]),
             (world.iallgather(vec![rank], zeros.clone())?, &ranks),
@@ -110,7 +110,7 @@ fn nonblocking_and_in_place_forms_are_right() {
             (world.iexscan(mine.clone(), vec![1], Sum)?, &below),
         ];
         assert_eq!(world.ibcast(mine, root)?.wait()?, [root + 1]);
-        flights.into_iter().for_each(|(flight, expected)| assert_eq!(&flight.wait().unwrap().1, expected));
+        pending.into_iter().for_each(|(call, expected)| assert_eq!(&call.wait().unwrap().1, expected));
         world.ibarrier()?.wait()
     });
 }
@@ -182,8 +182,8 @@ fn persistent_collectives_start_in_any_order_and_outlive_their_communicator() {
             if backwards {
                 calls.reverse();
             }
-            let flights: Vec<_> = calls.into_iter().map(Persistent::start).collect::<Result<_>>()?;
-            calls = flights.into_iter().map(Pending::wait).collect::<Result<_>>()?;
+            let pending: Vec<_> = calls.into_iter().map(Persistent::start).collect::<Result<_>>()?;
+            calls = pending.into_iter().map(Pending::wait).collect::<Result<_>>()?;
             if backwards {
                 calls.reverse();
             }
@@ -205,12 +205,12 @@ thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
+        // SAFETY: `GlobalAlloc::alloc` requires a layout of non-zero size, which is all that `System` needs.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `memory` came from `alloc` above with this layout, and therefore from `System`.
         unsafe { System.dealloc(memory, layout) }
     }
 }

@@ -62,12 +62,12 @@ fn groups_of_unequal_size_talk_to_each_other() {
 
             // World rank 1 is the root.
             let root = [Root::Elsewhere, Root::Here].get(me).copied().unwrap_or(Root::Rank(1));
-            let (mut sum, mut gathered, mut dealt) = ([0], [0; 3], [0]);
+            let (mut sum, mut gathered, mut scattered) = ([0], [0; 3], [0]);
             both.reduce(&[me][..usize::from(!few)], &mut sum, Sum, root)?;
             both.gather(&[me], &mut gathered, root)?;
-            both.scatter(&[7, 8, 9], &mut dealt, root)?;
+            both.scatter(&[7, 8, 9], &mut scattered, root)?;
             assert_eq!((sum, gathered), if me == 1 { ([9], [2, 3, 4]) } else { ([0], [0; 3]) });
-            assert_eq!(dealt, [if few { 0 } else { 7 + rank }]);
+            assert_eq!(scattered, [if few { 0 } else { 7 + rank }]);
 
             match me {
                 0 => both.send(&[1_u8], 2, 0)?,

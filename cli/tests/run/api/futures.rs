@@ -60,14 +60,14 @@ fn spawned_tasks_each_run_their_own_collectives() {
 }
 
 #[test]
-fn select_and_timeout_keep_what_is_lent_and_cancel_what_is_dropped() {
+fn select_and_timeout_keep_what_is_borrowed_and_cancel_what_is_dropped() {
     on_both_runtimes(async |world| {
         let ((left, right), rank) = (neighbors(world), world.rank());
-        let mut lent = world.irecv(vec![0], left, 1)?;
-        assert!(timeout(MOMENT, &mut lent).await.is_err());
+        let mut borrowed = world.irecv(vec![0], left, 1)?;
+        assert!(timeout(MOMENT, &mut borrowed).await.is_err());
         assert!(timeout(MOMENT, world.irecv(vec![0_usize], left, 2)?).await.is_err());
         tokio::select! {
-            _ = &mut lent => panic!("nothing has been sent"),
+            _ = &mut borrowed => panic!("nothing has been sent"),
             ended = world.irecv(vec![0_usize], left, 3)? => panic!("nothing has been sent: {ended:?}"),
             () = sleep(MOMENT) => {}
         }
@@ -75,7 +75,7 @@ fn select_and_timeout_keep_what_is_lent_and_cancel_what_is_dropped() {
         world.ibarrier()?.await?;
         (1..=3).try_for_each(|tag| world.send(&[rank], right, tag))?;
         // It was first polled by another task.
-        assert_eq!(tokio::spawn(lent).await.unwrap()?.0, [left]);
+        assert_eq!(tokio::spawn(borrowed).await.unwrap()?.0, [left]);
         for tag in 2..=4 {
             assert_eq!(world.irecv(vec![9], left, tag)?.await?.0, [left]);
         }
@@ -100,8 +100,8 @@ fn collectives_start_in_the_order_of_their_calls() {
     });
 }
 
-/// Polls a receive that nothing matches, until it stops asking for that.
-fn leave_asleep<O: Send>(pending: &mut Pending<O>) {
+/// Polls a receive that nothing matches, until it stops waking itself and leaves that to the progress thread.
+fn poll_until_parked<O: Send>(pending: &mut Pending<O>) {
     for _ in 0..2 {
         assert!(Pin::new(&mut *pending).poll(&mut Context::from_waker(Waker::noop())).is_pending());
         thread::sleep(Duration::from_millis(1));
@@ -129,7 +129,7 @@ fn a_waiting_task_and_the_progress_thread_sleep() {
                 return world.send(&[7], 0, 0);
             }
             let (mut receive, mut polls, world) = (world.irecv(vec![0], 1, 0)?, 0, &*world);
-            leave_asleep(&mut receive);
+            poll_until_parked(&mut receive);
             thread::scope(|scope| {
                 scope.spawn(|| {
                     idle_until(progress_thread_sleeps);
@@ -186,13 +186,13 @@ fn a_dropped_collective_goes_on_by_itself() {
 }
 
 /// Drops and forgets every kind of operation in flight.
-fn mistreat(world: &mut Communicator) -> Result<()> {
+fn drop_and_forget(world: &mut Communicator) -> Result<()> {
     let ((left, right), rank) = (neighbors(world), world.rank());
     for (tag, (len, forget)) in (0..).step_by(4).zip([(1, false), (1, true), (LONG / 5, false), (LONG / 5, true)]) {
         let discard = |pending: Box<dyn Send>| if forget { mem::forget(pending) } else { drop(pending) };
-        let mut asleep = world.irecv(vec![0_usize; len], left, tag)?;
-        leave_asleep(&mut asleep);
-        discard(Box::new(asleep));
+        let mut parked = world.irecv(vec![0_usize; len], left, tag)?;
+        poll_until_parked(&mut parked);
+        discard(Box::new(parked));
         discard(Box::new(world.irecv(vec![0_usize; len], left, tag + 1)?));
         discard(Box::new(world.issend(vec![rank; len], right, tag + 2)?));
         discard(Box::new(world.iallgather(vec![rank; len], vec![0; len * world.size()])?));
@@ -219,9 +219,9 @@ fn valgrind_finds_nothing_when_futures_are_dropped_or_forgotten() {
     let valgrind = ["valgrind", "--quiet", "--error-exitcode=99", "--leak-check=no", "--fair-sched=yes"];
     let Some(mut job) = relaunched(2, &valgrind) else {
         let mut universe = rankwise::init().unwrap();
-        mistreat(universe.world()).unwrap();
+        drop_and_forget(universe.world()).unwrap();
         let mut never = universe.world().irecv(vec![0_u8], 0, 99).unwrap();
-        leave_asleep(&mut never);
+        poll_until_parked(&mut never);
         universe.finalize().unwrap();
         return refused(never.wait(), Class::Other, "has left its job");
     };
@@ -231,5 +231,5 @@ fn valgrind_finds_nothing_when_futures_are_dropped_or_forgotten() {
 
 #[test]
 fn futures_may_be_dropped_or_forgotten_on_both_transports() {
-    jobs(3).into_iter().for_each(|job| job.run(mistreat));
+    jobs(3).into_iter().for_each(|job| job.run(drop_and_forget));
 }

@@ -4,9 +4,9 @@ mod collectives;
 mod communicators;
 mod dropped;
 mod futures;
-mod leaving;
 mod messages;
 mod outside;
+mod termination;
 
 use std::process::Command;
 use std::{env, thread};
@@ -19,7 +19,8 @@ use crate::harness::{OVER_TCP, run};
 /// Set in a job of the real launcher.
 const LAUNCHED: &str = "RANKWISE_TEST_LAUNCHED";
 
-/// What runs the calling test again under the real launcher, as `ranks` copies of `wrapper`. In those it is `None`.
+/// The command that runs the calling test again under the real launcher, as `ranks` copies of `wrapper`. Inside those
+/// copies it returns `None`.
 fn relaunched(ranks: usize, wrapper: &[&str]) -> Option<Command> {
     let mut command = run(&format!("-n {ranks}"));
     command.args(wrapper).arg(env::current_exe().unwrap()).env(LAUNCHED, "1");

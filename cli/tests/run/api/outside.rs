@@ -40,8 +40,8 @@ fn the_readmes_example_builds_from_a_git_url_and_runs() {
     fs::write(folder.path().join("Cargo.toml"), manifest).unwrap();
     fs::write(folder.path().join("src/main.rs"), example(README)).unwrap();
     // A build script that looked for a system library would use one of these.
-    let blinded = ["PKG_CONFIG=false", "CMAKE=false", "CXX=false", "LIBCLANG_PATH=/dev/null"];
-    succeed(folder.path(), &[&["env"], &blinded[..], &[env!("CARGO"), "build", "--target-dir", "target"]].concat());
+    let no_tools = ["PKG_CONFIG=false", "CMAKE=false", "CXX=false", "LIBCLANG_PATH=/dev/null"];
+    succeed(folder.path(), &[&["env"], &no_tools[..], &[env!("CARGO"), "build", "--target-dir", "target"]].concat());
 
     let ended = finish(run("-n 4").arg(folder.path().join("target/debug/outside"))).succeeded();
     assert_eq!(ended.sorted_lines(), [0, 1, 2, 3].map(|rank| format!("rank {rank} of 4: the ranks add up to 6")));

@@ -9,22 +9,22 @@ use std::sync::Arc;
 
 use rankwise_core::{Comm, Source};
 
-use crate::data::{Vector, check_allreduce, dawdle};
+use crate::data::{Vector, check_allreduce, sleep_briefly};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Scenario {
-    /// Rank 1 has garbage and an impostor's messages sent to its own port, and then takes rank 0's first message.
-    Strangers,
+    /// Rank 1 has garbage and another job's messages sent to its own port. Its first message must still be rank 0's.
+    ForeignTraffic,
     /// A job of two, whose rank 1 publishes this address as its own, so that rank 0 sends there.
-    Impostor { address: SocketAddrV4 },
+    OtherJob { address: SocketAddrV4 },
 }
 
 const GENUINE: [u64; 3] = [1, 2, 3];
 
 impl Scenario {
-    /// Does the part of a rank that never joins as Rankwise does, if that is this one's.
-    pub(crate) fn pose(&self, rank: u32) -> bool {
-        let (Self::Impostor { address }, 1) = (self, rank) else { return false };
+    /// If this is rank 1 of the other job, imitates Rankwise's PMI calls in start-up and finalize, and returns true.
+    pub(crate) fn run_fake_rank(&self, rank: u32) -> bool {
+        let (Self::OtherJob { address }, 1) = (self, rank) else { return false };
         let family = (libc::AF_INET as u16).to_ne_bytes();
         let name = [&family[..], &address.port().to_be_bytes(), &address.ip().octets(), &[0; 8]].concat();
         let mut client = rankwise_pmi::connect().unwrap();
@@ -38,19 +38,19 @@ impl Scenario {
 
     pub(crate) fn run(&self, world: &Arc<Comm>) {
         match (self, world.rank()) {
-            (Self::Impostor { .. }, _) => return Vector::new(&[6, 6, 6], false).send(world, 1, 0),
-            (Self::Strangers, 0) => {
+            (Self::OtherJob { .. }, _) => return Vector::new(&[6, 6, 6], false).send(world, 1, 0),
+            (Self::ForeignTraffic, 0) => {
                 drop(Vector::blank(0, false).recv(world, Source::Rank(1), None));
                 Vector::new(&GENUINE, false).send(world, 1, 0);
             }
-            (Self::Strangers, _) => {
+            (Self::ForeignTraffic, _) => {
                 let address = own_port();
-                let strangers = std::thread::spawn(move || pester(address));
-                while !strangers.is_finished() {
+                let sender = std::thread::spawn(move || send_foreign_traffic(address));
+                while !sender.is_finished() {
                     assert_eq!(world.iprobe(Source::Any, None).unwrap(), None);
                     std::thread::yield_now();
                 }
-                strangers.join().unwrap();
+                sender.join().unwrap();
                 Vector::blank(0, false).send(world, 0, 0);
                 let mut first = Vector::blank(3, false);
                 assert_eq!(first.recv(world, Source::Any, None).error, None);
@@ -65,7 +65,7 @@ impl Scenario {
 fn own_port() -> SocketAddr {
     let listens = |&fd: &libc::c_int| {
         let (mut flag, mut len) = (0, size_of::<libc::c_int>() as libc::socklen_t);
-        // SAFETY: the flag has `len` bytes.
+        // SAFETY: `flag` has room for the `len` bytes that the call may write. A bad descriptor only makes it fail.
         unsafe {
             libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_ACCEPTCONN, (&raw mut flag).cast(), &raw mut len) == 0
                 && flag == 1
@@ -78,7 +78,7 @@ fn own_port() -> SocketAddr {
     address
 }
 
-fn pester(address: SocketAddr) {
+fn send_foreign_traffic(address: SocketAddr) {
     let mut random = fastrand::Rng::with_seed(1);
     let noise = [1, 7, 64, 100_000].map(|len| std::iter::repeat_with(|| random.u8(..)).take(len).collect::<Vec<_>>());
     for garbage in
@@ -87,9 +87,9 @@ fn pester(address: SocketAddr) {
         let mut stream = TcpStream::connect(address).unwrap();
         // The provider may hang up at any byte.
         let _ = stream.write_all(garbage);
-        dawdle();
+        sleep_briefly();
     }
-    let mut impostor = Command::new(std::env::current_exe().unwrap());
-    impostor.args(["-n", "2", "impostor", &address.to_string()]).env_remove("RANKWISE_STATS");
-    assert!(impostor.status().unwrap().success());
+    let mut other_job = Command::new(std::env::current_exe().unwrap());
+    other_job.args(["-n", "2", "other-job", &address.to_string()]).env_remove("RANKWISE_STATS");
+    assert!(other_job.status().unwrap().success());
 }

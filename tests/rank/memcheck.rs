@@ -16,7 +16,7 @@ pub(crate) enum Scenario {
 
 /// Memory that valgrind takes for undefined. It is never freed.
 fn fresh(count: usize, gaps: bool) -> Buffer<'static> {
-    // SAFETY: any size may be asked for.
+    // SAFETY: `malloc` has no preconditions.
     Buffer { base: unsafe { libc::malloc(16 * count) }.cast(), count, layout: layout(gaps) }
 }
 

@@ -1,11 +1,11 @@
-//! Scenarios in which something goes wrong, or rounding could tell ranks apart.
+//! Corner cases of collectives: a reduction that panics, floating-point rounding, and a root that runs ahead.
 
 use std::sync::Arc;
 
 use rankwise_core::{Argument, Arguments, Buffer, Collective, Comm, Op, Root};
 use rankwise_datatype::{Layout, Primitive};
 
-use crate::data::{SUM, Vector, check_allreduce, dawdle, words};
+use crate::data::{SUM, Vector, check_allreduce, sleep_briefly, words};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Scenario {
@@ -14,13 +14,13 @@ pub(crate) enum Scenario {
     /// Prints a digest of floating-point reductions whose bits depend on their association.
     Rounding,
     /// Short bcasts, from one root and then from each in turn, while each rank in turn is late.
-    Laggard,
+    LateBcasts,
 }
 
 impl Scenario {
     pub(crate) fn run(&self, world: &Arc<Comm>) {
         match self {
-            Self::Laggard => laggard(world),
+            Self::LateBcasts => late_bcasts(world),
 
             Self::Failure => failure(world),
             Self::Rounding => rounding(world),
@@ -66,10 +66,10 @@ fn rounding(world: &Comm) {
     println!("{:x} {:x} {:x}", digests[0], digests[2], digests[3]);
 }
 
-fn laggard(world: &Comm) {
+fn late_bcasts(world: &Comm) {
     let (rank, size) = (world.rank(), world.size());
     for turn in 0..200 * size {
-        (turn % 100 == 10 && turn / 200 == rank).then(dawdle);
+        (turn % 100 == 10 && turn / 200 == rank).then(sleep_briefly);
         let (root, count) = (if turn % 200 < 100 { 0 } else { turn % size }, turn as usize % 28);
         let sent = words([turn.into(), 0, 0], count);
         let mut vector = if rank == root { Vector::new(&sent, true) } else { Vector::blank(count, true) };

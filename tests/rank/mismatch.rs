@@ -12,12 +12,12 @@ use crate::data::{SUM, Vector, barrier, check_allreduce};
 #[derive(clap::Subcommand)]
 pub(crate) enum Scenario {
     /// One rank makes another call than the rest. Each prints the error that it gets, if it gets one.
-    Disagree {
+    Mismatch {
         /// The call of the rest, as `COLLECTIVE:ROOT:COUNT` and perhaps `:max`; `none` is no call.
         usual: String,
-        /// The odd one's.
+        /// The call of the rank that differs.
         odd: String,
-        /// The odd rank.
+        /// The rank that differs.
         #[arg(long, default_value_t = 2)]
         rank: u32,
         /// How many correct collectives come before.
@@ -33,19 +33,19 @@ pub(crate) enum Scenario {
     /// Rank 0 waits for a message from rank 1, which stays outside MPI, and the rest wait in an allreduce.
     Stuck,
     /// Each rank in turn is seconds late for a collective, and nothing is wrong.
-    Tardy,
+    LateRanks,
 }
 
 impl Scenario {
     pub(crate) fn run(&self, world: &Arc<Comm>) {
         match self {
-            Self::Disagree { usual, odd, rank, before, after, dup } => {
+            Self::Mismatch { usual, odd, rank, before, after, dup } => {
                 let duplicate = dup.then(|| world.dup().unwrap());
                 let comm = duplicate.as_ref().map_or(&**world, |comm| comm);
                 let calls = std::iter::repeat_n("allreduce:0:1", *before as usize)
                     .chain([if comm.rank() == *rank { odd.as_str() } else { usual }])
                     .chain(std::iter::repeat_n("allreduce:0:1", *after as usize));
-                if let Err(error) = calls.into_iter().try_for_each(|spelling| call(comm, spelling)) {
+                if let Err(error) = calls.into_iter().try_for_each(|spec| call(comm, spec)) {
                     assert_eq!(error.class(), Class::NotSame, "{error}");
                     assert_eq!(call(comm, "barrier:0:0"), Err(error.clone()));
                     println!("{error}");
@@ -63,21 +63,21 @@ impl Scenario {
                     _ => check_allreduce(world, 0, 1),
                 }
             }
-            Self::Tardy => {
-                for (late, spelling) in ["bcast:0:1", "reduce:2:100000", "allreduce:0:1"].into_iter().enumerate() {
+            Self::LateRanks => {
+                for (late, spec) in ["bcast:0:1", "reduce:2:100000", "allreduce:0:1"].into_iter().enumerate() {
                     if world.rank() as usize == late {
                         std::thread::sleep(Duration::from_millis(if late == 1 { 3800 } else { 1500 }));
                     }
-                    // Whoever can runs further ahead than a ledger remembers.
-                    (0..100).for_each(|turn| call(world, if turn == 0 { spelling } else { "bcast:0:1" }).unwrap());
+                    // Whoever can runs further ahead than the collective history reaches.
+                    (0..100).for_each(|turn| call(world, if turn == 0 { spec } else { "bcast:0:1" }).unwrap());
                 }
             }
         }
     }
 }
 
-fn call(comm: &Comm, spelling: &str) -> Result<()> {
-    let parts: Vec<_> = spelling.split(':').collect();
+fn call(comm: &Comm, spec: &str) -> Result<()> {
+    let parts: Vec<_> = spec.split(':').collect();
     let Some(&collective) = Collective::ALL.iter().find(|collective| collective.name() == parts[0]) else {
         return Ok(());
     };

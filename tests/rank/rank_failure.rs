@@ -10,25 +10,25 @@ use rankwise_core::{Class, Result};
 use crate::data::{SUM, Vector, total, words};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Fate {
+enum Fault {
     /// The survivors must get right data or an error that names the victim, and can then talk among themselves.
     Killed,
     /// The same, when the victim takes down the link of its host, which must be one of those that `ci/hosts` makes.
     CutOff,
     /// For some seconds, as in a debugger. Nobody may get an error.
     Stopped,
-    /// The ranks go on until something else ends the job.
-    Spared,
+    /// No fault: the ranks go on until something else ends the job.
+    None,
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    fate: Fate,
+    fault: Fault,
     seed: u64,
 }
 
 /// Has the kernel send this process a signal after `delay`, wherever it then is.
-pub(crate) fn schedule(signal: libc::c_int, delay: Duration) {
+pub(crate) fn signal_after(signal: libc::c_int, delay: Duration) {
     // SAFETY: zeros are valid in these structures, which outlive the calls.
     unsafe {
         let (mut event, mut when, mut timer): (libc::sigevent, libc::itimerspec, libc::timer_t) = std::mem::zeroed();
@@ -54,36 +54,36 @@ pub(crate) fn cut_the_link() {
 impl Options {
     pub(crate) fn run(&self, world: &Arc<Comm>) {
         let mut random = fastrand::Rng::with_seed(self.seed);
-        let (victim, fatal_turn) = (random.u32(..world.size()), random.u64(..40));
+        let (victim, failing_turn) = (random.u32(..world.size()), random.u64(..40));
         let delay = Duration::from_micros(random.u64(1..1 << random.clone().u32(4..13)));
         let others = world.split((world.rank() != victim).then_some(0), 0).unwrap();
         let mut sum = Vector::blank(1, false);
         let Buffer { base, count, layout } = sum.buffer();
         let (collective, recv) = (Collective::Allreduce, Argument::Buffer(Buffer { base, count, layout }));
         let arguments = Arguments { collective, root: Root::None, send: Argument::InPlace, recv, op: Some(&SUM) };
-        let orphan = world.dup().unwrap().collective_init(&arguments).unwrap();
+        let persistent = world.dup().unwrap().collective_init(&arguments).unwrap();
         println!("{} {victim}", std::process::id());
         // The victim must not die while another rank is still making a communicator.
         match &others {
             Some(_) => Vector::blank(0, false).send(world, victim, 0),
             None => (1..world.size()).for_each(|_| drop(Vector::blank(0, false).recv(world, Source::Any, None))),
         }
-        let turns = if self.fate == Fate::Stopped { 200 } else { u64::MAX };
+        let turns = if self.fault == Fault::Stopped { 200 } else { u64::MAX };
         let ended = (0..turns).try_for_each(|turn| {
-            match self.fate {
-                _ if (world.rank(), turn) != (victim, fatal_turn) => {}
-                Fate::Killed => schedule(libc::SIGKILL, delay),
-                Fate::CutOff => drop(std::thread::spawn(cut_the_link)),
-                Fate::Stopped => {
+            match self.fault {
+                _ if (world.rank(), turn) != (victim, failing_turn) => {}
+                Fault::Killed => signal_after(libc::SIGKILL, delay),
+                Fault::CutOff => drop(std::thread::spawn(cut_the_link)),
+                Fault::Stopped => {
                     // In this order, since the stop may come at once.
-                    schedule(libc::SIGCONT, Duration::from_secs(4));
-                    schedule(libc::SIGSTOP, delay);
+                    signal_after(libc::SIGCONT, Duration::from_secs(4));
+                    signal_after(libc::SIGSTOP, delay);
                 }
-                Fate::Spared => {}
+                Fault::None => {}
             }
             checked_call(world, turn, &mut random)
         });
-        if self.fate == Fate::Stopped {
+        if self.fault == Fault::Stopped {
             return ended.unwrap();
         }
         let error = ended.unwrap_err();
@@ -92,7 +92,7 @@ impl Options {
             "{error}"
         );
         // SAFETY: the sum outlives the operation.
-        assert_eq!(unsafe { orphan.start() }.wait().result().unwrap_err().class(), Class::ProcFailed);
+        assert_eq!(unsafe { persistent.start() }.wait().result().unwrap_err().class(), Class::ProcFailed);
         let others = others.unwrap();
         let mut random = fastrand::Rng::with_seed(self.seed);
         (0..10).for_each(|turn| checked_call(&others, turn, &mut random).unwrap());
