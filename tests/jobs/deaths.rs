@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::harness::{Ended, Job, LIBFABRICS, Libfabric, TIME_LIMIT, excuse, full_or_sample, job};
+use crate::harness::{Ended, Job, LIBFABRICS, Libfabric, TIME_LIMIT, full_or_sample, job};
 
 /// On shared memory, with and without overrides and single copies; on tcp; and on both.
 const PATHS: [&str; 6] = [
@@ -59,23 +59,23 @@ fn survivors_get_right_data_or_the_name_of_the_dead() {
     });
 }
 
-/// A job on the three hosts of `ci/hosts`, or `None` if this user cannot make them.
-fn on_three_hosts(arguments: &str) -> Option<Job> {
+/// A job on the three hosts of `ci/hosts`.
+fn on_three_hosts(arguments: &str) -> Job {
     const HOSTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../ci/hosts");
-    Command::new(HOSTS).arg("true").status().unwrap().success().then(|| {
-        let mut command = Command::new(HOSTS);
-        command
-            .args([env!("CARGO_BIN_EXE_rank"), "-n", "3", "--hosts", "n1,n2,n3", "--survive"])
-            .args(arguments.split(' '));
-        Job::new(command).with("FI_PROVIDER=tcp")
-    })
+    assert!(
+        Command::new(HOSTS).arg("true").status().unwrap().success(),
+        "this test needs the right to make namespaces"
+    );
+    let mut command = Command::new(HOSTS);
+    command
+        .args([env!("CARGO_BIN_EXE_rank"), "-n", "3", "--hosts", "n1,n2,n3", "--survive"])
+        .args(arguments.split(' '));
+    Job::new(command).with("FI_PROVIDER=tcp")
 }
 
 /// Runs each job that `make` gives for a seed, several at a time, and checks its survivors.
-fn check_cut_links(seeds: usize, make: impl Fn(usize) -> Option<Job>) {
-    let Some(mut jobs) = (0..seeds).map(make).collect::<Option<Vec<_>>>() else {
-        return excuse("it needs the right to make namespaces");
-    };
+fn check_cut_links(seeds: usize, make: impl Fn(usize) -> Job) {
+    let mut jobs: Vec<_> = (0..seeds).map(make).collect();
     while !jobs.is_empty() {
         let batch = jobs.drain(jobs.len().saturating_sub(4)..);
         std::thread::scope(|scope| {
@@ -142,7 +142,7 @@ fn on_libfabrics_shm_provider_survivors_carry_on_or_are_told_why_not() {
 #[test]
 fn survivors_of_a_cut_link_amid_long_messages_over_rxm_get_their_error() {
     check_cut_links(full_or_sample(20, 4), |seed| {
-        Some(over_rxm(on_three_hosts(&format!("long-messages --cut-off {seed}"))?, seed))
+        over_rxm(on_three_hosts(&format!("long-messages --cut-off {seed}")), seed)
     });
 }
 

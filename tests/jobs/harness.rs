@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -13,14 +12,6 @@ pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(300);
 
 pub(crate) fn full() -> bool {
     std::env::var_os("RANKWISE_TEST_FULL").is_some_and(|value| value == "1")
-}
-
-/// Says that the calling test cannot run, or under `CI=true` fails it.
-pub(crate) fn excuse(why: &str) {
-    assert!(std::env::var_os("CI").is_none_or(|ci| ci != "true"), "this test cannot run: {why}");
-    // The test runner would swallow `eprintln!`.
-    let line = format!("NOT RUN: {}: {why}\n", std::thread::current().name().unwrap());
-    io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// `whole` in a full run, and otherwise `sample`.

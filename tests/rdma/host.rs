@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
-use crate::harness::{Ended, Job, excuse};
-use crate::shell::{Shell, can_have_guests, lock_device, shared_folder};
+use crate::harness::{Ended, Job};
+use crate::shell::{Shell, lock_device, shared_folder};
 
 /// The largest MTU of InfiniBand and RoCE.
 const PACKET_BYTES: u64 = 4096;
@@ -34,15 +34,17 @@ impl Network {
     }
 
     /// Runs `job` as the user of the tests, and checks that it succeeds with nothing on standard error, over RDMA.
-    pub(crate) fn run(self, job: Job) -> Option<Ended> {
-        self.run_as(User::Tester, job).inspect(|ended| assert_eq!(ended.stderr, "", "{}", ended.command))
+    pub(crate) fn run(self, job: Job) -> Ended {
+        let ended = self.run_as(User::Tester, job);
+        assert_eq!(ended.stderr, "", "{}", ended.command);
+        ended
     }
 
     /// Checks that `job` succeeds over RDMA.
-    pub(crate) fn run_as(self, user: User, job: Job) -> Option<Ended> {
-        let (ended, packets) = run(user, job)?;
+    pub(crate) fn run_as(self, user: User, job: Job) -> Ended {
+        let (ended, packets) = run(user, job);
         self.check_used(&ended, packets);
-        Some(ended)
+        ended
     }
 
     /// Checks that the ranks chose this network, and that `packets` are enough for what they gave it.
@@ -79,39 +81,36 @@ fn has_active_device() -> bool {
         && ports.any(|port| fs::read_to_string(port.join("state")).is_ok_and(|state| state.contains(": ACTIVE")))
 }
 
-/// The command behind which a job runs as `user`, or `None` if the calling test is excused.
-fn wrapper_for(shell: &mut Shell, user: User) -> Option<String> {
-    let User::Ordinary(kibibytes) = user else { return Some(String::new()) };
+/// The command behind which a job runs as `user`.
+fn wrapper_for(shell: &mut Shell, user: User) -> String {
+    let User::Ordinary(kibibytes) = user else { return String::new() };
     let limit = format!("prlimit --memlock={}", kibibytes << 10);
-    if shell.ask(&format!("{limit} true 2>/dev/null; echo $?")) != 0 {
-        excuse(&format!("it needs {kibibytes} KiB of locked memory, which is above `ulimit -Hl`"));
-        return None;
-    }
+    let is_allowed = shell.ask(&format!("{limit} true 2>/dev/null; echo $?")) == 0;
+    assert!(is_allowed, "this test needs {kibibytes} KiB of locked memory, which is above `ulimit -Hl`");
     // The one privilege that stays is to read files, since the programs may lie in root's home.
     let nobody = "setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps +dac_read_search --ambient-caps +dac_read_search";
-    Some(if shell.ask("echo $EUID") == 0 { format!("{limit} {nobody}") } else { limit })
+    if shell.ask("echo $EUID") == 0 { format!("{limit} {nobody}") } else { limit }
 }
 
-/// Checks that `job` succeeds, and counts the packets sent meanwhile. Returns `None` if the calling test is excused.
-pub(crate) fn run(user: User, job: Job) -> Option<(Ended, u64)> {
-    attempt(user, job)
-        .inspect(|(ended, _)| assert!(ended.succeeded, "{}\n{}{}", ended.command, ended.stdout, ended.stderr))
+/// Checks that `job` succeeds, and counts the packets sent meanwhile.
+pub(crate) fn run(user: User, job: Job) -> (Ended, u64) {
+    let (ended, packets) = attempt(user, job);
+    assert!(ended.succeeded, "{}\n{}{}", ended.command, ended.stdout, ended.stderr);
+    (ended, packets)
 }
 
 /// As [`run`], for a job that may fail.
-pub(crate) fn attempt(user: User, job: Job) -> Option<(Ended, u64)> {
+pub(crate) fn attempt(user: User, job: Job) -> (Ended, u64) {
     static HOST: Mutex<Option<Shell>> = Mutex::new(None);
     let (_lock, mut host) = (lock_device(), HOST.lock().unwrap_or_else(PoisonError::into_inner));
     // A shell is put back only if it has answered, so a guest that dies fails one test.
     let mut shell = match host.take() {
         Some(shell) => shell,
         None if has_active_device() => Shell::here(),
-        None => can_have_guests().then(|| Shell::in_guest(&[]))?,
+        None => Shell::in_guest(&[]),
     };
-    let outcome = wrapper_for(&mut shell, user).map(|wrapper| {
-        let before = shell.packets();
-        (shell.run(&wrapper, job, shared_folder().path()), shell.packets() - before)
-    });
+    let (wrapper, before) = (wrapper_for(&mut shell, user), shell.packets());
+    let outcome = (shell.run(&wrapper, job, shared_folder().path()), shell.packets() - before);
     *host = Some(shell);
     outcome
 }

@@ -6,7 +6,7 @@ use crate::host::{self, Network, User};
 /// The KiB that most distributions let an ordinary user lock.
 const LIMIT: u64 = 8 << 10;
 
-fn run_limited(network: Network, arguments: &str) -> Option<Ended> {
+fn run_limited(network: Network, arguments: &str) -> Ended {
     network.run_as(User::Ordinary(LIMIT), network.job(2, arguments))
 }
 
@@ -20,8 +20,8 @@ on_both_networks!(
 
 /// Checks each rank's hits and misses.
 #[track_caller]
-fn check_registrations(ended: Option<Ended>, expected: [u64; 2]) {
-    for rank in ended.iter().flat_map(|ended| &ended.stats) {
+fn check_registrations(ended: Ended, expected: [u64; 2]) {
+    for rank in &ended.stats {
         assert_eq!(["hits", "misses"].map(|key| rank["registrations"][key].as_u64().unwrap()), expected);
     }
 }
@@ -44,7 +44,7 @@ fn a_buffer_used_100_times_is_registered_once(network: Network) {
 
 fn a_message_above_the_locked_limit_arrives_after_one_warning(network: Network) {
     // A rank's first long message may go through the pools untried. Rank 0 sends twice, and rank 1 once.
-    let Some(Ended { stderr, .. }) = run_limited(network, "ping-pong 9 3") else { return };
+    let Ended { stderr, .. } = run_limited(network, "ping-pong 9 3");
     let warnings = |rank| stderr.lines().filter(|line| line.contains(&format!("rank {rank} "))).count();
     assert!(warnings(0) == 1 && warnings(1) <= 1, "{stderr}");
     assert!(stderr.lines().all(|line| line.contains("limit is 8 MiB") && line.contains("ulimit -l")), "{stderr}");
@@ -53,7 +53,7 @@ fn a_message_above_the_locked_limit_arrives_after_one_warning(network: Network) 
 #[test]
 fn auto_warns_once_and_takes_tcp_where_too_little_may_be_locked() {
     let job = Job::scenario(2, "send-then-finalize").networked().with("FI_TCP_IFACE=lo FI_NET_IFACE=lo");
-    let Some((ended, _)) = host::run(User::Ordinary(64), job) else { return };
+    let (ended, _) = host::run(User::Ordinary(64), job);
     assert_eq!(ended.stderr.lines().count(), 1, "{}", ended.stderr);
     assert!(["tcp", "64 KiB", "ulimit -l"].iter().all(|phrase| ended.stderr.contains(phrase)), "{}", ended.stderr);
     assert_eq!(ended.stats[0]["transports"]["ofi"]["provider"], "tcp");

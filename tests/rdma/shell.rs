@@ -10,7 +10,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use tempfile::TempDir;
 
-use crate::harness::{Ended, Job, TIME_LIMIT, excuse};
+use crate::harness::{Ended, Job, TIME_LIMIT};
 
 const RXE_VM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../ci/rxe-vm");
 /// The one folder that guests can write to.
@@ -22,13 +22,15 @@ pub(crate) fn lock_device() -> MutexGuard<'static, ()> {
     DEVICE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Whether guests can run here. If not, the calling test is excused.
-pub(crate) fn can_have_guests() -> bool {
+/// Fails the calling test unless guests can run here.
+fn require_guests() {
     static OBSTACLE: LazyLock<Option<String>> = LazyLock::new(|| {
         let prepared = Command::new(RXE_VM).arg("--prepare").output().unwrap();
         (!prepared.status.success()).then(|| String::from_utf8_lossy(&prepared.stderr).trim().to_owned())
     });
-    OBSTACLE.as_deref().map(excuse).is_none()
+    if let Some(obstacle) = &*OBSTACLE {
+        panic!("this test needs a soft-RoCE guest: {obstacle}");
+    }
 }
 
 /// A folder that every user of every guest can write to.
@@ -56,6 +58,7 @@ impl Shell {
 
     /// Starts to boot a guest, with `variables` for `ci/rxe-vm`.
     pub(crate) fn in_guest(variables: &[(&str, &str)]) -> Self {
+        require_guests();
         let mut command = Command::new(RXE_VM);
         command.envs([("RXE_SHARE", SHARE), ("RXE_MEM", "2G"), ("RXE_TIMEOUT", "7200")]);
         Self::start(command.envs(variables.iter().copied()).arg("bash"))

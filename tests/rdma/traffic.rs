@@ -50,7 +50,7 @@ fn a_slow_receiver(network: Network) {
 }
 
 fn check_overrides(network: Network, job: Job, family: &str) {
-    let Some(ended) = network.run(job) else { return };
+    let ended = network.run(job);
     for collective in ["barrier", "bcast", "allreduce"] {
         // The late call is the eleventh of 80.
         assert!(ended.overridden(collective, family) >= 70, "{collective}: {:?}", ended.calls(0));
@@ -76,7 +76,7 @@ fn imb_runs_unchanged(network: Network) {
     let mut command = Command::new(prefix.join("bin/mpiexec"));
     command.args(["-n", "2"]).arg(peers.join("impi/bin/IMB-MPI1")).args(["-iter", "2", "-msglen"]).arg(lengths);
     let job = network.force(Job::new(command)).set("LD_LIBRARY_PATH", prefix.join("lib"));
-    let Some(output) = network.run(job).map(|ended| ended.stdout) else { return };
+    let output = network.run(job).stdout;
 
     let sections: Vec<_> = output.split("# Benchmarking ").skip(1).collect();
     assert!(sections.len() >= 17 && output.contains("All processes entering MPI_Finalize"), "{output}");

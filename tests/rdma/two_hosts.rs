@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 
 use crate::harness::{Ended, Job, TIME_LIMIT};
 use crate::host::Network;
-use crate::shell::{Shell, can_have_guests, lock_device, quote, shared_folder};
+use crate::shell::{Shell, lock_device, quote, shared_folder};
 
 /// Stands in for rsh: leaves the command beside itself for the second guest, and waits until that has run it.
 const REMOTE_SHELL: &str = r#"#!/bin/bash
@@ -38,10 +38,10 @@ fn boot() -> [Shell; 2] {
 
 /// Runs `scenario` with a rank on each guest, and counts each one's packets. The second guest runs `meanwhile` in `folder`,
 /// where `await FILE` waits for that file or the end of the job.
-fn run(network: Network, folder: &Path, scenario: &[&str], meanwhile: &str) -> Option<(Ended, [u64; 2])> {
+fn run(network: Network, folder: &Path, scenario: &[&str], meanwhile: &str) -> (Ended, [u64; 2]) {
     static GUESTS: Mutex<Option<[Shell; 2]>> = Mutex::new(None);
     let (_lock, mut idle) = (lock_device(), GUESTS.lock().unwrap_or_else(PoisonError::into_inner));
-    let mut guests = idle.take().or_else(|| can_have_guests().then(boot))?;
+    let mut guests = idle.take().unwrap_or_else(boot);
     let before = guests.each_mut().map(Shell::packets);
 
     let remote_shell = folder.join("rsh");
@@ -61,12 +61,12 @@ fn run(network: Network, folder: &Path, scenario: &[&str], meanwhile: &str) -> O
 
     let packets = [0, 1].map(|guest| guests[guest].packets() - before[guest]);
     *idle = Some(guests);
-    Some((ended, packets))
+    (ended, packets)
 }
 
 fn a_job_spans_two_hosts(network: Network) {
     let scenario = ["collectives", "--sample", "15"];
-    let Some((ended, packets)) = run(network, shared_folder().path(), &scenario, ":") else { return };
+    let (ended, packets) = run(network, shared_folder().path(), &scenario, ":");
     assert!(ended.succeeded && ended.stderr.is_empty(), "{}\n{}{}", ended.command, ended.stdout, ended.stderr);
     assert!(ended.stats.len() == 2 && ended.sent_bytes("shm") == 0 && !packets.contains(&0), "{packets:?}");
     network.check_used(&ended, packets.iter().sum());
@@ -79,7 +79,7 @@ fn a_link_that_goes_down_fails_the_send() {
     // The launcher needs the link back in order to end the job.
     let link_down = "await ready; ip link set eth0 down; : >cut; await failed; ip link set eth0 up";
     let scenario = ["link-down", folder.path().to_str().unwrap()];
-    let Some((ended, _)) = run(Network::Verbs, folder.path(), &scenario, link_down) else { return };
+    let (ended, _) = run(Network::Verbs, folder.path(), &scenario, link_down);
     let error = fs::read_to_string(folder.path().join("failed"))
         .unwrap_or_else(|_| panic!("{}\n{}{}", ended.command, ended.stdout, ended.stderr));
     assert!(error.contains("rank 1") && error.contains("retry counter exceeded"), "{error}");

@@ -1,7 +1,7 @@
 //! Running jobs under a time limit.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Read};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
@@ -160,7 +160,8 @@ pub(crate) fn rerun_test(mut command: Command, marker: &str) -> Command {
     command
 }
 
-/// Whether this process runs under a script in `ci/` that makes namespaces. If not, runs the calling test there.
+/// Whether this process runs under `script`, one of those in `ci/` that make namespaces. If not, it runs the calling
+/// test there and checks that it passed, so that the caller has nothing left to do.
 pub(crate) fn in_namespaces(script: &str) -> bool {
     const INSIDE: &str = "TEST_IN_NAMESPACES";
     const NOT_ALLOWED: i32 = 77;
@@ -168,19 +169,10 @@ pub(crate) fn in_namespaces(script: &str) -> bool {
         return true;
     }
     let script = Command::new(format!("{}/../ci/{script}", env!("CARGO_MANIFEST_DIR")));
-    match Running::within(4 * LIMIT, rerun_test(script, INSIDE).stdin(Stdio::null())).finish() {
-        ended if ended.status == Some(NOT_ALLOWED) => excuse(ended.stderr.trim()),
-        ended => assert!(String::from_utf8_lossy(&ended.succeeded().stdout).contains("1 passed")),
-    }
+    let ended = Running::within(4 * LIMIT, rerun_test(script, INSIDE).stdin(Stdio::null())).finish();
+    assert_ne!(ended.status, Some(NOT_ALLOWED), "this user lacks a privilege that the test needs: {}", ended.stderr);
+    assert!(String::from_utf8_lossy(&ended.succeeded().stdout).contains("1 passed"));
     false
-}
-
-/// Says that the calling test needs privileges that the user lacks, or under `CI=true` fails it.
-pub(crate) fn excuse(why: &str) {
-    assert_ne!(env::var("CI").as_deref(), Ok("true"), "{why}");
-    // Directly, since the test runner keeps what a passing test prints.
-    let line = format!("NOT RUN: {}: {why}\n", thread::current().name().unwrap());
-    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// Sends all of a job's traffic through libfabric's tcp provider, on loopback.

@@ -11,7 +11,7 @@ use rankwise_pmi::{Client, Notice, WaitState};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, Uid, geteuid, getpid, kill_process};
 
-use crate::harness::{RANKWISE, Running, eventually, excuse, finish, run, script};
+use crate::harness::{RANKWISE, Running, eventually, finish, run, script};
 use crate::pmi::{as_ranks, joined, with_ranks};
 
 fn next_notice(job: &mut dyn Client) -> Notice {
@@ -95,9 +95,7 @@ fn status_is_for_the_jobs_own_user() {
     job.lines(2);
     eventually(|| finish(&mut status(&job)).stdout.ends_with(b"\n  ranks 0-1: finished\n").then_some(()));
     finish(Command::new(RANKWISE).args(["status", "0"])).failed(1, &["no job 0"]);
-    if !geteuid().is_root() {
-        return excuse("it needs root, to play another user");
-    }
+    assert!(geteuid().is_root(), "this test needs root, to connect as another user");
     let (table, ours) = (fs::read("/proc/net/unix").unwrap(), format!("@rankwise-job/0/{}/", job.child.id()));
     let table = String::from_utf8_lossy(&table);
     let name = table.split_whitespace().find(|word| word.starts_with(&ours)).unwrap();

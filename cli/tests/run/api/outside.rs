@@ -1,8 +1,8 @@
 //! Rankwise as a git dependency of a crate outside the checkout.
 
+use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::{env, fs};
 
 use crate::harness::{finish, run};
 
@@ -25,12 +25,9 @@ fn the_readmes_example_is_the_manuals_which_is_a_doctest() {
     assert_eq!(example(README), example(include_str!("../../../../docs/rust.md")));
 }
 
-/// It builds the last commit from nothing, so it runs only in the full suite.
 #[test]
+#[ignore = "builds the last commit from nothing; `make test-full` runs it"]
 fn the_readmes_example_builds_from_a_git_url_and_runs() {
-    if env::var_os("RANKWISE_TEST_FULL").is_none() {
-        return eprintln!("left out, since it needs a cold build; set RANKWISE_TEST_FULL=1");
-    }
     let (checkout, folder) = (Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap(), tempfile::tempdir().unwrap());
     let manifest = format!(
         "[package]\nname = \"outside\"\nedition = \"2024\"\n\n[dependencies]\nrankwise = {{ git = \"file://{}\" }}\n",
