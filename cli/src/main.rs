@@ -33,7 +33,7 @@ fn main() -> ExitCode {
     let command = match Command::try_parse_from(&arguments) {
         Ok(command) => command,
         Err(error) if arguments.get(1).is_some_and(|word| word == "bench" || word == "tune") => {
-            return bench::refuse(&error);
+            return bench::report_usage(&error);
         }
         Err(error) => error.exit(),
     };
@@ -54,7 +54,7 @@ fn arguments() -> Vec<OsString> {
     let name = words.next().unwrap_or_default();
     let is_launcher = Path::new(&name).file_stem().is_some_and(|stem| stem == "mpiexec" || stem == "mpirun");
     if is_launcher || words.next_if(|word| word == "run").is_some() {
-        [name, "run".into()].into_iter().chain(run::respell(words)).collect()
+        [name, "run".into()].into_iter().chain(run::normalize_options(words)).collect()
     } else {
         [name].into_iter().chain(words).collect()
     }

@@ -30,12 +30,12 @@ pub(crate) struct Options {
     #[arg(short = 'f', long, alias = "machinefile", value_name = "FILE", conflicts_with = "hosts")]
     #[arg(value_parser = |path: &str| Hosts::read(Path::new(path)))]
     hostfile: Option<Hosts>,
-    /// How many ranks to deal to each host at a time, whatever its slots
+    /// How many ranks to assign to each host at a time, whatever its slots
     #[arg(long, alias = "perhost", value_name = "N", allow_negative_numbers = true, value_parser = count)]
     ppn: Option<NonZeroU32>,
     /// Where ranks may run [default: an equal share of the cores, or else a hardware thread each, if there are enough]
     #[arg(long, value_name = "PLACE")]
-    bind_to: Option<Place>,
+    bind_to: Option<BindTo>,
     /// Begin each line of output with its rank
     #[arg(short, long, alias = "prepend-rank")]
     label: bool,
@@ -70,7 +70,7 @@ pub(crate) struct Options {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Place {
+enum BindTo {
     /// One core each, shared if there are too few
     Core,
     /// One hardware thread each, likewise
@@ -90,7 +90,7 @@ enum Launcher {
     Rsh,
     /// Slurm's srun, inside a Slurm job
     Slurm,
-    /// Let this host play them all
+    /// Start the ranks of every host on this one
     Fork,
 }
 
@@ -104,7 +104,7 @@ pub(crate) fn main(first: Options) -> ExitCode {
     while let Some(Options { arguments, .. }) = parts.last_mut()
         && let Some(colon) = arguments.iter().position(|word| word == ":")
     {
-        let words = respell(arguments.drain(colon..).skip(1));
+        let words = normalize_options(arguments.drain(colon..).skip(1));
         parts.push(Options::parse_from(["rankwise run".into()].into_iter().chain(words)));
     }
     match job(&parts) {
@@ -136,18 +136,18 @@ fn job(parts: &[Options]) -> Result<Job, Box<dyn Error>> {
         programs[0].hosts = Some(hosts);
         programs[0].ranks = parts[0].ranks.or(tasks.filter(|_| parts.len() == 1 && per_host.is_none()));
     }
-    let usual = Job::new(programs);
+    let defaults = Job::new(programs);
     let launcher = parts.iter().find_map(|part| part.launcher);
     let shell = parts.iter().find_map(|part| part.launcher_exec.clone());
     let timeout = parts.iter().find_map(|part| part.host_timeout);
     Ok(Job {
         per_host,
         binding: match parts.iter().find_map(|part| part.bind_to) {
-            Some(Place::Core) => Binding::Core,
-            Some(Place::Hwthread) => Binding::Thread,
-            Some(Place::Socket) => Binding::Socket,
-            Some(Place::Numa) => Binding::Numa,
-            Some(Place::None) => Binding::None,
+            Some(BindTo::Core) => Binding::Core,
+            Some(BindTo::Hwthread) => Binding::Thread,
+            Some(BindTo::Socket) => Binding::Socket,
+            Some(BindTo::Numa) => Binding::Numa,
+            Some(BindTo::None) => Binding::None,
             None => Binding::Auto,
         },
         label: parts.iter().any(|part| part.label),
@@ -155,14 +155,14 @@ fn job(parts: &[Options]) -> Result<Job, Box<dyn Error>> {
         srun: srun(launcher, shell.clone())?,
         remote_shell: match (launcher, shell) {
             (Some(Launcher::Fork), _) => None,
-            (Some(Launcher::Slurm), _) => usual.remote_shell,
+            (Some(Launcher::Slurm), _) => defaults.remote_shell,
             (_, Some(shell)) => Some(vec![shell]),
             (Some(Launcher::Rsh), None) => Some(vec!["rsh".into()]),
-            (Some(Launcher::Ssh) | None, None) => usual.remote_shell,
+            (Some(Launcher::Ssh) | None, None) => defaults.remote_shell,
         },
         interface: parts.iter().find_map(|part| part.iface.clone()),
-        host_timeout: timeout.map_or(usual.host_timeout, |seconds| Duration::from_secs(seconds.get().into())),
-        programs: usual.programs,
+        host_timeout: timeout.map_or(defaults.host_timeout, |seconds| Duration::from_secs(seconds.get().into())),
+        programs: defaults.programs,
     })
 }
 
@@ -184,19 +184,19 @@ fn srun(launcher: Option<Launcher>, program: Option<OsString>) -> Result<Option<
 }
 
 /// Turns `mpiexec`'s spelling into clap's: long options get a second dash, and `--` goes before the program.
-pub(crate) fn respell(mut words: impl Iterator<Item = OsString>) -> Vec<OsString> {
+pub(crate) fn normalize_options(mut words: impl Iterator<Item = OsString>) -> Vec<OsString> {
     let mut command = Options::command();
     command.build();
-    let mut spelt = Vec::new();
+    let mut normalized = Vec::new();
     while let Some(word) = words.next() {
         let Some(option) = word.to_str().filter(|word| word.starts_with('-') && *word != "--") else {
-            spelt.push("--".into());
-            spelt.extend((word != "--").then_some(word));
+            normalized.push("--".into());
+            normalized.extend((word != "--").then_some(word));
             break;
         };
         let name = option.trim_start_matches('-');
         let is_short = name.chars().skip(1).all(|c| c.is_ascii_digit()) || name.starts_with("n=");
-        spelt.push(if is_short { option.into() } else { format!("--{name}").into() });
+        normalized.push(if is_short { option.into() } else { format!("--{name}").into() });
 
         let is_named = |arg: &&clap::Arg| {
             arg.get_long().into_iter().chain(arg.get_all_aliases().into_iter().flatten()).any(|long| long == name)
@@ -204,12 +204,12 @@ pub(crate) fn respell(mut words: impl Iterator<Item = OsString>) -> Vec<OsString
         };
         let values = command.get_arguments().find(is_named).and_then(clap::Arg::get_num_args);
         match values.map_or(0, |values| values.min_values()) {
-            2 => spelt.extend(name_and_value(&mut words)),
-            count => spelt.extend(words.by_ref().take(count)),
+            2 => normalized.extend(name_and_value(&mut words)),
+            count => normalized.extend(words.by_ref().take(count)),
         }
     }
-    spelt.extend(words);
-    spelt
+    normalized.extend(words);
+    normalized
 }
 
 /// Takes `NAME VALUE` or `NAME=VALUE`.

@@ -1,4 +1,4 @@
-//! `rankwise status`: where the ranks of a live job stand.
+//! `rankwise status`: what the ranks of a live job are waiting for.
 
 use std::io::{self, Write};
 use std::process::ExitCode;

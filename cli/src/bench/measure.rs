@@ -15,7 +15,7 @@ const BATCHES: usize = 7;
 pub(super) struct Measurement {
     pub(super) operation: Operation,
     pub(super) bytes: usize,
-    pub(super) calls_a_batch: usize,
+    pub(super) calls_per_batch: usize,
     /// Each batch's time for one operation, in rising order.
     pub(super) seconds: [f64; BATCHES],
 }
@@ -38,19 +38,19 @@ where
 {
     let mut work = Workload::<T>::new(operation, bytes, comm.rank(), comm.size())?;
     // A first call from each root makes the connections and the plans, and has its result checked.
-    for _ in 0..work.turn() {
+    for _ in 0..work.calls_per_cycle() {
         batch(comm, &mut work, 1, false)?;
     }
     let calls = calls_lasting(comm, &mut work, options.time.as_secs_f64() / BATCHES as f64, options.rewrite)?;
     let mut seconds = [0.0; BATCHES];
     for time in &mut seconds {
-        *time = batch(comm, &mut work, calls, options.rewrite)?.in_calls / (calls * work.operations_a_call()) as f64;
+        *time = batch(comm, &mut work, calls, options.rewrite)?.in_calls / (calls * work.operations_per_call()) as f64;
     }
     seconds.sort_by(f64::total_cmp);
-    Ok(Measurement { operation, bytes: work.bytes(), calls_a_batch: calls, seconds })
+    Ok(Measurement { operation, bytes: work.bytes(), calls_per_batch: calls, seconds })
 }
 
-/// How many calls make a batch of about `seconds`, in whole turns of the roots.
+/// How many calls make a batch of about `seconds`, in whole cycles through the roots.
 pub(crate) fn calls_lasting<T: Sample>(
     comm: &mut Communicator,
     work: &mut Workload<T>,
@@ -61,13 +61,13 @@ where
     Sum: op::Operation<T>,
 {
     // Batches grow until one is long enough to scale from.
-    let mut turns = 1;
+    let mut cycles = 1;
     loop {
-        let Batch { whole, .. } = batch(comm, work, turns * work.turn(), rewrite)?;
+        let Batch { whole, .. } = batch(comm, work, cycles * work.calls_per_cycle(), rewrite)?;
         if whole >= seconds / 4.0 {
-            return Ok(((turns as f64 * seconds / whole) as usize).max(1) * work.turn());
+            return Ok(((cycles as f64 * seconds / whole) as usize).max(1) * work.calls_per_cycle());
         }
-        turns *= 4;
+        cycles *= 4;
     }
 }
 

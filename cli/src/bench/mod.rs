@@ -31,7 +31,7 @@ pub(crate) fn main(options: &Options) -> ExitCode {
 }
 
 /// Shows a bad command line's error, or the help, once for the whole job.
-pub(crate) fn refuse(error: &clap::Error) -> ExitCode {
+pub(crate) fn report_usage(error: &clap::Error) -> ExitCode {
     in_job(|world| {
         if world.rank() > 0 {
             return Ok(0);
@@ -52,13 +52,13 @@ pub(crate) fn in_job(body: impl FnOnce(&mut Communicator) -> Result<u8>) -> Exit
 
 fn run(world: &mut Communicator, operations: &[Operation], options: &Options) -> Result<()> {
     let job = Job::describe(world)?;
-    let speaks = world.rank() == 0;
-    let say = |text: String| {
-        let written = if speaks { writeln!(io::stdout(), "{text}") } else { Ok(()) };
+    let is_printer = world.rank() == 0;
+    let print = |text: String| {
+        let written = if is_printer { writeln!(io::stdout(), "{text}") } else { Ok(()) };
         written.map_err(|error| Error::new(Class::Other, format_args!("cannot write the results: {error}")))
     };
     if !options.json {
-        say(job.header(options))?;
+        print(job.header(options))?;
     }
     let mut measurements = Vec::new();
     for &operation in operations {
@@ -68,15 +68,15 @@ fn run(world: &mut Communicator, operations: &[Operation], options: &Options) ->
                 Error::new(error.class(), format_args!("{} of {bytes} bytes: {error}", operation.name()))
             })?;
             if !options.json {
-                say(report::row(&measurement))?;
+                print(report::row(&measurement))?;
             }
             measurements.push(measurement);
         }
     }
     // The last results are right only once every rank has found them so.
     world.barrier()?;
-    say(if options.json { job.json(options, &measurements) } else { "\nAll results were correct.".to_owned() })?;
-    options.svg.iter().filter(|_| speaks).try_for_each(|path| {
+    print(if options.json { job.json(options, &measurements) } else { "\nAll results were correct.".to_owned() })?;
+    options.svg.iter().filter(|_| is_printer).try_for_each(|path| {
         let written = std::fs::write(path, plot::draw(&job.caption(options), &measurements));
         written.map_err(|cause| Error::new(Class::Other, format_args!("cannot write {}: {cause}", path.display())))
     })

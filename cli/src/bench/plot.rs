@@ -1,99 +1,153 @@
-//! The results as a picture: a panel for each operation, with time against size on logarithmic axes.
+//! The results as an SVG picture: a panel for each operation, with time against size on logarithmic axes.
 
-use std::fmt::Write;
+use std::ops::Range;
 
+use plotters::coord::Shift;
+use plotters::prelude::*;
 use rankwise_cvars::{Kind, Size};
 
 use super::measure::Measurement;
 
-const PANEL: [f64; 2] = [300.0, 220.0];
-/// Left, right, top and bottom.
-const MARGINS: [f64; 4] = [62.0, 20.0, 34.0, 40.0];
-const COLUMNS: usize = 3;
-const HEADING: f64 = 56.0;
-const INK: &str = "#1f5fa8";
+type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+type Result<T> = std::result::Result<T, DrawingAreaErrorKind<std::io::Error>>;
 
-/// Maps values to a stretch of the page by their logarithms.
-struct Axis {
-    ends: [f64; 2],
-    page: [f64; 2],
+/// A panel's width and height in pixels.
+const PANEL: (u32, u32) = (300, 220);
+const COLUMNS: usize = 3;
+const HEADING_HEIGHT: u32 = 56;
+const CURVE: RGBColor = RGBColor(0x1f, 0x5f, 0xa8);
+const GRID: RGBColor = RGBColor(0xd9, 0xdd, 0xe2);
+const FONT: &str = "sans-serif";
+/// The most sizes that fit under a panel side by side.
+const MAX_SIZE_LABELS: f64 = 6.0;
+
+/// The axes that all panels share.
+struct Axes {
+    seconds: Range<f64>,
+    bytes: Range<f64>,
+    /// Where 0 bytes is drawn, which has no logarithm: left of the smallest other size.
+    zero: f64,
 }
 
-impl Axis {
-    fn place(&self, value: f64) -> f64 {
-        let [low, high] = self.ends.map(f64::ln);
-        let share = if high > low { (value.max(self.ends[0]).ln() - low) / (high - low) } else { 0.5 };
-        self.page[0] + share * (self.page[1] - self.page[0])
+impl Axes {
+    fn new(measurements: &[Measurement]) -> Self {
+        let times = measurements.iter().flat_map(|measurement| measurement.seconds);
+        let (least, most) = times.fold((f64::MAX, 1e-9), |(least, most), time| (time.min(least), time.max(most)));
+        let decade = |seconds: f64| 10f64.powf(seconds.max(1e-9).log10().floor());
+        let sizes = || measurements.iter().map(|measurement| measurement.bytes);
+        let zero = sizes().filter(|&bytes| bytes > 0).min().unwrap_or(1) as f64 / 4.0;
+        let [first, last] = [sizes().min(), sizes().max()].map(|bytes| zero.max(bytes.unwrap_or(0) as f64));
+        Self { seconds: decade(least.min(most))..decade(most) * 10.0, bytes: first / 2.0..last * 2.0, zero }
+    }
+
+    fn x(&self, measurement: &Measurement) -> f64 {
+        self.zero.max(measurement.bytes as f64)
+    }
+
+    /// Those of a panel's sizes, in ascending order, whose labels do not overlap.
+    fn size_ticks(&self, measurements: &[&Measurement]) -> Vec<f64> {
+        let least_ratio = (self.bytes.end / self.bytes.start).powf(1.0 / MAX_SIZE_LABELS);
+        let mut ticks: Vec<_> = measurements.iter().map(|measurement| self.x(measurement)).collect();
+        ticks.dedup_by(|next, kept| *next / *kept < least_ratio);
+        ticks
+    }
+
+    fn size_label(&self, x: f64) -> String {
+        Size::ANY.show(&if x > self.zero { x as u64 } else { 0 })
+    }
+
+    /// Each power of ten.
+    fn time_ticks(&self) -> Vec<f64> {
+        let [first, last] = [self.seconds.start, self.seconds.end].map(|seconds| seconds.log10().round() as i32);
+        (first..=last).map(|power| 10f64.powi(power)).collect()
     }
 }
 
-fn extremes(values: impl Iterator<Item = f64>) -> [f64; 2] {
-    values.fold([f64::MAX, f64::MIN], |[low, high], value| [low.min(value), high.max(value)])
-}
-
-/// Spells 10 to the `power` seconds.
-fn time(power: i32) -> String {
+/// Formats a power of ten, such as `100 µs`.
+fn time_label(seconds: f64) -> String {
+    let power = seconds.log10().round() as i32;
     let thousands = power.div_euclid(3).clamp(-3, 0);
     format!("{} {}", 10f64.powi(power - 3 * thousands), ["ns", "µs", "ms", "s"][(thousands + 3) as usize])
 }
 
-/// All panels share their axes. `caption` says what was measured.
+/// `caption` says what was measured, and may hold any text.
 pub(super) fn draw(caption: &str, measurements: &[Measurement]) -> String {
-    let panels: Vec<_> = measurements.chunk_by(|a, b| a.operation == b.operation).collect();
-    let (width, height) = (COLUMNS as f64 * PANEL[0], HEADING + panels.len().div_ceil(COLUMNS) as f64 * PANEL[1]);
-    let [least, most] = extremes(measurements.iter().flat_map(|cell| cell.seconds).map(|seconds| seconds.max(1e-9)));
-    let powers = least.log10().floor() as i32..=most.log10().floor() as i32 + 1;
-    let ends = [powers.start(), powers.end()].map(|&power| 10f64.powi(power));
-    let y = Axis { ends, page: [PANEL[1] - MARGINS[3], MARGINS[2]] };
-    let sizes = measurements.iter().map(|cell| cell.bytes as f64).filter(|&bytes| bytes > 0.0);
-    let x = Axis {
-        ends: extremes(sizes.clone().chain(sizes.count().eq(&0).then_some(1.0))),
-        page: [MARGINS[0] + 10.0, PANEL[0] - MARGINS[1] - 10.0],
-    };
-
-    let caption = caption.replace('&', "&amp;").replace('<', "&lt;");
-    let mut svg = format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {width} {height}' width='{width}' height='{height}' \
-         font-family='sans-serif' font-size='12'>\n<title>{caption}</title>\n<rect width='100%' height='100%' fill='white'/>\n\
-         <text x='16' y='24' font-size='15' font-weight='bold'>{caption}</text>\n\
-         <text x='16' y='44'>Time for one call, against bytes. A dot is the median batch, and its bar spans all batches.</text>\n"
-    );
-    for (index, cells) in panels.into_iter().enumerate() {
-        let (left, top) = ((index % COLUMNS) as f64 * PANEL[0], HEADING + (index / COLUMNS) as f64 * PANEL[1]);
-        let name = cells[0].operation.name();
-        let _ = writeln!(
-            svg,
-            "<g transform='translate({left} {top})'>\n<text x='{}' y='22' font-weight='bold'>{name}</text>",
-            MARGINS[0]
-        );
-        for power in powers.clone() {
-            let (at, [from, to]) = (y.place(10f64.powi(power)), [MARGINS[0], PANEL[0] - MARGINS[1]]);
-            let _ = writeln!(svg, "<path d='M{from} {at:.1}H{to}' stroke='#d9dde2'/>");
-            let _ =
-                writeln!(svg, "<text x='{}' y='{:.1}' text-anchor='end'>{}</text>", from - 6.0, at + 4.0, time(power));
-        }
-        curve(&mut svg, cells, [&x, &y]);
-        svg += "</g>\n";
-    }
-    svg + "</svg>\n"
+    let mut svg = String::new();
+    draw_into(&mut svg, caption, measurements).expect("drawing into a string does no I/O and loads no font");
+    svg
 }
 
-fn curve(svg: &mut String, cells: &[Measurement], [x, y]: [&Axis; 2]) {
-    let mut cells = Vec::from_iter(cells);
-    cells.sort_by_key(|cell| cell.bytes);
-    let point = |cell: &Measurement| (x.place(cell.bytes as f64), y.place(cell.median()));
-    let points: Vec<_> = cells.iter().map(|cell| point(cell)).map(|(x, y)| format!("{x:.1},{y:.1}")).collect();
-    let _ = writeln!(svg, "<polyline points='{}' fill='none' stroke='{INK}' stroke-width='2'/>", points.join(" "));
-    let mut labelled = f64::MIN;
-    for cell in cells {
-        let ((at, median), size) = (point(cell), Size::ANY.show(&(cell.bytes as u64)));
-        let [quickest, slowest] = extremes(cell.seconds.into_iter()).map(|seconds| y.place(seconds));
-        let _ = writeln!(svg, "<path d='M{at:.1} {quickest:.1}V{slowest:.1}' stroke='{INK}'/>");
-        let tip = format!("{size} bytes: {:.2} µs", cell.median() * 1e6);
-        let _ = writeln!(svg, "<circle cx='{at:.1}' cy='{median:.1}' r='3' fill='{INK}'><title>{tip}</title></circle>");
-        if at - labelled > 32.0 {
-            let _ = writeln!(svg, "<text x='{at:.1}' y='{}' text-anchor='middle'>{size}</text>", y.page[0] + 18.0);
-            labelled = at;
+fn draw_into(svg: &mut String, caption: &str, measurements: &[Measurement]) -> Result<()> {
+    let operations: Vec<_> = measurements.chunk_by(|a, b| a.operation == b.operation).collect();
+    let rows = operations.len().div_ceil(COLUMNS);
+    let size = (COLUMNS as u32 * PANEL.0, HEADING_HEIGHT + rows as u32 * PANEL.1);
+    let picture = SVGBackend::with_string(svg, size).into_drawing_area();
+    picture.fill(&WHITE)?;
+    picture.draw_text(caption, &(FONT, 19, FontStyle::Bold).into(), (16, 12))?;
+    let legend = "Time for one call, against bytes. A dot is the median batch, and its bar spans all batches.";
+    picture.draw_text(legend, &(FONT, 15).into(), (16, 34))?;
+
+    let axes = Axes::new(measurements);
+    let panels = picture.split_vertically(HEADING_HEIGHT).1.split_evenly((rows, COLUMNS));
+    panels.iter().zip(operations).try_for_each(|(area, measurements)| draw_panel(area, &axes, measurements))?;
+    picture.present()
+}
+
+fn draw_panel(area: &Area<'_>, axes: &Axes, measurements: &[Measurement]) -> Result<()> {
+    let mut sorted = Vec::from_iter(measurements);
+    sorted.sort_by_key(|measurement| measurement.bytes);
+    let mut chart = ChartBuilder::on(area)
+        .caption(sorted[0].operation.name(), (FONT, 15, FontStyle::Bold))
+        .margin(10)
+        .x_label_area_size(24)
+        .y_label_area_size(52)
+        .build_cartesian_2d(
+            axes.bytes.clone().log_scale().with_key_points(axes.size_ticks(&sorted)),
+            axes.seconds.clone().log_scale().with_key_points(axes.time_ticks()),
+        )?;
+    chart
+        .configure_mesh()
+        .disable_x_mesh()
+        .bold_line_style(GRID)
+        .axis_style(GRID)
+        .label_style((FONT, 15))
+        .x_label_formatter(&|&x| axes.size_label(x))
+        .y_label_formatter(&|&seconds| time_label(seconds))
+        .draw()?;
+
+    let point = |measurement, seconds: f64| (axes.x(measurement), seconds.max(axes.seconds.start));
+    let medians = || sorted.iter().map(|measurement| point(measurement, measurement.median()));
+    let bars = sorted.iter().map(|measurement| {
+        let [quickest, .., slowest] = measurement.seconds;
+        PathElement::new([point(measurement, quickest), point(measurement, slowest)], CURVE)
+    });
+    chart.draw_series([PathElement::new(Vec::from_iter(medians()), CURVE.stroke_width(2))])?;
+    chart.draw_series(bars)?;
+    chart.draw_series(medians().map(|median| Circle::new(median, 3, CURVE.filled())))?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bench::Operation;
+
+    fn measured(bytes: usize, seconds: f64) -> Measurement {
+        Measurement { operation: Operation::Bcast, bytes, calls_per_batch: 1, seconds: [seconds; _] }
+    }
+
+    #[test]
+    fn the_caption_is_escaped() {
+        let svg = draw("<script>a & b</script>", &[measured(8, 1e-6)]);
+        assert!(svg.contains("&lt;script&gt;a &amp; b&lt;/script&gt;") && !svg.contains("<script"), "{svg}");
+    }
+
+    #[test]
+    fn the_axes_are_labelled_even_for_no_bytes_and_no_time() {
+        let svg = draw("", &[measured(0, 0.0), measured(1 << 10, 2e-6), measured(1 << 20, 3e-4)]);
+        for label in ["0", "1k", "1M", "1 ns", "100 µs", "1 ms"] {
+            assert!(svg.lines().any(|line| line == label), "no {label} in {svg}");
         }
+        assert_eq!(draw("", &[measured(0, 0.0)]).matches("<circle").count(), 1);
     }
 }

@@ -60,7 +60,7 @@ impl Job {
                 "bytes": measurement.bytes,
                 "seconds": measurement.median(),
                 "batch_seconds": measurement.seconds,
-                "calls_per_batch": measurement.calls_a_batch,
+                "calls_per_batch": measurement.calls_per_batch,
             })
         });
         let report = json!({

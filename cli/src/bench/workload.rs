@@ -46,7 +46,7 @@ pub(crate) struct Workload<T> {
     send: Vec<Vec<T>>,
     recv: Vec<Vec<T>>,
     round: u32,
-    /// That of the last call.
+    /// The root of the last call.
     root: usize,
 }
 
@@ -77,7 +77,7 @@ where
     }
 
     /// How many calls it takes for every rank to have been the root.
-    pub(crate) fn turn(&self) -> usize {
+    pub(crate) fn calls_per_cycle(&self) -> usize {
         if self.operation.is_rooted() { self.ranks } else { 1 }
     }
 
@@ -87,7 +87,7 @@ where
     }
 
     /// How many operations one [`call`](Self::call) counts as.
-    pub(super) fn operations_a_call(&self) -> usize {
+    pub(super) fn operations_per_call(&self) -> usize {
         if self.operation == Latency { 2 } else { self.send.len() }
     }
 

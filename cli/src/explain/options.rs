@@ -26,7 +26,7 @@ pub(crate) struct Options {
     /// Spread the ranks over this many hosts, in blocks [default: one rank a host].
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     hosts: Option<u32>,
-    /// Deal the ranks to the hosts in turn.
+    /// Assign the ranks to the hosts round robin.
     #[arg(long, requires = "hosts")]
     round_robin: bool,
     /// Each rank's host, as in 0,0,0,1,1.

@@ -46,10 +46,11 @@ impl Candidate {
                         .collect();
                 }
             }
-            variants
-                .extend(settings.into_iter().enumerate().map(|(turn, keys)| (turn, Self::Generic(algorithm, keys))));
+            variants.extend(
+                settings.into_iter().enumerate().map(|(variant, keys)| (variant, Self::Generic(algorithm, keys))),
+            );
         }
-        variants.sort_by_key(|&(turn, _)| turn);
+        variants.sort_by_key(|&(variant, _)| variant);
         [Self::Device, Self::Builtin].into_iter().chain(variants.into_iter().map(|(_, candidate)| candidate)).collect()
     }
 

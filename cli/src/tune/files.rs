@@ -1,42 +1,43 @@
-//! The two files that a set of verdicts makes.
+//! The two files that a set of outcomes makes.
 
 use rankwise_algorithms::{Collective, Form};
 use rankwise_device::{Layer, SizeRange, write_choices};
 use serde_json::{Map, Value, json};
 
 use super::candidate::Candidate;
-use super::contest::Verdict;
+use super::search::Outcome;
 
-/// The communicators that the verdicts hold for.
+/// The communicators that the outcomes hold for.
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
     pub(super) ranks: u32,
     pub(super) hosts: u32,
 }
 
-/// What each of one collective's verdicts `says`, up to which size. Bounds lie midway, and equal neighbours are merged.
-fn ranges<T: PartialEq>(verdicts: &[Verdict], says: impl Fn(&Verdict) -> T) -> Vec<(Option<u64>, T)> {
-    let bounds = verdicts.windows(2).map(|pair| Some(1 << pair[0].bytes.ilog2().midpoint(pair[1].bytes.ilog2())));
-    let mut ranges: Vec<_> = bounds.chain([None]).zip(verdicts.iter().map(says)).collect();
+/// Turns one collective's outcomes into size ranges, each with its upper bound and its `choice`. A bound lies midway
+/// between two measured sizes, and neighbours with equal choices are merged.
+fn ranges<T: PartialEq>(outcomes: &[Outcome], choice: impl Fn(&Outcome) -> T) -> Vec<(Option<u64>, T)> {
+    let bounds = outcomes.windows(2).map(|pair| Some(1 << pair[0].bytes.ilog2().midpoint(pair[1].bytes.ilog2())));
+    let mut ranges: Vec<_> = bounds.chain([None]).zip(outcomes.iter().map(choice)).collect();
     ranges.reverse();
     ranges.dedup_by(|earlier, later| earlier.1 == later.1);
     ranges.reverse();
     ranges
 }
 
-fn by_collective(verdicts: &[Verdict]) -> impl Iterator<Item = (Collective, &[Verdict])> {
-    let all = verdicts.chunk_by(|a, b| a.collective == b.collective).map(|verdicts| (verdicts[0].collective, verdicts));
-    all.filter(|(_, verdicts)| verdicts.iter().any(|verdict| verdict.winner.is_some()))
+fn by_collective(outcomes: &[Outcome]) -> impl Iterator<Item = (Collective, &[Outcome])> {
+    let all = outcomes.chunk_by(|a, b| a.collective == b.collective).map(|outcomes| (outcomes[0].collective, outcomes));
+    all.filter(|(_, outcomes)| outcomes.iter().any(|outcome| outcome.winner.is_some()))
 }
 
 /// A tuning file in MPICH's format. Nonblocking calls run the same plans, so they get the same choices.
-pub(super) fn selection(verdicts: &[Verdict], Shape { ranks, hosts }: Shape) -> String {
+pub(super) fn selection(outcomes: &[Outcome], Shape { ranks, hosts }: Shape) -> String {
     let only = |quantity: &str, value: u32, then: Value| json!({format!("{quantity}<{value}"): {}, format!("{quantity}<={value}"): then});
     let mut file = Map::new();
-    for (collective, verdicts) in by_collective(verdicts) {
+    for (collective, outcomes) in by_collective(outcomes) {
         for form in [Form::Blocking, Form::Nonblocking] {
             let leaves =
-                ranges(verdicts, |verdict| verdict.winner.as_ref().map_or(json!({}), |(winner, _)| winner.leaf(form)));
+                ranges(outcomes, |outcome| outcome.winner.as_ref().map_or(json!({}), |(winner, _)| winner.leaf(form)));
             let key = |bound: Option<u64>| bound.map_or("any".to_owned(), |bound| format!("avg_msg_size<={bound}"));
             let by_size = leaves.into_iter().map(|(bound, leaf)| (key(bound), leaf)).collect();
             let by_shape = only("comm_size", ranks, only("comm_avg_ppn", ranks / hosts, Value::Object(by_size)));
@@ -47,14 +48,14 @@ pub(super) fn selection(verdicts: &[Verdict], Shape { ranks, hosts }: Shape) -> 
 }
 
 /// The sizes at which the device takes each collective over.
-pub(super) fn device(verdicts: &[Verdict], Shape { ranks, hosts }: Shape) -> String {
-    let is_device = |Verdict { winner, default: (usual, _), .. }: &Verdict| {
+pub(super) fn device(outcomes: &[Outcome], Shape { ranks, hosts }: Shape) -> String {
+    let is_device = |Outcome { winner, default: (usual, _), .. }: &Outcome| {
         winner.as_ref().map_or(usual.layer == Layer::Device, |(winner, _)| *winner == Candidate::Device)
     };
-    let choices = by_collective(verdicts).map(|(collective, verdicts)| {
+    let choices = by_collective(outcomes).map(|(collective, outcomes)| {
         (
             collective,
-            ranges(verdicts, is_device).into_iter().map(|(up_to, device)| SizeRange { up_to, device }).collect(),
+            ranges(outcomes, is_device).into_iter().map(|(up_to, device)| SizeRange { up_to, device }).collect(),
         )
     });
     write_choices(ranks, hosts, choices)
@@ -70,25 +71,25 @@ mod tests {
 
     use super::*;
 
-    fn verdicts() -> Vec<Verdict> {
+    fn outcomes() -> Vec<Outcome> {
         let (collective, layer) = (Collective::Allreduce, Layer::Device);
         let recexch =
             Candidate::Generic(Algorithm::named(collective, Scope::Intra, "recexch").unwrap(), vec!["k=4".into()]);
         let default = (Usage { collective, layer, algorithm: "hier", calls: 1 }, 2.0);
         let winners = [(8, None), (512, Some(recexch.clone())), (8192, Some(recexch)), (1 << 20, None)];
-        let verdict = |(bytes, winner): (_, Option<_>)| Verdict {
+        let outcome = |(bytes, winner): (_, Option<_>)| Outcome {
             collective,
             bytes,
             default,
             winner: winner.zip(Some(1.0)),
-            is_thorough: true,
+            tried_all: true,
         };
-        winners.map(verdict).into()
+        winners.map(outcome).into()
     }
 
     #[test]
     fn a_winner_is_chosen_near_its_sizes_and_on_its_shape_alone() {
-        let file = selection(&verdicts(), Shape { ranks: 8, hosts: 8 });
+        let file = selection(&outcomes(), Shape { ranks: 8, hosts: 8 });
         let env = Env::from_pairs([("MPIR_CVAR_COLL_SELECTION_TUNING_JSON_FILE", "file")]);
         let controls = Arc::new(Controls::read(&mut Reader::new(&env), |_| Ok(file.as_bytes())).unwrap());
         assert_eq!(controls.warnings(), [""; 0]);
@@ -105,7 +106,7 @@ mod tests {
 
     #[test]
     fn the_device_gives_way_where_it_has_lost() {
-        let file: Value = serde_json::from_str(&device(&verdicts(), Shape { ranks: 8, hosts: 2 })).unwrap();
+        let file: Value = serde_json::from_str(&device(&outcomes(), Shape { ranks: 8, hosts: 2 })).unwrap();
         let expected = json!([{"up_to": 64, "device": true}, {"up_to": 65536, "device": false}, {"device": true}]);
         assert_eq!(file["communicators"][0]["collectives"]["allreduce"], expected);
     }

@@ -1,10 +1,10 @@
 //! `rankwise tune`: measures the algorithms on the job's own ranks, and writes the files that choose the quickest.
 
 mod candidate;
-mod contest;
 mod files;
 mod options;
 mod report;
+mod search;
 
 use std::io::Write;
 use std::path::Path;
@@ -15,10 +15,10 @@ use rankwise::{Class, Communicator, Error, Result};
 use rankwise_core::tuning;
 use tempfile::NamedTempFile;
 
-use self::contest::{agreed_seconds, hold};
 use self::files::Shape;
 pub(crate) use self::options::Options;
 use self::report::Progress;
+use self::search::{find_best, max_elapsed};
 use crate::bench::{Operation, USAGE, in_job};
 
 /// These would change what the default is, and would still be in force beside the new files or be replaced by them.
@@ -26,12 +26,12 @@ const INTERFERING: [&str; 4] = ["_ALGORITHM", "_TUNING_JSON_FILE", "DEVICE_TUNIN
 
 pub(crate) fn main(options: &Options) -> ExitCode {
     in_job(|world| {
-        // Only rank 0 writes, so only it can tell, and better before the work than after.
+        // Only rank 0 writes the files, so it checks that it can before any time is spent measuring.
         let prepared = (world.rank() == 0).then(|| prepare(options, world.size())).transpose();
         let mut refuses = [u8::from(prepared.is_err())];
         world.bcast(&mut refuses, 0)?;
         match (prepared, options.cells()) {
-            (Ok(drafts), Ok(cells)) if refuses == [0] => run(world, &cells, options, drafts).map(|()| 0),
+            (Ok(temporaries), Ok(cells)) if refuses == [0] => run(world, &cells, options, temporaries).map(|()| 0),
             (prepared, _) => {
                 prepared.err().inspect(|problem| eprintln!("rankwise: {problem}"));
                 Ok(USAGE)
@@ -53,7 +53,7 @@ fn prepare(options: &Options, ranks: usize) -> Result<[NamedTempFile; 2], String
     if let Some(entry) = config.entries.iter().find(|entry| entry.value != entry.default && interferes(&entry.name)) {
         return Err(format!("{} steers the collectives that are to be tuned; unset it", entry.name));
     }
-    let draft = |path: &Path| {
+    let temporary = |path: &Path| {
         if path.exists() && !options.force {
             return Err(format!("{} exists; choose another --output, or replace it with --force", path.display()));
         }
@@ -62,35 +62,35 @@ fn prepare(options: &Options, ranks: usize) -> Result<[NamedTempFile; 2], String
         let made = tempfile::Builder::new().prefix(".rankwise-tune").permissions(permissions).tempfile_in(folder);
         made.map_err(|cause| format!("cannot write in {}: {}; choose another --output", folder.display(), cause.kind()))
     };
-    Ok([draft(&options.output)?, draft(&options.device_output())?])
+    Ok([temporary(&options.output)?, temporary(&options.device_output())?])
 }
 
 fn run(
     world: &mut Communicator,
     cells: &[(Operation, usize)],
     options: &Options,
-    drafts: Option<[NamedTempFile; 2]>,
+    temporaries: Option<[NamedTempFile; 2]>,
 ) -> Result<()> {
-    let (start, mut verdicts) = (Instant::now(), Vec::new());
-    let progress = drafts.is_some().then(|| Progress::new(cells.len()));
+    let (start, mut outcomes) = (Instant::now(), Vec::new());
+    let progress = temporaries.is_some().then(|| Progress::new(cells.len()));
     for (done, &(operation, bytes)) in cells.iter().enumerate() {
-        let left = options.time.as_secs_f64() - agreed_seconds(world, start)?;
+        let left = options.time.as_secs_f64() - max_elapsed(world, start)?;
         if left <= 0.0 {
             break;
         }
         progress.iter().for_each(|progress| progress.show(done, operation, bytes));
-        let hold = if operation.is_reduction() { hold::<f64> } else { hold::<u8> };
-        verdicts.push(hold(world, operation, bytes, left / (cells.len() - done) as f64)?);
+        let find_best = if operation.is_reduction() { find_best::<f64> } else { find_best::<u8> };
+        outcomes.push(find_best(world, operation, bytes, left / (cells.len() - done) as f64)?);
     }
     drop(progress);
-    let Some(drafts) = drafts else { return Ok(()) };
+    let Some(temporaries) = temporaries else { return Ok(()) };
     let shape = Shape { ranks: world.size() as u32, hosts: tuning::hosts(world.as_core()) };
     let paths = [options.output.clone(), options.device_output()];
-    print!("{}", report::table(&verdicts, cells.len()));
-    for ((mut draft, path), text) in
-        drafts.into_iter().zip(&paths).zip([files::selection(&verdicts, shape), files::device(&verdicts, shape)])
+    print!("{}", report::table(&outcomes, cells.len()));
+    for ((mut temporary, path), text) in
+        temporaries.into_iter().zip(&paths).zip([files::selection(&outcomes, shape), files::device(&outcomes, shape)])
     {
-        let written = draft.write_all(text.as_bytes()).and_then(|()| Ok(draft.persist(path)?));
+        let written = temporary.write_all(text.as_bytes()).and_then(|()| Ok(temporary.persist(path)?));
         written.map_err(|cause| Error::new(Class::Other, format_args!("cannot write {}: {cause}", path.display())))?;
     }
     print!("{}", report::usage(shape, &paths));

@@ -11,7 +11,7 @@ use crate::bench::{Operation, size, time};
 #[derive(clap::Args)]
 #[command(after_help = "\
 Each collective is timed at each size with every algorithm that can run it, and with the device's override. A challenger \
-replaces the default only if it is at least 5% quicker and wins eight of nine turns. Inputs are rewritten between calls, and \
+replaces the default only if it is at least 5% quicker and wins eight of nine paired trials. Inputs are rewritten between calls, and \
 every result is checked.
 
 Example: rankwise run -hosts a,b -ppn 16 rankwise tune --time 300 --output two-hosts.json")]
@@ -33,7 +33,7 @@ pub(crate) struct Options {
     sizes: Vec<usize>,
 }
 
-/// Not all ranks of the others know the sizes, so no choice may depend on them.
+/// In gatherv, scatterv and alltoallv not all ranks know the sizes, so no choice may depend on them.
 fn is_tunable(operation: &Operation) -> bool {
     use Operation::*;
     !matches!(operation, Latency | Bandwidth | Gatherv | Scatterv | Alltoallv)

@@ -8,8 +8,8 @@ use console::Term;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use rankwise_cvars::{Kind, Size};
 
-use super::contest::Verdict;
 use super::files::Shape;
+use super::search::Outcome;
 use crate::bench::Operation;
 
 /// A bar on the terminal, where the launcher has left the rank one. Elsewhere each step is a line on standard error.
@@ -52,12 +52,12 @@ impl Drop for Progress {
     }
 }
 
-/// The verdicts, out of this many `cells`.
-pub(super) fn table(verdicts: &[Verdict], cells: usize) -> String {
+/// The outcomes, out of this many `cells`.
+pub(super) fn table(outcomes: &[Outcome], cells: usize) -> String {
     let mut text =
         format!("{:<21}{:>6}  {:<26}{:>10}{:>10}{:>7}  by\n", "collective", "bytes", "default", "µs", "tuned", "gain");
     let mut logarithms = 0.0;
-    for Verdict { collective, bytes, default: (usual, before), winner, .. } in verdicts {
+    for Outcome { collective, bytes, default: (usual, before), winner, .. } in outcomes {
         let _ =
             write!(text, "{:<21}{:>6}  {:<26}{:>10.2}", collective.name(), size(*bytes), usual.algorithm, before * 1e6);
         if let Some((winner, after)) = winner {
@@ -66,15 +66,15 @@ pub(super) fn table(verdicts: &[Verdict], cells: usize) -> String {
         }
         text.push('\n');
     }
-    let (measured, changed) = (verdicts.len(), verdicts.iter().filter(|verdict| verdict.winner.is_some()).count());
+    let (measured, changed) = (outcomes.len(), outcomes.iter().filter(|outcome| outcome.winner.is_some()).count());
     let gain = (logarithms / measured.max(1) as f64).exp();
     let _ =
         writeln!(text, "\n{changed} of {measured} choices changed, for {gain:.2}x over all of them (geometric mean).");
-    let (hurried, missed) = (verdicts.iter().filter(|verdict| !verdict.is_thorough).count(), cells - measured);
-    if hurried + missed > 0 {
+    let (incomplete, missed) = (outcomes.iter().filter(|outcome| !outcome.tried_all).count(), cells - measured);
+    if incomplete + missed > 0 {
         let _ = writeln!(
             text,
-            "Time ran short: {hurried} were made without trying everything, and {missed} not at all. Raise --time."
+            "Time ran short: {incomplete} were made without trying everything, and {missed} not at all. Raise --time."
         );
     }
     text

@@ -74,5 +74,7 @@ fn the_plot_has_a_panel_for_each_operation_and_a_dot_for_each_size() {
     finish(bench(2, "--ops barrier,bcast,latency --sizes 0,1k,64k --time 0.001 --svg plot.svg").current_dir(&folder))
         .succeeded();
     let plot = std::fs::read_to_string(folder.path().join("plot.svg")).unwrap();
-    assert_eq!(["<polyline", "<circle", "NaN", "inf"].map(|part| plot.matches(part).count()), [3, 7, 0, 0], "{plot}");
+    // Only the curves are this thick.
+    let counts = ["stroke-width=\"2\" points", "<circle", "NaN", "inf"].map(|part| plot.matches(part).count());
+    assert_eq!(counts, [3, 7, 0, 0], "{plot}");
 }

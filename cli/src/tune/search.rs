@@ -1,6 +1,7 @@
-//! One collective at one size: a quick look at every candidate, and then a duel between the best and the default.
+//! Finding the best way to run one collective at one size. Every candidate is timed briefly, and the quickest is then
+//! compared with the default in paired trials.
 //!
-//! Every decision rests on times that all ranks have agreed, so they all make the same calls.
+//! Every decision uses times that are reduced over all ranks, so all ranks make the same calls.
 
 use std::time::Instant;
 
@@ -14,61 +15,62 @@ use serde_json::json;
 use super::candidate::Candidate;
 use crate::bench::{Operation, Sample, Workload, batch, calls_lasting};
 
-const TURNS: usize = 9;
-/// Chance alone wins this many turns once in fifty duels.
-const WINS: usize = 8;
-const LEAST_GAIN: f64 = 1.05;
+const TRIALS: usize = 9;
+/// By chance alone, a candidate wins this many trials in one comparison out of fifty.
+const MIN_WINS: usize = 8;
+const MIN_SPEEDUP: f64 = 1.05;
 /// A communicator's overrides serve from its fifth call.
-const WARMING_CALLS: usize = 5;
+const WARMUP_CALLS: usize = 5;
 
-pub(super) struct Verdict {
+pub(super) struct Outcome {
     pub(super) collective: Collective,
     pub(super) bytes: usize,
     /// What serves by default, and its seconds.
     pub(super) default: (Usage, f64),
     /// The same for a challenger that is clearly quicker.
     pub(super) winner: Option<(Candidate, f64)>,
-    /// Whether there was time to look at every candidate.
-    pub(super) is_thorough: bool,
+    /// Whether there was time to try every candidate.
+    pub(super) tried_all: bool,
 }
 
 /// The seconds since `start` on the rank where that is longest.
-pub(super) fn agreed_seconds(world: &mut Communicator, start: Instant) -> Result<f64> {
+pub(super) fn max_elapsed(world: &mut Communicator, start: Instant) -> Result<f64> {
     let mut seconds = [start.elapsed().as_secs_f64()];
     world.allreduce_in_place(&mut seconds, Max)?;
     Ok(seconds[0])
 }
 
-/// Makes the connections, plans and agreements, and finds out what then serves the call.
-fn warm<T: Sample>(comm: &mut Communicator, work: &mut Workload<T>) -> Result<Usage>
+/// Makes the connections and plans, lets the overrides set up, and returns which layer and algorithm then serve the
+/// call.
+fn warm_up<T: Sample>(comm: &mut Communicator, work: &mut Workload<T>) -> Result<Usage>
 where
     Sum: op::Operation<T>,
 {
-    (0..WARMING_CALLS).try_for_each(|_| comm.barrier())?;
-    batch(comm, work, work.turn(), false)?;
+    (0..WARMUP_CALLS).try_for_each(|_| comm.barrier())?;
+    batch(comm, work, work.calls_per_cycle(), false)?;
     let before = tuning::usage(comm.as_core());
     work.call(comm)?;
     Ok(tuning::usage(comm.as_core()).into_iter().find(|usage| !before.contains(usage)).expect("a call is counted"))
 }
 
-fn median(mut times: [f64; TURNS]) -> f64 {
+fn median(mut times: [f64; TRIALS]) -> f64 {
     times.sort_by(f64::total_cmp);
-    times[TURNS / 2]
+    times[TRIALS / 2]
 }
 
 /// Whether the times of a challenger, each taken beside one of the default's, are better by more than noise.
-fn is_clearly_quicker(challenger: [f64; TURNS], default: [f64; TURNS]) -> bool {
+fn is_clearly_quicker(challenger: [f64; TRIALS], default: [f64; TRIALS]) -> bool {
     let wins = challenger.iter().zip(default).filter(|&(&challenger, default)| challenger < default).count();
-    wins >= WINS && median(challenger) * LEAST_GAIN <= median(default)
+    wins >= MIN_WINS && median(challenger) * MIN_SPEEDUP <= median(default)
 }
 
 /// Takes about `seconds`.
-pub(super) fn hold<T: Sample>(
+pub(super) fn find_best<T: Sample>(
     world: &mut Communicator,
     operation: Operation,
     bytes: usize,
     seconds: f64,
-) -> Result<Verdict>
+) -> Result<Outcome>
 where
     Sum: op::Operation<T>,
 {
@@ -76,21 +78,21 @@ where
     let (collective, start) = (collective.expect("only collectives are tuned"), Instant::now());
     let mut work = Workload::<T>::new(operation, bytes, world.rank(), world.size())?;
     let candidates = Candidate::all(collective, world.size(), bytes);
-    let mut usual = world.dup()?;
-    let serving = warm(&mut usual, &mut work)?;
+    let mut default_comm = world.dup()?;
+    let serving = warm_up(&mut default_comm, &mut work)?;
 
-    // Half the time is for the looks, of two batches each, and half for the duel.
-    let calls = calls_lasting(&mut usual, &mut work, seconds / 5.0 / candidates.len() as f64, true)?;
-    let (mut best, mut is_thorough) = (None::<(Candidate, Communicator, f64)>, true);
+    // Half the time is for timing the candidates, with two batches each, and half for the paired trials.
+    let calls = calls_lasting(&mut default_comm, &mut work, seconds / 5.0 / candidates.len() as f64, true)?;
+    let (mut best, mut tried_all) = (None::<(Candidate, Communicator, f64)>, true);
     for candidate in candidates {
-        if best.is_some() && agreed_seconds(world, start)? > seconds * 0.6 {
-            is_thorough = false;
+        if best.is_some() && max_elapsed(world, start)? > seconds * 0.6 {
+            tried_all = false;
             break;
         }
         let file = json!({format!("collective={}", collective.name()): candidate.leaf(Form::Blocking)});
         let mut comm = world.dup()?;
         tuning::steer(comm.as_core(), candidate == Candidate::Device, &file.to_string())?;
-        let Usage { layer, algorithm, .. } = warm(&mut comm, &mut work)?;
+        let Usage { layer, algorithm, .. } = warm_up(&mut comm, &mut work)?;
         let is_new = match &candidate {
             Candidate::Device => layer == Layer::Device && serving.layer == Layer::Generic,
             Candidate::Builtin => (layer, algorithm) != (serving.layer, serving.algorithm),
@@ -104,20 +106,21 @@ where
         }
     }
 
-    let calls = calls_lasting(&mut usual, &mut work, seconds / 5.0 / TURNS as f64, true)?;
-    let [mut default, mut challenger] = [[f64::INFINITY; TURNS]; 2];
-    for turn in 0..TURNS {
-        let mut sides = [(Some(&mut usual), &mut default), (best.as_mut().map(|(_, comm, _)| comm), &mut challenger)];
-        sides.rotate_left(turn % 2);
+    let calls = calls_lasting(&mut default_comm, &mut work, seconds / 5.0 / TRIALS as f64, true)?;
+    let [mut default, mut challenger] = [[f64::INFINITY; TRIALS]; 2];
+    for trial in 0..TRIALS {
+        let mut sides =
+            [(Some(&mut default_comm), &mut default), (best.as_mut().map(|(_, comm, _)| comm), &mut challenger)];
+        sides.rotate_left(trial % 2);
         for (comm, times) in sides {
             if let Some(comm) = comm {
-                times[turn] = batch(comm, &mut work, calls, true)?.in_calls / calls as f64;
+                times[trial] = batch(comm, &mut work, calls, true)?.in_calls / calls as f64;
             }
         }
     }
     let winner =
         best.filter(|_| is_clearly_quicker(challenger, default)).map(|(candidate, ..)| (candidate, median(challenger)));
-    Ok(Verdict { collective, bytes, default: (serving, median(default)), winner, is_thorough })
+    Ok(Outcome { collective, bytes, default: (serving, median(default)), winner, tried_all })
 }
 
 #[cfg(test)]
