@@ -230,7 +230,7 @@ proptest! {
             unsafe { layout.pack(source.as_ptr().wrapping_offset(-lowest), cut[0], &mut packed) };
             prop_assert_eq!(&packed, &range.iter().map(|&at| source[index(at)]).collect::<Vec<_>>());
 
-            // SAFETY: so does `target`.
+            // SAFETY: `target` spans every displacement of three elements.
             unsafe { layout.unpack(target.as_mut_ptr().wrapping_offset(-lowest), cut[0], &packed) };
             range.iter().for_each(|&at| expected[index(at)] = source[index(at)]);
             prop_assert!(target == expected, "unpacking {cut:?} wrote the wrong bytes");

@@ -32,7 +32,7 @@ fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
             ::core::mem::size_of::<#name>() == 0 #(+ ::core::mem::size_of::<#fields>())*,
             #padded
         );
-        // SAFETY: the fields are elements, and they fill the struct.
+        // SAFETY: the `where` clause makes every field an `Element`, and the assertion above rules out padding.
         #[automatically_derived]
         unsafe impl ::rankwise::Element for #name where #(#fields: ::rankwise::Element,)* {}
     })

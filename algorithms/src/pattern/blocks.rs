@@ -48,12 +48,12 @@ impl Blocks {
         Self { span, count, cuts: Cuts::Even { each: elements / parts, extra: elements % parts, element_bytes } }
     }
 
-    /// `span` in chunks of whole elements and at most `chunk_bytes`, where 0 means no limit, to be dealt evenly to
-    /// `lanes` pipelines.
-    pub(crate) fn chunks(span: Span, chunk_bytes: u64, element_bytes: u64, lanes: u32) -> Self {
+    /// `span` in chunks of whole elements and at most `chunk_bytes`, where 0 means no limit, to be shared evenly among
+    /// a number of `pipelines`.
+    pub(crate) fn chunks(span: Span, chunk_bytes: u64, element_bytes: u64, pipelines: u32) -> Self {
         let most = if chunk_bytes == 0 { u64::MAX } else { (chunk_bytes / element_bytes).max(1) };
         let count = (span.len / element_bytes).div_ceil(most).min(MAX_CHUNKS) as u32;
-        Self::split(span, count.next_multiple_of(lanes), element_bytes)
+        Self::split(span, count.next_multiple_of(pipelines), element_bytes)
     }
 
     /// The same cuts in another span of the same length.

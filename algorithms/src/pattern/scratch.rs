@@ -9,7 +9,8 @@ pub(crate) struct Slots {
 }
 
 impl Slots {
-    /// Enough slots for a pipeline's stage not to wait for the next. It is even, so two lanes never share a slot.
+    /// Enough slots for a pipeline's stage not to wait for the next. It is even, so two interleaved pipelines never
+    /// share a slot.
     pub(crate) const PIPELINE: u32 = 8;
 
     pub(crate) fn new(count: u32, slot_bytes: u64) -> Self {

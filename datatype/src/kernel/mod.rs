@@ -92,7 +92,8 @@ impl Kernel {
     /// `dst` must either equal an operand or be disjoint from it.
     #[inline]
     pub unsafe fn apply(self, dst: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
-        // SAFETY: the caller's promise, and the processor was seen to have the function's instructions.
+        // SAFETY: the function needs what this method's contract asks of the three pointers, and its instruction set,
+        // which was detected on this processor before the kernel was made.
         unsafe { (self.0)(dst, left, right, bytes) }
     }
 }

@@ -28,7 +28,7 @@ macro_rules! width {
                 right: *const u8,
                 bytes: usize,
             ) {
-                // SAFETY: the caller's promise.
+                // SAFETY: each pointer is valid for `bytes` bytes, and so for this many `T`s, at any alignment.
                 unsafe { apply::<C, T>(dst.cast(), left.cast(), right.cast(), bytes / size_of::<T>()) }
             }
         }
@@ -71,7 +71,7 @@ fn cool(op: Op, primitive: Primitive) -> Option<Function> {
 #[inline(always)]
 unsafe fn apply<C: Combine<T>, T>(dst: *mut T, left: *const T, right: *const T, count: usize) {
     // The compiler's overlap test sends equal pointers to a scalar loop, unless it can see that they are one.
-    // SAFETY: the caller's promise; each arm passes the same addresses.
+    // SAFETY: all three pointers are valid for `count` elements, and an arm replaces one only by an equal one.
     unsafe {
         if count == 1 {
             each::<C, T>(dst, left, right, 1);

@@ -32,7 +32,7 @@ pub(super) unsafe fn repeated<const PACK: bool>(
     let mut offset = offset % shape.size;
     while len > 0 {
         let step = len.min(shape.size - offset);
-        // SAFETY: these `step` bytes are part of the caller's range.
+        // SAFETY: `step` is at most the remaining `len` and ends within this shape, so both sides are valid for it.
         unsafe { one::<PACK>(shape, memory, offset, packed, step) };
         (memory, offset, packed, len) = (memory.wrapping_offset(stride), 0, packed.wrapping_add(step), len - step);
     }
@@ -42,7 +42,8 @@ pub(super) unsafe fn repeated<const PACK: bool>(
 #[inline(always)]
 unsafe fn one<const PACK: bool>(shape: &Shape, memory: *mut u8, offset: usize, packed: *mut u8, len: usize) {
     let memory = memory.wrapping_offset(shape.origin);
-    // SAFETY: each arm covers the caller's range and no more.
+    // SAFETY: each arm touches only the bytes `offset..offset + len` of the shape, for which `memory` and `packed` are
+    // valid.
     unsafe {
         match &shape.form {
             Form::Run => run::<PACK>(memory.wrapping_add(offset), packed, len),
@@ -61,7 +62,7 @@ unsafe fn segments<const PACK: bool>(deep: &List, memory: *mut u8, offset: usize
     while done < len {
         let segment = deep.segment(offset + done);
         let (parts, step) = (segment.list.parts_from(segment.offset), segment.len.min(len - done));
-        // SAFETY: these `step` bytes are the ones at `offset + done`, which are part of the caller's range.
+        // SAFETY: the segment holds the packed bytes from `offset + done` on, and `done + step` is at most `len`.
         unsafe { list::<PACK>(parts, memory.wrapping_offset(segment.origin), segment.offset, packed.add(done), step) };
         done += step;
     }
@@ -72,7 +73,7 @@ unsafe fn list<const PACK: bool>(parts: &[Part], memory: *mut u8, offset: usize,
     let mut offset = offset - parts[0].start;
     for part in parts {
         let step = len.min(part.shape.size - offset);
-        // SAFETY: these `step` bytes are part of the caller's range.
+        // SAFETY: `step` is at most the remaining `len` and ends within this shape, so both sides are valid for it.
         unsafe { one::<PACK>(&part.shape, memory, offset, packed, step) };
         (offset, packed, len) = (0, packed.wrapping_add(step), len - step);
         if len == 0 {
@@ -94,12 +95,13 @@ unsafe fn strided<const PACK: bool>(
         memory = memory.wrapping_offset(nth(offset / block, stride));
         let skip = offset % block;
         let head = len.min(block - skip);
-        // SAFETY: the rest of the first block is part of the caller's range.
+        // SAFETY: `head` is at most `len` and ends within the first block, so both sides are valid for it.
         unsafe { run::<PACK>(memory.wrapping_add(skip), packed, head) };
         (memory, packed, len) = (memory.wrapping_offset(stride), packed.wrapping_add(head), len - head);
     }
     let (count, tail) = (len / block, len % block);
-    // SAFETY: `count` whole blocks and `tail` bytes of the next are the rest of the caller's range.
+    // SAFETY: `count` whole blocks and `tail` bytes of the next make the remaining `len` bytes, for which both sides
+    // are valid.
     unsafe {
         // A constant size turns each block's copy into a move or two.
         match block {
@@ -120,7 +122,8 @@ unsafe fn strided<const PACK: bool>(
 #[inline(always)]
 unsafe fn blocks<const PACK: bool>(block: usize, stride: isize, memory: *mut u8, packed: *mut u8, count: usize) {
     for index in 0..count {
-        // SAFETY: the caller vouches for `count` blocks on both sides.
+        // SAFETY: `memory` is valid for `count` blocks `stride` apart and `packed` for `count * block` bytes, and
+        // `index` is below `count`.
         unsafe { run::<PACK>(memory.wrapping_offset(nth(index, stride)), packed.add(index * block), block) };
     }
 }

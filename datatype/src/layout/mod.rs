@@ -124,7 +124,8 @@ impl Layout {
     /// Nothing else is touched, so `base` itself may be null.
     #[inline]
     pub unsafe fn pack(&self, base: *const u8, offset: usize, out: &mut [u8]) {
-        // SAFETY: the caller's promise; packing only reads through `base`.
+        // SAFETY: the buffer is readable in this packed range and apart from `out`, which is writable for its length.
+        // Packing never writes through `base`.
         unsafe { self.copy::<true>(base.cast_mut(), offset, out.as_mut_ptr(), out.len()) }
     }
 
@@ -136,7 +137,7 @@ impl Layout {
     /// Nothing else is touched, so `base` itself may be null.
     #[inline]
     pub unsafe fn unpack(&self, base: *mut u8, offset: usize, packed: &[u8]) {
-        // SAFETY: the caller's promise; unpacking only reads `packed`.
+        // SAFETY: the buffer is writable in this packed range and apart from `packed`, which unpacking only reads.
         unsafe { self.copy::<false>(base, offset, packed.as_ptr().cast_mut(), packed.len()) }
     }
 
@@ -145,7 +146,8 @@ impl Layout {
         if len == 0 {
             return;
         }
-        // SAFETY: the caller vouches for the range on both sides.
+        // SAFETY: `pack` and `unpack` pass `len` valid bytes at `packed` and a buffer that is valid in the packed range
+        // `offset..offset + len`, apart from each other. Each arm touches only those.
         unsafe {
             match self.dense().map(|start| base.wrapping_offset(start).wrapping_add(offset)) {
                 Some(memory) if PACK => packed.copy_from_nonoverlapping(memory, len),
