@@ -14,7 +14,7 @@ fn job(collective: Collective, ranks: u32) -> Job {
     Job::new(Key { root: Root::Rank(0), element_bytes, ..Key::new(collective, 8) }, NodeMap::one_per_node(ranks))
 }
 
-fn verdict(job: &Job, write: impl Fn(u32, &mut Builder)) -> Option<FaultKind> {
+fn fault_in(job: &Job, write: impl Fn(u32, &mut Builder)) -> Option<FaultKind> {
     let build = |rank| {
         let mut builder = Builder::default();
         write(rank, &mut builder);
@@ -37,12 +37,12 @@ fn by_rank(rank: u32) -> Side {
 
 /// A broadcast on two ranks, in which the receiver does `receive`.
 fn bcast(receive: impl Fn(&mut Builder)) -> Option<FaultKind> {
-    verdict(&job(Bcast, 2), |rank, plan| if rank == 0 { _ = plan.send(1, RECV) } else { receive(plan) })
+    fault_in(&job(Bcast, 2), |rank, plan| if rank == 0 { _ = plan.send(1, RECV) } else { receive(plan) })
 }
 
 /// A correct allreduce on two ranks, after which both do `more`.
 fn allreduce_then(more: impl Fn(&mut Builder)) -> Option<FaultKind> {
-    verdict(&job(Allreduce, 2), |rank, plan| {
+    fault_in(&job(Allreduce, 2), |rank, plan| {
         exchange(SEND, by_rank)(rank, plan);
         more(plan);
     })
@@ -58,7 +58,7 @@ fn the_plans_without_faults_pass() {
 fn an_exchange_that_needs_buffered_sends_deadlocks() {
     let mut in_place = job(Allreduce, 2);
     in_place.key.in_place = true;
-    assert_eq!(verdict(&in_place, exchange(RECV, by_rank)), Some(Deadlock));
+    assert_eq!(fault_in(&in_place, exchange(RECV, by_rank)), Some(Deadlock));
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn scratch_and_the_output_start_unwritten() {
         plan.reduce(RECV, RECV, scratch);
     };
     assert_eq!(allreduce_then(from_scratch), Some(UnwrittenRead));
-    assert_eq!(verdict(&job(Allreduce, 1), |_, plan| _ = plan.reduce(RECV, RECV, SEND)), Some(UnwrittenRead));
+    assert_eq!(fault_in(&job(Allreduce, 1), |_, plan| _ = plan.reduce(RECV, RECV, SEND)), Some(UnwrittenRead));
 }
 
 #[test]
@@ -111,14 +111,14 @@ fn steps_stay_inside_what_they_may_touch() {
     assert_eq!(allreduce_then(|plan| _ = plan.copy(RECV.slice(0, 2), RECV.slice(2, 2))), Some(BadAccess));
     assert_eq!(allreduce_then(|plan| _ = plan.copy(RECV.slice(0, 4), SEND)), Some(BadAccess));
     assert_eq!(bcast(|plan| _ = [plan.recv(0, RECV), plan.copy(RECV.slice(0, 4), RECV.slice(2, 4))]), Some(BadAccess));
-    assert_eq!(verdict(&job(Exscan, 1), |_, plan| _ = plan.copy(RECV, SEND)), Some(BadAccess));
-    assert_eq!(verdict(&job(Bcast, 1), |_, plan| _ = plan.copy(RECV.slice(0, 4), RECV.slice(4, 4))), Some(BadAccess));
+    assert_eq!(fault_in(&job(Exscan, 1), |_, plan| _ = plan.copy(RECV, SEND)), Some(BadAccess));
+    assert_eq!(fault_in(&job(Bcast, 1), |_, plan| _ = plan.copy(RECV.slice(0, 4), RECV.slice(4, 4))), Some(BadAccess));
 }
 
 #[test]
 fn an_output_holds_each_operand_once_and_in_its_place() {
-    assert_eq!(verdict(&job(Allreduce, 2), |_, _| {}), Some(WrongResult));
-    assert_eq!(verdict(&job(Allreduce, 2), |_, plan| _ = plan.copy(RECV, SEND)), Some(WrongResult));
+    assert_eq!(fault_in(&job(Allreduce, 2), |_, _| {}), Some(WrongResult));
+    assert_eq!(fault_in(&job(Allreduce, 2), |_, plan| _ = plan.copy(RECV, SEND)), Some(WrongResult));
     assert_eq!(allreduce_then(|plan| _ = plan.reduce(RECV, RECV, SEND)), Some(WrongResult));
     assert_eq!(allreduce_then(|plan| (0..200).for_each(|_| _ = plan.reduce(RECV, RECV, RECV))), Some(WrongResult));
     assert_eq!(allreduce_then(|plan| _ = plan.copy(RECV.slice(0, 4), RECV.slice(4, 4))), Some(WrongResult));
@@ -128,20 +128,20 @@ fn an_output_holds_each_operand_once_and_in_its_place() {
             plan.recv_reduce(1 - rank, RECV.slice(offset, 4), SEND.slice(offset, 4), by_rank(rank));
         }
     };
-    assert_eq!(verdict(&job(Allreduce, 2), shifted), Some(WrongResult));
+    assert_eq!(fault_in(&job(Allreduce, 2), shifted), Some(WrongResult));
 }
 
 #[test]
 fn order_matters_only_if_the_operation_does_not_commute() {
     let (mut job, backwards) = (job(Allreduce, 2), |rank| by_rank(1 - rank));
-    assert_eq!(verdict(&job, exchange(SEND, backwards)), None);
+    assert_eq!(fault_in(&job, exchange(SEND, backwards)), None);
     job.key.commutative = false;
-    assert_eq!(verdict(&job, exchange(SEND, backwards)), Some(WrongOrder));
+    assert_eq!(fault_in(&job, exchange(SEND, backwards)), Some(WrongOrder));
 }
 
 #[test]
 fn all_ranks_of_an_allreduce_associate_alike() {
-    assert_eq!(verdict(&job(Allreduce, 2), exchange(SEND, |_| Side::Left)), Some(MixedAssociation));
+    assert_eq!(fault_in(&job(Allreduce, 2), exchange(SEND, |_| Side::Left)), Some(MixedAssociation));
     // In rank order everywhere, but (0 (1 2)) on rank 2 and ((0 1) 2) on the others.
     let from_all = |rank, plan: &mut Builder| {
         let mut partial = SEND;
@@ -151,7 +151,7 @@ fn all_ranks_of_an_allreduce_associate_alike() {
             partial = RECV;
         }
     };
-    assert_eq!(verdict(&job(Allreduce, 3), from_all), Some(MixedAssociation));
+    assert_eq!(fault_in(&job(Allreduce, 3), from_all), Some(MixedAssociation));
 }
 
 #[test]
@@ -164,6 +164,6 @@ fn a_barrier_must_pass_on_what_it_has_heard() {
             plan.await_signal((rank + 2) % 4);
         }
     };
-    assert_eq!(verdict(&job(Barrier, 4), dissemination(true)), None);
-    assert_eq!(verdict(&job(Barrier, 4), dissemination(false)), Some(EarlyExit));
+    assert_eq!(fault_in(&job(Barrier, 4), dissemination(true)), None);
+    assert_eq!(fault_in(&job(Barrier, 4), dissemination(false)), Some(EarlyExit));
 }
