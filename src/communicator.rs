@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Class, Error, Group, Result, raw, universe};
+use rankwise_core as core;
+
+use crate::{Class, Error, Group, Result, universe};
 
 /// A group of ranks with a space of messages of its own. It owns itself, so it can move to a task; once the job has
 /// been [finalized](crate::Universe::finalize), its calls return errors.
@@ -38,27 +40,27 @@ use crate::{Class, Error, Group, Result, raw, universe};
 /// On an [intercommunicator](Self::intercomm_create), ranks in messages, blocks in collectives and [`Root`](crate::Root)s
 /// are those of the other group, and each group's reduction goes to the other. There are no scans and no calls in place.
 pub struct Communicator {
-    pub(crate) raw: Arc<raw::Comm>,
+    pub(crate) core: Arc<core::Comm>,
     /// How many ranks a message can name.
     peers: usize,
 }
 
 impl Communicator {
-    /// `raw` must have no other handle that can start collectives.
-    pub(crate) fn new(raw: impl Into<Arc<raw::Comm>>) -> Self {
-        let raw = raw.into();
-        Self { peers: raw.remote_group().unwrap_or(raw.group()).size() as usize, raw }
+    /// `core` must have no other handle that can start collectives.
+    pub(crate) fn new(core: impl Into<Arc<core::Comm>>) -> Self {
+        let core = core.into();
+        Self { peers: core.remote_group().unwrap_or(core.group()).size() as usize, core }
     }
 
     /// The core's communicator, for a collective call that makes another.
-    pub(crate) fn parent(&mut self) -> Result<&raw::Comm> {
-        universe::require_job().map(|()| &*self.raw)
+    pub(crate) fn parent(&mut self) -> Result<&core::Comm> {
+        universe::require_job().map(|()| &*self.core)
     }
 
     /// The core's communicator, for the `rankwise` command. It may change in any release.
     #[doc(hidden)]
-    pub fn as_core(&self) -> &raw::Comm {
-        &self.raw
+    pub fn as_core(&self) -> &core::Comm {
+        &self.core
     }
 
     /// The caller's place in it, from 0.
@@ -66,7 +68,7 @@ impl Communicator {
     #[doc = example!("assert!(world.rank() < world.size());")]
     #[inline]
     pub fn rank(&self) -> usize {
-        self.raw.rank() as usize
+        self.core.rank() as usize
     }
 
     /// The number of ranks in it.
@@ -74,7 +76,7 @@ impl Communicator {
     #[doc = example!("let right = (world.rank() + 1) % world.size();")]
     #[inline]
     pub fn size(&self) -> usize {
-        self.raw.size() as usize
+        self.core.size() as usize
     }
 
     /// A communicator of the same ranks, whose messages never match this one's. This is a collective.
@@ -112,7 +114,7 @@ impl Communicator {
     ///
     #[doc = example!("assert_eq!(world.group().size(), size);")]
     pub fn group(&self) -> Group {
-        Group(self.raw.group().clone())
+        Group(self.core.group().clone())
     }
 
     /// The communicator of `group`, for its members. Ranks give the same group, or disjoint ones. This is a collective.
@@ -143,14 +145,14 @@ impl Communicator {
         let leader = self.peer(leader, Class::Rank)?;
         // The core refuses a bad one in a way that the leader's group hears of.
         let remote_leader = u32::try_from(remote_leader).unwrap_or(u32::MAX);
-        self.parent()?.intercomm_create(leader, Some((&bridge.raw, remote_leader, tag))).map(Self::new)
+        self.parent()?.intercomm_create(leader, Some((&bridge.core, remote_leader, tag))).map(Self::new)
     }
 
     /// The other group, if this is an [intercommunicator](Self::intercomm_create).
     ///
     #[doc = example!("assert_eq!(world.remote_group(), None);")]
     pub fn remote_group(&self) -> Option<Group> {
-        self.raw.remote_group().cloned().map(Group)
+        self.core.remote_group().cloned().map(Group)
     }
 
     /// An [intercommunicator](Self::intercomm_create)'s two groups as one. A group that is `high` comes after one that is
@@ -168,7 +170,7 @@ impl Communicator {
         "}"
     )]
     pub fn abort(&self, status: i32) -> ! {
-        raw::abort(status, None)
+        core::abort(status, None)
     }
 
     /// `rank` as the core takes it. `class` says whether it is a root.

@@ -3,9 +3,10 @@
 use std::ops::DerefMut;
 use std::sync::{Arc, LazyLock};
 
+use rankwise_core as core;
 use rankwise_datatype::{Layout, Primitive};
 
-use crate::{Memory, raw};
+use crate::Memory;
 
 /// A type that is sent as its bytes: an integer, a float, an array of elements, or a plain struct that derives this.
 ///
@@ -94,12 +95,12 @@ pub(crate) fn byte() -> &'static Arc<Layout> {
 
 /// A slice that is read.
 #[inline(always)]
-pub(crate) fn input<T: Element>(data: &[T]) -> raw::Buffer<'static> {
-    raw::Buffer { base: data.as_ptr().cast(), count: data.len() * size::<T>(), layout: byte() }
+pub(crate) fn input<T: Element>(data: &[T]) -> core::Buffer<'static> {
+    core::Buffer { base: data.as_ptr().cast(), count: data.len() * size::<T>(), layout: byte() }
 }
 
 /// A slice that is written.
 #[inline(always)]
-pub(crate) fn output<T: Element>(data: &mut [T]) -> raw::Buffer<'static> {
-    raw::Buffer { count: data.len() * size::<T>(), base: data.as_mut_ptr().cast(), layout: byte() }
+pub(crate) fn output<T: Element>(data: &mut [T]) -> core::Buffer<'static> {
+    core::Buffer { count: data.len() * size::<T>(), base: data.as_mut_ptr().cast(), layout: byte() }
 }

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::{Class, Error, Result, raw};
+use rankwise_core as core;
+
+use crate::{Class, Error, Result};
 
 /// An ordered set of the job's processes, from [`Communicator::group`](crate::Communicator::group). None of its calls
 /// communicates. Groups are equal if they have the same members in the same order.
@@ -16,7 +18,7 @@ use crate::{Class, Error, Result, raw};
     "assert_eq!(ends.translate(&[0, 1], &rest)?, [Some(size - 2), None]);"
 )]
 #[derive(Clone)]
-pub struct Group(pub(crate) raw::Group);
+pub struct Group(pub(crate) core::Group);
 
 /// Ranks as the core takes them. It checks them against their group.
 pub(crate) fn narrow(ranks: &[usize]) -> Result<Vec<u32>> {

@@ -48,7 +48,6 @@ pub use memory::Memory;
 pub use pending::Pending;
 pub use persistent::Persistent;
 pub use point_to_point::{Source, Status, Tag};
-use rankwise_core as raw;
 pub use rankwise_core::{Class, Error, Result};
 pub use rankwise_derive::Element;
 pub use topology::Neighbors;

@@ -6,11 +6,12 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::{Arc, LazyLock};
 
+use rankwise_core as core;
 use rankwise_datatype::{self as datatype, Layout, Primitive};
 use rankwise_device::{self as device, UserReduction};
 
 use self::sealed::{Bind, Native};
-use crate::{Element, element, raw};
+use crate::{Element, element};
 
 /// An operation that is defined on `T`: one of this module's unit structs, or a reference to a [`Custom`].
 ///
@@ -38,11 +39,11 @@ use crate::{Element, element, raw};
 pub trait Operation<T: Element>: Bind<T> {}
 
 mod sealed {
-    use super::{Arc, Layout, raw};
+    use super::{Arc, Layout, core};
 
     pub trait Bind<T> {
         /// The operation, and the layout of one `T`.
-        fn bind(&self) -> (&raw::Op, &Arc<Layout>);
+        fn bind(&self) -> (&core::Op, &Arc<Layout>);
     }
 
     /// A type that the kernels know.
@@ -88,8 +89,8 @@ macro_rules! builtin {
 
         impl Bind<$element> for $name {
             #[inline(always)]
-            fn bind(&self) -> (&raw::Op, &Arc<Layout>) {
-                (const { &raw::Op::Builtin(datatype::Op::$name) }, <$element>::layout())
+            fn bind(&self) -> (&core::Op, &Arc<Layout>) {
+                (const { &core::Op::Builtin(datatype::Op::$name) }, <$element>::layout())
             }
         }
     )+};
@@ -120,7 +121,7 @@ builtin!(MaxLoc on pairs, "The `[value, index]` of greatest value; the lower ind
 )]
 #[derive(Clone)]
 pub struct Custom<T> {
-    op: raw::Op,
+    op: core::Op,
     layout: Arc<Layout>,
     element: PhantomData<fn(T) -> T>,
 }
@@ -148,7 +149,7 @@ impl<T: Element> Custom<T> {
     }
 
     fn new(combine: impl Fn(T, T) -> T + Send + Sync + 'static, commutative: bool) -> Self {
-        let op = raw::Op::Packed { reduction: Arc::new(Closure(combine, PhantomData)), commutative };
+        let op = core::Op::Packed { reduction: Arc::new(Closure(combine, PhantomData)), commutative };
         let layout = Layout::bytes(element::size::<T>()).expect("a type's size fits an isize");
         Self { op, layout: layout.into(), element: PhantomData }
     }
@@ -180,7 +181,7 @@ impl<T: Element> Operation<T> for &Custom<T> {}
 
 impl<T> Bind<T> for &Custom<T> {
     #[inline(always)]
-    fn bind(&self) -> (&raw::Op, &Arc<Layout>) {
+    fn bind(&self) -> (&core::Op, &Arc<Layout>) {
         (&self.op, &self.layout)
     }
 }

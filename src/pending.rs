@@ -5,13 +5,15 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
-use crate::{Result, raw, universe};
+use rankwise_core as core;
+
+use crate::{Result, universe};
 
 /// How long the first poll makes progress itself. A short exchange ends in this time, and a busy runtime might not come
 /// back to the task for much longer.
 const FIRST_POLL: Duration = Duration::from_micros(10);
 /// Until then the task asks to be polled again, since waking it from another thread costs tens of microseconds.
-const YOUTH: Duration = Duration::from_micros(100);
+const SPIN_TIME: Duration = Duration::from_micros(100);
 
 /// An operation in flight. It owns its buffers, and hands them back as an `O` when it is awaited or
 /// [waited](Self::wait) for. If it fails, at its start or later, they are dropped.
@@ -77,17 +79,18 @@ const YOUTH: Duration = Duration::from_micros(100);
 #[must_use = "await it or wait for it, to get its buffers and to learn whether it failed"]
 pub struct Pending<O: Send + 'static> {
     /// Both are empty once it has ended.
-    flight: Option<Flight>,
+    state: Option<State>,
     output: Option<O>,
-    conclude: fn(&mut O, raw::Status) -> Result<()>,
+    on_complete: fn(&mut O, core::Status) -> Result<()>,
     /// When a poll first found it unfinished.
-    since: Option<Instant>,
+    first_poll: Option<Instant>,
 }
 
-enum Flight {
-    Held(raw::Request),
+enum State {
+    /// With this future.
+    Held(core::Request),
     /// With the progress thread.
-    Parked(raw::Ticket),
+    Parked(core::Parked),
 }
 
 const ENDED: &str = "the operation has handed back its buffers already";
@@ -95,18 +98,18 @@ const ENDED: &str = "the operation has handed back its buffers already";
 impl<O: Send + 'static> Pending<O> {
     /// `output` owns the heap memory that `request` uses.
     #[inline]
-    pub(crate) fn new(request: raw::Request, output: O) -> Self {
-        Self::concluded_by(request, output, |_, status| status.result().map(drop))
+    pub(crate) fn new(request: core::Request, output: O) -> Self {
+        Self::with_callback(request, output, |_, status| status.result().map(drop))
     }
 
     /// As [`new`](Self::new), with a last step that completes `output` from the request's status.
     #[inline]
-    pub(crate) fn concluded_by(
-        request: raw::Request,
+    pub(crate) fn with_callback(
+        request: core::Request,
         output: O,
-        conclude: fn(&mut O, raw::Status) -> Result<()>,
+        on_complete: fn(&mut O, core::Status) -> Result<()>,
     ) -> Self {
-        Self { flight: Some(Flight::Held(request)), output: Some(output), conclude, since: None }
+        Self { state: Some(State::Held(request)), output: Some(output), on_complete, first_poll: None }
     }
 
     /// Makes progress once. Returns whether [`wait`](Self::wait) would now return at once.
@@ -121,8 +124,8 @@ impl<O: Send + 'static> Pending<O> {
     #[inline]
     pub fn test(&mut self) -> bool {
         let request = self.take_request();
-        let ended = universe::has_left() || request.test();
-        self.flight = Some(Flight::Held(request));
+        let ended = universe::has_left() || request.test(universe::instance());
+        self.state = Some(State::Held(request));
         ended
     }
 
@@ -135,10 +138,10 @@ impl<O: Send + 'static> Pending<O> {
     }
 
     #[inline]
-    fn take_request(&mut self) -> raw::Request {
-        match self.flight.take().expect(ENDED) {
-            Flight::Held(request) => request,
-            Flight::Parked(ticket) => ticket.redeem(),
+    fn take_request(&mut self) -> core::Request {
+        match self.state.take().expect(ENDED) {
+            State::Held(request) => request,
+            State::Parked(parked) => parked.unpark(),
         }
     }
 
@@ -146,13 +149,13 @@ impl<O: Send + 'static> Pending<O> {
     fn finish(&mut self) -> Result<O> {
         let (request, mut output) = (self.take_request(), self.output.take().expect(ENDED));
         if let Err(error) = universe::require_job()
-            && !request.has_ended()
+            && !request.has_ended(universe::instance())
         {
-            // It will never end, and a peer may still reach into the buffers.
+            // It will never end, and a peer may still access the buffers.
             mem::forget((request, output));
             return Err(error);
         }
-        (self.conclude)(&mut output, request.complete()).map(|()| output)
+        (self.on_complete)(&mut output, request.wait_and_advance(universe::instance())).map(|()| output)
     }
 }
 
@@ -162,24 +165,24 @@ impl<O: Send + 'static> Future for Pending<O> {
     type Output = Result<O>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<O>> {
-        if matches!(&self.flight, Some(Flight::Parked(ticket)) if ticket.renew(context.waker())) {
+        if matches!(&self.state, Some(State::Parked(parked)) if parked.set_waker(context.waker())) {
             return Poll::Pending;
         }
         let waited = loop {
             if self.test() {
                 return Poll::Ready(self.finish());
             }
-            let waited = self.since.get_or_insert_with(Instant::now).elapsed();
+            let waited = self.first_poll.get_or_insert_with(Instant::now).elapsed();
             if waited >= FIRST_POLL {
                 break waited;
             }
         };
-        if waited >= YOUTH {
+        if waited >= SPIN_TIME {
             // Cloning may panic, so it comes while the request is still in its place.
             let task = context.waker().clone();
-            self.flight = Some(self.take_request().park(task).map_or_else(Flight::Held, Flight::Parked));
+            self.state = Some(self.take_request().park(task).map_or_else(State::Held, State::Parked));
         }
-        if let Some(Flight::Held(_)) = self.flight {
+        if let Some(State::Held(_)) = self.state {
             context.waker().wake_by_ref();
         }
         Poll::Pending
@@ -189,10 +192,10 @@ impl<O: Send + 'static> Future for Pending<O> {
 impl<O: Send + 'static> Drop for Pending<O> {
     #[inline]
     fn drop(&mut self) {
-        if self.flight.is_some() {
+        if self.state.is_some() {
             let request = self.take_request();
-            request.withdraw();
-            request.abandon(Box::new(self.output.take()));
+            request.discard_receive();
+            request.detach(Box::new(self.output.take()));
         }
     }
 }

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::{Buffer, Element, Pending, Result, raw, universe};
+use rankwise_core as core;
+
+use crate::{Buffer, Element, Pending, Result, universe};
 
 /// A collective with its buffers and its plan, from a [`Communicator`](crate::Communicator)'s `_init` calls.
 ///
@@ -28,7 +30,7 @@ use crate::{Buffer, Element, Pending, Result, raw, universe};
 /// }
 /// ```
 pub struct Persistent<T: Element> {
-    prepared: raw::Persistent,
+    prepared: core::Request,
     input: *mut [T],
     output: *mut [T],
     _buffers: Box<dyn Send + Sync>,
@@ -42,7 +44,7 @@ unsafe impl<T: Element> Sync for Persistent<T> {}
 impl<T: Element> Persistent<T> {
     /// # Safety
     /// `prepared` touches nothing but `buffers`, of which the first is its input and the last its output.
-    pub(crate) unsafe fn new<const N: usize>(prepared: raw::Persistent, mut buffers: [impl Buffer<T>; N]) -> Self {
+    pub(crate) unsafe fn new<const N: usize>(prepared: core::Request, mut buffers: [impl Buffer<T>; N]) -> Self {
         let slices = buffers.each_mut().map(|buffer| &raw mut **buffer);
         Self { prepared, input: slices[0], output: slices[N - 1], _buffers: Box::new(buffers) }
     }
@@ -55,7 +57,7 @@ impl<T: Element> Persistent<T> {
 
     /// The receive buffer, or the one buffer of a broadcast or a call in place.
     pub fn output(&self) -> &[T] {
-        // SAFETY: as in `input_mut`.
+        // SAFETY: it owns the elements, and is not in flight while it can be borrowed.
         unsafe { &*self.output }
     }
 
@@ -64,7 +66,7 @@ impl<T: Element> Persistent<T> {
     pub fn start(self) -> Result<Pending<Self>> {
         universe::require_job()?;
         // SAFETY: the `Pending` keeps it until this run has ended.
-        Ok(Pending::new(unsafe { self.prepared.start() }, self))
+        Ok(Pending::new(unsafe { self.prepared.start_run() }?, self))
     }
 
     /// Starts it and waits for it.
@@ -79,7 +81,7 @@ impl<T: Element> Persistent<T> {
     pub fn run(&mut self) -> Result<()> {
         universe::require_job()?;
         // SAFETY: it is borrowed exclusively until this run has ended.
-        unsafe { self.prepared.start() }.complete().result().map(drop)
+        unsafe { self.prepared.start_run() }?.wait_and_advance(universe::instance()).result().map(drop)
     }
 }
 

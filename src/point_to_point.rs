@@ -1,9 +1,10 @@
 //! Sends, receives and probes.
 
-use crate::element::{self, input, output};
-use crate::raw::{self, Mode};
-use crate::{Buffer, Class, Communicator, Element, Error, Pending, Result, universe};
 use rankwise_core::ensure;
+use rankwise_core::{self as core, Mode};
+
+use crate::element::{self, input, output};
+use crate::{Buffer, Class, Communicator, Element, Error, Pending, Result, universe};
 
 /// Whom a receive takes a message from. A rank converts to it.
 ///
@@ -69,8 +70,8 @@ pub struct Status {
 
 impl Status {
     #[inline]
-    fn of<T: Element>(status: raw::Status) -> Result<Self> {
-        let raw::Status { source: raw::Source::Rank(source), tag: Some(tag), bytes, .. } = status.result()? else {
+    fn of<T: Element>(status: core::Status) -> Result<Self> {
+        let core::Status { source: core::Source::Rank(source), tag: Some(tag), bytes, .. } = status.result()? else {
             unreachable!("a receive that was not cancelled has a sender and a tag")
         };
         let size = element::size::<T>();
@@ -94,11 +95,11 @@ impl Communicator {
     }
 
     #[inline(always)]
-    fn pattern(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<(raw::Source, Option<u32>)> {
+    fn pattern(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<(core::Source, Option<u32>)> {
         universe::require_job()?;
         let from = match from.into() {
-            Source::Any => raw::Source::Any,
-            Source::Rank(rank) => raw::Source::Rank(self.peer(rank, Class::Rank)?),
+            Source::Any => core::Source::Any,
+            Source::Rank(rank) => core::Source::Rank(self.peer(rank, Class::Rank)?),
         };
         Ok((from, if let Tag::Is(tag) = tag.into() { Some(tag) } else { None }))
     }
@@ -106,13 +107,13 @@ impl Communicator {
     #[inline(always)]
     fn send_as<T: Element>(&self, mode: Mode, data: &[T], to: usize, tag: u32) -> Result<()> {
         // SAFETY: `data` is borrowed until the call returns.
-        unsafe { self.raw.send(input(data), self.destination(to)?, tag, mode) }
+        unsafe { self.core.send(input(data), self.destination(to)?, tag, mode) }
     }
 
     #[inline(always)]
     fn isend_as<T: Element, B: Buffer<T>>(&self, mode: Mode, data: B, to: usize, tag: u32) -> Result<Pending<B>> {
         // SAFETY: the `Pending` keeps `data` until the send has ended.
-        Ok(Pending::new(unsafe { self.raw.isend(input(&data), self.destination(to)?, tag, mode) }?, data))
+        Ok(Pending::new(unsafe { self.core.isend(input(&data), self.destination(to)?, tag, mode) }?, data))
     }
 
     /// Sends `data` to rank `to`. A long message waits for its receive.
@@ -156,7 +157,7 @@ impl Communicator {
     pub fn recv<T: Element>(&self, into: &mut [T], from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Status> {
         let (from, tag) = self.pattern(from, tag)?;
         // SAFETY: `into` is borrowed exclusively until the call returns, and any bytes are a `T`.
-        Status::of::<T>(unsafe { self.raw.recv(output(into), from, tag) }?)
+        Status::of::<T>(unsafe { self.core.recv(output(into), from, tag) }?)
     }
 
     /// Receives a message of any length into a new vector. No other thread can take the message once it has been measured.
@@ -173,7 +174,7 @@ impl Communicator {
             Err(_) => Err(Error::new(Class::NoMem, format_args!("cannot allocate {bytes} bytes for a message"))),
         };
         // SAFETY: `room` reserves the bytes, and `data` is left alone until the call returns.
-        let status = Status::of::<T>(unsafe { self.raw.recv_measured(room, from, tag) }?)?;
+        let status = Status::of::<T>(unsafe { self.core.probe_and_recv(room, from, tag) }?)?;
         // SAFETY: that many elements have arrived, and any bytes are a `T`.
         unsafe { data.set_len(status.count) };
         Ok((data, status))
@@ -198,7 +199,7 @@ impl Communicator {
     ) -> Result<Status> {
         let (to, (from, recv_tag)) = (self.destination(to)?, self.pattern(from, recv_tag)?);
         // SAFETY: both are borrowed until the call returns, `into` exclusively, and any bytes are an `R`.
-        Status::of::<R>(unsafe { self.raw.sendrecv((input(data), to, send_tag), (output(into), from, recv_tag)) }?)
+        Status::of::<R>(unsafe { self.core.sendrecv((input(data), to, send_tag), (output(into), from, recv_tag)) }?)
     }
 
     /// Waits for a message that such a receive would take, and describes it without receiving it.
@@ -212,7 +213,7 @@ impl Communicator {
     )]
     pub fn probe<T: Element>(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Status> {
         let (from, tag) = self.pattern(from, tag)?;
-        Status::of::<T>(self.raw.probe(from, tag)?)
+        Status::of::<T>(self.core.probe(from, tag)?)
     }
 
     /// A [`probe`](Self::probe) that does not wait.
@@ -220,7 +221,7 @@ impl Communicator {
     #[doc = example!("assert_eq!(world.iprobe::<u8>(rankwise::Source::Any, 0)?, None);")]
     pub fn iprobe<T: Element>(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Option<Status>> {
         let (from, tag) = self.pattern(from, tag)?;
-        self.raw.iprobe(from, tag)?.map(Status::of::<T>).transpose()
+        self.core.iprobe(from, tag)?.map(Status::of::<T>).transpose()
     }
 
     /// Starts a [`send`](Self::send).
@@ -265,8 +266,8 @@ impl Communicator {
     ) -> Result<Pending<(B, Status)>> {
         let (from, tag) = self.pattern(from, tag)?;
         // SAFETY: the `Pending` keeps `into` until the receive has ended, and any bytes are a `T`.
-        let request = unsafe { self.raw.irecv_restorable(output(&mut into), from, tag) }?;
-        Ok(Pending::concluded_by(request, (into, Status { source: 0, tag: 0, count: 0 }), |(_, status), ended| {
+        let request = unsafe { self.core.irecv_restorable(output(&mut into), from, tag) }?;
+        Ok(Pending::with_callback(request, (into, Status { source: 0, tag: 0, count: 0 }), |(_, status), ended| {
             Status::of::<T>(ended).map(|found| *status = found)
         }))
     }

@@ -2,10 +2,11 @@
 
 use std::iter::zip;
 
-use crate::group::{narrow, widen};
-use crate::raw::{Cartesian, DistributedGraph, Topology};
-use crate::{Class, Communicator, Error, Result};
 use rankwise_core::ensure;
+use rankwise_core::{Cartesian, DistributedGraph, Topology};
+
+use crate::group::{narrow, widen};
+use crate::{Class, Communicator, Error, Result};
 
 /// A rank's neighbours, in the order of a neighbourhood collective's blocks.
 ///
@@ -50,7 +51,7 @@ impl Communicator {
     }
 
     fn grid(&self) -> Result<&Cartesian> {
-        match self.raw.topology() {
+        match self.core.topology() {
             Some(Topology::Cartesian(grid)) => Ok(grid),
             _ => Err(Error::new(Class::Topology, "the communicator is not a grid; make one with cart_create")),
         }
@@ -77,7 +78,7 @@ impl Communicator {
     /// The ranks `steps` before and after the caller along `dimension` of this [grid](Self::cart_create): the source and
     /// the destination of a shift.
     pub fn cart_shift(&self, dimension: usize, steps: i32) -> Result<(Option<usize>, Option<usize>)> {
-        Ok(self.grid()?.shift(self.raw.rank(), dimension, steps.into())?.map(|rank| rank.map(widen)).into())
+        Ok(self.grid()?.shift(self.core.rank(), dimension, steps.into())?.map(|rank| rank.map(widen)).into())
     }
 
     /// A communicator in which the caller receives from `sources` and sends to `destinations`. Both ends list each edge.
@@ -96,9 +97,9 @@ impl Communicator {
 
     /// The caller's neighbours in this grid or [graph](Self::graph_create).
     pub fn neighbors(&self) -> Result<Neighbors> {
-        ensure!(self.raw.topology().is_some(), Topology, "the communicator is neither a grid nor a graph");
+        ensure!(self.core.topology().is_some(), Topology, "the communicator is neither a grid nor a graph");
         let [sources, destinations] =
-            self.raw.neighbor_lists().map(|ranks| ranks.iter().map(|rank| rank.map(widen)).collect());
+            self.core.neighbor_lists().map(|ranks| ranks.iter().map(|rank| rank.map(widen)).collect());
         Ok(Neighbors { sources, destinations })
     }
 }

@@ -1,15 +1,26 @@
 //! Joining the job, and leaving it.
 
-use std::mem::ManuallyDrop;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::{fmt, thread};
+use std::{fmt, mem, thread};
 
-use crate::{Communicator, Result, raw};
+use rankwise_core as core;
 use rankwise_core::ensure;
+
+use crate::{Communicator, Result};
 
 /// The status with which Rust ends a process that panics.
 const PANICKED: i32 = 101;
+
+/// What [`init`] has made. It is not in the [`Universe`], since an exit handler may finalize after that has been dropped.
+static WORLD: OnceLock<core::World> = OnceLock::new();
+
+/// The instance, for code that has a communicator or a request, and so runs after [`init`].
+#[inline(always)]
+pub(crate) fn instance() -> &'static core::Instance {
+    &WORLD.get().expect("`init` has returned").instance
+}
 
 /// Set when finalizing begins.
 static LEFT: AtomicBool = AtomicBool::new(false);
@@ -39,8 +50,8 @@ pub(crate) fn require_job() -> Result<()> {
 /// ```
 pub fn init() -> Result<Universe> {
     // SAFETY: `Threads::Many` asks for nothing.
-    let runtime = unsafe { raw::init(raw::Threads::Many) }?;
-    Ok(Universe { runtime, world: Communicator::new(runtime.world().clone()) })
+    let world = unsafe { core::World::init(core::Threads::Many) }?;
+    Ok(Universe { world: Communicator::new(WORLD.get_or_init(|| world).comm_world.clone()) })
 }
 
 /// This process's part in its job, from [`init`].
@@ -49,7 +60,6 @@ pub fn init() -> Result<Universe> {
 /// finalizes then. With an error, as when `main` returns one through `?`, it waits for nobody, and the launcher ends the
 /// job. Dropping it during a panic aborts the job at once.
 pub struct Universe {
-    runtime: &'static raw::Runtime,
     world: Communicator,
 }
 
@@ -80,7 +90,7 @@ impl Universe {
     /// # Ok::<(), rankwise::Error>(())
     /// ```
     pub fn progress_in_background(&self) -> Result<()> {
-        self.runtime.progress_in_background()
+        instance().enable_async_progress()
     }
 
     /// Completes the operations that were dropped in flight, waits for all ranks to get here, and leaves the job.
@@ -95,18 +105,19 @@ impl Universe {
     /// # Ok::<(), rankwise::Error>(())
     /// ```
     pub fn finalize(self) -> Result<()> {
-        leave(ManuallyDrop::new(self).runtime)
+        mem::forget(self);
+        leave()
     }
 }
 
-fn leave(runtime: &raw::Runtime) -> Result<()> {
+fn leave() -> Result<()> {
     LEFT.store(true, Release);
-    runtime.finalize()
+    instance().finalize()
 }
 
 /// Finalizing waits for all ranks, and they may be waiting for one that has given up. Only its exit status tells.
 #[cfg(target_env = "gnu")]
-fn leave_at_exit(_: &raw::Runtime) {
+fn leave_at_exit() {
     use std::ffi::{c_int, c_void};
 
     unsafe extern "C" {
@@ -115,8 +126,10 @@ fn leave_at_exit(_: &raw::Runtime) {
 
     extern "C" fn at_exit(status: c_int, process: *mut c_void) {
         // A forked child inherits the handler, but no part in the job.
-        let runtime = raw::runtime().filter(|_| status == 0 && process.addr() == std::process::id() as usize);
-        if let Some(Err(error)) = runtime.map(leave) {
+        if status == 0
+            && process.addr() == std::process::id() as usize
+            && let Err(error) = leave()
+        {
             eprintln!("rankwise: {error}");
             // SAFETY: it ends the process, which is exiting and so must not call `exit` again.
             unsafe { libc::_exit(1) };
@@ -129,16 +142,16 @@ fn leave_at_exit(_: &raw::Runtime) {
 
 /// Other C libraries do not tell a handler the exit status.
 #[cfg(not(target_env = "gnu"))]
-fn leave_at_exit(runtime: &raw::Runtime) {
-    leave(runtime).unwrap_or_else(|error| raw::abort(1, Some(&error.to_string())));
+fn leave_at_exit() {
+    leave().unwrap_or_else(|error| core::abort(1, Some(&error.to_string())));
 }
 
 impl Drop for Universe {
     fn drop(&mut self) {
         if thread::panicking() {
-            raw::abort(PANICKED, Some("this rank panicked, which ends the job"));
+            core::abort(PANICKED, Some("this rank panicked, which ends the job"));
         }
-        leave_at_exit(self.runtime);
+        leave_at_exit();
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use rankwise_core::{self as raw, Argument, Arguments, Block, Blocks, Collective, Root};
+use rankwise_core::{self as core, Argument, Arguments, Block, Blocks, Collective, Root};
 use rankwise_datatype::LayoutError;
 
 use crate::Abi;
@@ -10,7 +10,7 @@ use crate::class::Class;
 use crate::error::Result;
 use crate::handle::Handle;
 use crate::integer::Integers;
-use crate::objects::{Comm, Datatype, Form, Op, Request, Reserved, Route};
+use crate::objects::{Comm, Datatype, ErrorTarget, Form, Op, Request, Reserved};
 use crate::pointer::{Address, Array, unsigned};
 
 /// The arguments for one side of a collective, which are not looked at unless they matter on this rank.
@@ -26,7 +26,7 @@ pub(crate) enum Side<'call, A: Abi> {
 impl<A: Abi> Side<'_, A> {
     /// Its list of blocks, as the core asks for it.
     #[inline(always)]
-    fn list<'a>(self) -> impl Fn(usize) -> rankwise_core::Result<Block<'a>> + Copy {
+    fn list<'a>(self) -> impl Fn(usize) -> core::Result<Block<'a>> + Copy {
         move |index| match self {
             Self::Listed(_, block) => Ok(block(index)?),
             _ => unreachable!("only a listed side is asked for its blocks"),
@@ -37,7 +37,7 @@ impl<A: Abi> Side<'_, A> {
     fn argument<'a>(
         self,
         is_significant: bool,
-        list: &'a dyn Fn(usize) -> rankwise_core::Result<Block<'a>>,
+        list: &'a dyn Fn(usize) -> core::Result<Block<'a>>,
     ) -> Result<Argument<'a>> {
         Ok(match self {
             _ if !is_significant => Argument::Absent,
@@ -118,15 +118,16 @@ impl<'call, A: Abi> Call<'call, A> {
         comm.while_held(
             #[inline(always)]
             |core| {
-                let form =
-                    form.reserve(|| Route::of(comm)).inspect_err(|_| core.fail_collectives(size_of::<Request>()))?;
+                let form = form
+                    .reserve(|| ErrorTarget::of(comm))
+                    .inspect_err(|_| core.fail_collectives(size_of::<Request>()))?;
                 self.run_on(core, form)
             },
         )
     }
 
     #[inline(always)]
-    fn run_on(self, core: &raw::Comm, form: Reserved<A>) -> Result {
+    fn run_on(self, core: &core::Comm, form: Reserved<A>) -> Result {
         let collective = self.collective;
         let root = match self.root {
             Some(root) if root == A::ROOT => Root::Here,
@@ -142,12 +143,12 @@ impl<'call, A: Abi> Call<'call, A> {
             _ => None,
         };
         let arguments = Arguments { collective, root, send, recv, op: op.as_deref() };
-        // SAFETY: the program vouches for its buffers until the operation ends.
+        // SAFETY: MPI forbids the program to touch the buffers until the operation has completed.
         unsafe {
             match form {
                 Form::Blocking(_) => Ok(core.collective(&arguments)?),
-                Form::Nonblocking(request) => request.started(core.icollective(&arguments)?),
-                Form::Persistent(request) => request.persistent(core.collective_init(&arguments)?),
+                Form::Nonblocking(request) => request.publish(core.icollective(&arguments)?),
+                Form::Persistent(request) => request.publish(core.collective_init(&arguments)?),
             }
         }
     }

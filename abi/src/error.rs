@@ -6,7 +6,7 @@ use std::fmt;
 use rankwise_datatype::LayoutError;
 
 use crate::class::Class;
-use crate::objects::Route;
+use crate::objects::ErrorTarget;
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Error>;
 
@@ -19,31 +19,21 @@ pub(crate) struct Failure {
     /// The program's own code for the error, which the call returns as it is.
     pub(crate) code: Option<c_int>,
     /// The code for the program's handler, if that is not the one which the call returns.
-    pub(crate) told: Option<c_int>,
+    pub(crate) handler_code: Option<c_int>,
     /// Where the error goes, if not to the communicator that the call was given.
-    pub(crate) route: Option<Route>,
+    pub(crate) target: Option<ErrorTarget>,
 }
 
 impl Error {
     #[cold]
     #[inline(never)]
     pub(crate) fn new(class: Class, message: fmt::Arguments) -> Self {
-        Self(Box::new(Failure { class, message: message.to_string(), code: None, told: None, route: None }))
-    }
-
-    /// The outcome of one of the program's callbacks, which returned `code`.
-    pub(crate) fn of_callback(code: c_int, callback: &str) -> Result {
-        if code == 0 {
-            return Ok(());
-        }
-        let mut error = Self::new(Class::Other, format_args!("the program's {callback} returned error code {code}"));
-        error.0.code = Some(code);
-        Err(error)
+        Self(Box::new(Failure { class, message: message.to_string(), code: None, handler_code: None, target: None }))
     }
 
     #[cold]
-    pub(crate) fn routed(mut self, route: Option<Route>) -> Self {
-        self.0.route = route;
+    pub(crate) fn raised_on(mut self, target: Option<ErrorTarget>) -> Self {
+        self.0.target = target;
         self
     }
 }
@@ -57,7 +47,7 @@ macro_rules! error {
 /// Makes an error out of line. Inline, the caller would store the message's arguments even when there is no error.
 #[cold]
 #[inline(never)]
-pub(crate) fn aside(make: impl FnOnce() -> Error) -> Error {
+pub(crate) fn out_of_line(make: impl FnOnce() -> Error) -> Error {
     make()
 }
 
@@ -65,7 +55,7 @@ pub(crate) fn aside(make: impl FnOnce() -> Error) -> Error {
 macro_rules! ensure {
     ($condition:expr, $($error:tt)+) => {
         if !$condition {
-            return Err($crate::error::aside(move || $crate::error::error!($($error)+)));
+            return Err($crate::error::out_of_line(move || $crate::error::error!($($error)+)));
         }
     };
 }
@@ -82,7 +72,9 @@ macro_rules! core_classes {
                     $(rankwise_core::Class::$same => Class::$same,)+
                     _ => Class::Other,
                 };
-                error!((class), "{error}")
+                let mut converted = error!((class), "{error}");
+                converted.0.code = error.callback_code();
+                converted
             }
         }
 
@@ -100,7 +92,8 @@ macro_rules! core_classes {
 }
 
 core_classes!(
-    Arg, Buffer, Comm, Count, Dims, Group, NoMem, NotSame, Op, ProcFailed, Rank, Root, Tag, Topology, Truncate, Type
+    Arg, Buffer, Comm, Count, Dims, Group, InfoNoKey, Keyval, NoMem, NotSame, Op, ProcFailed, Rank, Request, Root, Tag,
+    Topology, Truncate, Type
 );
 
 impl From<LayoutError> for Error {

@@ -1,15 +1,15 @@
-//! The edge between Rust and C, which no error or panic passes unconverted.
+//! The boundary between Rust and C, which no error or panic passes unconverted.
 
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use rankwise_core as raw;
+use rankwise_core as core;
 
 use crate::Abi;
 use crate::class::Class;
 use crate::error::{Error, Result};
 use crate::handle::Handle;
-use crate::objects::{Comm, Route};
+use crate::objects::{Comm, ErrorTarget};
 
 /// Runs the body of `function`, and returns its error code if the error handler lets it.
 #[inline(always)]
@@ -42,16 +42,16 @@ fn panicked<A: Abi>(function: &str) -> ! {
 #[inline(never)]
 pub(crate) fn raise<A: Abi>(function: &str, comm: Option<Handle<A, Comm>>, Error(mut failure): Error) -> c_int {
     failure.message = format!("{function}: {}", failure.message);
-    let route = failure.route.or_else(|| Route::of(comm?)).or_else(Route::fallback::<A>);
-    let Some(route) = route.filter(|route| !route.is_fatal::<A>()) else {
+    let target = failure.target.or_else(|| ErrorTarget::of(comm?)).or_else(ErrorTarget::fallback::<A>);
+    let Some(target) = target.filter(|target| !target.is_fatal::<A>()) else {
         abort(failure.class.number::<A>(), &failure.message)
     };
-    let (told, code) = (failure.told, failure.into_code::<A>());
-    if route.notify::<A>(told.unwrap_or(code)) { code } else { A::SUCCESS }
+    let (handler_code, code) = (failure.handler_code, failure.into_code::<A>());
+    if target.call_handler::<A>(handler_code.unwrap_or(code)) { code } else { A::SUCCESS }
 }
 
 /// Ends the job.
 #[cold]
 pub(crate) fn abort(status: c_int, message: &str) -> ! {
-    raw::abort(status, Some(message))
+    core::abort(status, Some(message))
 }

@@ -5,9 +5,9 @@ use std::marker::PhantomData;
 
 use crate::abi::{Abi, Kind, PREDEFINED_SLOTS};
 use crate::class::Class;
-use crate::error::{Error, Result, aside, ensure, error};
+use crate::error::{Error, Result, ensure, error, out_of_line};
 use crate::lifecycle;
-use crate::table::{Full, Table, Vacancy};
+use crate::table::{Full, ReservedSlot, Table};
 
 /// Something that a handle can lead to.
 pub trait Object: Sized + 'static {
@@ -49,7 +49,7 @@ impl<A: Abi, T> Clone for Handle<A, T> {
 impl<A: Abi, T> Copy for Handle<A, T> {}
 
 /// A handle that has been set aside, so that giving it an object cannot fail.
-pub(crate) struct Reservation<A: Abi, T: Object>(Vacancy<T>, PhantomData<A>);
+pub(crate) struct Reservation<A: Abi, T: Object>(ReservedSlot<T>, PhantomData<A>);
 
 impl<A: Abi, T: Object> Reservation<A, T> {
     #[inline(always)]
@@ -61,7 +61,7 @@ impl<A: Abi, T: Object> Reservation<A, T> {
 impl Kind {
     /// What the kind is called, its null handle, and the class of error that a bad handle is.
     #[inline]
-    fn facts<A: Abi>(self) -> (&'static str, usize, Class) {
+    fn description<A: Abi>(self) -> (&'static str, usize, Class) {
         match self {
             Self::Comm => ("communicator", A::COMM_NULL, Class::Comm),
             Self::Group => ("group", A::GROUP_NULL, Class::Group),
@@ -90,7 +90,7 @@ impl<A: Abi, T> Handle<A, T> {
 impl<A: Abi, T: Object> Handle<A, T> {
     #[inline]
     pub(crate) fn null() -> Self {
-        Self::from_bits(T::KIND.facts::<A>().1)
+        Self::from_bits(T::KIND.description::<A>().1)
     }
 
     #[inline]
@@ -107,10 +107,10 @@ impl<A: Abi, T: Object> Handle<A, T> {
     /// Sets a handle aside for an object that is yet to be made.
     #[inline(always)]
     pub(crate) fn reserve() -> Result<Reservation<A, T>> {
-        let noun = T::KIND.facts::<A>().0;
+        let noun = T::KIND.description::<A>().0;
         match T::table().reserve(A::SLOTS) {
-            Ok(vacancy) => Ok(Reservation(vacancy, PhantomData)),
-            Err(full) => Err(aside(move || match full {
+            Ok(slot) => Ok(Reservation(slot, PhantomData)),
+            Err(full) => Err(out_of_line(move || match full {
                 Full::OutOfHandles => error!(NoMem, "every {noun} handle is in use; free some"),
                 Full::OutOfMemory(bytes) => {
                     error!(
@@ -128,7 +128,7 @@ impl<A: Abi, T: Object> Handle<A, T> {
     /// No other thread is using the library.
     pub(crate) unsafe fn define(predefined: impl IntoIterator<Item = (usize, T)>) {
         for (bits, object) in predefined {
-            // SAFETY: the caller's promise.
+            // SAFETY: no other thread is using the library, and so none is using this table.
             unsafe { T::table().define(A::slot(bits), bits, object) }
         }
     }
@@ -147,7 +147,7 @@ impl<A: Abi, T: Object> Handle<A, T> {
 
     #[inline(always)]
     pub(crate) fn ensure_not_predefined(self) -> Result {
-        let (is_created, (noun, _, class)) = (A::slot(self.bits()) >= PREDEFINED_SLOTS, T::KIND.facts::<A>());
+        let (is_created, (noun, _, class)) = (A::slot(self.bits()) >= PREDEFINED_SLOTS, T::KIND.description::<A>());
         ensure!(is_created || self.find().is_none(), (class), "a predefined {noun} cannot be freed");
         Ok(())
     }
@@ -161,7 +161,7 @@ impl<A: Abi, T: Object> Handle<A, T> {
         let this = handle.get();
         let slot = A::slot(this.bits());
         this.ensure_not_predefined()?;
-        // SAFETY: the caller's promise covers this thread, and MPI's rule the others.
+        // SAFETY: this thread keeps no reference to the object, and MPI forbids other threads to be using it.
         let object = unsafe { T::table().remove(slot, this.bits()) }.ok_or_else(|| this.invalid())?;
         handle.set(Self::null());
         Ok(object)
@@ -170,7 +170,7 @@ impl<A: Abi, T: Object> Handle<A, T> {
     /// Tables are empty before `MPI_Init` and after `MPI_Finalize`, so this is also where such calls are noticed.
     #[cold]
     pub(crate) fn invalid(self) -> Error {
-        let (noun, _, class) = T::KIND.facts::<A>();
+        let (noun, _, class) = T::KIND.description::<A>();
         match lifecycle::running() {
             Err(error) if T::KIND != Kind::Info => error,
             _ if self.is_null() => error!((class), "the {noun} is a null handle"),

@@ -61,7 +61,7 @@ impl AnyWidth {
     /// # Safety
     /// As for [`cell`].
     pub unsafe fn integer<'call>(self, name: &str) -> Result<Integer<'call>> {
-        // SAFETY: the caller's promise, and the pointer gets back its type.
+        // SAFETY: the pointer gets back its type, and MPI requires it to be null or to lead to a variable.
         unsafe {
             match self.1 {
                 Width::Plain => cell(self.0.cast_mut().cast(), name).map(Integer::Plain),
@@ -74,7 +74,7 @@ impl AnyWidth {
     /// As for [`Array::new`].
     #[inline]
     pub unsafe fn integers(self, name: &'static str) -> Integers {
-        // SAFETY: the caller's promise, and the pointer gets back its type.
+        // SAFETY: the pointer gets back its type, and MPI requires it to be null or to lead to an array.
         unsafe {
             match self.1 {
                 Width::Plain => Integers::Plain(Array::new(self.0.cast(), name)),

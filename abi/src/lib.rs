@@ -1,12 +1,11 @@
-//! Rankwise's C layer, written once for every ABI.
+//! Rankwise's C bindings, written once for every ABI: handles, argument decoding and calling conventions. What the
+//! calls mean is in `rankwise-core`.
 //!
 //! A library is a thin crate that implements [`Abi`] and includes, with [`exports!`], the functions that `rankwise-abi-table` generates.
 //! Each export wraps its raw arguments in safe types, calls its namesake in `api`, and lets
 //! [`glue::guard`] turn the result into an error code.
 
 mod abi;
-mod attribute;
-mod buffered;
 mod class;
 mod code;
 mod collective;

@@ -5,16 +5,16 @@ use std::ffi::c_int;
 use std::sync::{Mutex, OnceLock};
 use std::thread::{self, ThreadId};
 
-use rankwise_core::{self as raw, Runtime, Threads};
+use rankwise_core::{self as core, Instance, Threads, World};
 
 use crate::error::{Result, ensure, error};
 use crate::handle::{Handle, Object};
 use crate::objects::{Comm, Datatype, Errhandler, Group, Message, Op, Request};
 use crate::{Abi, lock, table};
 
-/// What `MPI_Init` left behind.
+/// What `MPI_Init` has made.
 pub(crate) struct Started {
-    pub(crate) runtime: &'static Runtime,
+    pub(crate) world: World,
     pub(crate) thread_level: c_int,
     pub(crate) main_thread: ThreadId,
 }
@@ -33,16 +33,21 @@ pub(crate) fn started() -> Option<&'static Started> {
 #[inline]
 pub(crate) fn running() -> Result<&'static Started> {
     let started = started().ok_or_else(|| error!(Other, "MPI_Init has not been called; call it first"))?;
-    ensure!(!started.runtime.is_finalized(), Other, "MPI_Finalize has already been called; call it last");
+    ensure!(!started.world.instance.is_finalized(), Other, "MPI_Finalize has already been called; call it last");
     Ok(started)
+}
+
+/// The instance, between `MPI_Init` and `MPI_Finalize`.
+#[inline]
+pub(crate) fn instance() -> Result<&'static Instance> {
+    running().map(|started| &started.world.instance)
 }
 
 pub(crate) fn start<A: Abi>(thread_level: c_int) -> Result {
     let is_shared = thread_level == A::THREAD_MULTIPLE;
     // SAFETY: below `MPI_THREAD_MULTIPLE`, the program lets one thread into the library at a time.
-    let runtime = unsafe { raw::init(if is_shared { Threads::Many } else { Threads::One }) }?;
-    // The program's operations run on the progress thread, and may call the library.
-    if is_shared || runtime.has_progress_thread() {
+    let world = unsafe { World::init(if is_shared { Threads::Many } else { Threads::One }) }?;
+    if world.instance.is_threaded() {
         table::share();
     }
     // SAFETY: `init` succeeds once, and no call that takes a handle may be made before this one returns.
@@ -51,10 +56,10 @@ pub(crate) fn start<A: Abi>(thread_level: c_int) -> Result {
         Handle::<A, _>::define(Datatype::predefined::<A>());
         Handle::<A, _>::define(Op::predefined::<A>());
         Handle::<A, _>::define(Group::predefined::<A>());
-        Handle::<A, _>::define(Comm::predefined::<A>(runtime));
+        Handle::<A, _>::define(Comm::predefined::<A>(&world));
     }
     A::initialize_variables();
-    STARTED.get_or_init(|| Started { runtime, thread_level, main_thread: thread::current().id() });
+    STARTED.get_or_init(|| Started { world, thread_level, main_thread: thread::current().id() });
     Ok(())
 }
 
@@ -64,22 +69,22 @@ pub(crate) fn delete_attributes_at_finalize<A: Abi>(datatype: Handle<A, Datatype
 }
 
 pub(crate) fn stop<A: Abi>() -> Result {
-    let runtime = running()?.runtime;
+    let instance = instance()?;
     // Libraries shut down from the callbacks of these attributes, and may still communicate.
     let comms = [A::COMM_SELF, A::COMM_WORLD].map(Handle::<A, Comm>::from_bits);
     for comm in comms {
-        comm.get()?.attributes.clear(comm)?;
+        comm.get()?.attributes.clear(comm.bits())?;
     }
     // A callback may set further attributes, so the lock is not held while it runs.
     let next_type = || lock(&TYPES_WITH_ATTRIBUTES).pop_first().map(Handle::<A, Datatype>::from_bits);
     while let Some(datatype) = next_type() {
-        datatype.get()?.attributes.clear(datatype)?;
+        datatype.get()?.attributes.clear(datatype.bits())?;
     }
-    let result = runtime.finalize();
+    let result = instance.finalize();
     for comm in comms {
-        comm.get()?.handler::<A>().release();
+        comm.get()?.errhandler.set(None);
     }
-    Errhandler::destroy_unreferenced::<A>();
+    core::Errhandler::destroy_unreferenced();
     Comm::table().close();
     Datatype::table().close();
     Group::table().close();

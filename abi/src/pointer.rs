@@ -34,7 +34,7 @@ fn ensure_not_null<T>(pointer: *const T, name: &str) -> Result {
 #[inline]
 pub unsafe fn cell<'call, T>(pointer: *mut T, name: &str) -> Result<&'call Cell<T>> {
     ensure_not_null(pointer, name)?;
-    // SAFETY: the program's promise, and a cell has the layout of its contents.
+    // SAFETY: the pointer is not null, so MPI requires it to lead to a variable, and a cell has the layout of its contents.
     Ok(unsafe { &*pointer.cast() })
 }
 
@@ -43,7 +43,7 @@ pub unsafe fn cell<'call, T>(pointer: *mut T, name: &str) -> Result<&'call Cell<
 /// # Safety
 /// See the [module](self).
 pub unsafe fn optional_cell<'call, T>(pointer: *mut T) -> Option<&'call Cell<T>> {
-    // SAFETY: as in `cell`.
+    // SAFETY: MPI requires a pointer that is not null to lead to a variable, and a cell has the layout of its contents.
     unsafe { pointer.cast::<Cell<T>>().as_ref() }
 }
 
@@ -53,7 +53,7 @@ pub unsafe fn optional_cell<'call, T>(pointer: *mut T) -> Option<&'call Cell<T>>
 /// See the [module](self).
 pub unsafe fn text<'call>(pointer: *const u8, name: &str) -> Result<&'call [u8]> {
     ensure_not_null(pointer, name)?;
-    // SAFETY: the program's promise.
+    // SAFETY: the pointer is not null, so MPI requires it to lead to a string with a terminator.
     Ok(unsafe { CStr::from_ptr(pointer.cast()) }.to_bytes())
 }
 
@@ -77,7 +77,7 @@ impl Callback {
     /// `F` is the type of function pointer that MPI gives this argument.
     pub(crate) unsafe fn optional<F: Copy>(self) -> Option<F> {
         const { assert!(size_of::<F>() == size_of::<usize>()) };
-        // SAFETY: the caller's promise, and the one made to `new`.
+        // SAFETY: the address is not null, so it is that of a function, and the caller has named the function's type.
         (self.address != 0)
             .then(|| unsafe { mem::transmute_copy(&std::ptr::with_exposed_provenance::<()>(self.address)) })
     }
@@ -85,7 +85,7 @@ impl Callback {
     /// # Safety
     /// As for [`optional`](Self::optional).
     pub(crate) unsafe fn required<F: Copy>(self) -> Result<F> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller has named the type that MPI gives this argument.
         unsafe { self.optional() }.ok_or_else(|| error!(Arg, "{} is a null pointer", self.name))
     }
 }
@@ -97,7 +97,7 @@ impl Callback {
 pub unsafe fn status_in<'call, A: Abi>(pointer: *const A::Status) -> Result<&'call A::Status> {
     ensure!(pointer.addr() != A::STATUS_IGNORE, Arg, "status is MPI_STATUS_IGNORE; pass one that a call has filled");
     ensure_not_null(pointer, "status")?;
-    // SAFETY: the program's promise.
+    // SAFETY: the pointer is neither null nor a sentinel, so MPI requires it to lead to a status.
     Ok(unsafe { &*pointer })
 }
 
@@ -133,7 +133,7 @@ impl Address {
 
     /// The pointer variable that this argument points to, where MPI spells `void **` as `void *`.
     pub(crate) fn pointer_cell<'call>(self) -> Result<&'call Cell<usize>> {
-        // SAFETY: the promise made to `new`.
+        // SAFETY: MPI requires this argument to be null or to lead to a pointer variable.
         unsafe { cell(self.pointer.cast(), self.name) }
     }
 }
@@ -160,7 +160,7 @@ impl<T> Array<T> {
             return Ok(&[]);
         }
         ensure_not_null(self.pointer, self.name)?;
-        // SAFETY: the promise made to `new`.
+        // SAFETY: the pointer is not null, and MPI requires the array to have `len` entries during the call.
         Ok(unsafe { slice::from_raw_parts(self.pointer, len) })
     }
 }
@@ -252,7 +252,7 @@ impl<A: Abi> StatusOut<'_, A> {
     /// See the [module](self).
     #[inline]
     pub unsafe fn new(pointer: *mut A::Status, name: &str) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the pointer is not the sentinel, so MPI requires it to be null or to lead to a status.
         Ok(if pointer.addr() == A::STATUS_IGNORE { Self::IGNORED } else { Self(Some(unsafe { cell(pointer, name) }?)) })
     }
 
@@ -289,15 +289,6 @@ impl<A: Abi> StatusOut<'_, A> {
         ensure!(self.0.is_some(), Arg, "status is MPI_STATUS_IGNORE; pass one to change");
         self.change(change);
         Ok(())
-    }
-
-    /// Lends the status to one of the program's callbacks, which gets an empty one even if the program ignores it.
-    pub(crate) fn lend<R>(self, callback: impl FnOnce(*mut A::Status) -> R) -> R {
-        // SAFETY: any bits are a valid status.
-        let spare = Cell::new(unsafe { mem::zeroed() });
-        let status = self.0.unwrap_or(&spare);
-        StatusOut::<A>(Some(status)).set(A::ANY_SOURCE, A::ANY_TAG, 0, false);
-        callback(status.as_ptr())
     }
 
     #[inline]

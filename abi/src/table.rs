@@ -73,24 +73,24 @@ pub(crate) enum Full {
 }
 
 /// A slot that one thread has set aside for an object. Dropping it gives the slot back.
-pub(crate) struct Vacancy<T: Object> {
+pub(crate) struct ReservedSlot<T: Object> {
     index: usize,
     slot: &'static Slot<T>,
 }
 
-impl<T: Object> Vacancy<T> {
+impl<T: Object> ReservedSlot<T> {
     /// Adds an object under the handle that `encode` makes of its index.
     #[inline(always)]
     pub(crate) fn fill(self, object: T, encode: impl FnOnce(usize) -> usize) -> usize {
         let (slot, handle) = (self.slot, encode(self.index));
         mem::forget(self);
-        // SAFETY: the slot came off the list of vacant ones, so only this vacancy had it.
+        // SAFETY: the slot came off the list of vacant ones, so only this reservation had it.
         unsafe { slot.fill(handle, object) };
         handle
     }
 }
 
-impl<T: Object> Drop for Vacancy<T> {
+impl<T: Object> Drop for ReservedSlot<T> {
     #[cold]
     fn drop(&mut self) {
         T::table().with_vacant(|vacant| vacant.push(self.index));
@@ -140,18 +140,18 @@ impl<T: Object> Table<T> {
     pub(crate) unsafe fn define(&self, index: usize, handle: usize, object: T) {
         let slot = &self.predefined[index];
         assert_eq!(slot.handle.load(Ordering::Relaxed), VACANT, "two predefined handles share a slot");
-        // SAFETY: it is vacant, and the caller is alone.
+        // SAFETY: it is vacant, and no other thread is using the table.
         unsafe { slot.fill(handle, object) };
     }
 
     /// Sets aside a slot whose index is below `limit`, a power of two.
     #[inline(always)]
-    pub(crate) fn reserve(&'static self, limit: usize) -> Result<Vacancy<T>, Full> {
+    pub(crate) fn reserve(&'static self, limit: usize) -> Result<ReservedSlot<T>, Full> {
         let index = match self.with_vacant(Vec::pop) {
             Some(index) => index,
             None => self.grow(limit)?,
         };
-        Ok(Vacancy { index, slot: self.created(index).expect("a vacant slot is in a bucket") })
+        Ok(ReservedSlot { index, slot: self.created(index).expect("a vacant slot is in a bucket") })
     }
 
     /// Takes out the object at `index`, if it answers to `handle`.

@@ -1,12 +1,15 @@
 //! A caller's buffers, as MPI describes them.
 
-use std::sync::Arc;
+use std::slice;
+use std::sync::{Arc, LazyLock};
 
-use rankwise_datatype::{Layout, LayoutError};
+use rankwise_datatype::{Layout, Primitive};
 use rankwise_device::Region;
 
-use crate::Comm;
-use crate::{Class, Error, Result};
+use crate::error::{Class, Error, Result};
+use crate::gpu;
+use crate::memory::zeroed_copy_buffer;
+use crate::staging::copy_through_host;
 
 /// `count` elements of `layout`, from `base`.
 ///
@@ -20,26 +23,6 @@ pub struct Buffer<'a> {
     pub count: usize,
     /// One element.
     pub layout: &'a Arc<Layout>,
-}
-
-/// One rank's or neighbour's part of a [`Blocks`].
-#[derive(Clone, Copy)]
-pub struct Block<'a> {
-    /// The number of elements.
-    pub count: usize,
-    /// Where they begin, in bytes from the base.
-    pub displacement: isize,
-    /// One element.
-    pub layout: &'a Arc<Layout>,
-}
-
-/// A buffer of a `v` or `w` collective, under the contract of a [`Buffer`].
-#[derive(Clone, Copy)]
-pub struct Blocks<'a> {
-    /// The address from which the displacements count.
-    pub base: *const u8,
-    /// Describes the block of each rank or neighbour. It may be asked more than once.
-    pub block: &'a dyn Fn(usize) -> Result<Block<'a>>,
 }
 
 /// The product of sizes and counts, if memory could hold that much.
@@ -64,7 +47,7 @@ impl Buffer<'_> {
     /// The buffer contract, for the first `len` packed bytes.
     #[inline(always)]
     pub(crate) unsafe fn region_of(&self, len: usize) -> Region {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps these bytes valid for as long as the region is used.
         unsafe { Region::typed(self.base, self.layout, len) }
     }
 
@@ -72,60 +55,62 @@ impl Buffer<'_> {
     /// The buffer contract.
     #[inline(always)]
     pub(crate) unsafe fn region(&self) -> Result<Region> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps all `count` elements valid for as long as the region is used.
         Ok(unsafe { self.region_of(self.bytes()?) })
+    }
+
+    /// Stores its packed bytes at `into`. Either may be on a GPU.
+    ///
+    /// # Safety
+    /// The buffer contract, and `into` has room for [`bytes`](Self::bytes) apart from the buffer.
+    pub unsafe fn pack(&self, into: *mut u8) -> Result<()> {
+        let bytes = self.bytes()?;
+        // SAFETY: the caller keeps the buffer and `bytes` bytes at `into` valid, and the regions end with this call.
+        let (to, from) = unsafe { (Region::bytes(into, bytes), self.region_of(bytes)) };
+        if gpu::holds(&[&to, &from]) {
+            copy_through_host(to, from)?;
+        } else if bytes > 0 {
+            // SAFETY: both are host memory, and the caller gives `bytes` writable bytes at `into`, apart from the buffer.
+            unsafe { self.layout.pack(self.base, 0, slice::from_raw_parts_mut(into, bytes)) };
+        }
+        Ok(())
+    }
+
+    /// Sets its first `bytes` packed bytes to those at `from`. Either may be on a GPU.
+    ///
+    /// # Safety
+    /// The buffer contract for an output of that many bytes, and `from` has as many apart from the buffer.
+    pub unsafe fn unpack(&self, from: *const u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller keeps the buffer and `bytes` bytes at `from` valid, and the regions end with this call.
+        let (to, packed) = unsafe { (self.region_of(bytes), Region::bytes(from, bytes)) };
+        if gpu::holds(&[&to, &packed]) {
+            copy_through_host(to, packed)?;
+        } else if bytes > 0 {
+            // SAFETY: both are host memory, and the caller gives `bytes` readable bytes at `from`, apart from the buffer.
+            unsafe { self.layout.unpack(self.base.cast_mut(), 0, slice::from_raw_parts(from, bytes)) };
+        }
+        Ok(())
+    }
+
+    /// Its packed bytes, on the heap.
+    ///
+    /// # Safety
+    /// The buffer contract, until the call returns.
+    pub unsafe fn packed_copy(&self) -> Result<Vec<u8>> {
+        let mut copy = zeroed_copy_buffer(self.bytes()?)?;
+        // SAFETY: the caller keeps the buffer readable, and the copy is new memory of its packed size.
+        unsafe { self.pack(copy.as_mut_ptr()) }?;
+        Ok(copy)
+    }
+
+    /// These bytes as an input. The result does not borrow them.
+    pub fn of_bytes(bytes: &[u8]) -> Buffer<'static> {
+        Buffer { base: bytes.as_ptr(), count: bytes.len(), layout: byte_layout() }
     }
 }
 
-impl Blocks<'_> {
-    /// Appends the packed size of each of the first `blocks` blocks to `counts`, and returns their sum.
-    pub(crate) fn measure(&self, blocks: usize, counts: &mut Vec<u64>) -> Result<usize> {
-        (0..blocks).try_fold(0usize, |total, index| {
-            let Block { count, layout, .. } = (self.block)(index)?;
-            let bytes = product(count, layout.size())?;
-            counts.push(bytes as u64);
-            product(total.checked_add(bytes).ok_or_else(too_long)?, 1)
-        })
-    }
-
-    /// The first `blocks` blocks, of `len` bytes in all, as one stream. Without memory to describe that, the
-    /// collectives of `comm` fail.
-    ///
-    /// # Safety
-    /// The buffer contract.
-    pub(crate) unsafe fn region(&self, comm: &Comm, blocks: usize, len: usize) -> Result<Region> {
-        let mut run = None;
-        for index in 0..blocks {
-            let Block { count, displacement, layout } = (self.block)(index)?;
-            let bytes = count * layout.size();
-            let start = layout.dense().and_then(|start| start.checked_add(displacement));
-            run = match (run, start) {
-                _ if bytes == 0 => continue,
-                (None, Some(start)) => Some((start, start.wrapping_add_unsigned(bytes))),
-                (Some((first, end)), Some(start)) if start == end => Some((first, end.wrapping_add_unsigned(bytes))),
-                // SAFETY: the caller's promise.
-                _ => return unsafe { self.scattered(comm, blocks, len) },
-            };
-        }
-        // SAFETY: the blocks follow one another, so these are their bytes.
-        Ok(unsafe { Region::bytes(self.base.wrapping_offset(run.map_or(0, |(start, _)| start)), len) })
-    }
-
-    /// # Safety
-    /// The buffer contract.
-    unsafe fn scattered(&self, comm: &Comm, blocks: usize, len: usize) -> Result<Region> {
-        let mut invalid = Ok(());
-        let blocks = (0..blocks).map_while(|index| (self.block)(index).map_err(|error| invalid = Err(error)).ok());
-        let whole = Layout::structure(blocks.map(|block| (block.count, block.displacement, &**block.layout)));
-        invalid?;
-        let whole = Arc::new(whole.map_err(|error| match error {
-            LayoutError::NoMemory(bytes) => {
-                comm.fail_collectives(bytes);
-                Error::new(Class::NoMem, error)
-            }
-            _ => Error::new(Class::Count, error),
-        })?);
-        // SAFETY: one element of that layout is the blocks.
-        Ok(unsafe { Region::typed(self.base, &whole, len) })
-    }
+/// The layout of `MPI_BYTE`.
+pub(crate) fn byte_layout() -> &'static Arc<Layout> {
+    static BYTE: LazyLock<Arc<Layout>> = LazyLock::new(|| Arc::new(Layout::primitive(Primitive::Byte)));
+    &BYTE
 }

@@ -12,7 +12,7 @@ use rankwise_datatype::Primitive;
 use rankwise_device::Settings;
 use tracing_subscriber::filter::Targets;
 
-use crate::{Class, Error, Result};
+use crate::error::{Class, Error, Result};
 
 /// What an environment asks of Rankwise.
 pub struct Config {
@@ -26,8 +26,8 @@ pub struct Config {
     pub(crate) async_progress: bool,
     pub(crate) log: Option<Targets>,
     pub(crate) stats: Option<PathBuf>,
-    /// What must be the same on all ranks, but for settings at their defaults.
-    pub(crate) facts: BTreeMap<String, String>,
+    /// The settings and build properties that must be equal on all ranks. Settings at their defaults are left out.
+    pub(crate) must_agree: BTreeMap<String, String>,
 }
 
 impl Config {
@@ -61,9 +61,9 @@ impl Config {
         let changed: Vec<_> =
             reader.entries().filter(|entry| entry.value != entry.default).map(|entry| entry.name.as_str()).collect();
         let agreed = reader.agreed().filter(|(name, _)| changed.contains(name));
-        let mut facts: BTreeMap<_, _> = agreed.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let mut must_agree: BTreeMap<_, _> = agreed.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
         let sizes = [size_of::<c_int>(), size_of::<c_long>(), size_of::<usize>(), Primitive::LongDouble.size()];
-        facts.extend([
+        must_agree.extend([
             ("Rankwise's version".into(), env!("CARGO_PKG_VERSION").into()),
             (
                 "the byte order".into(),
@@ -83,7 +83,7 @@ impl Config {
             async_progress,
             log: log.transpose()?,
             stats,
-            facts,
+            must_agree,
         })
     }
 }

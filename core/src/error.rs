@@ -43,24 +43,54 @@ pub enum Class {
     NoMem,
     /// A peer can no longer be reached.
     ProcFailed,
+    /// The request does not allow the call.
+    Request,
+    /// An attribute key is not valid.
+    Keyval,
+    /// An info object lacks a key.
+    InfoNoKey,
     /// Anything else.
     Other,
 }
 
 /// What went wrong. It displays as a sentence that gives the cause and, where there is one, the remedy.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error(Box<(Class, String)>);
+#[derive(Clone, PartialEq, Eq)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, PartialEq, Eq)]
+struct Details {
+    class: Class,
+    message: String,
+    callback_code: Option<i32>,
+}
 
 impl Error {
     /// An error of `class` that displays as `message`.
     #[cold]
     pub fn new(class: Class, message: impl fmt::Display) -> Self {
-        Self(Box::new((class, message.to_string())))
+        Self(Box::new(Details { class, message: message.to_string(), callback_code: None }))
     }
 
     /// Its kind.
     pub fn class(&self) -> Class {
-        self.0.0
+        self.0.class
+    }
+
+    /// The result of the program's `callback`, which returned the error code `code`, or 0 for success.
+    #[doc(hidden)]
+    pub fn from_callback(code: i32, callback: &str) -> Result<()> {
+        if code == 0 {
+            return Ok(());
+        }
+        let mut error = Self::new(Class::Other, format_args!("the program's {callback} returned error code {code}"));
+        error.0.callback_code = Some(code);
+        Err(error)
+    }
+
+    /// The code that the program's callback returned, which the failed call returns in turn.
+    #[doc(hidden)]
+    pub fn callback_code(&self) -> Option<i32> {
+        self.0.callback_code
     }
 
     #[cold]
@@ -78,7 +108,13 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.1)
+        f.write_str(&self.0.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Error").field(&(self.0.class, &self.0.message)).finish()
     }
 }
 

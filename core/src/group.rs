@@ -3,12 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::Result;
 use crate::ensure;
+use crate::error::Result;
 
-/// How alike two groups or communicators are.
+/// The result of comparing two groups or communicators.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Likeness {
+pub enum Comparison {
     /// The same communicator, or groups of the same processes in the same order.
     Identical,
     /// Two communicators with identical groups.
@@ -29,14 +29,14 @@ pub struct Group {
 
 impl Group {
     /// The group of `processes`, as process `me` sees it.
-    pub(crate) fn of(processes: Arc<[u32]>, me: u32) -> Self {
+    pub(crate) fn new(processes: Arc<[u32]>, me: u32) -> Self {
         Self { rank: processes.iter().position(|&process| process == me).map(|rank| rank as u32), processes }
     }
 
     /// A group of some of the processes of `sources`, which know whether the caller is one.
-    fn drawn(processes: impl IntoIterator<Item = u32>, sources: [&Self; 2]) -> Self {
+    fn derived(processes: impl IntoIterator<Item = u32>, sources: [&Self; 2]) -> Self {
         let me = sources.iter().find_map(|source| Some(source.processes[source.rank? as usize]));
-        Self::of(processes.into_iter().collect(), me.unwrap_or(u32::MAX))
+        Self::new(processes.into_iter().collect(), me.unwrap_or(u32::MAX))
     }
 
     /// The rank in the job of each member.
@@ -73,7 +73,7 @@ impl Group {
             ensure!(seen.insert(rank), Rank, "rank {rank} is listed twice");
             self.process(rank)
         });
-        Ok(Self::drawn(processes.collect::<Result<Vec<_>>>()?, [self; 2]))
+        Ok(Self::derived(processes.collect::<Result<Vec<_>>>()?, [self; 2]))
     }
 
     /// The members with other ranks than these.
@@ -83,22 +83,25 @@ impl Group {
 
     /// The members of this group, and then the rest of `other`'s.
     pub fn union(&self, other: &Self) -> Self {
-        Self::drawn(self.processes.iter().chain(&*other.difference(self).processes).copied(), [self, other])
+        Self::derived(self.processes.iter().chain(&*other.difference(self).processes).copied(), [self, other])
     }
 
     /// The members that are also in `other`.
     pub fn intersection(&self, other: &Self) -> Self {
-        self.sift(other, true)
+        self.filter(other, true)
     }
 
     /// The members that are not in `other`.
     pub fn difference(&self, other: &Self) -> Self {
-        self.sift(other, false)
+        self.filter(other, false)
     }
 
-    fn sift(&self, other: &Self, shared: bool) -> Self {
+    fn filter(&self, other: &Self, is_in_other: bool) -> Self {
         let others = other.set();
-        Self::drawn(self.processes.iter().copied().filter(|process| others.contains(process) == shared), [self; 2])
+        Self::derived(
+            self.processes.iter().copied().filter(|process| others.contains(process) == is_in_other),
+            [self; 2],
+        )
     }
 
     /// The rank in `other` of each of these ranks' processes.
@@ -107,14 +110,14 @@ impl Group {
         ranks.iter().map(|&rank| Ok(there.get(&self.process(rank)?).copied())).collect()
     }
 
-    /// Never [`Likeness::Congruent`].
-    pub fn compare(&self, other: &Self) -> Likeness {
+    /// Never [`Comparison::Congruent`].
+    pub fn compare(&self, other: &Self) -> Comparison {
         if self.processes == other.processes {
-            Likeness::Identical
+            Comparison::Identical
         } else if self.set() == other.set() {
-            Likeness::Similar
+            Comparison::Similar
         } else {
-            Likeness::Unequal
+            Comparison::Unequal
         }
     }
 }

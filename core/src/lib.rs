@@ -1,44 +1,59 @@
-//! The core that the Rust API and the C bindings share: MPI's objects and calls on raw buffers.
+//! What MPI means: its objects, and its calls on raw buffers. The Rust API and the C bindings are its two clients.
 //!
 //! It is for this workspace's crates, and may change in any release. Ranks, roots and wildcards are enums here, and every
 //! call checks what it is given, except for what its safety section leaves to the caller.
+//!
+//! A module uses only those below it in the table of `ci/check-layers`.
 
+mod attribute;
 mod buffer;
+mod buffered;
 mod collective;
 mod comm;
+mod comm_create;
 mod config;
+mod context;
+mod errhandler;
 mod error;
-mod express;
+mod error_code;
 mod gpu;
 mod group;
+mod in_flight;
+mod info;
+mod instance;
+mod job;
 mod log;
-mod matched;
 mod memory;
 mod op;
 mod point_to_point;
-mod progress;
 mod request;
-mod runtime;
 mod staging;
-mod stats;
+mod status;
 pub mod tuning;
+mod world;
 
-pub use buffer::{Block, Blocks, Buffer};
-pub use collective::{Argument, Arguments, Significance};
-pub use comm::{Cartesian, Comm, DistributedGraph, Duplication, Graph, Latch, Topology};
+pub use attribute::{AttributeCallbacks, Attributes, Keyval, ObjectKind, Value, ValueType};
+pub use buffer::Buffer;
+pub use buffered::AttachedBuffer;
+pub use collective::{Argument, Arguments, Block, Blocks, Significance};
+pub use comm::{Cartesian, Comm, CommHints, DistributedGraph, Graph, Topology};
+pub use comm_create::Idup;
 pub use config::Config;
+pub use errhandler::{Errhandler, ErrhandlerSlot, ErrorCallback};
 pub use error::{Class, Error, Result};
-pub use group::{Group, Likeness};
-pub use matched::Matched;
-pub use memory::Allocation;
-pub use op::{Op, UserFunction};
-pub use point_to_point::{Mode, Source, TAG_UB};
-pub use progress::Ticket;
+pub use error_code::UserErrors;
+pub use group::{Comparison, Group};
+pub use info::Info;
+pub use instance::{Instance, Poll};
+pub use job::abort;
+pub use memory::{Allocation, zeroed_copy_buffer};
+pub use op::{Op, UserFunction, reduce_local};
+pub use point_to_point::{Matched, Mode, TAG_UB};
 pub use rankwise_algorithms::{Collective, Root};
 pub use rankwise_device::Threads;
-pub use request::{Persistent, Poll, Request, Status};
-pub use runtime::{Runtime, abort, init, runtime};
-pub use staging::reduce_local;
+pub use request::{GeneralizedCallbacks, Parked, Request};
+pub use status::{Source, Status};
+pub use world::World;
 
 /// The library's name and version, and the facts of its build.
 pub const VERSION: &str = concat!("Rankwise ", env!("CARGO_PKG_VERSION"), " (", env!("RANKWISE_BUILD"), ")");

@@ -18,9 +18,9 @@ pub(crate) fn parse(filter: &str) -> Result<Targets, String> {
 }
 
 /// Begins each line with the rank, and the seconds since it started.
-struct Stamp(u32, Instant);
+struct LinePrefix(u32, Instant);
 
-impl FormatTime for Stamp {
+impl FormatTime for LinePrefix {
     fn format_time(&self, line: &mut Writer<'_>) -> fmt::Result {
         write!(line, "[rank {} {:9.6}]", self.0, self.1.elapsed().as_secs_f64())
     }
@@ -32,6 +32,6 @@ pub(crate) fn install(filter: Targets, rank: u32) {
     let lines = tracing_subscriber::fmt::layer()
         .with_ansi(false)
         .with_writer(std::io::stderr)
-        .with_timer(Stamp(rank, Instant::now()));
+        .with_timer(LinePrefix(rank, Instant::now()));
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(filter));
 }

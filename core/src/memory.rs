@@ -1,4 +1,4 @@
-//! Memory that is cheap to register with an adapter, as from `MPI_Alloc_mem`.
+//! Allocations that can fail: memory that is cheap to register, as from `MPI_Alloc_mem`, and room for packed copies.
 
 use std::alloc::{self, Layout};
 use std::ops::{Deref, DerefMut};
@@ -7,7 +7,7 @@ use std::slice;
 
 use memmap2::{Advice, MmapMut};
 
-use crate::{Class, Error, Result};
+use crate::error::{Class, Error, Result};
 
 const LINE: usize = 64;
 const PAGE: usize = 4 << 10;
@@ -91,6 +91,25 @@ impl DerefMut for Allocation {
         // SAFETY: it owns `len` initialized bytes, and the borrow is exclusive.
         unsafe { slice::from_raw_parts_mut(self.start(), self.len) }
     }
+}
+
+/// `len` zero bytes, unless memory has run out.
+pub(crate) fn try_zeroed(len: usize) -> Option<Vec<u8>> {
+    if len == 0 {
+        return Some(Vec::new());
+    }
+    // SAFETY: the size is not zero.
+    let start = unsafe { alloc::alloc_zeroed(Layout::array::<u8>(len).ok()?) };
+    // SAFETY: the global allocator has given `len` initialized bytes, with the layout that a vector of as many has.
+    (!start.is_null()).then(|| unsafe { Vec::from_raw_parts(start, len, len) })
+}
+
+/// Room for a packed copy of `len` bytes.
+pub fn zeroed_copy_buffer(len: usize) -> Result<Vec<u8>> {
+    try_zeroed(len).ok_or_else(|| {
+        let remedy = "use shorter vectors or give the job more memory";
+        Error::new(Class::NoMem, format_args!("cannot allocate {len} bytes for a packed copy of a buffer; {remedy}"))
+    })
 }
 
 #[cfg(test)]

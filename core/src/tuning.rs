@@ -5,11 +5,12 @@ use std::sync::Arc;
 use rankwise_algorithms::Controls;
 use rankwise_cvars::{Env, Reader};
 
-use crate::{Class, Comm, Error, Result};
+use crate::comm::Comm;
+use crate::error::{Class, Error, Result};
 
 /// Makes the `device` take all the collectives of a new communicator that it can, or none. The text of a tuning file
 /// chooses the algorithms of the rest. All its ranks must pass the same arguments.
-pub fn steer(comm: &Comm, device: bool, tuning: &str) -> Result<()> {
+pub fn set_selection(comm: &Comm, device: bool, tuning: &str) -> Result<()> {
     let env = Env::from_pairs([("MPIR_CVAR_COLL_SELECTION_TUNING_JSON_FILE", "a trial")]);
     let controls = Controls::read(&mut Reader::new(&env), |_| Ok(tuning.as_bytes()));
     let controls = Arc::new(controls.map_err(|error| Error::new(Class::Arg, error))?);

@@ -4,12 +4,12 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use rankwise_core::ensure;
+use rankwise_core::{self as core, Argument, Arguments, Block, Blocks, Buffer, Collective, Significance};
 use rankwise_datatype::Layout;
 
 use crate::op::Operation;
-use crate::raw::{self, Argument, Arguments, Block, Blocks, Buffer, Collective, Significance};
 use crate::{Class, Communicator, Element, Result, Root, element, universe};
-use rankwise_core::ensure;
 
 /// How a slice is divided into blocks.
 #[derive(Clone, Copy)]
@@ -37,14 +37,14 @@ enum Side<'a> {
 pub(super) struct Call<'a, T> {
     comm: &'a Communicator,
     collective: Collective,
-    root: raw::Root,
+    root: core::Root,
     /// The sides that mean something on this rank. The others are ignored.
     pub(super) sides: Significance,
     /// How many blocks the send and the receive side have.
     blocks: (usize, usize),
     send: Side<'a>,
     recv: Side<'a>,
-    op: Option<&'a raw::Op>,
+    op: Option<&'a core::Op>,
     layout: &'a Arc<Layout>,
     /// How many of `layout` make a `T`.
     scale: usize,
@@ -61,16 +61,16 @@ impl<'a, T: Element> Call<'a, T> {
     pub(super) fn rooted(comm: &'a Communicator, collective: Collective, root: impl Into<Root>) -> Result<Self> {
         universe::require_job()?;
         let root = match root.into() {
-            Root::Rank(rank) => raw::Root::Rank(comm.peer(rank, Class::Root)?),
-            Root::Here => raw::Root::Here,
-            Root::Elsewhere => raw::Root::None,
+            Root::Rank(rank) => core::Root::Rank(comm.peer(rank, Class::Root)?),
+            Root::Here => core::Root::Here,
+            Root::Elsewhere => core::Root::None,
         };
         Ok(Self {
             comm,
             collective,
             root,
-            sides: comm.raw.significance(collective, root)?,
-            blocks: comm.raw.block_counts(collective, false)?,
+            sides: comm.core.significance(collective, root)?,
+            blocks: comm.core.block_counts(collective, false)?,
             send: Side::Absent,
             recv: Side::Absent,
             op: None,
@@ -126,7 +126,7 @@ impl<'a, T: Element> Call<'a, T> {
             Side::Uniform(_, count) => Some(count),
             Side::Listed(_, counts) => counts.get(self.comm.rank()).copied(),
         };
-        if let Some((given, taken)) = own(self.send).zip(own(self.recv)).filter(|_| !self.comm.raw.is_inter()) {
+        if let Some((given, taken)) = own(self.send).zip(own(self.recv)).filter(|_| !self.comm.core.is_inter()) {
             let collective = self.collective;
             ensure!(
                 given >= taken,
@@ -140,7 +140,7 @@ impl<'a, T: Element> Call<'a, T> {
     /// Blocks as long as this rank's own, which is `count`. Those of another group may have another length.
     #[inline(always)]
     pub(super) fn like(&self, count: usize) -> Parts<'a> {
-        if self.comm.raw.is_inter() { Parts::Equal } else { Parts::Each(count) }
+        if self.comm.core.is_inter() { Parts::Equal } else { Parts::Each(count) }
     }
 
     /// `data` as a side of `blocks` blocks, if `parts` fill it.
@@ -219,19 +219,19 @@ impl<'a, T: Element> Call<'a, T> {
     #[inline(always)]
     pub(super) fn run(self) -> Result<()> {
         // SAFETY: the slices are borrowed until the call returns, and any bytes are a `T`.
-        self.lower(|arguments| unsafe { self.comm.raw.collective(arguments) })
+        self.lower(|arguments| unsafe { self.comm.core.collective(arguments) })
     }
 
     /// # Safety
     /// The slices stay allocated, and nothing else touches them, until the request has ended.
     #[inline(always)]
-    pub(super) unsafe fn start(self) -> Result<raw::Request> {
+    pub(super) unsafe fn start(self) -> Result<core::Request> {
         // SAFETY: the caller's promise, and any bytes are a `T`.
-        self.lower(|arguments| unsafe { self.comm.raw.icollective(arguments) })
+        self.lower(|arguments| unsafe { self.comm.core.icollective(arguments) })
     }
 
     /// The slices are not touched until the result is started.
-    pub(super) fn prepare(self) -> Result<raw::Persistent> {
-        self.lower(|arguments| self.comm.raw.collective_init(arguments))
+    pub(super) fn prepare(self) -> Result<core::Request> {
+        self.lower(|arguments| self.comm.core.collective_init(arguments))
     }
 }

@@ -1,9 +1,10 @@
 //! What each collective asks of its slices, in all its forms alike.
 
+use rankwise_core::Collective::*;
+
 use super::call::Call;
 use super::call::Parts::{Counts, Each, Equal, One};
 use crate::op::Operation;
-use crate::raw::Collective::*;
 use crate::{Communicator, Element, Result, Root};
 
 impl<'a> Call<'a, u8> {

@@ -311,7 +311,7 @@ impl Case {
                 Form::Nonblocking => drop(comm.icollective(&arguments)?.wait().result()?),
                 Form::Persistent => {
                     let persistent = comm.collective_init(&arguments)?;
-                    persistent.start().wait().result().map(drop)?;
+                    persistent.start_run()?.wait().result().map(drop)?;
                     output
                         .vector
                         .buffer()
@@ -319,7 +319,7 @@ impl Case {
                         .cast::<u64>()
                         .cast_mut()
                         .copy_from(blank.memory.as_ptr(), blank.memory.len());
-                    persistent.start().wait().result().map(drop)?;
+                    persistent.start_run()?.wait().result().map(drop)?;
                 }
             }
         }

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use std::{fs, ptr, slice};
 
 use rankwise_core::Class;
-use rankwise_core::{self as raw, Buffer, Collective, Comm, Mode, Root, Source};
+use rankwise_core::{Buffer, Collective, Comm, Mode, Root, Source};
 
 use crate::data::{SUM, Vector, barrier, check_allreduce, layout, sleep_briefly, words};
 
@@ -220,5 +220,5 @@ fn link_down(world: &Comm, folder: &Path) {
         vector.isend(world, 1, 0, Mode::Synchronous).wait().0.error.expect("a send crossed a link that is down");
     assert_eq!(error.class(), Class::ProcFailed, "{error}");
     fs::write(folder.join("failed"), error.to_string()).unwrap();
-    raw::abort(1, None);
+    rankwise_core::abort(1, None);
 }

@@ -20,7 +20,7 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use clap::Parser;
-use rankwise_core::{self as raw, Threads};
+use rankwise_core::{Threads, World};
 use rankwise_launcher::{Hosts, Job, Program, launch, run_proxy};
 
 #[derive(Parser)]
@@ -122,10 +122,10 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     // A failed check must not unwind into destructors that wait for other ranks.
-    std::panic::set_hook(Box::new(|panic| raw::abort(101, Some(&panic.to_string()))));
-    // SAFETY: any number of threads may use a runtime that is made for many.
-    let runtime = unsafe { raw::init(Threads::Many) }.unwrap();
-    let world = runtime.world();
+    std::panic::set_hook(Box::new(|panic| rankwise_core::abort(101, Some(&panic.to_string()))));
+    // SAFETY: any number of threads may use an instance that is made for many.
+    let job = unsafe { World::init(Threads::Many) }.unwrap();
+    let world = &job.comm_world;
     match options.scenario {
         Scenario::Proxy => unreachable!("a proxy is no rank"),
         Scenario::RankFailure(options) => options.run(world),
@@ -139,7 +139,7 @@ fn main() -> ExitCode {
         Scenario::Resources(scenario) => scenario.run(world),
         Scenario::CornerCases(scenario) => scenario.run(world),
     }
-    runtime.finalize().map_or_else(
+    job.instance.finalize().map_or_else(
         |error| {
             eprintln!("{error}");
             ExitCode::FAILURE

@@ -123,7 +123,7 @@ fn synchronous(comm: &Comm) {
             Vector::new(&message(comm.rank(), 0, count), false).isend(comm, ring(comm).1, 0, Mode::Synchronous);
         let _ = comm.probe(Source::Any, None).unwrap();
         barrier(comm);
-        assert!(!sending.0.test(), "a synchronous send ended before its receive");
+        assert!(!sending.0.test(comm.instance()), "a synchronous send ended before its receive");
         barrier(comm);
         Vector::blank(count, false)
             .irecv(comm, Source::Any, None)
@@ -160,12 +160,12 @@ fn deep_queues(comm: &Comm) {
 
 fn cancelling(comm: &Comm) {
     let [first, second] = [(); 2].map(|()| Vector::blank(1, false).irecv(comm, Source::Any, None));
-    first.0.cancel();
+    first.0.cancel().unwrap();
     assert!(first.wait().0.cancelled);
     barrier(comm);
     send_on(comm, 0, 1, false).succeed();
-    while !second.0.test() {}
-    second.0.cancel();
+    while !second.0.test(comm.instance()) {}
+    second.0.cancel().unwrap();
     let (status, received) = second.wait();
     assert!(!status.cancelled, "a receive that has matched cannot be cancelled");
     received.check(&message(ring(comm).0, 0, 1), "after a cancel");
@@ -195,9 +195,9 @@ fn threads(world: &Comm) {
     // A thread that sleeps in a receive is woken by another's cancel.
     let never = Vector::blank(1, false).irecv(world, Source::Any, None);
     std::thread::scope(|scope| {
-        scope.spawn(|| rankwise_core::runtime().unwrap().wait_until(|poll| poll.is_complete(&never.0).then_some(())));
+        scope.spawn(|| world.instance().wait_until(|poll| never.0.is_complete(poll).then_some(())));
         sleep_briefly();
-        never.0.cancel();
+        never.0.cancel().unwrap();
     });
     assert!(never.wait().0.cancelled);
 }

@@ -92,7 +92,7 @@ impl Options {
             "{error}"
         );
         // SAFETY: the sum outlives the operation.
-        assert_eq!(unsafe { persistent.start() }.wait().result().unwrap_err().class(), Class::ProcFailed);
+        assert_eq!(unsafe { persistent.start_run() }.unwrap().wait().result().unwrap_err().class(), Class::ProcFailed);
         let others = others.unwrap();
         let mut random = fastrand::Rng::with_seed(self.seed);
         (0..10).for_each(|turn| checked_call(&others, turn, &mut random).unwrap());

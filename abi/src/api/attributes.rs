@@ -6,55 +6,59 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rankwise_core::TAG_UB;
+use rankwise_core::{Keyval, ObjectKind, TAG_UB, Value, ValueType};
 
-use crate::attribute::{Key, Value, ValueType};
 use crate::error::Result;
 use crate::handle::Handle;
-use crate::objects::{Comm, Datatype};
+use crate::objects::{Comm, Datatype, KeyvalCallbacks};
 use crate::pointer::{Address, Callback};
-use crate::{Abi, Kind, code, lifecycle};
+use crate::{Abi, code, lifecycle};
 
 /// The value of a predefined attribute. Every communicator has them.
 fn predefined<A: Abi>(key: c_int) -> Result<Option<&'static AtomicI32>> {
     static VALUES: OnceLock<[(c_int, AtomicI32); 6]> = OnceLock::new();
     if key == A::LASTUSEDCODE {
-        return Ok(Some(code::last_used::<A>()));
+        return Ok(Some(code::user_errors::<A>().last_class()));
     }
-    let runtime = lifecycle::running()?.runtime;
+    let instance = lifecycle::instance()?;
     let values = VALUES.get_or_init(|| {
         [
             (A::TAG_UB, TAG_UB.cast_signed()),
             (A::HOST, A::PROC_NULL),
             (A::IO, A::ANY_SOURCE),
             (A::WTIME_IS_GLOBAL, 0),
-            (A::UNIVERSE_SIZE, runtime.universe_size().unwrap_or(runtime.world().size()).cast_signed()),
-            (A::APPNUM, runtime.appnum().cast_signed()),
+            (A::UNIVERSE_SIZE, instance.universe_size().cast_signed()),
+            (A::APPNUM, instance.appnum().cast_signed()),
         ]
         .map(|(key, value)| (key, value.into()))
     });
     Ok(values.iter().find(|(known, _)| *known == key).map(|(_, value)| value))
 }
 
-fn answer(found: Option<usize>, value: Address, flag: &Cell<c_int>) -> Result {
+fn store_result(found: Option<usize>, value: Address, flag: &Cell<c_int>) -> Result {
     let value = value.pointer_cell()?;
     flag.set(found.inspect(|&found| value.set(found)).is_some().into());
     Ok(())
 }
 
-fn free_key<A: Abi>(kind: Kind, key: &Cell<c_int>) -> Result {
-    Key::free(kind, key.get())?;
+fn create_key<A: Abi>(kind: ObjectKind, copy: Callback, delete: Callback, key: &Cell<c_int>, state: Address) -> Result {
+    lifecycle::running()?;
+    key.set(Keyval::create(kind, KeyvalCallbacks::new::<A>(copy, delete, state.opaque())));
+    Ok(())
+}
+
+fn free_key<A: Abi>(kind: ObjectKind, key: &Cell<c_int>) -> Result {
+    Keyval::free(kind, key.get())?;
     key.set(A::KEYVAL_INVALID);
     Ok(())
 }
 
 pub fn comm_create_keyval<A: Abi>(copy: Callback, delete: Callback, key: &Cell<c_int>, state: Address) -> Result {
-    key.set(Key::create(Kind::Comm, copy, delete, state.opaque())?);
-    Ok(())
+    create_key::<A>(ObjectKind::Comm, copy, delete, key, state)
 }
 
 pub fn comm_free_keyval<A: Abi>(key: &Cell<c_int>) -> Result {
-    free_key::<A>(Kind::Comm, key)
+    free_key::<A>(ObjectKind::Comm, key)
 }
 
 pub fn comm_set_attr<A: Abi>(comm: Handle<A, Comm>, key: c_int, value: Address) -> Result {
@@ -62,7 +66,7 @@ pub fn comm_set_attr<A: Abi>(comm: Handle<A, Comm>, key: c_int, value: Address) 
 }
 
 pub(super) fn set_on_comm<A: Abi>(comm: Handle<A, Comm>, key: c_int, value: Value) -> Result {
-    comm.get()?.attributes.set(comm, key, value)
+    Ok(comm.get()?.attributes.set(comm.bits(), key, value)?)
 }
 
 pub fn comm_get_attr<A: Abi>(comm: Handle<A, Comm>, key: c_int, value: Address, flag: &Cell<c_int>) -> Result {
@@ -81,22 +85,21 @@ pub(super) fn get_from_comm<A: Abi>(
     let found = match predefined::<A>(A::c_keyval(key))? {
         Some(integer) if wanted == ValueType::Pointer => Some(integer.as_ptr().expose_provenance()),
         Some(integer) => Some((integer.load(Relaxed) as isize).cast_unsigned()),
-        None => attributes.get(comm, key, wanted)?,
+        None => attributes.get(key, wanted)?,
     };
-    answer(found, value, flag)
+    store_result(found, value, flag)
 }
 
 pub fn comm_delete_attr<A: Abi>(comm: Handle<A, Comm>, key: c_int) -> Result {
-    comm.get()?.attributes.delete(comm, key)
+    Ok(comm.get()?.attributes.delete(comm.bits(), key)?)
 }
 
 pub fn type_create_keyval<A: Abi>(copy: Callback, delete: Callback, key: &Cell<c_int>, state: Address) -> Result {
-    key.set(Key::create(Kind::Datatype, copy, delete, state.opaque())?);
-    Ok(())
+    create_key::<A>(ObjectKind::Datatype, copy, delete, key, state)
 }
 
 pub fn type_free_keyval<A: Abi>(key: &Cell<c_int>) -> Result {
-    free_key::<A>(Kind::Datatype, key)
+    free_key::<A>(ObjectKind::Datatype, key)
 }
 
 pub fn type_set_attr<A: Abi>(datatype: Handle<A, Datatype>, key: c_int, value: Address) -> Result {
@@ -104,7 +107,7 @@ pub fn type_set_attr<A: Abi>(datatype: Handle<A, Datatype>, key: c_int, value: A
 }
 
 pub(super) fn set_on_type<A: Abi>(datatype: Handle<A, Datatype>, key: c_int, value: Value) -> Result {
-    datatype.get()?.attributes.set(datatype, key, value)?;
+    datatype.get()?.attributes.set(datatype.bits(), key, value)?;
     if datatype.part()?.predefined.is_some() {
         lifecycle::delete_attributes_at_finalize(datatype);
     }
@@ -122,9 +125,9 @@ pub(super) fn get_from_type<A: Abi>(
     value: Address,
     flag: &Cell<c_int>,
 ) -> Result {
-    answer(datatype.get()?.attributes.get(datatype, key, wanted)?, value, flag)
+    store_result(datatype.get()?.attributes.get(key, wanted)?, value, flag)
 }
 
 pub fn type_delete_attr<A: Abi>(datatype: Handle<A, Datatype>, key: c_int) -> Result {
-    datatype.get()?.attributes.delete(datatype, key)
+    Ok(datatype.get()?.attributes.delete(datatype.bits(), key)?)
 }

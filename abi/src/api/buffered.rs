@@ -2,18 +2,15 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
-use std::ptr;
-use std::sync::Arc;
 
-use rankwise_core::{Buffer, Mode, Status};
+use rankwise_core::{self as core, AttachedBuffer, Status};
 
 use super::point_to_point::destination;
-use crate::buffered::{Pool, SHARED, wait_for};
 use crate::class::Class;
 use crate::error::{Result, ensure};
 use crate::handle::Handle;
 use crate::integer::Integer;
-use crate::objects::{Comm, Datatype, Extra, Form, NewRequest, Request, Route, State};
+use crate::objects::{Comm, Datatype, ErrorTarget, Form, NewRequest, Request};
 use crate::pointer::{Address, unsigned};
 use crate::{Abi, lifecycle};
 
@@ -27,82 +24,77 @@ pub fn bsend<A: Abi>(
     form: Form<A>,
 ) -> Result {
     let (comm, data, (to, tag)) = (handle.get()?, buf.buffer(count, datatype)?, destination::<A>(dest, tag)?);
-    match form {
-        Form::Blocking(_) => comm.pool.send::<A>(comm, data, to, tag),
-        Form::Nonblocking(request) => {
-            let request = NewRequest::reserve(request, Route::of(handle))?;
-            comm.pool.send::<A>(comm, data, to, tag)?;
-            request.publish(State::Ended(Status::EMPTY), None)
-        }
+    let (own, fallback) = (&comm.buffer, &lifecycle::running()?.world.buffer);
+    // SAFETY: MPI requires the buffer to be readable during the call, in which it is copied.
+    let send = || unsafe { comm.bsend([own, fallback], data, to, tag) };
+    match form.reserve(|| ErrorTarget::of(handle))? {
+        Form::Blocking(_) => Ok(send()?),
+        Form::Nonblocking(request) => request.publish(send().map(|()| core::Request::completed(Status::EMPTY))?),
         Form::Persistent(request) => {
-            // Only the checks are wanted.
-            comm.send_init(data, to, tag, Mode::Standard)?;
-            let (core, pool, layout) = (Arc::clone(comm), comm.pool.clone(), data.layout.clone());
-            let (address, count) = (buf.opaque(), data.count);
-            let send = move || {
-                pool.send::<A>(
-                    &core,
-                    Buffer { base: ptr::with_exposed_provenance(address), count, layout: &layout },
-                    to,
-                    tag,
-                )
-            };
-            Request::publish(State::Inactive, Some(Extra::Buffered(Box::new(send))), Route::of(handle), request)
+            request.publish(comm.bsend_init([own.clone(), fallback.clone()], data, to, tag)?)
         }
     }
 }
 
-fn shared() -> Result<&'static Pool> {
-    lifecycle::running().map(|_| &SHARED)
+fn process_buffer() -> Result<&'static AttachedBuffer> {
+    Ok(&lifecycle::running()?.world.buffer)
 }
 
-fn attach<A: Abi>(pool: &Pool, buffer: Address, size: isize) -> Result {
+fn attach<A: Abi>(attached: &AttachedBuffer, buffer: Address, size: isize) -> Result {
     let is_automatic = buffer.opaque() == A::BUFFER_AUTOMATIC;
     let size = if is_automatic { None } else { Some(unsigned(size, "size", Class::Arg)?) };
     ensure!(buffer.opaque() != 0 || size == Some(0), Buffer, "buffer is a null pointer");
-    pool.attach(buffer.opaque(), size)
+    Ok(attached.attach(buffer.opaque(), size, A::BSEND_OVERHEAD as usize)?)
 }
 
-fn detach<A: Abi>(pool: &Pool, address: Address, size: Integer) -> Result {
+fn detach<A: Abi>(attached: &AttachedBuffer, address: Address, size: Integer) -> Result {
     let address = address.pointer_cell()?;
-    let (buffer, bytes) = pool.detach()?;
+    let (buffer, bytes) = attached.detach(lifecycle::instance()?);
     address.set(buffer);
     size.set_or_undefined::<A>(Some(bytes));
     Ok(())
 }
 
-fn iflush<A: Abi>(pool: &Pool, route: Option<Route>, request: &Cell<Handle<A, Request>>) -> Result {
-    Request::publish(State::Ended(Status::EMPTY), Some(Extra::Flush(pool.sends())), route, request)
+fn iflush<A: Abi>(
+    attached: &AttachedBuffer,
+    target: Option<ErrorTarget>,
+    request: &Cell<Handle<A, Request>>,
+) -> Result {
+    NewRequest::reserve(request, target)?.publish(attached.iflush(lifecycle::instance()?))
+}
+
+fn flush(attached: &AttachedBuffer) -> Result {
+    Ok(attached.iflush(lifecycle::instance()?).wait().result().map(drop)?)
 }
 
 pub fn buffer_attach<A: Abi>(buffer: Address, size: isize) -> Result {
-    attach::<A>(shared()?, buffer, size)
+    attach::<A>(process_buffer()?, buffer, size)
 }
 
 pub fn buffer_detach<A: Abi>(address: Address, size: Integer) -> Result {
-    detach::<A>(shared()?, address, size)
+    detach::<A>(process_buffer()?, address, size)
 }
 
 pub fn buffer_flush<A: Abi>() -> Result {
-    wait_for(&shared()?.sends())
+    flush(process_buffer()?)
 }
 
 pub fn buffer_iflush<A: Abi>(request: &Cell<Handle<A, Request>>) -> Result {
-    iflush(shared()?, None, request)
+    iflush(process_buffer()?, None, request)
 }
 
 pub fn comm_attach_buffer<A: Abi>(comm: Handle<A, Comm>, buffer: Address, size: isize) -> Result {
-    attach::<A>(&comm.get()?.pool, buffer, size)
+    attach::<A>(&comm.get()?.buffer, buffer, size)
 }
 
 pub fn comm_detach_buffer<A: Abi>(comm: Handle<A, Comm>, address: Address, size: Integer) -> Result {
-    detach::<A>(&comm.get()?.pool, address, size)
+    detach::<A>(&comm.get()?.buffer, address, size)
 }
 
 pub fn comm_flush_buffer<A: Abi>(comm: Handle<A, Comm>) -> Result {
-    wait_for(&comm.get()?.pool.sends())
+    flush(&comm.get()?.buffer)
 }
 
 pub fn comm_iflush_buffer<A: Abi>(comm: Handle<A, Comm>, request: &Cell<Handle<A, Request>>) -> Result {
-    iflush(&comm.get()?.pool, Route::of(comm), request)
+    iflush(&comm.get()?.buffer, ErrorTarget::of(comm), request)
 }

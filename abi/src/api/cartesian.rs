@@ -96,7 +96,7 @@ pub fn cart_create<A: Abi>(
     let ndims = unsigned(ndims, "ndims", Class::Dims)?;
     let dimensions = zip(dims.unsigned(ndims, Class::Dims)?, periods.first(ndims)?);
     let dimensions = dimensions.map(|(&len, &period)| (len, period != 0)).collect();
-    comm.derive(new, |comm| comm.cart_create(Cartesian { dimensions }))
+    comm.create_child(new, |comm| comm.cart_create(Cartesian { dimensions }))
 }
 
 pub fn cart_map<A: Abi>(comm: Handle<A, Comm>, ndims: c_int, dims: Array<c_int>, rank: &Cell<c_int>) -> Result {
@@ -107,7 +107,7 @@ pub fn cart_map<A: Abi>(comm: Handle<A, Comm>, ndims: c_int, dims: Array<c_int>,
 
 pub fn cart_sub<A: Abi>(comm: Handle<A, Comm>, remain_dims: Array<c_int>, new: &Cell<Handle<A, Comm>>) -> Result {
     let kept: Vec<bool> = remain_dims.first(grid(comm)?.dimensions.len())?.iter().map(|&kept| kept != 0).collect();
-    comm.derive(new, |comm| comm.cart_sub(&kept))
+    comm.create_child(new, |comm| comm.cart_sub(&kept))
 }
 
 pub fn cartdim_get<A: Abi>(comm: Handle<A, Comm>, ndims: &Cell<c_int>) -> Result {

@@ -4,20 +4,16 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use rankwise_core as raw;
+use rankwise_core as core;
 
 use super::environment::SHARED_MEMORY;
 use super::groups::{comparison, publish};
 use crate::class::Class;
 use crate::error::{Result, ensure, error};
 use crate::handle::Handle;
-use crate::objects::{Comm, Errhandler, Extra, Group, Info, NewRequest, Request, Route, State, check_hints};
+use crate::objects::{Comm, Errhandler, ErrorTarget, Group, Info, NewRequest, Request, check_hints};
 use crate::pointer::{ArrayOut, unsigned};
 use crate::{Abi, lifecycle, lock};
-
-/// The hints that a communicator keeps. Each is `true` or `false`, and none changes what the library does.
-const ASSERTIONS: [&str; 4] =
-    ["mpi_assert_no_any_tag", "mpi_assert_no_any_source", "mpi_assert_exact_length", "mpi_assert_allow_overtaking"];
 
 type Old<A> = Handle<A, Comm>;
 type New<'call, A> = &'call Cell<Handle<A, Comm>>;
@@ -44,14 +40,15 @@ pub fn comm_compare<A: Abi>(left: Old<A>, right: Old<A>, result: &Cell<c_int>) -
 }
 
 /// A handle for `core`, with what a duplicate of `comm` inherits.
-fn duplicate<A: Abi>(comm: Old<A>, core: Arc<raw::Comm>, info: Handle<A, Info>, new: New<A>) -> Result {
+fn duplicate<A: Abi>(comm: Old<A>, core: Arc<core::Comm>, info: Handle<A, Info>, new: New<A>) -> Result {
     let parent = comm.get()?;
-    new.set(Handle::new(Comm::new(core, parent.handler::<A>(), ""))?);
+    new.set(Handle::new(Comm::new(core, Some(parent.errhandler.get()), ""))?);
     comm_set_info(new.get(), info)?;
-    parent.attributes.copy_to(comm, &new.get().get()?.attributes).inspect_err(|_| {
+    parent.attributes.copy_to(comm.bits(), &new.get().get()?.attributes).map_err(|error| {
         // The first error is the one to report.
         let _ = comm_free(new);
         new.set(Handle::null());
+        error.into()
     })
 }
 
@@ -75,18 +72,23 @@ pub fn comm_idup_with_info<A: Abi>(
     request: &Cell<Handle<A, Request>>,
 ) -> Result {
     check_hints(info)?;
-    let parent: &Arc<raw::Comm> = comm.get()?;
-    let request = NewRequest::reserve(request, Route::of(comm))?;
-    // SAFETY: in this tuple and in a request, the operation is dropped before its duplication.
-    let started = unsafe { parent.idup() }?;
+    let parent: &Arc<core::Comm> = comm.get()?;
+    let request = NewRequest::reserve(request, ErrorTarget::of(comm))?;
+    let idup = parent.idup()?;
     duplicate(comm, parent.clone(), info, new)?;
-    let extra = Extra::Duplication(new.get().bits(), Some(started.1).into());
-    request.publish(State::Active(started.0), Some(extra))
+    let new = new.get();
+    request.publish(idup.into_request(move |core| {
+        if let Some(comm) = new.find() {
+            // SAFETY: MPI forbids the program to use the communicator until a call has reported the request complete,
+            // and the first such call is running this.
+            unsafe { comm.finish_idup(core) };
+        }
+    }))
 }
 
 pub fn comm_split<A: Abi>(comm: Old<A>, color: c_int, key: c_int, new: New<A>) -> Result {
     let color = if color == A::UNDEFINED { None } else { Some(unsigned(color, "color", Class::Arg)? as u32) };
-    comm.derive(new, |comm| comm.split(color, key))
+    comm.create_child(new, |comm| comm.split(color, key))
 }
 
 /// The library knows of no hardware between a host and a process.
@@ -103,7 +105,7 @@ pub fn comm_split_type<A: Abi>(comm: Old<A>, kind: c_int, key: c_int, info: Hand
         "split_type is {kind}, which is no MPI_COMM_TYPE_ constant"
     );
     // An unguided split must make the communicator smaller.
-    comm.derive(new, |comm| {
+    comm.create_child(new, |comm| {
         Ok(comm.split_shared(takes_part, key)?.filter(|part| !is_unguided || part.size() < comm.size()))
     })?;
     if let Some(info) = info.find().filter(|_| is_unguided && !new.get().is_null()) {
@@ -114,31 +116,31 @@ pub fn comm_split_type<A: Abi>(comm: Old<A>, kind: c_int, key: c_int, info: Hand
 
 pub fn comm_create<A: Abi>(comm: Old<A>, group: Handle<A, Group>, new: New<A>) -> Result {
     let group = group.get()?;
-    comm.derive(new, |comm| comm.create(group))
+    comm.create_child(new, |comm| comm.create(group))
 }
 
 pub fn comm_create_group<A: Abi>(comm: Old<A>, group: Handle<A, Group>, tag: c_int, new: New<A>) -> Result {
     let (group, tag) = (group.get()?, unsigned(tag, "tag", Class::Tag)? as u32);
-    comm.derive(new, |comm| comm.create_group(group, tag))
+    comm.create_child(new, |comm| comm.create_group(group, tag))
 }
 
 /// Makes a communicator that has no parent. An error goes to `handler`.
-fn orphan<A: Abi>(
+fn create_without_parent<A: Abi>(
     tag: &[u8],
     info: Handle<A, Info>,
     handler: Handle<A, Errhandler>,
     new: New<A>,
-    make: &dyn Fn(&raw::Runtime) -> Result<Option<raw::Comm>>,
+    make: &dyn Fn(&core::Instance) -> Result<Option<core::Comm>>,
 ) -> Result {
     // MPICH takes a null handler for the default one.
-    let handler = if handler.is_null() { Handle::from_bits(A::ERRORS_ARE_FATAL) } else { handler.held()? };
+    let handler = if handler.is_null() { core::Errhandler::FATAL } else { handler.handler()? };
     let made = || {
         ensure!(tag.len() <= A::MAX_STRINGTAG_LEN as usize, Arg, "stringtag is longer than MPI_MAX_STRINGTAG_LEN");
         check_hints(info)?;
-        Handle::publish(make(lifecycle::running()?.runtime)?, handler, new)?;
+        Handle::publish(make(lifecycle::instance()?)?, handler, new)?;
         if new.get().is_null() { Ok(()) } else { comm_set_info(new.get(), info) }
     };
-    made().map_err(|error| error.routed(Some(Route::to(handler))))
+    made().map_err(|error| error.raised_on(Some(ErrorTarget::of_handler::<A>(handler))))
 }
 
 pub fn comm_create_from_group<A: Abi>(
@@ -148,7 +150,7 @@ pub fn comm_create_from_group<A: Abi>(
     handler: Handle<A, Errhandler>,
     new: New<A>,
 ) -> Result {
-    orphan(tag, info, handler, new, &|runtime| Ok(runtime.comm_of_group(group.get()?, tag)?))
+    create_without_parent(tag, info, handler, new, &|instance| Ok(core::Comm::from_group(instance, group.get()?, tag)?))
 }
 
 pub fn intercomm_create_from_groups<A: Abi>(
@@ -161,14 +163,14 @@ pub fn intercomm_create_from_groups<A: Abi>(
     handler: Handle<A, Errhandler>,
     new: New<A>,
 ) -> Result {
-    orphan(tag, info, handler, new, &|runtime| {
+    create_without_parent(tag, info, handler, new, &|instance| {
         let (local, remote) = (local.get()?, remote.get()?);
         if local.size() == 0 || remote.size() == 0 {
             return Ok(None);
         }
         let leader = unsigned(leader, "local_leader", Class::Rank)? as u32;
         let remote_leader = unsigned(remote_leader, "remote_leader", Class::Rank)? as u32;
-        Ok(Some(runtime.comm_of_groups((local, leader), (remote, remote_leader), tag)?))
+        Ok(Some(core::Comm::from_groups(instance, (local, leader), (remote, remote_leader), tag)?))
     })
 }
 
@@ -176,18 +178,18 @@ pub fn comm_free<A: Abi>(comm: New<A>) -> Result {
     let free = || -> Result {
         let this = comm.get().get()?;
         comm.get().ensure_not_predefined()?;
-        this.attributes.clear(comm.get())?;
-        this.pool.detach()?;
+        this.attributes.clear(comm.get().bits())?;
+        this.buffer.detach(this.instance());
         // SAFETY: `this` is not used again, and operations in progress need no reference.
-        let freed = unsafe { Handle::take(comm) }?;
-        freed.handler::<A>().release();
+        drop(unsafe { Handle::take(comm) }?);
+        Errhandler::destroy_unreferenced();
         Ok(())
     };
-    free().map_err(|error| error.routed(Route::of(comm.get())))
+    free().map_err(|error| error.raised_on(ErrorTarget::of(comm.get())))
 }
 
 pub fn comm_disconnect<A: Abi>(comm: New<A>) -> Result {
-    comm.get().get()?.drain();
+    comm.get().get()?.wait_for_freed_requests();
     comm_free(comm)
 }
 
@@ -204,21 +206,14 @@ pub fn comm_get_name<A: Abi>(comm: Old<A>, out: ArrayOut<u8>, len: &Cell<c_int>)
 
 pub fn comm_set_info<A: Abi>(comm: Old<A>, info: Handle<A, Info>) -> Result {
     let hints = &comm.get()?.hints;
-    for key in ASSERTIONS {
-        if let Some(value) = info.hint(key)?.filter(|value| matches!(&value[..], b"true" | b"false")) {
-            hints.set(key, value);
-        }
+    if !info.is_null() {
+        hints.update(info.readable()?);
     }
     Ok(())
 }
 
 pub fn comm_get_info<A: Abi>(comm: Old<A>, info: &Cell<Handle<A, Info>>) -> Result {
-    let (given, all) = (&comm.get()?.hints, Info::default());
-    for key in ASSERTIONS {
-        all.set(key, given.value(key).unwrap_or("false".into()));
-    }
-    all.set("mpi_memory_alloc_kinds", "mpi,system");
-    super::info::publish(all, info)
+    super::info::publish(comm.get()?.hints.to_info(), info)
 }
 
 pub fn comm_test_inter<A: Abi>(comm: Old<A>, flag: &Cell<c_int>) -> Result {
@@ -226,7 +221,7 @@ pub fn comm_test_inter<A: Abi>(comm: Old<A>, flag: &Cell<c_int>) -> Result {
     Ok(())
 }
 
-fn remote_group(comm: &Comm) -> Result<&raw::Group> {
+fn remote_group(comm: &Comm) -> Result<&core::Group> {
     comm.remote_group().ok_or_else(|| error!(Comm, "only an intercommunicator has a remote group"))
 }
 
@@ -248,11 +243,11 @@ pub fn intercomm_create<A: Abi>(
     new: New<A>,
 ) -> Result {
     let leader = unsigned(leader, "local_leader", Class::Rank)? as u32;
-    let bridge = || -> Result<(&raw::Comm, u32, u32)> {
+    let bridge = || -> Result<(&core::Comm, u32, u32)> {
         let remote_leader = unsigned(remote_leader, "remote_leader", Class::Rank)?;
         Ok((peer_comm.get()?, remote_leader as u32, unsigned(tag, "tag", Class::Tag)? as u32))
     };
-    local.derive(new, |local| match (local.rank() == leader).then(bridge).transpose() {
+    local.create_child(new, |local| match (local.rank() == leader).then(bridge).transpose() {
         Ok(bridge) => local.intercomm_create(leader, bridge),
         // The rest of the group is waiting to hear from its leader.
         Err(error) => local.intercomm_create(leader, None).map_err(|_| error.into()),
@@ -260,5 +255,5 @@ pub fn intercomm_create<A: Abi>(
 }
 
 pub fn intercomm_merge<A: Abi>(comm: Old<A>, high: c_int, new: New<A>) -> Result {
-    comm.derive(new, |comm| comm.merge(high != 0))
+    comm.create_child(new, |comm| comm.merge(high != 0))
 }

@@ -38,7 +38,7 @@ pub fn finalize<A: Abi>() -> Result {
 }
 
 pub fn finalized<A: Abi>(flag: &Cell<c_int>) -> Result {
-    flag.set(lifecycle::started().is_some_and(|started| started.runtime.is_finalized()).into());
+    flag.set(lifecycle::started().is_some_and(|started| started.world.instance.is_finalized()).into());
     Ok(())
 }
 

@@ -12,24 +12,28 @@ use crate::{Abi, code, lifecycle};
 pub fn comm_create_errhandler<A: Abi>(function: Callback, handler: &Cell<Handle<A, Errhandler>>) -> Result {
     lifecycle::running()?;
     ensure!(function.address != 0, Arg, "the handler's function is a null pointer");
-    handler.set(Errhandler::create(function)?);
+    handler.set(Errhandler::create(function, || None)?);
     Ok(())
 }
 
 pub fn comm_set_errhandler<A: Abi>(comm: Handle<A, Comm>, handler: Handle<A, Errhandler>) -> Result {
-    comm.get()?.set_handler(handler.held()?);
+    comm.get()?.errhandler.set(Some(handler.handler()?));
+    Errhandler::destroy_unreferenced();
     Ok(())
 }
 
 pub fn comm_get_errhandler<A: Abi>(comm: Handle<A, Comm>, handler: &Cell<Handle<A, Errhandler>>) -> Result {
-    handler.set(comm.get()?.handler().count(1));
+    let current = comm.get()?.errhandler.get();
+    current.add_handle();
+    handler.set(Errhandler::handle_of(current).expect("a handler keeps its handle"));
     Ok(())
 }
 
 /// A program frees what `MPI_Comm_get_errhandler` gives it, though the predefined handlers themselves stay.
 pub fn errhandler_free<A: Abi>(handler: &Cell<Handle<A, Errhandler>>) -> Result {
-    handler.get().held()?.count(-1);
+    handler.get().handler()?.free_handle();
     handler.set(Handle::null());
+    Errhandler::destroy_unreferenced();
     Ok(())
 }
 
@@ -37,7 +41,7 @@ pub fn comm_call_errhandler<A: Abi>(comm: Handle<A, Comm>, code: c_int) -> Resul
     comm.get()?;
     let text = code::text::<A>(code).unwrap_or_default();
     let mut error = error!(Other, "the program raised error code {code}: {}", String::from_utf8_lossy(&text));
-    (error.0.told, error.0.code) = (Some(code), Some(A::SUCCESS));
+    (error.0.handler_code, error.0.code) = (Some(code), Some(A::SUCCESS));
     Err(error)
 }
 
@@ -52,28 +56,29 @@ pub fn error_string<A: Abi>(code: c_int, text: ArrayOut<u8>, len: &Cell<c_int>) 
 }
 
 pub fn add_error_class<A: Abi>(class: &Cell<c_int>) -> Result {
-    class.set(code::add::<A>(None)?);
+    class.set(code::user_errors::<A>().add(None));
     Ok(())
 }
 
 pub fn add_error_code<A: Abi>(class: c_int, code: &Cell<c_int>) -> Result {
-    code.set(code::add::<A>(Some(class))?);
+    ensure!(code::class::<A>(class)? == class, Arg, "{class} is an error code, not a class");
+    code.set(code::user_errors::<A>().add(Some(class)));
     Ok(())
 }
 
 pub fn add_error_string<A: Abi>(code: c_int, text: &[u8]) -> Result {
     ensure!(text.len() <= A::MAX_ERROR_STRING as usize, Arg, "the string is longer than MPI_MAX_ERROR_STRING");
-    code::set_text(code, text)
+    Ok(code::user_errors::<A>().set_text(code, text)?)
 }
 
 pub fn remove_error_class<A: Abi>(class: c_int) -> Result {
-    code::remove::<A>(class, true)
+    Ok(code::user_errors::<A>().remove(class, true)?)
 }
 
 pub fn remove_error_code<A: Abi>(code: c_int) -> Result {
-    code::remove::<A>(code, false)
+    Ok(code::user_errors::<A>().remove(code, false)?)
 }
 
 pub fn remove_error_string<A: Abi>(code: c_int) -> Result {
-    code::set_text(code, &[])
+    Ok(code::user_errors::<A>().set_text(code, &[])?)
 }

@@ -39,7 +39,7 @@ pub fn comm_create_errhandler_x<A: Abi>(
     lifecycle::running()?;
     ensure!(function.address != 0, Arg, "the handler's function is a null pointer");
     // SAFETY: the table declares this argument as an `MPIX_Destructor_function`.
-    handler.set(Errhandler::create_stateful(function, || unsafe { ExtraState::new(state, destructor) })?);
+    handler.set(Errhandler::create(function, || Some(unsafe { ExtraState::new(state, destructor) }))?);
     Ok(())
 }
 
@@ -47,22 +47,22 @@ pub fn comm_create_errhandler_x<A: Abi>(
 /// callbacks, and leaves it for the program to complete.
 pub fn request_is_complete<A: Abi>(request: Handle<A, Request>) -> c_int {
     let Some((request, started)) = request.find().zip(lifecycle::started()) else { return 1 };
-    started.runtime.test(|poll| request.is_complete(poll).then_some(())).is_some().into()
+    request.core.test(&started.world.instance).into()
 }
 
 /// MPICH 4.0's `MPI_Remove_error_class`, which also removes the string.
 pub fn delete_error_class<A: Abi>(class: c_int) -> Result {
-    code::set_text(class, &[])?;
-    code::remove::<A>(class, true)
+    code::user_errors::<A>().set_text(class, &[])?;
+    Ok(code::user_errors::<A>().remove(class, true)?)
 }
 
 /// MPICH 4.0's `MPI_Remove_error_code`, which also removes the string.
 pub fn delete_error_code<A: Abi>(code: c_int) -> Result {
-    code::set_text(code, &[])?;
-    code::remove::<A>(code, false)
+    code::user_errors::<A>().set_text(code, &[])?;
+    Ok(code::user_errors::<A>().remove(code, false)?)
 }
 
 /// MPICH 4.0's `MPI_Remove_error_string`.
 pub fn delete_error_string<A: Abi>(code: c_int) -> Result {
-    code::set_text(code, &[])
+    Ok(code::user_errors::<A>().set_text(code, &[])?)
 }

@@ -63,7 +63,7 @@ pub fn graph_create<A: Abi>(
     let edges = edges.unsigned(ends.last().map_or(0, |&end| end as usize), Class::Rank)?;
     let starts = [0].iter().chain(ends);
     let neighbors = zip(starts, ends).map(|(&start, &end)| edges[start as usize..end as usize].into()).collect();
-    comm.derive(new, |comm| comm.graph_create(Graph { neighbors }))
+    comm.create_child(new, |comm| comm.graph_create(Graph { neighbors }))
 }
 
 /// Ranks keep their order.
@@ -129,7 +129,7 @@ pub fn dist_graph_create<A: Abi>(
     let tails = fans.flat_map(|(&source, &degree)| repeat_n(source, degree as usize));
     let edges: Vec<_> =
         zip(tails, heads).map(|(source, (destination, weight))| [source, destination, weight]).collect();
-    comm.derive(new, |comm| comm.dist_graph_create(&edges, weights.pointer != A::unweighted()))
+    comm.create_child(new, |comm| comm.dist_graph_create(&edges, weights.pointer != A::unweighted()))
 }
 
 pub fn dist_graph_create_adjacent<A: Abi>(
@@ -147,7 +147,7 @@ pub fn dist_graph_create_adjacent<A: Abi>(
         destinations: weighed::<A>(unsigned(outdegree, "outdegree", Class::Arg)?, destinations, out_weights)?,
         weighted: in_weights.pointer != A::unweighted() || out_weights.pointer != A::unweighted(),
     };
-    comm.derive(new, |comm| comm.dist_graph_create_adjacent(graph))
+    comm.create_child(new, |comm| comm.dist_graph_create_adjacent(graph))
 }
 
 pub fn dist_graph_neighbors_count<A: Abi>(

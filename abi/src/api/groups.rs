@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 
-use rankwise_core::{self as raw, Likeness};
+use rankwise_core::{self as core, Comparison};
 
 use crate::Abi;
 use crate::class::Class;
@@ -15,17 +15,17 @@ use crate::pointer::{Array, ArrayOut, unsigned};
 type Old<A> = Handle<A, Group>;
 type New<'call, A> = &'call Cell<Handle<A, Group>>;
 
-pub(super) fn publish<A: Abi>(group: raw::Group, new: New<A>) -> Result {
+pub(super) fn publish<A: Abi>(group: core::Group, new: New<A>) -> Result {
     new.set(Group::handle(group)?);
     Ok(())
 }
 
-pub(super) fn comparison<A: Abi>(likeness: Likeness) -> c_int {
-    match likeness {
-        Likeness::Identical => A::IDENT,
-        Likeness::Congruent => A::CONGRUENT,
-        Likeness::Similar => A::SIMILAR,
-        Likeness::Unequal => A::UNEQUAL,
+pub(super) fn comparison<A: Abi>(comparison: Comparison) -> c_int {
+    match comparison {
+        Comparison::Identical => A::IDENT,
+        Comparison::Congruent => A::CONGRUENT,
+        Comparison::Similar => A::SIMILAR,
+        Comparison::Unequal => A::UNEQUAL,
     }
 }
 

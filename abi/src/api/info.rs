@@ -5,7 +5,7 @@ use std::ffi::c_int;
 
 use crate::Abi;
 use crate::class::Class;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::handle::Handle;
 use crate::objects::Info;
 use crate::pointer::{ArrayOut, unsigned};
@@ -30,7 +30,7 @@ fn writable<'call, A: Abi>(info: Old<A>) -> Result<&'call Info> {
 }
 
 fn look_up<A: Abi>(info: Old<A>, key: &[u8], flag: &Cell<c_int>) -> Result<Option<Vec<u8>>> {
-    let value = info.readable()?.value(checked::<A>(key)?);
+    let value = info.readable()?.get(checked::<A>(key)?);
     flag.set(value.is_some().into());
     Ok(value)
 }
@@ -62,10 +62,7 @@ pub fn info_set<A: Abi>(info: Old<A>, key: &[u8], value: &[u8]) -> Result {
 }
 
 pub fn info_delete<A: Abi>(info: Old<A>, key: &[u8]) -> Result {
-    let (mut pairs, key) = (writable(info)?.pairs(), checked::<A>(key)?);
-    let index = pairs.iter().position(|(known, _)| known == key);
-    pairs.remove(index.ok_or_else(|| error!(InfoNoKey, "the info object has no key \"{}\"", key.escape_ascii()))?);
-    Ok(())
+    Ok(writable(info)?.delete(checked::<A>(key)?)?)
 }
 
 /// `len` does not count the terminator.
@@ -91,13 +88,11 @@ pub fn info_get_valuelen<A: Abi>(info: Old<A>, key: &[u8], len: &Cell<c_int>, fl
 }
 
 pub fn info_get_nkeys<A: Abi>(info: Old<A>, count: &Cell<c_int>) -> Result {
-    count.set(info.readable()?.pairs().len() as c_int);
+    count.set(info.readable()?.key_count() as c_int);
     Ok(())
 }
 
 pub fn info_get_nthkey<A: Abi>(info: Old<A>, n: c_int, out: ArrayOut<u8>) -> Result {
-    let pairs = info.readable()?.pairs();
-    let pair = pairs.get(unsigned(n, "n", Class::Arg)?);
-    let (key, _) = pair.ok_or_else(|| error!(Arg, "n is {n}, but the info object has {} keys", pairs.len()))?;
-    out.write_text(A::MAX_INFO_KEY + 1, key).map(drop)
+    let key = info.readable()?.nth_key(unsigned(n, "n", Class::Arg)?)?;
+    out.write_text(A::MAX_INFO_KEY + 1, &key).map(drop)
 }

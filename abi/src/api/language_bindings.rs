@@ -7,16 +7,19 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 
+use rankwise_core::{Keyval, Value};
+
 use super::attributes::{get_from_comm, get_from_type, set_on_comm, set_on_type};
 use crate::Abi;
-use crate::attribute::{Key, Value, ValueType};
 use crate::error::Result;
 use crate::handle::Handle;
-use crate::objects::{Comm, Datatype, Errhandler, Op, Request, UserFunction};
+use crate::objects::{
+    Comm, Datatype, Errhandler, GeneralizedFunctions, KeyvalCallbacks, Op, Request, UserFunction, value_type,
+};
 use crate::pointer::{Address, Callback};
 
-pub fn comm_set_attr<A: Abi>(comm: Handle<A, Comm>, key: c_int, value: Address, value_type: c_int) -> Result {
-    set_on_comm(comm, key, Value::new(ValueType::from_number(value_type)?, value.opaque()))
+pub fn comm_set_attr<A: Abi>(comm: Handle<A, Comm>, key: c_int, value: Address, attr_type: c_int) -> Result {
+    set_on_comm(comm, key, Value::new(value_type(attr_type)?, value.opaque()))
 }
 
 /// Whatever the type, the output is as wide as a pointer.
@@ -25,13 +28,13 @@ pub fn comm_get_attr<A: Abi>(
     key: c_int,
     value: Address,
     flag: &Cell<c_int>,
-    value_type: c_int,
+    attr_type: c_int,
 ) -> Result {
-    get_from_comm(comm, key, ValueType::from_number(value_type)?, value, flag)
+    get_from_comm(comm, key, value_type(attr_type)?, value, flag)
 }
 
-pub fn type_set_attr<A: Abi>(datatype: Handle<A, Datatype>, key: c_int, value: Address, value_type: c_int) -> Result {
-    set_on_type(datatype, key, Value::new(ValueType::from_number(value_type)?, value.opaque()))
+pub fn type_set_attr<A: Abi>(datatype: Handle<A, Datatype>, key: c_int, value: Address, attr_type: c_int) -> Result {
+    set_on_type(datatype, key, Value::new(value_type(attr_type)?, value.opaque()))
 }
 
 pub fn type_get_attr<A: Abi>(
@@ -39,13 +42,15 @@ pub fn type_get_attr<A: Abi>(
     key: c_int,
     value: Address,
     flag: &Cell<c_int>,
-    value_type: c_int,
+    attr_type: c_int,
 ) -> Result {
-    get_from_type(datatype, key, ValueType::from_number(value_type)?, value, flag)
+    get_from_type(datatype, key, value_type(attr_type)?, value, flag)
 }
 
 pub fn keyval_set_proxy(key: c_int, copy_proxy: Callback, delete_proxy: Callback) {
-    Key::set_proxies(key, copy_proxy, delete_proxy);
+    if let Some(callbacks) = Keyval::find(key).as_deref().and_then(Keyval::callbacks::<KeyvalCallbacks>) {
+        callbacks.set_proxies(copy_proxy, delete_proxy);
+    }
 }
 
 pub fn op_set_cxx<A: Abi>(op: Handle<A, Op>, proxy: Callback) {
@@ -55,13 +60,14 @@ pub fn op_set_cxx<A: Abi>(op: Handle<A, Op>, proxy: Callback) {
 }
 
 pub fn errhandler_set_cxx<A: Abi>(handler: Handle<A, Errhandler>, proxy: Callback) {
-    if let Some(Errhandler::User { cxx_proxy, .. }) = handler.find() {
-        cxx_proxy.get_or_init(|| proxy);
+    if let Some(handler) = handler.find() {
+        handler.set_cxx_proxy::<A>(proxy);
     }
 }
 
 pub fn grequest_set_lang_f77<A: Abi>(request: Handle<A, Request>) {
-    if let Some((operation, logicals)) = request.find().and_then(Request::generalized).zip(A::fortran_logicals()) {
-        operation.set_fortran(logicals.map(|logical| logical.load(Relaxed)));
+    let functions = request.find().and_then(|request| request.core.generalized_callbacks::<GeneralizedFunctions<A>>());
+    if let Some((functions, logicals)) = functions.zip(A::fortran_logicals()) {
+        functions.set_fortran(logicals.map(|logical| logical.load(Relaxed)));
     }
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
-use rankwise_core as raw;
+use rankwise_core as core;
 
 use crate::Abi;
 use crate::error::{Result, ensure};
@@ -48,5 +48,5 @@ pub fn reduce_local<A: Abi>(
     let (input, output) = (inbuf.buffer(count, datatype)?, inoutbuf.buffer(count, datatype)?);
     ensure!(input.base != output.base || input.bytes()? == 0, Buffer, "inbuf and inoutbuf are the same buffer");
     // SAFETY: the program vouches for its buffers.
-    Ok(unsafe { raw::reduce_local(input, inoutbuf.pointer, &*op.get()?.on(datatype)?) }?)
+    Ok(unsafe { core::reduce_local(input, inoutbuf.pointer, &*op.get()?.on(datatype)?) }?)
 }

@@ -2,10 +2,9 @@
 
 use std::cell::Cell;
 
-use rankwise_core::Buffer;
+use rankwise_core::{Buffer, zeroed_copy_buffer};
 
 use crate::Abi;
-use crate::buffered::{as_buffer, packed_copy, zeroed};
 use crate::class::Class;
 use crate::error::{Result, ensure, error};
 use crate::handle::Handle;
@@ -54,7 +53,7 @@ pub fn pack<A: Abi>(
     let data = inbuf.buffer(count, datatype)?;
     let bytes = data.bytes()?;
     if let Some(packed) = locate(outbuf, size, position.get(), bytes)? {
-        // SAFETY: the program vouches for both buffers, and `locate` checked the room.
+        // SAFETY: MPI requires both buffers to be valid and apart during the call, and `locate` checked the room.
         unsafe { data.pack(packed) }?;
     }
     advance(position, bytes)
@@ -73,7 +72,7 @@ pub fn unpack<A: Abi>(
     let data = outbuf.buffer(count, datatype)?;
     let bytes = available(size, position.get(), data.bytes()?);
     if let Some(packed) = locate(inbuf, size, position.get(), bytes)? {
-        // SAFETY: the program vouches for both buffers, and `locate` checked the room.
+        // SAFETY: MPI requires both buffers to be valid and apart during the call, and `locate` checked the room.
         unsafe { data.unpack(packed, bytes) }?;
     }
     advance(position, bytes)
@@ -88,7 +87,7 @@ pub fn pack_size<A: Abi>(count: isize, datatype: Handle<A, Datatype>, comm: Hand
 
 fn external_size<A: Abi>(representation: &[u8], count: isize, datatype: Handle<A, Datatype>) -> Result<usize> {
     ensure!(representation == b"external32", UnsupportedDatarep, "datarep must be \"external32\"");
-    let bytes = unsigned(count, "count", Class::Count)?.checked_mul(datatype.get()?.definition.portable_size());
+    let bytes = unsigned(count, "count", Class::Count)?.checked_mul(datatype.get()?.definition.external32_size());
     let bytes = bytes.filter(|&bytes| isize::try_from(bytes).is_ok());
     bytes.ok_or_else(|| error!(Count, "{count} elements are more bytes than an address space holds"))
 }
@@ -114,14 +113,15 @@ pub fn pack_external<A: Abi>(
 ) -> Result {
     let (data, bytes) = (inbuf.buffer(count, datatype)?, external_size(representation, count, datatype)?);
     let Some(out) = locate(outbuf, size, position.get(), bytes)? else { return Ok(()) };
-    let (packed, mut external) = (packed_copy(data)?, zeroed(bytes)?);
+    // SAFETY: MPI requires the input to be readable during the call.
+    let (packed, mut external) = (unsafe { data.packed_copy() }?, zeroed_copy_buffer(bytes)?);
     let (mut read, mut written) = (0, 0);
     datatype.get()?.definition.visit(data.count, &mut |primitive, size, count| {
         primitive.to_external32(size, &packed[read..], &mut external[written..][..count * size]);
         (read, written) = (read + count * primitive.size(), written + count * size);
     })?;
-    // SAFETY: the program vouches for its buffer, and `locate` checked the room.
-    unsafe { as_buffer::<A>(&external)?.pack(out) }?;
+    // SAFETY: MPI requires the output to have `size` writable bytes, and `locate` checked the room.
+    unsafe { Buffer::of_bytes(&external).pack(out) }?;
     advance(Integer::Large(position), bytes)
 }
 
@@ -138,16 +138,17 @@ pub fn unpack_external<A: Abi>(
     let bytes = available(size, position.get(), bytes);
     let Some(base) = locate(inbuf, size, position.get(), bytes)? else { return Ok(()) };
     let definition = &datatype.get()?.definition;
-    let data = Buffer { count: bytes.div_ceil(definition.portable_size()), ..data };
-    let external = packed_copy(Buffer { base, count: bytes, layout: Datatype::packed::<A>()? })?;
-    let (mut packed, mut read, mut written) = (zeroed(data.bytes()?)?, 0, 0);
+    let data = Buffer { count: bytes.div_ceil(definition.external32_size()), ..data };
+    // SAFETY: MPI requires the input to have `size` readable bytes, and `locate` checked that these are among them.
+    let external = unsafe { Buffer { base, count: bytes, layout: Datatype::packed::<A>()? }.packed_copy() }?;
+    let (mut packed, mut read, mut written) = (zeroed_copy_buffer(data.bytes()?)?, 0, 0);
     definition.visit(data.count, &mut |primitive, size, count| {
         let rest = external.get(read..).unwrap_or_default();
         let present = count.min(rest.len() / size);
         primitive.from_external32(size, &rest[..present * size], &mut packed[written..]);
         (read, written) = (read + count * size, written + present * primitive.size());
     })?;
-    // SAFETY: the program vouches for its buffer, of which these are the first `written` packed bytes.
+    // SAFETY: MPI requires the output to be writable, and these are its first `written` packed bytes.
     unsafe { data.unpack(packed.as_ptr(), written) }?;
     advance(Integer::Large(position), bytes)
 }

@@ -3,13 +3,12 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 
-use rankwise_core::{Buffer, Matched, Mode, Source, Status};
+use rankwise_core::{Buffer, Matched, Mode, Request, Source, Status};
 
-use crate::buffered::{as_buffer, packed_copy};
 use crate::class::Class;
 use crate::error::Result;
 use crate::handle::{Handle, Reservation};
-use crate::objects::{Comm, Datatype, Exchange, Form, Message, NewRequest, Reserved, Route, State};
+use crate::objects::{Comm, Datatype, ErrorTarget, Form, Message, NewRequest, Reserved};
 use crate::pointer::{Address, StatusOut, unsigned};
 use crate::{Abi, lifecycle, table};
 
@@ -52,8 +51,8 @@ fn send_in<A: Abi>(
         |core| unsafe {
             match form {
                 Form::Blocking(_) => Ok(core.send_in_full(data, to, tag, mode)?),
-                Form::Nonblocking(request) => request.started(core.isend_in_full(data, to, tag, mode)?),
-                Form::Persistent(request) => request.persistent(core.send_init(data, to, tag, mode)?),
+                Form::Nonblocking(request) => request.publish(core.isend_in_full(data, to, tag, mode)?),
+                Form::Persistent(request) => request.publish(core.send_init(data, to, tag, mode)?),
             }
         },
     )
@@ -80,16 +79,16 @@ pub fn send<A: Abi>(
             _ => apart(move || in_full(Form::Blocking(status))),
         },
         Form::Nonblocking(out) => {
-            let request = NewRequest::reserve(out, Route::of(comm))?;
+            let request = NewRequest::reserve(out, ErrorTarget::of(comm))?;
             match plain {
                 // SAFETY: the program vouches for its buffer.
                 Some((data, core)) if unsafe { core.send_at_once(data, to, label, false) } => {
-                    request.started(core.sent())
+                    request.publish(core.sent())
                 }
                 _ => apart(move || in_full(Form::Nonblocking(request))),
             }
         }
-        Form::Persistent(_) => in_full(form.reserve(|| Route::of(comm))?),
+        Form::Persistent(_) => in_full(form.reserve(|| ErrorTarget::of(comm))?),
     }
 }
 
@@ -103,7 +102,7 @@ pub fn ssend<A: Abi>(
     comm: Handle<A, Comm>,
     form: Form<A>,
 ) -> Result {
-    let form = form.reserve(|| Route::of(comm))?;
+    let form = form.reserve(|| ErrorTarget::of(comm))?;
     send_in(Mode::Synchronous, buf.buffer(count, datatype)?, destination::<A>(dest, tag)?, comm, form)
 }
 
@@ -137,16 +136,16 @@ pub fn recv<A: Abi>(
             apart(move || in_full(Form::Blocking(status)))
         }
         Form::Nonblocking(out) => {
-            let request = NewRequest::reserve(out, Route::of(comm))?;
+            let request = NewRequest::reserve(out, ErrorTarget::of(comm))?;
             if let Some((into, core)) = plain
                 // SAFETY: the program vouches for its buffer until the operation ends.
                 && let Some(active) = unsafe { core.irecv_at_once(into, from, label) }
             {
-                return request.started(active);
+                return request.publish(active);
             }
             apart(move || in_full(Form::Nonblocking(request)))
         }
-        Form::Persistent(_) => in_full(form.reserve(|| Route::of(comm))?),
+        Form::Persistent(_) => in_full(form.reserve(|| ErrorTarget::of(comm))?),
     }
 }
 
@@ -168,50 +167,20 @@ fn recv_in_full<A: Abi>(
             unsafe {
                 match form {
                     Form::Blocking(status) => status.report(core.recv_in_full(into, source, tag)?),
-                    Form::Nonblocking(request) => request.started(core.irecv(into, source, tag)?),
-                    Form::Persistent(request) => request.persistent(core.recv_init(into, source, tag)?),
+                    Form::Nonblocking(request) => request.publish(core.irecv(into, source, tag)?),
+                    Form::Persistent(request) => request.publish(core.recv_init(into, source, tag)?),
                 }
             }
         },
     )
 }
 
-/// A send and a receive at once. `copy` owns the data to send, if the program does not.
+/// Runs `call` with a receive buffer whose datatype is kept until it returns. The receive starts after the send, whose
+/// arrival may tell another thread that it can free the datatype.
 #[inline(always)]
-fn exchange<A: Abi>(
-    (data, dest, send_tag): (Buffer, c_int, c_int),
-    (into, source, recv_tag): (Buffer, c_int, c_int),
-    copy: Vec<u8>,
-    comm: Handle<A, Comm>,
-    form: Form<A>,
-) -> Result {
-    // The receive starts after the send, whose arrival may tell another thread that it can free the datatype.
+fn with_datatype_held(into: Buffer, call: impl FnOnce(Buffer) -> Result) -> Result {
     let held = table::is_shared().then(|| into.layout.clone());
-    let into = Buffer { layout: held.as_ref().unwrap_or(into.layout), ..into };
-    comm.while_held(
-        #[inline(always)]
-        |core| {
-            let ((to, send_tag), (source, recv_tag)) =
-                (destination::<A>(dest, send_tag)?, pattern::<A>(source, recv_tag)?);
-            // SAFETY: the program vouches for its buffers until the operation ends, and `copy` is kept as long.
-            unsafe {
-                match form.reserve(|| Route::of(comm))? {
-                    Form::Blocking(status) => {
-                        status.report(core.sendrecv((data, to, send_tag), (into, source, recv_tag))?)
-                    }
-                    Form::Nonblocking(request) => {
-                        // Both halves are checked before either starts.
-                        let send = core.send_init(data, to, send_tag, Mode::Standard)?;
-                        let receive = core.irecv(into, source, recv_tag)?;
-                        let has_both_peers = to.is_some() && source != Source::Null;
-                        let exchange = Exchange { send: send.start(), receive, copy, has_both_peers };
-                        request.publish(State::Exchange(exchange.into()), None)
-                    }
-                    Form::Persistent(_) => unreachable!("MPI has no persistent exchange"),
-                }
-            }
-        },
-    )
+    call(Buffer { layout: held.as_ref().unwrap_or(into.layout), ..into })
 }
 
 #[inline(always)]
@@ -230,7 +199,28 @@ pub fn sendrecv<A: Abi>(
     form: Form<A>,
 ) -> Result {
     let (data, into) = (sendbuf.buffer(sendcount, sendtype)?, recvbuf.buffer(recvcount, recvtype)?);
-    exchange((data, dest, sendtag), (into, source, recvtag), Vec::new(), comm, form)
+    with_datatype_held(
+        into,
+        #[inline(always)]
+        |into| {
+            comm.while_held(
+                #[inline(always)]
+                |core| {
+                    let ((to, sendtag), (from, recvtag)) =
+                        (destination::<A>(dest, sendtag)?, pattern::<A>(source, recvtag)?);
+                    let (send, receive) = ((data, to, sendtag), (into, from, recvtag));
+                    // SAFETY: MPI forbids the program to touch the buffers until the operation has completed.
+                    unsafe {
+                        match form.reserve(|| ErrorTarget::of(comm))? {
+                            Form::Blocking(status) => status.report(core.sendrecv(send, receive)?),
+                            Form::Nonblocking(request) => request.publish(core.isendrecv(send, receive)?),
+                            Form::Persistent(_) => unreachable!("MPI has no persistent sendrecv"),
+                        }
+                    }
+                },
+            )
+        },
+    )
 }
 
 pub fn sendrecv_replace<A: Abi>(
@@ -244,10 +234,19 @@ pub fn sendrecv_replace<A: Abi>(
     comm: Handle<A, Comm>,
     form: Form<A>,
 ) -> Result {
-    let into = buf.buffer(count, datatype)?;
-    let copy = packed_copy(into)?;
-    let data = as_buffer::<A>(&copy)?;
-    exchange((data, dest, sendtag), (into, source, recvtag), copy, comm, form)
+    with_datatype_held(buf.buffer(count, datatype)?, |buffer| {
+        comm.while_held(|core| {
+            let (to, from) = (destination::<A>(dest, sendtag)?, pattern::<A>(source, recvtag)?);
+            // SAFETY: MPI forbids the program to touch the buffer until the operation has completed.
+            unsafe {
+                match form.reserve(|| ErrorTarget::of(comm))? {
+                    Form::Blocking(status) => status.report(core.sendrecv_replace(buffer, to, from)?),
+                    Form::Nonblocking(request) => request.publish(core.isendrecv_replace(buffer, to, from)?),
+                    Form::Persistent(_) => unreachable!("MPI has no persistent sendrecv"),
+                }
+            }
+        })
+    })
 }
 
 pub fn probe<A: Abi>(source: c_int, tag: c_int, comm: Handle<A, Comm>, status: StatusOut<A>) -> Result {
@@ -269,15 +268,15 @@ pub fn iprobe<A: Abi>(
 }
 
 /// A message that has been matched cannot be put back, so its handle was reserved before the probe.
-fn hand_over<A: Abi>(
+fn publish_message<A: Abi>(
     (matched, found): (Matched, Status),
-    (reservation, route): (Reservation<A, Message>, Option<Route>),
+    (reservation, target): (Reservation<A, Message>, Option<ErrorTarget>),
     message: &Cell<Handle<A, Message>>,
     status: StatusOut<A>,
 ) -> Result {
     message.set(match found.source {
         Source::Null => Handle::from_bits(A::MESSAGE_NO_PROC),
-        _ => reservation.fill(Message { matched, route }),
+        _ => reservation.fill(Message { matched, target }),
     });
     status.report(found)
 }
@@ -290,8 +289,8 @@ pub fn mprobe<A: Abi>(
     status: StatusOut<A>,
 ) -> Result {
     let (source, tag) = pattern::<A>(source, tag)?;
-    let reserved = (Handle::reserve()?, Route::of(comm));
-    comm.while_held(|core| hand_over(core.mprobe(source, tag)?, reserved, message, status))
+    let reserved = (Handle::reserve()?, ErrorTarget::of(comm));
+    comm.while_held(|core| publish_message(core.mprobe(source, tag)?, reserved, message, status))
 }
 
 pub fn improbe<A: Abi>(
@@ -303,11 +302,11 @@ pub fn improbe<A: Abi>(
     status: StatusOut<A>,
 ) -> Result {
     let (source, tag) = pattern::<A>(source, tag)?;
-    let reserved = (Handle::reserve()?, Route::of(comm));
+    let reserved = (Handle::reserve()?, ErrorTarget::of(comm));
     let found = comm.get()?.improbe(source, tag)?;
     flag.set(found.is_some().into());
     message.set(Handle::null());
-    found.map_or(Ok(()), |found| hand_over(found, reserved, message, status))
+    found.map_or(Ok(()), |found| publish_message(found, reserved, message, status))
 }
 
 pub fn mrecv<A: Abi>(
@@ -318,25 +317,22 @@ pub fn mrecv<A: Abi>(
     form: Form<A>,
 ) -> Result {
     let is_real = message.get().bits() != A::MESSAGE_NO_PROC;
-    let route = if is_real { message.get().get()?.route } else { None };
+    let target = if is_real { message.get().get()?.target } else { None };
     let receive = || {
-        let (into, form) = (buf.unused_if(!is_real).buffer(count, datatype)?, form.reserve(|| route)?);
-        let state = if is_real {
-            // SAFETY: this call holds no reference to the message, and the program vouches for its buffer.
-            State::Active(unsafe { Handle::take(message)?.matched.irecv(into) }?)
+        let (into, form) = (buf.unused_if(!is_real).buffer(count, datatype)?, form.reserve(|| target)?);
+        let started = if is_real {
+            // SAFETY: this call holds no reference to the message, and MPI forbids the program to touch the buffer until
+            // the receive has completed.
+            unsafe { Handle::take(message)?.matched.irecv(into) }?
         } else {
             message.set(Handle::null());
-            State::Ended(Status { source: Source::Null, ..Status::EMPTY })
+            Request::completed(Status::NULL)
         };
         match form {
-            Form::Blocking(status) => {
-                let outcome = state.wait();
-                lifecycle::running()?.runtime.advance_others();
-                status.report(outcome)
-            }
-            Form::Nonblocking(request) => request.publish(state, None),
+            Form::Blocking(status) => status.report(started.wait_and_advance(lifecycle::instance()?)),
+            Form::Nonblocking(request) => request.publish(started),
             Form::Persistent(_) => unreachable!("MPI has no persistent matched receive"),
         }
     };
-    receive().map_err(|error| error.routed(route))
+    receive().map_err(|error| error.raised_on(target))
 }

@@ -3,12 +3,12 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 
-use rankwise_core::Poll;
+use rankwise_core::{self as core, Poll};
 
 use crate::class::Class;
 use crate::error::{Error, Result, error};
 use crate::handle::Handle;
-use crate::objects::{Extra, Generalized, NewRequest, Request, State};
+use crate::objects::{GeneralizedFunctions, NewRequest, Request};
 use crate::pointer::{Address, Array, ArrayOut, Callback, StatusOut, unsigned};
 use crate::{Abi, fallible, lifecycle};
 
@@ -16,32 +16,32 @@ type Slot<A> = Cell<Handle<A, Request>>;
 
 /// Whether a call waits for requests to complete, or just looks.
 #[derive(Clone, Copy, PartialEq)]
-enum Patience {
+enum Blocking {
     Wait,
     Test,
 }
 
-impl Patience {
+impl Blocking {
     #[inline(always)]
     fn until<R>(self, ready: impl Fn(&Poll) -> Option<R>) -> Result<Option<R>> {
-        let runtime = lifecycle::running()?.runtime;
-        Ok(if self == Self::Wait { Some(runtime.wait_until(ready)) } else { runtime.test(ready) })
+        let instance = lifecycle::instance()?;
+        Ok(if self == Self::Wait { Some(instance.wait_until(ready)) } else { instance.test(ready) })
     }
 }
 
 /// Whether a call completes the requests that have ended, or leaves them for another.
 #[derive(Clone, Copy)]
-enum Aim {
+enum Action {
     Complete,
-    Inspect,
+    GetStatus,
 }
 
-impl Aim {
+impl Action {
     #[inline(always)]
     fn report<A: Abi>(self, slot: &Slot<A>, status: StatusOut<A>) -> Result {
         match self {
             Self::Complete => Request::wait(slot, status),
-            Self::Inspect => Request::inspect(slot.get(), status),
+            Self::GetStatus => Request::get_status(slot.get(), status),
         }
     }
 }
@@ -59,20 +59,20 @@ fn checked<'call, A: Abi>(count: c_int, requests: &ArrayOut<Handle<A, Request>>)
 
 /// Whether a checked request has completed, or `None` if it is not active.
 #[inline(always)]
-fn progress<A: Abi>(slot: &Slot<A>, poll: &Poll) -> Option<bool> {
-    slot.get().find().filter(|request| request.is_active()).map(|request| request.is_complete(poll))
+fn is_complete_if_active<A: Abi>(slot: &Slot<A>, poll: &Poll) -> Option<bool> {
+    slot.get().find().filter(|request| request.core.is_active()).map(|request| request.core.is_complete(poll))
 }
 
 /// Reports on each request in turn. If any fails, or if `always_sets_error`, every status gets its own request's error code.
 #[inline(always)]
 fn report_each<'call, A: Abi>(
-    (aim, always_sets_error): (Aim, bool),
+    (action, always_sets_error): (Action, bool),
     slots: impl Iterator<Item = &'call Slot<A>>,
     status: impl Fn(usize) -> StatusOut<'call, A>,
 ) -> Result {
     let mut first_error = None;
     for (position, slot) in slots.enumerate() {
-        match aim.report(slot, status(position)) {
+        match action.report(slot, status(position)) {
             Ok(()) if first_error.is_none() && !always_sets_error => {}
             Ok(()) => status(position).set_error(A::SUCCESS),
             Err(error) => note_failure(error, position, &status, &mut first_error)?,
@@ -89,12 +89,12 @@ fn note_failure<'call, A: Abi>(
     status: &dyn Fn(usize) -> StatusOut<'call, A>,
     first_error: &mut Option<Error>,
 ) -> Result {
-    if error.0.route.is_some_and(|route| route.is_fatal::<A>()) {
+    if error.0.target.is_some_and(|target| target.is_fatal::<A>()) {
         return Err(error);
     }
     let Error(failure) = error;
-    let mut summary = error!(InStatus, "{}", failure.message).routed(failure.route);
-    status(position).set_error(*summary.0.told.insert(failure.into_code::<A>()));
+    let mut summary = error!(InStatus, "{}", failure.message).raised_on(failure.target);
+    status(position).set_error(*summary.0.handler_code.insert(failure.into_code::<A>()));
     if first_error.is_none() {
         (0..position).for_each(|earlier| status(earlier).set_error(A::SUCCESS));
         *first_error = Some(summary);
@@ -112,14 +112,14 @@ pub fn wait<A: Abi>(request: &Slot<A>, status: StatusOut<A>) -> Result {
 /// Completing a request that has ended makes no progress, yet every blocking call must advance the other operations.
 #[inline(always)]
 fn advance_others() {
-    if let Ok(started) = lifecycle::running() {
-        started.runtime.advance_others();
+    if let Ok(instance) = lifecycle::instance() {
+        instance.advance_others();
     }
 }
 
 pub fn test<A: Abi>(request: &Slot<A>, flag: &Cell<c_int>, status: StatusOut<A>) -> Result {
     let is_complete = match request.get().if_active()? {
-        Some(request) => Patience::Test.until(|poll| request.is_complete(poll).then_some(()))?.is_some(),
+        Some(request) => Blocking::Test.until(|poll| request.core.is_complete(poll).then_some(()))?.is_some(),
         None => true,
     };
     flag.set(is_complete.into());
@@ -134,33 +134,34 @@ pub fn request_get_status<A: Abi>(request: Handle<A, Request>, flag: &Cell<c_int
     }
     // Another thread may complete the request meanwhile, so it is looked up again under the device's lock.
     let slot = Cell::new(request);
-    let is_complete = Patience::Test.until(|poll| (progress(&slot, poll) != Some(false)).then_some(()))?.is_some();
+    let is_complete =
+        Blocking::Test.until(|poll| (is_complete_if_active(&slot, poll) != Some(false)).then_some(()))?.is_some();
     flag.set(is_complete.into());
-    if is_complete { Request::inspect(request, status) } else { Ok(()) }
+    if is_complete { Request::get_status(request, status) } else { Ok(()) }
 }
 
 /// MPICH sets each status's error field here even when all went well, though in no other call, and programs check it.
 #[inline]
 pub fn waitall<A: Abi>(count: c_int, requests: ArrayOut<Handle<A, Request>>, statuses: ArrayOut<A::Status>) -> Result {
     let (slots, _) = checked(count, &requests)?;
-    report_each((Aim::Complete, true), slots.iter(), StatusOut::each_of(&statuses, slots.len())?)?;
+    report_each((Action::Complete, true), slots.iter(), StatusOut::each_of(&statuses, slots.len())?)?;
     advance_others();
     Ok(())
 }
 
 fn all<A: Abi>(
-    aim: Aim,
+    action: Action,
     count: c_int,
     requests: ArrayOut<Handle<A, Request>>,
     flag: &Cell<c_int>,
     statuses: ArrayOut<A::Status>,
 ) -> Result {
     let (slots, _) = checked(count, &requests)?;
-    lifecycle::running()?.runtime.advance_before_scan(slots.len());
-    let all =
-        Patience::Test.until(|poll| slots.iter().all(|slot| progress(slot, poll) != Some(false)).then_some(()))?;
+    lifecycle::instance()?.advance_before_scan(slots.len());
+    let all = Blocking::Test
+        .until(|poll| slots.iter().all(|slot| is_complete_if_active(slot, poll) != Some(false)).then_some(()))?;
     flag.set(all.is_some().into());
-    all.map_or(Ok(()), |()| report_each((aim, false), slots.iter(), StatusOut::each_of(&statuses, slots.len())?))
+    all.map_or(Ok(()), |()| report_each((action, false), slots.iter(), StatusOut::each_of(&statuses, slots.len())?))
 }
 
 pub fn testall<A: Abi>(
@@ -169,7 +170,7 @@ pub fn testall<A: Abi>(
     flag: &Cell<c_int>,
     statuses: ArrayOut<A::Status>,
 ) -> Result {
-    all(Aim::Complete, count, requests, flag, statuses)
+    all(Action::Complete, count, requests, flag, statuses)
 }
 
 /// Lends a copy of an array that must not change to a function that takes one which may.
@@ -189,12 +190,12 @@ pub fn request_get_status_all<A: Abi>(
     flag: &Cell<c_int>,
     statuses: ArrayOut<A::Status>,
 ) -> Result {
-    with_copy(count, requests, |requests| all(Aim::Inspect, count, requests, flag, statuses))
+    with_copy(count, requests, |requests| all(Action::GetStatus, count, requests, flag, statuses))
 }
 
 /// Reports on the first request that has ended. Raises `flag` unless some are active and none has completed.
 fn any<A: Abi>(
-    (patience, aim): (Patience, Aim),
+    (blocking, action): (Blocking, Action),
     count: c_int,
     requests: ArrayOut<Handle<A, Request>>,
     which: &Cell<c_int>,
@@ -202,15 +203,15 @@ fn any<A: Abi>(
     status: StatusOut<A>,
 ) -> Result {
     let (slots, any_is_active) = checked(count, &requests)?;
-    let find = |poll: &Poll| slots.iter().position(|slot| progress(slot, poll) == Some(true));
-    let found = if any_is_active { patience.until(find)? } else { None };
+    let find = |poll: &Poll| slots.iter().position(|slot| is_complete_if_active(slot, poll) == Some(true));
+    let found = if any_is_active { blocking.until(find)? } else { None };
     which.set(found.map_or(A::UNDEFINED, |index| index as c_int));
     flag.set((found.is_some() || !any_is_active).into());
     if !any_is_active {
         advance_others();
         status.set_empty();
     }
-    found.map_or(Ok(()), |index| aim.report(&slots[index], status))
+    found.map_or(Ok(()), |index| action.report(&slots[index], status))
 }
 
 pub fn waitany<A: Abi>(
@@ -219,7 +220,7 @@ pub fn waitany<A: Abi>(
     which: &Cell<c_int>,
     status: StatusOut<A>,
 ) -> Result {
-    any((Patience::Wait, Aim::Complete), count, requests, which, &Cell::default(), status)
+    any((Blocking::Wait, Action::Complete), count, requests, which, &Cell::default(), status)
 }
 
 pub fn testany<A: Abi>(
@@ -229,7 +230,7 @@ pub fn testany<A: Abi>(
     flag: &Cell<c_int>,
     status: StatusOut<A>,
 ) -> Result {
-    any((Patience::Test, Aim::Complete), count, requests, which, flag, status)
+    any((Blocking::Test, Action::Complete), count, requests, which, flag, status)
 }
 
 pub fn request_get_status_any<A: Abi>(
@@ -239,12 +240,14 @@ pub fn request_get_status_any<A: Abi>(
     flag: &Cell<c_int>,
     status: StatusOut<A>,
 ) -> Result {
-    with_copy(count, requests, |requests| any((Patience::Test, Aim::Inspect), count, requests, which, flag, status))
+    with_copy(count, requests, |requests| {
+        any((Blocking::Test, Action::GetStatus), count, requests, which, flag, status)
+    })
 }
 
 /// Reports on every request that has ended.
 fn some<A: Abi>(
-    (patience, aim): (Patience, Aim),
+    (blocking, action): (Blocking, Action),
     count: c_int,
     requests: ArrayOut<Handle<A, Request>>,
     outcount: &Cell<c_int>,
@@ -260,21 +263,21 @@ fn some<A: Abi>(
     let (indices, status) = (indices.first(slots.len())?, StatusOut::each_of(&statuses, slots.len())?);
     let list = |poll: &Poll| {
         let mut found = 0;
-        for index in (0..slots.len()).filter(|&index| progress(&slots[index], poll) == Some(true)) {
+        for index in (0..slots.len()).filter(|&index| is_complete_if_active(&slots[index], poll) == Some(true)) {
             indices[found].set(index as c_int);
             found += 1;
         }
         (found > 0).then_some(found)
     };
-    lifecycle::running()?.runtime.advance_before_scan(slots.len());
+    lifecycle::instance()?.advance_before_scan(slots.len());
     // A wait looks before it makes progress, and would leave out those whose data is at hand.
-    let found = match Patience::Test.until(list)? {
-        None if patience == Patience::Wait => patience.until(list)?,
+    let found = match Blocking::Test.until(list)? {
+        None if blocking == Blocking::Wait => blocking.until(list)?,
         found => found,
     };
     let found = found.unwrap_or(0);
     outcount.set(found as c_int);
-    report_each((aim, false), indices[..found].iter().map(|index| &slots[index.get() as usize]), status)
+    report_each((action, false), indices[..found].iter().map(|index| &slots[index.get() as usize]), status)
 }
 
 pub fn waitsome<A: Abi>(
@@ -284,7 +287,7 @@ pub fn waitsome<A: Abi>(
     indices: ArrayOut<c_int>,
     statuses: ArrayOut<A::Status>,
 ) -> Result {
-    some((Patience::Wait, Aim::Complete), count, requests, outcount, indices, statuses)
+    some((Blocking::Wait, Action::Complete), count, requests, outcount, indices, statuses)
 }
 
 pub fn testsome<A: Abi>(
@@ -294,7 +297,7 @@ pub fn testsome<A: Abi>(
     indices: ArrayOut<c_int>,
     statuses: ArrayOut<A::Status>,
 ) -> Result {
-    some((Patience::Test, Aim::Complete), count, requests, outcount, indices, statuses)
+    some((Blocking::Test, Action::Complete), count, requests, outcount, indices, statuses)
 }
 
 pub fn request_get_status_some<A: Abi>(
@@ -304,13 +307,12 @@ pub fn request_get_status_some<A: Abi>(
     indices: ArrayOut<c_int>,
     statuses: ArrayOut<A::Status>,
 ) -> Result {
-    let look = (Patience::Test, Aim::Inspect);
-    with_copy(count, requests, |requests| some(look, count, requests, outcount, indices, statuses))
+    let mode = (Blocking::Test, Action::GetStatus);
+    with_copy(count, requests, |requests| some(mode, count, requests, outcount, indices, statuses))
 }
 
 pub fn start<A: Abi>(request: &Slot<A>) -> Result {
-    let request = request.get().get()?;
-    request.start().map_err(|error| request.blame(error))
+    request.get().get()?.start()
 }
 
 pub fn startall<A: Abi>(count: c_int, requests: ArrayOut<Handle<A, Request>>) -> Result {
@@ -318,13 +320,7 @@ pub fn startall<A: Abi>(count: c_int, requests: ArrayOut<Handle<A, Request>>) ->
 }
 
 pub fn cancel<A: Abi>(request: &Slot<A>) -> Result {
-    Request::cancel(request.get())?;
-    // Taking a send back is a question and an answer. Programs expect one to their own rank to be settled at once.
-    let runtime = lifecycle::running()?.runtime;
-    for _ in 0..2 {
-        runtime.test(|_| Some(()));
-    }
-    Ok(())
+    Request::cancel(request.get())
 }
 
 pub fn request_free<A: Abi>(request: &Slot<A>) -> Result {
@@ -338,16 +334,11 @@ pub fn grequest_start<A: Abi>(
     state: Address,
     request: &Slot<A>,
 ) -> Result {
-    let (runtime, request) = (lifecycle::running()?.runtime, NewRequest::reserve(request, None)?);
-    let (waiting, latch) = runtime.latch();
-    let operation = Generalized::new([query, free, cancel], state.opaque(), latch);
-    request.publish(State::Active(waiting), Some(Extra::Generalized(operation)))
+    let (instance, request) = (lifecycle::instance()?, NewRequest::reserve(request, None)?);
+    let functions = GeneralizedFunctions::<A>::new([query, free, cancel], state.opaque());
+    request.publish(core::Request::generalized(instance, functions))
 }
 
 pub fn grequest_complete<A: Abi>(request: Handle<A, Request>) -> Result {
-    let operation = request.get()?.generalized();
-    let operation = operation.ok_or_else(|| error!(Request, "the request does not come from MPI_Grequest_start"))?;
-    let (latch, is_abandoned) = operation.complete()?;
-    latch.release();
-    if is_abandoned { Request::free(&request.into()) } else { Ok(()) }
+    Request::complete_generalized(request)
 }

@@ -251,10 +251,11 @@ pub fn type_dup<A: Abi>(old: Old<A>, new: New<A>) -> Result {
     let (original, contents) = (old.get()?, Contents::new(A::COMBINER_DUP, Width::Plain, [old.part()?]));
     let definition = Definition::derived(original.layout.clone(), contents, vec![1]);
     new.set(Datatype::handle(definition.into(), original.is_committed())?);
-    original.attributes.copy_to(old, &new.get().get()?.attributes).inspect_err(|_| {
+    original.attributes.copy_to(old.bits(), &new.get().get()?.attributes).map_err(|error| {
         // The first error is the one to report.
         let _ = Datatype::free(new);
         new.set(Handle::null());
+        error.into()
     })
 }
 

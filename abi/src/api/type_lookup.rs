@@ -61,7 +61,7 @@ fn fortran_kind<A: Abi>(combiner: c_int, arguments: &[c_int], kinds: &[(&[c_int]
     let (mut made, key) = (lock(&MADE), (combiner, arguments.to_vec()));
     if !made.contains_key(&key) {
         let contents = Some(Contents::new(combiner, Width::Plain, []).integers(arguments)?);
-        let definition = Definition { layout: named.layout.clone(), contents, portable: named.portable.clone() };
+        let definition = Definition { layout: named.layout.clone(), contents, external32: named.external32.clone() };
         made.insert(key.clone(), Old::<A>::new(Datatype::permanent(definition))?.bits());
     }
     new.set(Handle::from_bits(made[&key]));

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use crate::class::Class;
 use crate::error::error;
 use crate::handle::Handle;
-use crate::objects::{Comm, Errhandler, Route};
+use crate::objects::{Comm, Errhandler, ErrorTarget};
 use crate::{Abi, code, guard, lock};
 
 const REASON: &str = "Rankwise does not support this function";
@@ -24,9 +24,9 @@ pub fn refuse<A: Abi>(
     let calls_no_handler = function.starts_with("MPI_File_")
         || function.starts_with("MPI_T_")
         || handler.is_some_and(|handler| handler.bits() == A::ERRORS_RETURN);
-    let route = comm.and_then(Route::of).or_else(Route::fallback::<A>);
+    let target = comm.and_then(ErrorTarget::of).or_else(ErrorTarget::fallback::<A>);
     // A fatal handler prints the same words itself.
-    if calls_no_handler || route.is_some_and(|route| !route.is_fatal::<A>()) {
+    if calls_no_handler || target.is_some_and(|target| !target.is_fatal::<A>()) {
         warn_once(function);
     }
     if calls_no_handler {

@@ -4,11 +4,10 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use rankwise_core::Buffer;
+use rankwise_core::{Attributes, Buffer, ObjectKind};
 use rankwise_datatype::Layout;
 
 use super::{Definition, Part};
-use crate::attribute::Attributes;
 use crate::class::Class;
 use crate::error::{Result, ensure};
 use crate::handle::{Handle, Object, object};
@@ -25,19 +24,19 @@ pub struct Datatype {
     pub(crate) name: Mutex<Vec<u8>>,
     pub(crate) attributes: Attributes,
     is_permanent: bool,
-    /// The program's hold on a handle that it can free, until it does.
-    lease: Mutex<Option<Arc<Lease>>>,
+    /// The program's reference to a handle that it can free, until it does.
+    guard: Mutex<Option<Arc<HandleGuard>>>,
 }
 
 object!(Datatype);
 
 /// Keeps a datatype's handle valid. A reduction holds one too, since it passes the handle to the program's function.
-pub(crate) struct Lease {
+pub(crate) struct HandleGuard {
     slot: usize,
     handle: usize,
 }
 
-impl Drop for Lease {
+impl Drop for HandleGuard {
     fn drop(&mut self) {
         // SAFETY: the program has freed the handle, and no reduction is left to pass it on.
         drop(unsafe { Datatype::table().remove(self.slot, self.handle) });
@@ -52,9 +51,9 @@ impl Datatype {
             plain_size: AtomicIsize::new(-1),
             definition,
             name: Mutex::default(),
-            attributes: Attributes::default(),
+            attributes: Attributes::new(ObjectKind::Datatype),
             is_permanent: false,
-            lease: Mutex::default(),
+            guard: Mutex::default(),
         };
         if is_committed {
             new.commit();
@@ -70,7 +69,7 @@ impl Datatype {
     /// A new handle, which the program frees.
     pub(crate) fn handle<A: Abi>(definition: Arc<Definition>, is_committed: bool) -> Result<Handle<A, Self>> {
         let handle = Handle::<A, _>::new(Self::new(definition, is_committed))?;
-        *lock(&handle.get()?.lease) = Some(Lease { slot: A::slot(handle.bits()), handle: handle.bits() }.into());
+        *lock(&handle.get()?.guard) = Some(HandleGuard { slot: A::slot(handle.bits()), handle: handle.bits() }.into());
         Ok(handle)
     }
 
@@ -79,17 +78,17 @@ impl Datatype {
         Handle::<A, Self>::from_bits(A::PACKED).committed()
     }
 
-    pub(crate) fn lease(&self) -> Option<Arc<Lease>> {
-        lock(&self.lease).clone()
+    pub(crate) fn guard(&self) -> Option<Arc<HandleGuard>> {
+        lock(&self.guard).clone()
     }
 
     pub(crate) fn free<A: Abi>(handle: &Cell<Handle<A, Self>>) -> Result {
         let this = handle.get().get()?;
         ensure!(!this.is_permanent, Type, "a predefined datatype cannot be freed");
-        this.attributes.clear(handle.get())?;
-        let lease = lock(&this.lease).take().ok_or_else(|| handle.get().invalid())?;
+        this.attributes.clear(handle.get().bits())?;
+        let guard = lock(&this.guard).take().ok_or_else(|| handle.get().invalid())?;
         handle.set(Handle::null());
-        drop(lease);
+        drop(guard);
         Ok(())
     }
 

@@ -18,7 +18,7 @@ pub(crate) struct Definition {
     /// There are none for a type that MPI names.
     pub(crate) contents: Option<Contents>,
     /// What one element is in `external32`.
-    pub(crate) portable: Portable,
+    pub(crate) external32: External32,
 }
 
 /// A datatype that another was built from.
@@ -69,7 +69,7 @@ impl Contents {
 
 /// A type's basic elements, as `external32` sees them.
 #[derive(Clone)]
-pub(crate) enum Portable {
+pub(crate) enum External32 {
     /// A primitive, and its size there.
     Basic(Primitive, usize),
     /// How many elements of each of its [parts](Contents::parts) it holds, and their size there in all.
@@ -84,23 +84,23 @@ impl Definition {
     pub(crate) fn derived(layout: Arc<Layout>, contents: Contents, counts: Vec<usize>) -> Self {
         let members = zip(&counts, &contents.parts).map(|(&count, part)| (count, &part.definition));
         let mut with_data = members.clone().filter(|(count, member)| *count > 0 && member.layout.size() > 0);
-        let portable = match (with_data.next(), with_data.next()) {
-            (Some((count, only)), None) => match &only.portable {
-                Portable::Repeated(each, unit) => Portable::Repeated(count * each, unit.clone()),
-                _ => Portable::Repeated(count, only.clone()),
+        let external32 = match (with_data.next(), with_data.next()) {
+            (Some((count, only)), None) => match &only.external32 {
+                External32::Repeated(each, unit) => External32::Repeated(count * each, unit.clone()),
+                _ => External32::Repeated(count, only.clone()),
             },
             _ => {
-                let size = members.map(|(count, member)| count * member.portable_size()).sum();
-                Portable::Derived(counts, size)
+                let size = members.map(|(count, member)| count * member.external32_size()).sum();
+                External32::Derived(counts, size)
             }
         };
-        Self { layout, contents: Some(contents), portable }
+        Self { layout, contents: Some(contents), external32 }
     }
 
-    pub(crate) fn portable_size(&self) -> usize {
-        match &self.portable {
-            Portable::Basic(_, size) | Portable::Derived(_, size) => *size,
-            Portable::Repeated(count, unit) => count * unit.portable_size(),
+    pub(crate) fn external32_size(&self) -> usize {
+        match &self.external32 {
+            External32::Basic(_, size) | External32::Derived(_, size) => *size,
+            External32::Repeated(count, unit) => count * unit.external32_size(),
         }
     }
 
@@ -115,11 +115,11 @@ impl Definition {
         let mut stack = vec![(self, count, 0)];
         while let Some((definition, count, next)) = stack.pop() {
             fallible::reserve(&mut stack, 2)?;
-            match &definition.portable {
+            match &definition.external32 {
                 _ if count == 0 || definition.layout.size() == 0 => {}
-                &Portable::Basic(primitive, size) => visit(primitive, size, count),
-                Portable::Repeated(each, unit) => stack.push((unit, count * each, 0)),
-                Portable::Derived(counts, _) => {
+                &External32::Basic(primitive, size) => visit(primitive, size, count),
+                External32::Repeated(each, unit) => stack.push((unit, count * each, 0)),
+                External32::Derived(counts, _) => {
                     stack.push(if next + 1 < counts.len() {
                         (definition, count, next + 1)
                     } else {
@@ -134,7 +134,7 @@ impl Definition {
 
     /// Gives up all its references to other definitions but those that it returns.
     fn take_parts(&mut self) -> Vec<Part> {
-        self.portable = Portable::Derived(Vec::new(), 0);
+        self.external32 = External32::Derived(Vec::new(), 0);
         self.contents.take().map(|contents| contents.parts).unwrap_or_default()
     }
 }

@@ -1,13 +1,14 @@
-//! Operations that the program carries out itself, behind a request.
+//! The calling conventions of the callbacks of a generalized request.
 
 use std::ffi::c_int;
-use std::sync::{Mutex, OnceLock};
+use std::marker::PhantomData;
+use std::mem;
+use std::sync::OnceLock;
 
-use rankwise_core::Latch;
+use rankwise_core::{self as core, Error, GeneralizedCallbacks, Result, Source};
 
-use crate::error::{Error, Result, error};
-use crate::pointer::{Callback, StatusOut};
-use crate::{Abi, Status, lock};
+use crate::pointer::Callback;
+use crate::{Abi, Envelope, Status};
 
 type Query<S> = unsafe extern "C" fn(state: usize, status: *mut S) -> c_int;
 type Free = unsafe extern "C" fn(state: usize) -> c_int;
@@ -18,66 +19,54 @@ type FortranQuery<S> = unsafe extern "C" fn(state: usize, status: *mut S, code: 
 type FortranFree = unsafe extern "C" fn(state: usize, code: *mut c_int);
 type FortranCancel = unsafe extern "C" fn(state: usize, is_complete: *mut c_int, code: *mut c_int);
 
-pub(crate) struct Generalized {
+/// The program's functions for a generalized request, and its `extra_state`.
+pub(crate) struct GeneralizedFunctions<A> {
     query: Callback,
     free: Callback,
     cancel: Callback,
     state: usize,
     /// `.TRUE.` and `.FALSE.`, if the callbacks are Fortran's.
     fortran_logicals: OnceLock<[c_int; 2]>,
-    progress: Mutex<Progress>,
+    abi: PhantomData<A>,
 }
 
-struct Progress {
-    /// It ends the request that others wait for. There is none once the program has completed the operation.
-    latch: Option<Latch>,
-    is_abandoned: bool,
-}
-
-impl Generalized {
-    pub(crate) fn new([query, free, cancel]: [Callback; 3], state: usize, latch: Latch) -> Self {
-        let progress = Progress { latch: Some(latch), is_abandoned: false }.into();
-        Self { query, free, cancel, state, fortran_logicals: OnceLock::new(), progress }
+impl<A> GeneralizedFunctions<A> {
+    pub(crate) fn new([query, free, cancel]: [Callback; 3], state: usize) -> Self {
+        Self { query, free, cancel, state, fortran_logicals: OnceLock::new(), abi: PhantomData }
     }
 
     /// Notes that the callbacks are Fortran subroutines, in which `.TRUE.` and `.FALSE.` are `logicals`.
     pub(crate) fn set_fortran(&self, logicals: [c_int; 2]) {
         self.fortran_logicals.get_or_init(|| logicals);
     }
+}
 
-    /// Marks it complete. Returns its latch, and whether the program has freed the request.
-    pub(crate) fn complete(&self) -> Result<(Latch, bool)> {
-        let mut progress = lock(&self.progress);
-        let latch = progress.latch.take().ok_or_else(|| error!(Request, "the request has been completed already"))?;
-        Ok((latch, progress.is_abandoned))
-    }
-
-    /// Notes that the program has freed the request. Returns whether it must stay until it is completed.
-    pub(crate) fn abandon(&self) -> bool {
-        let mut progress = lock(&self.progress);
-        progress.is_abandoned = true;
-        progress.latch.is_some()
-    }
-
-    pub(crate) fn query<A: Abi>(&self, status: StatusOut<A>) -> Result {
-        // SAFETY: `lend` gives a valid status. The callback has the type that MPI gives it in its language, and MPI
-        // requires it to be valid until the request is freed.
-        let code = status.lend(|status| unsafe {
-            // Only the calls that complete several requests may change this field.
-            let error = (*status).envelope().error;
-            let code = match self.fortran_logicals.get() {
-                None => self.query.optional::<Query<_>>().map(|query| query(self.state, status)),
+impl<A: Abi> GeneralizedCallbacks for GeneralizedFunctions<A> {
+    fn query(&self) -> core::Status {
+        // SAFETY: any bits are a valid status.
+        let mut status: A::Status = unsafe { mem::zeroed() };
+        *status.envelope_mut() = Envelope { source: A::ANY_SOURCE, tag: A::ANY_TAG, error: A::SUCCESS };
+        // SAFETY: the callback has the type that MPI gives it in its language, and MPI requires it to be valid until the
+        // request is freed.
+        let code = unsafe {
+            match self.fortran_logicals.get() {
+                None => self.query.optional::<Query<_>>().map(|query| query(self.state, &raw mut status)),
                 Some(_) => (self.query.optional::<FortranQuery<_>>())
-                    .map(|query| code_of_subroutine(|code| query(self.state, status, code))),
-            };
-            (*status).envelope_mut().error = error;
-            code
-        });
-        Error::of_callback(code.unwrap_or(0), "query function")
+                    .map(|query| code_of_subroutine(|code| query(self.state, &raw mut status, code))),
+            }
+        };
+        // The program may store any source and tag, such as `MPI_UNDEFINED`, and gets the same bits back.
+        let Envelope { source, tag, .. } = status.envelope();
+        core::Status {
+            source: Source::Rank(source.cast_unsigned()),
+            tag: Some(tag.cast_unsigned()),
+            bytes: status.bytes(),
+            cancelled: status.is_cancelled(),
+            error: Error::from_callback(code.unwrap_or(0), "query function").err(),
+        }
     }
 
-    pub(crate) fn cancel(&self) -> Result {
-        let is_complete = lock(&self.progress).latch.is_none();
+    fn cancel(&self, is_complete: bool) -> Result<()> {
         // SAFETY: the callback has the type that MPI gives it in its language, and the request has not been freed.
         let code = unsafe {
             match self.fortran_logicals.get() {
@@ -87,10 +76,10 @@ impl Generalized {
                 }),
             }
         };
-        Error::of_callback(code.unwrap_or(0), "cancel function")
+        Error::from_callback(code.unwrap_or(0), "cancel function")
     }
 
-    pub(crate) fn free(self) -> Result {
+    fn free(self: Box<Self>) -> Result<()> {
         // SAFETY: the callback has the type that MPI gives it in its language, and taking `self` calls it only once.
         let code = unsafe {
             match self.fortran_logicals.get() {
@@ -100,7 +89,7 @@ impl Generalized {
                 }
             }
         };
-        Error::of_callback(code.unwrap_or(0), "free function")
+        Error::from_callback(code.unwrap_or(0), "free function")
     }
 }
 

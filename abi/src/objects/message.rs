@@ -2,13 +2,13 @@
 
 use rankwise_core::Matched;
 
-use super::Route;
+use super::ErrorTarget;
 use crate::handle::object;
 
 /// What an `MPI_Message` leads to.
 pub struct Message {
     pub(crate) matched: Matched,
-    pub(crate) route: Option<Route>,
+    pub(crate) target: Option<ErrorTarget>,
 }
 
 object!(Message);

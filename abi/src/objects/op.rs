@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ffi::c_int;
 use std::sync::{Arc, OnceLock};
 
-use rankwise_core as raw;
+use rankwise_core as core;
 use rankwise_datatype::Op as Builtin;
 
 use super::{Datatype, ExtraState};
@@ -34,7 +34,7 @@ pub enum UserFunction {
 /// What an `MPI_Op` leads to.
 pub enum Op {
     /// One of MPI's own.
-    Builtin(raw::Op),
+    Builtin(core::Op),
     /// `MPI_REPLACE` or `MPI_NO_OP`.
     OneSided,
     /// The program's.
@@ -64,28 +64,28 @@ impl Op {
             (A::MINLOC, Builtin::MinLoc),
             (A::MAXLOC, Builtin::MaxLoc),
         ];
-        let builtin = builtin.map(|(handle, op)| (handle, Self::Builtin(raw::Op::Builtin(op))));
+        let builtin = builtin.map(|(handle, op)| (handle, Self::Builtin(core::Op::Builtin(op))));
         builtin.into_iter().chain([(A::REPLACE, Self::OneSided), (A::NO_OP, Self::OneSided)])
     }
 
     /// The operation for one call, in which the program's function is told that call's `datatype`.
     #[inline(always)]
-    pub(crate) fn on<A: Abi>(&self, datatype: Handle<A, Datatype>) -> Result<Cow<'_, raw::Op>> {
+    pub(crate) fn on<A: Abi>(&self, datatype: Handle<A, Datatype>) -> Result<Cow<'_, core::Op>> {
         match *self {
             Self::Builtin(ref op) => Ok(Cow::Borrowed(op)),
             Self::OneSided => Err(error!(Op, "MPI_REPLACE and MPI_NO_OP are for one-sided calls, not for reductions")),
             Self::User { ref function, commutative } => {
-                Ok(Cow::Owned(raw::Op::User { function: bind(function, datatype), commutative }))
+                Ok(Cow::Owned(core::Op::User { function: bind(function, datatype), commutative }))
             }
         }
     }
 }
 
 #[inline(never)]
-fn bind<A: Abi>(function: &UserFunction, datatype: Handle<A, Datatype>) -> raw::UserFunction {
-    let (function, lease) = (function.clone(), datatype.find().and_then(Datatype::lease));
+fn bind<A: Abi>(function: &UserFunction, datatype: Handle<A, Datatype>) -> core::UserFunction {
+    let (function, guard) = (function.clone(), datatype.find().and_then(Datatype::guard));
     Arc::new(move |input, inout, count| {
-        let (mut datatype, _keeps_it_valid) = (datatype, &lease);
+        let (mut datatype, _keeps_it_valid) = (datatype, &guard);
         // SAFETY: the core passes `count` elements of that datatype, which the program said its function takes. Each
         // variant holds the types of function that its description names.
         unsafe {

@@ -4,7 +4,7 @@ use std::ffi::c_char;
 
 use rankwise_datatype::{Layout, Primitive};
 
-use super::definition::Portable;
+use super::definition::External32;
 use super::{Datatype, Definition};
 use crate::Abi;
 
@@ -61,15 +61,15 @@ impl Datatype {
                 (
                     handle,
                     Layout::primitive(primitive),
-                    Portable::Basic(primitive, portable_size::<A>(handle, primitive)),
+                    External32::Basic(primitive, external32_size::<A>(handle, primitive)),
                 )
             })
         });
         let empty = Layout::bytes(0).expect("no bytes fit anywhere");
         let markers =
-            A::LB.into_iter().chain(A::UB).map(|handle| (handle, empty.clone(), Portable::Derived(vec![], 0)));
-        let datatype = |(handle, layout, portable): (usize, Layout, Portable)| {
-            let datatype = Self::permanent(Definition { layout: layout.into(), contents: None, portable });
+            A::LB.into_iter().chain(A::UB).map(|handle| (handle, empty.clone(), External32::Derived(vec![], 0)));
+        let datatype = |(handle, layout, external32): (usize, Layout, External32)| {
+            let datatype = Self::permanent(Definition { layout: layout.into(), contents: None, external32 });
             *crate::lock(&datatype.name) = Self::name_of::<A>(handle).into();
             (handle, datatype)
         };
@@ -84,7 +84,7 @@ impl Datatype {
 }
 
 /// `external32` gives a `long` four bytes and a wide character two.
-fn portable_size<A: Abi>(handle: usize, primitive: Primitive) -> usize {
+fn external32_size<A: Abi>(handle: usize, primitive: Primitive) -> usize {
     match primitive {
         _ if handle == A::LONG || handle == A::UNSIGNED_LONG => 4,
         Primitive::LongInt => 8,

@@ -21,10 +21,9 @@ pub(super) struct Job {
 impl Job {
     /// This is a collective.
     pub(super) fn describe(world: &mut Communicator) -> Result<Self> {
-        let runtime = rankwise_core::runtime().expect("there is a communicator");
-        let mut on_node = [runtime.world().split_shared(true, 0)?.map_or(1, |node| node.size())];
+        let mut on_node = [world.as_core().split_shared(true, 0)?.map_or(1, |node| node.size())];
         world.allreduce_in_place(&mut on_node, Max)?;
-        let rankwise_device::Traffic { ofi, verbs, .. } = runtime.traffic();
+        let rankwise_device::Traffic { ofi, verbs, .. } = world.as_core().instance().traffic();
         let transports =
             [(on_node[0] > 1).then_some("shm"), ofi.as_ref().map(|_| "ofi"), verbs.as_ref().map(|_| "verbs")];
         let provider = ofi.or(verbs).map(|(name, _)| name);

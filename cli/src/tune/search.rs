@@ -91,7 +91,7 @@ where
         }
         let file = json!({format!("collective={}", collective.name()): candidate.leaf(Form::Blocking)});
         let mut comm = world.dup()?;
-        tuning::steer(comm.as_core(), candidate == Candidate::Device, &file.to_string())?;
+        tuning::set_selection(comm.as_core(), candidate == Candidate::Device, &file.to_string())?;
         let Usage { layer, algorithm, .. } = warm_up(&mut comm, &mut work)?;
         let is_new = match &candidate {
             Candidate::Device => layer == Layer::Device && serving.layer == Layer::Generic,

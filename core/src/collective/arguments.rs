@@ -1,4 +1,4 @@
-//! From a collective's arguments to its shape and its buffers. In place, datatypes and displacements end here.
+//! Checking a collective's arguments, and resolving `MPI_IN_PLACE`, datatypes and displacements into packed regions.
 
 use std::sync::Arc;
 
@@ -6,10 +6,12 @@ use rankwise_algorithms::{Collective, Form, Key, Root};
 use rankwise_datatype::Layout;
 use rankwise_device::{Operation, Region};
 
-use crate::buffer::product;
+use super::blocks::Blocks;
+use crate::buffer::{Buffer, product};
+use crate::comm::Comm;
 use crate::ensure;
-use crate::{Blocks, Buffer, Comm, Op};
-use crate::{Class, Error, Result};
+use crate::error::{Class, Error, Result};
+use crate::op::Op;
 
 /// The send or the receive side of a collective.
 #[derive(Clone, Copy)]
@@ -71,13 +73,13 @@ impl<'a> Argument<'a> {
             Self::Absent | Self::InPlace => NOTHING,
             Self::Buffer(buffer) => {
                 let block = buffer.bytes()?;
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller keeps `blocks` blocks of this buffer valid until the operation has ended.
                 let region = unsafe { buffer.region_of(product(block, blocks)?) };
                 Side { region, block: Some(block), layout: Some(buffer.layout) }
             }
             Self::Blocks(list) => {
                 let len = list.measure(blocks, counts)?;
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller keeps these blocks valid until the operation has ended, and `len` is their sum.
                 Side { region: unsafe { list.region(comm, blocks, len) }?, ..NOTHING }
             }
         })
@@ -169,11 +171,11 @@ impl Comm {
         let in_place = self.check_kinds(collective, significant, send, recv)?;
         let (sends, receives) = self.block_counts(collective, in_place)?;
 
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the significant sides valid, and the others have been replaced by `Absent`.
         let (input, output) = unsafe {
             match recv {
-                Argument::Blocks(shares) if collective == ReduceScatter => {
-                    self.resolve_shares(send, shares, recv_counts)?
+                Argument::Blocks(blocks) if collective == ReduceScatter => {
+                    self.resolve_reduce_scatter(send, blocks, recv_counts)?
                 }
                 _ => (send.resolve(self, sends, send_counts)?, recv.resolve(self, receives, recv_counts)?),
             }
@@ -195,13 +197,13 @@ impl Comm {
             key.recv_bytes =
                 input.block.and(output.block).map(|bytes| bytes as u64).filter(|&bytes| bytes != key.bytes);
         } else if collective != ReduceScatter {
-            let (given, taken) = (own(&input, send_counts), own(&output, recv_counts));
+            let (sent, received) = (own(&input, send_counts), own(&output, recv_counts));
             // As in a receive, a count in a list only gives the room.
-            let fits = |given: u64, taken: u64| given == taken || given < taken && collective.has_counts();
-            if let Some((given, taken)) = given.zip(taken).filter(|&(given, taken)| !fits(given, taken)) {
-                return Err(unequal(given, taken));
+            let fits = |sent: u64, received: u64| sent == received || sent < received && collective.has_counts();
+            if let Some((sent, received)) = sent.zip(received).filter(|&(sent, received)| !fits(sent, received)) {
+                return Err(own_block_mismatch(sent, received));
             }
-            key.bytes = if matches!(collective, Alltoallv | Alltoallw) { 0 } else { given.or(taken).unwrap_or(0) };
+            key.bytes = if matches!(collective, Alltoallv | Alltoallw) { 0 } else { sent.or(received).unwrap_or(0) };
         }
 
         let mut reducer = None;
@@ -259,33 +261,33 @@ impl Comm {
     ///
     /// # Safety
     /// The buffer contract.
-    unsafe fn resolve_shares<'a>(
+    unsafe fn resolve_reduce_scatter<'a>(
         &self,
         send: &Argument,
-        shares: &Blocks<'a>,
+        blocks: &Blocks<'a>,
         counts: &mut Vec<u64>,
     ) -> Result<(Side<'a>, Side<'a>)> {
-        let whole = shares.measure(self.size() as usize, counts)?;
-        let (own, layout) = (counts[self.rank() as usize] as usize, (shares.block)(self.rank() as usize)?.layout);
+        let whole = blocks.measure(self.size() as usize, counts)?;
+        let (own, layout) = (counts[self.rank() as usize] as usize, (blocks.block)(self.rank() as usize)?.layout);
         let side = |base, len| {
-            // SAFETY: the caller's promise.
+            // SAFETY: the counts give `len`, and the caller keeps that much valid until the operation has ended.
             let region = unsafe { Region::typed(base, layout, len) };
             Side { region, layout: Some(layout), block: None }
         };
         Ok(match send {
-            Argument::InPlace => (NOTHING, side(shares.base, whole)),
-            _ => (side(send.base(), whole), side(shares.base, own)),
+            Argument::InPlace => (NOTHING, side(blocks.base, whole)),
+            _ => (side(send.base(), whole), side(blocks.base, own)),
         })
     }
 }
 
 #[cold]
-fn unequal(given: u64, taken: u64) -> Error {
-    let class = if given > taken { Class::Truncate } else { Class::Count };
+fn own_block_mismatch(sent: u64, received: u64) -> Error {
+    let class = if sent > received { Class::Truncate } else { Class::Count };
     Error::new(
         class,
         format_args!(
-            "this rank sends blocks of {given} bytes, but receives its own as {taken}; the counts and types must describe the same data"
+            "this rank sends blocks of {sent} bytes, but receives its own as {received}; the counts and types must describe the same data"
         ),
     )
 }

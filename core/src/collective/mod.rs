@@ -1,92 +1,60 @@
-//! A collective's way down: its arguments are resolved once, and the gate sends it to the device or to a generic plan.
+//! Collectives. A call's arguments are resolved once, and the gate sends it to a device override or to a generic plan.
 
 mod arguments;
-mod role;
+mod blocks;
+mod persistent;
+mod staging;
 
 use std::cell::Cell;
-use std::sync::Arc;
 
-pub use arguments::{Argument, Arguments, Significance};
 use rankwise_algorithms::Form;
-use rankwise_device::{self as device, Device, Engine, Operation, Origin, Outcome, Prepared, Reducer, Region, Roster};
+use rankwise_device::{Engine, Operation, Origin};
 
 use self::arguments::Counts;
-use self::role::{Role, needs_copies, needs_epilogue};
-use crate::request::{Kind, Repeatable};
-use crate::{Class, Error, Result};
-use crate::{Comm, Persistent, Request};
-
-/// A persistent collective.
-pub(crate) struct Recipe {
-    prepared: Prepared,
-    role: Role,
-    buffers: [Region; 2],
-    reducer: Option<Reducer>,
-    context: u64,
-    roster: Arc<Roster>,
-}
-
-impl Recipe {
-    pub(crate) fn start(&self, device: &'static Device) -> Request {
-        let [mut send, mut recv] = self.buffers.clone();
-        let mut epilogue = None;
-        if needs_epilogue(self.reducer.as_ref(), [&send, &recv]) {
-            // SAFETY: the request keeps the epilogue until it has ended.
-            match unsafe { self.role.stage(self.reducer.as_ref(), [&mut send, &mut recv]) } {
-                Ok(staged) => epilogue = staged,
-                Err(error) => {
-                    if error.class() == Class::NoMem {
-                        device.with(|engine| {
-                            engine.fail_collectives(self.context, &self.roster, send.len().max(recv.len()))
-                        });
-                    }
-                    return Request::failed(device, &error);
-                }
-            }
-        }
-        Request::new(
-            device,
-            device.with(|engine| engine.start(self.prepared.clone(), send, recv)),
-            Kind::Other,
-            epilogue,
-        )
-    }
-}
+pub use self::arguments::{Argument, Arguments, Significance};
+pub use self::blocks::{Block, Blocks};
+use self::staging::{RecvAccess, needs_copies, needs_staging};
+use crate::comm::Comm;
+use crate::error::{Class, Error, Result};
+use crate::in_flight::{self, Started};
+use crate::request::Request;
+use crate::status::StatusKind;
 
 /// Lends empty lists of counts. A thread keeps their memory from call to call.
 #[inline(always)]
 fn with_counts<R>(arguments: &Arguments, body: impl FnOnce(&mut Counts) -> R) -> R {
-    thread_local!(static KEPT: Cell<Counts> = const { Cell::new([Vec::new(), Vec::new()]) });
+    thread_local!(static CACHE: Cell<Counts> = const { Cell::new([Vec::new(), Vec::new()]) });
     let listed = arguments.collective.has_counts();
-    let mut counts = if listed { KEPT.try_with(Cell::take).unwrap_or_default() } else { Counts::default() };
+    let mut counts = if listed { CACHE.try_with(Cell::take).unwrap_or_default() } else { Counts::default() };
     let result = body(&mut counts);
     if listed {
         counts.iter_mut().for_each(Vec::clear);
         // While a thread ends, there is nowhere to keep them.
-        let _ = KEPT.try_with(|kept| kept.set(counts));
+        let _ = CACHE.try_with(|cache| cache.set(counts));
     }
     result
 }
 
 impl Comm {
-    /// Fails this communicator's collectives on all its ranks, which would otherwise wait for this one for ever. It lacks
-    /// `bytes` of memory to start its part in one.
+    /// Reports that this rank lacks `bytes` of memory to start a collective. That fails the communicator's collectives on
+    /// all its ranks, which would otherwise wait for this one for ever.
     #[cold]
     pub fn fail_collectives(&self, bytes: usize) {
         self.device().with(|engine| engine.fail_collectives(self.context, &self.roster, bytes));
     }
 
-    /// The gate. What it goes by is the same on all ranks, so they all take one path.
+    /// The gate (`MPIR_CVAR_DEVICE_COLLECTIVES`): tries an override if that is allowed, and otherwise starts a generic
+    /// plan. It depends only on what is equal on all ranks, so they all take one path.
     #[inline(always)]
-    fn dispatch(&self, engine: &mut Engine, operation: &Operation, origin: Origin) -> device::Request {
+    fn gate(&self, engine: &mut Engine, operation: &Operation, origin: Origin) -> Started {
         let allowed = origin == Origin::Program
-            && self.process.controls.device_allowed(operation.key.collective, operation.key.form);
+            && self.instance().controls().device_allowed(operation.key.collective, operation.key.form);
         if allowed && let Some(request) = engine.try_override(self.team, operation) {
             return request;
         }
         match engine.prepare(self.team, operation, origin) {
             Ok(prepared) => engine.start(prepared, operation.send.clone(), operation.recv.clone()),
-            Err(error) => device::Request::done(Outcome { error: Some(Box::new(error)), ..Outcome::default() }),
+            Err(error) => in_flight::ended(Some(error)),
         }
     }
 
@@ -96,7 +64,7 @@ impl Comm {
     /// The buffer contract, for the sides that are [significant](Self::significance).
     #[inline(always)]
     pub unsafe fn collective(&self, arguments: &Arguments) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the significant buffers until the call returns.
         unsafe { self.collective_for(Origin::Program, arguments) }
     }
 
@@ -108,23 +76,23 @@ impl Comm {
             arguments,
             #[inline(always)]
             |counts| {
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller keeps the significant buffers until the call returns.
                 let mut operation = unsafe { self.resolve(arguments, Form::Blocking, counts) }?;
-                self.complete(&mut operation, origin)
+                self.run_collective(&mut operation, origin)
             },
         )
     }
 
     #[inline(always)]
-    fn complete(&self, operation: &mut Operation, origin: Origin) -> Result<()> {
+    fn run_collective(&self, operation: &mut Operation, origin: Origin) -> Result<()> {
         if needs_copies(operation.reducer.as_ref(), [&operation.send, &operation.recv]) {
-            return self.begin(operation, origin)?.complete().result().map(drop);
+            return self.start_collective(operation, origin)?.wait_and_advance(self.instance()).result().map(drop);
         }
         if let Some(error) = self
             .device()
             .complete(
                 #[inline(always)]
-                |engine| self.dispatch(engine, operation, origin),
+                |engine| self.gate(engine, operation, origin),
             )
             .error
         {
@@ -139,7 +107,7 @@ impl Comm {
     /// As for [`collective`](Self::collective).
     #[inline(always)]
     pub unsafe fn icollective(&self, arguments: &Arguments) -> Result<Request> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the significant buffers until the request has ended.
         unsafe { self.icollective_for(Origin::Program, arguments) }
     }
 
@@ -148,40 +116,23 @@ impl Comm {
     #[inline(always)]
     pub(crate) unsafe fn icollective_for(&self, origin: Origin, arguments: &Arguments) -> Result<Request> {
         with_counts(arguments, |counts| {
-            // SAFETY: the caller's promise.
-            self.begin(&mut unsafe { self.resolve(arguments, Form::Nonblocking, counts) }?, origin)
+            // SAFETY: the caller keeps the significant buffers until the request has ended.
+            self.start_collective(&mut unsafe { self.resolve(arguments, Form::Nonblocking, counts) }?, origin)
         })
     }
 
     #[inline(never)]
-    fn begin(&self, operation: &mut Operation, origin: Origin) -> Result<Request> {
-        let (Operation { key, reducer, send, recv, .. }, mut epilogue) = (&mut *operation, None);
-        if needs_epilogue(reducer.as_ref(), [send, recv]) {
-            // SAFETY: the request keeps the epilogue until it has ended.
-            let staged = unsafe { Role::of(self, key).stage(reducer.as_ref(), [send, recv]) };
+    fn start_collective(&self, operation: &mut Operation, origin: Origin) -> Result<Request> {
+        let (Operation { key, reducer, send, recv, .. }, mut staging) = (&mut *operation, None);
+        if needs_staging(reducer.as_ref(), [send, recv]) {
+            // SAFETY: the request keeps the staging until it has ended.
+            let staged = unsafe { RecvAccess::of(self, key).stage(reducer.as_ref(), [send, recv]) };
             if staged.as_ref().is_err_and(|error| error.class() == Class::NoMem) {
                 self.fail_collectives(send.len().max(recv.len()));
             }
-            epilogue = staged?;
+            staging = staged?;
         }
-        let inner = self.device().with(|engine| self.dispatch(engine, operation, origin));
-        Ok(Request::new(self.device(), inner, Kind::Other, epilogue))
-    }
-
-    /// Sets up a collective, which is itself a collective call. The buffers are not touched until it is started.
-    ///
-    /// Ranks may start persistent collectives in any order, which no override allows, so each is a generic plan.
-    pub fn collective_init(&self, arguments: &Arguments) -> Result<Persistent> {
-        with_counts(arguments, |counts| {
-            // SAFETY: `Persistent::start` asks for the contract.
-            let operation = unsafe { self.resolve(arguments, Form::Persistent, counts) }?;
-            let prepared = self.device().with(|engine| engine.prepare(self.team, &operation, Origin::Program));
-            let prepared = prepared.map_err(|error| Error::from_device(&error))?;
-            let Operation { key, send, recv, reducer, .. } = operation;
-            let (context, roster) = (self.context, self.roster.clone());
-            let recipe =
-                Recipe { prepared, role: Role::of(self, &key), buffers: [send, recv], reducer, context, roster };
-            Ok(Persistent { device: self.device(), what: Repeatable::Collective(Box::new(recipe)) })
-        })
+        let started = self.device().with(|engine| self.gate(engine, operation, origin));
+        Ok(Request::new(self.instance(), started, StatusKind::Other, staging))
     }
 }

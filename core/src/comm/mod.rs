@@ -1,36 +1,24 @@
-//! Communicators.
+//! Communicators. Their constructors, which communicate, are in `comm_create`.
 
-mod derive;
-mod exchange;
-mod latch;
-mod subset;
+mod hints;
 mod topology;
 
 use std::sync::Arc;
 
-pub use derive::Duplication;
-pub use latch::Latch;
 use rankwise_algorithms::NodeMap;
 use rankwise_device::{Device, Roster, TeamId};
-pub use topology::{Cartesian, DistributedGraph, Graph, Topology};
 
-use crate::Result;
+pub use self::hints::CommHints;
+pub use self::topology::{Cartesian, DistributedGraph, Graph, Topology};
+use crate::context::UNION;
 use crate::ensure;
-use crate::runtime::Process;
-use crate::{Group, Likeness};
+use crate::error::Result;
+use crate::group::{Comparison, Group};
+use crate::instance::Instance;
 
-/// A communicator's context is a multiple of this. The ones after it are for its own use, below.
-pub(crate) const CONTEXTS_PER_COMM: u64 = 4;
-/// For the messages that make new communicators, which no receive of the program's can match.
-const PRIVATE: u64 = 1;
-/// For the union of an intercommunicator's groups.
-const UNION: u64 = 2;
-/// For the messages among some of an intracommunicator's ranks that make a communicator of their own.
-const SUBSET: u64 = 3;
-
-/// A group of processes, or two, with a space of messages of its own. Operations in flight outlive it.
+/// A group of processes, or two, with a context id of its own. Operations in flight outlive it.
 pub struct Comm {
-    pub(crate) process: &'static Process,
+    instance: Instance,
     pub(crate) context: u64,
     pub(crate) team: TeamId,
     pub(crate) roster: Arc<Roster>,
@@ -44,42 +32,53 @@ pub struct Comm {
 
 impl Comm {
     /// An intracommunicator. All its ranks make it, with one `context`.
-    pub(crate) fn within(process: &'static Process, context: u64, group: Group, topology: Option<Topology>) -> Self {
-        let roster = roster(process, &group, group.processes().clone(), topology.as_ref());
-        Self::assemble(process, context, roster, [group.clone(), group], None, topology.map(Arc::new))
+    pub(crate) fn intra(instance: &Instance, context: u64, group: Group, topology: Option<Topology>) -> Self {
+        let roster = roster(instance, &group, group.processes().clone(), topology.as_ref());
+        Self::assemble(instance, context, roster, [group.clone(), group], None, topology.map(Arc::new))
     }
 
     /// An intercommunicator.
-    fn between(process: &'static Process, context: u64, local: Group, remote: Group) -> Self {
+    pub(crate) fn inter(instance: &Instance, context: u64, local: Group, remote: Group) -> Self {
         let both = local.union(&remote);
-        let roster = roster(process, &local, both.processes().clone(), None);
+        let roster = roster(instance, &local, both.processes().clone(), None);
         let ordered = if local.processes()[0] < remote.processes()[0] { both } else { remote.union(&local) };
-        let union = Box::new(Self::within(process, context + UNION, ordered, None));
-        Self::assemble(process, context, roster, [local, remote], Some(union), None)
+        let union = Box::new(Self::intra(instance, context + UNION, ordered, None));
+        Self::assemble(instance, context, roster, [local, remote], Some(union), None)
     }
 
     fn assemble(
-        process: &'static Process,
+        instance: &Instance,
         context: u64,
         roster: Arc<Roster>,
         [group, peers]: [Group; 2],
         union: Option<Box<Self>>,
         topology: Option<Arc<Topology>>,
     ) -> Self {
-        let team = process.device.with(|engine| engine.form_team(context, roster.clone()));
-        Self { process, context, team, roster, group, peers, union, topology }
+        let team = instance.device().with(|engine| engine.form_team(context, roster.clone()));
+        Self { instance: instance.clone(), context, team, roster, group, peers, union, topology }
     }
 
     /// The same groups and topology under another context.
-    fn twin(&self, context: u64) -> Self {
-        let union = self.union.as_ref().map(|union| Box::new(union.twin(context + UNION)));
+    pub(crate) fn with_context(&self, context: u64) -> Self {
+        let union = self.union.as_ref().map(|union| Box::new(union.with_context(context + UNION)));
         let groups = [self.group.clone(), self.peers.clone()];
-        Self::assemble(self.process, context, self.roster.clone(), groups, union, self.topology.clone())
+        Self::assemble(&self.instance, context, self.roster.clone(), groups, union, self.topology.clone())
     }
 
     #[inline(always)]
-    pub(crate) fn device(&self) -> &'static Device {
-        &self.process.device
+    pub(crate) fn device(&self) -> &Device {
+        self.instance.device()
+    }
+
+    /// The instance that it belongs to.
+    #[inline(always)]
+    pub fn instance(&self) -> &Instance {
+        &self.instance
+    }
+
+    /// The intracommunicator of all its processes: itself, or the union of its two groups.
+    pub(crate) fn all_processes(&self) -> &Self {
+        self.union.as_deref().unwrap_or(self)
     }
 
     /// The caller's rank in the (local) group.
@@ -130,21 +129,21 @@ impl Comm {
         Ok(peers[rank as usize])
     }
 
-    /// How alike the two are.
-    pub fn compare(&self, other: &Self) -> Likeness {
+    /// `MPI_Comm_compare`.
+    pub fn compare(&self, other: &Self) -> Comparison {
         if self.context == other.context {
-            Likeness::Identical
+            Comparison::Identical
         } else if self.is_inter() != other.is_inter() {
-            Likeness::Unequal
+            Comparison::Unequal
         } else {
-            self.group.compare(&other.group).max(self.peers.compare(&other.peers)).max(Likeness::Congruent)
+            self.group.compare(&other.group).max(self.peers.compare(&other.peers)).max(Comparison::Congruent)
         }
     }
 }
 
-fn roster(process: &Process, local: &Group, processes: Arc<[u32]>, topology: Option<&Topology>) -> Arc<Roster> {
+fn roster(instance: &Instance, local: &Group, processes: Arc<[u32]>, topology: Option<&Topology>) -> Arc<Roster> {
     let rank = local.rank().expect("a process makes only communicators that it is in");
-    let nodes = NodeMap::new(local.processes().iter().map(|&member| process.device.node_of(member)));
+    let nodes = NodeMap::new(local.processes().iter().map(|&member| instance.device().node_of(member)));
     Arc::new(Roster {
         rank,
         processes,
@@ -155,7 +154,7 @@ fn roster(process: &Process, local: &Group, processes: Arc<[u32]>, topology: Opt
 
 impl Drop for Comm {
     fn drop(&mut self) {
-        if !self.process.is_finalized() {
+        if !self.instance.is_finalized() {
             self.device().with(|engine| engine.dissolve(self.team));
         }
     }

@@ -3,8 +3,8 @@
 use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::ptr::{self, NonNull};
 
-use crate::Result;
 use crate::ensure;
+use crate::error::Result;
 
 const ATTRIBUTE_CONTEXT: c_int = 1;
 const ATTRIBUTE_MEMORY_TYPE: c_int = 2;
@@ -22,7 +22,7 @@ pub(super) struct Context(usize);
 /// One end of a `CUDA_MEMCPY2D`.
 #[derive(Default)]
 #[repr(C)]
-struct End {
+struct CopySide {
     column: usize,
     row: usize,
     kind: c_uint,
@@ -34,9 +34,9 @@ struct End {
 
 /// `CUDA_MEMCPY2D`.
 #[repr(C)]
-struct Rectangle {
-    from: End,
-    to: End,
+struct Memcpy2d {
+    from: CopySide,
+    to: CopySide,
     width: usize,
     height: usize,
 }
@@ -51,7 +51,7 @@ macro_rules! functions {
             /// # Safety
             /// `library` is a handle on the driver, and is never closed.
             pub(super) unsafe fn bind(library: NonNull<c_void>) -> Option<Self> {
-                // SAFETY: the caller's promise, and these are the functions' types.
+                // SAFETY: the handle is open and stays so, and these are the types that `cuda.h` gives the functions.
                 unsafe {
                     Some(Self {$(
                         $field: std::mem::transmute::<NonNull<c_void>, unsafe extern "C" fn($($argument),+) -> c_int>(
@@ -75,14 +75,14 @@ functions! {
     unregister = c"cuMemHostUnregister" (*mut u8);
     to_host = c"cuMemcpyDtoH_v2" (*mut u8, u64, usize);
     to_device = c"cuMemcpyHtoD_v2" (u64, *const u8, usize);
-    rectangle = c"cuMemcpy2D_v2" (*const Rectangle);
+    memcpy_2d = c"cuMemcpy2D_v2" (*const Memcpy2d);
     synchronize = c"cuStreamSynchronize" (*mut c_void);
 }
 
 /// # Safety
 /// The handle is open.
 unsafe fn symbol(library: NonNull<c_void>, name: &CStr) -> Option<NonNull<c_void>> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller passes an open handle, and `name` ends in a NUL.
     let found = NonNull::new(unsafe { libc::dlsym(library.as_ptr(), name.as_ptr()) });
     if found.is_none() {
         eprintln!("rankwise: warning: the CUDA driver lacks {name:?}; GPU buffers need the driver of CUDA 11 or later");
@@ -109,9 +109,9 @@ pub(super) enum Owner {
 
 /// Which way a copy goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Toward {
-    Host,
-    Device,
+pub(super) enum Direction {
+    ToHost,
+    ToDevice,
 }
 
 /// Runs of one length at equal distances, which the driver copies in one call.
@@ -136,7 +136,7 @@ impl Driver {
     }
 
     /// Runs `body` in the owner's context. The calling thread may have another, or none.
-    pub(super) fn within<R>(&self, owner: Owner, body: impl FnOnce() -> Result<R>) -> Result<R> {
+    pub(super) fn in_context<R>(&self, owner: Owner, body: impl FnOnce() -> Result<R>) -> Result<R> {
         let (mut context, mut device) = (Context(0), 0);
         // SAFETY: these calls store only through the pointers that they are given, and each is undone.
         unsafe {
@@ -150,7 +150,7 @@ impl Driver {
                 Owner::Ordinal(ordinal) => {
                     check((self.device)(&raw mut device, ordinal), "cuDeviceGet")?;
                     check((self.retain_primary)(&raw mut context, device), "cuDevicePrimaryCtxRetain")?;
-                    let result = self.within(Owner::Context(context), body);
+                    let result = self.in_context(Owner::Context(context), body);
                     (self.release_primary)(device);
                     result
                 }
@@ -166,7 +166,7 @@ impl Driver {
 
     /// The driver refuses, harmlessly, if it never pinned the memory or its context has gone.
     pub(super) fn unpin(&self, memory: &mut [u8]) {
-        // SAFETY: as in `pin`.
+        // SAFETY: the memory is allocated, and unpinning does not change it.
         unsafe { (self.unregister)(memory.as_mut_ptr()) };
     }
 
@@ -174,27 +174,28 @@ impl Driver {
     ///
     /// # Safety
     /// Both are valid for that, and nothing else touches them.
-    pub(super) unsafe fn copy(&self, toward: Toward, rows: Rows, host: *mut u8) -> Result<()> {
+    pub(super) unsafe fn copy(&self, direction: Direction, rows: Rows, host: *mut u8) -> Result<()> {
         let Rows { width, pitch, height, .. } = rows;
         let device = rows.start as u64;
         let status = if height > 1 {
-            let packed = End { kind: MEMORY_HOST, host: host.expose_provenance(), pitch: width, ..End::default() };
-            let strided = End { kind: MEMORY_DEVICE, device, pitch, ..End::default() };
-            let (from, to) = if toward == Toward::Host { (strided, packed) } else { (packed, strided) };
-            // SAFETY: the caller's promise.
-            unsafe { (self.rectangle)(&Rectangle { from, to, width, height }) }
-        } else if toward == Toward::Host {
-            // SAFETY: the caller's promise.
+            let packed =
+                CopySide { kind: MEMORY_HOST, host: host.expose_provenance(), pitch: width, ..CopySide::default() };
+            let strided = CopySide { kind: MEMORY_DEVICE, device, pitch, ..CopySide::default() };
+            let (from, to) = if direction == Direction::ToHost { (strided, packed) } else { (packed, strided) };
+            // SAFETY: the caller makes the rows and their packed form valid, and the descriptor names just those.
+            unsafe { (self.memcpy_2d)(&Memcpy2d { from, to, width, height }) }
+        } else if direction == Direction::ToHost {
+            // SAFETY: the caller makes `width` bytes readable on the device, and as many writable at `host`.
             unsafe { (self.to_host)(host, device, width) }
         } else {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller makes `width` bytes readable at `host`, and as many writable on the device.
             unsafe { (self.to_device)(device, host, width) }
         };
         check(status, "cuMemcpy")
     }
 
     /// Waits for copies to the device, which return early if their source is not pinned.
-    pub(super) fn settle(&self) -> Result<()> {
+    pub(super) fn synchronize_copies(&self) -> Result<()> {
         // SAFETY: null is the default stream.
         check(unsafe { (self.synchronize)(ptr::null_mut()) }, "cuStreamSynchronize")
     }

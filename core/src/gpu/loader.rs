@@ -35,7 +35,7 @@ pub(super) fn may_be_loaded() -> bool {
 }
 
 /// Makes [`may_be_loaded`] false until the next object is loaded, unless the driver is here already.
-pub(crate) fn watch() {
+pub(crate) fn watch_loader() {
     let mut last = CString::default();
     visit(&mut |object| {
         last = name(object).into();
@@ -89,12 +89,12 @@ fn name(object: &dl_phdr_info) -> &CStr {
     unsafe { CStr::from_ptr(object.dlpi_name) }
 }
 
-/// Shows the loaded objects to `is_enough`, oldest first, under the loader's lock.
-fn visit(mut is_enough: &mut dyn FnMut(&dl_phdr_info) -> bool) {
+/// Shows the loaded objects to `should_stop`, oldest first, under the loader's lock.
+fn visit(mut should_stop: &mut dyn FnMut(&dl_phdr_info) -> bool) {
     unsafe extern "C" fn each(object: *mut dl_phdr_info, _: usize, closure: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid object, and the pointer that it was given below.
         unsafe { (*closure.cast::<&mut dyn FnMut(&dl_phdr_info) -> bool>())(&*object) }.into()
     }
     // SAFETY: the closure outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut is_enough).cast()) };
+    unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut should_stop).cast()) };
 }

@@ -1,4 +1,4 @@
-//! Buffers in a GPU's memory, and the pinned host memory that stands in for them.
+//! Buffers in a GPU's memory, and the pinned host memory through which they are staged.
 
 mod driver;
 mod loader;
@@ -6,18 +6,19 @@ mod loader;
 use std::iter;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub(crate) use loader::watch;
+pub(crate) use loader::watch_loader;
 use rankwise_device::Region;
 
-use self::driver::{Driver, Owner, Rows, Toward};
-use crate::{Allocation, Result};
+use self::driver::{Direction, Driver, Owner, Rows};
+use crate::error::Result;
+use crate::memory::Allocation;
 
 /// Pinning goes by pages, and memory of this size has pages of its own.
-const SMALLEST: usize = 64 << 10;
+const MIN_BYTES: usize = 64 << 10;
 /// How much pinned memory is kept for later calls, besides the last that was used. Pinning is slower than copying.
-const KEPT_BYTES: usize = 256 << 20;
+const POOL_BYTES: usize = 256 << 20;
 /// The greatest distance between rows that GPUs take.
-const MOST_PITCH: usize = i32::MAX as usize;
+const MAX_PITCH: usize = i32::MAX as usize;
 
 /// Whether the process has loaded the driver.
 #[inline(always)]
@@ -29,7 +30,7 @@ pub(crate) fn may_hold() -> bool {
     loader::may_be_loaded() && ask()
 }
 
-/// Whether any of `buffers` is on a GPU. A process without the driver pays one look at a word that is in its cache.
+/// Whether any of `buffers` is on a GPU. A process without the driver pays for one load of a cached word.
 #[inline(always)]
 pub(crate) fn holds(buffers: &[&Region]) -> bool {
     #[cold]
@@ -45,9 +46,9 @@ fn owner(driver: &Driver, buffer: &Region) -> Option<Owner> {
 }
 
 /// Pinned memory that is not in use, oldest first.
-fn spares() -> MutexGuard<'static, Vec<Allocation>> {
-    static SPARES: Mutex<Vec<Allocation>> = Mutex::new(Vec::new());
-    SPARES.lock().unwrap_or_else(PoisonError::into_inner)
+fn pool() -> MutexGuard<'static, Vec<Allocation>> {
+    static POOL: Mutex<Vec<Allocation>> = Mutex::new(Vec::new());
+    POOL.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Pinned host memory with room for one buffer on a GPU.
@@ -61,25 +62,25 @@ pub(crate) struct Pinned {
 
 // SAFETY: `start` points into `memory`, which it owns, and any thread may enter a context.
 unsafe impl Send for Pinned {}
-// SAFETY: as for `Send`; what writes through a shared reference is unsafe.
+// SAFETY: the methods that write through a shared reference are unsafe, and ask for exclusive use.
 unsafe impl Sync for Pinned {}
 
 impl Pinned {
     /// Room for `buffer`, if that is on a GPU.
-    pub(crate) fn room_for(buffer: &Region) -> Result<Option<Self>> {
+    pub(crate) fn for_buffer(buffer: &Region) -> Result<Option<Self>> {
         let Some(driver) = loader::may_be_loaded().then(loader::driver).flatten() else { return Ok(None) };
         let Some(owner) = owner(driver, buffer) else { return Ok(None) };
-        let len = buffer.len().next_power_of_two().max(SMALLEST);
-        let spare = {
-            let mut spares = spares();
-            spares.iter().rposition(|spare| spare.len() == len).map(|place| spares.remove(place))
+        let len = buffer.len().next_power_of_two().max(MIN_BYTES);
+        let unused = {
+            let mut pool = pool();
+            pool.iter().rposition(|unused| unused.len() == len).map(|place| pool.remove(place))
         };
         let fresh = || {
             let mut memory = Allocation::zeroed::<u8>(len)?;
             driver.pin(&mut memory);
             Ok(memory)
         };
-        let mut memory = spare.map_or_else(|| driver.within(owner, fresh), Ok)?;
+        let mut memory = unused.map_or_else(|| driver.in_context(owner, fresh), Ok)?;
         Ok(Some(Self { driver, owner, start: memory.as_mut_ptr(), memory: Some(memory) }))
     }
 
@@ -92,8 +93,8 @@ impl Pinned {
     /// # Safety
     /// `buffer` is the one that it was made for, under the buffer contract, and nothing else uses this memory.
     pub(crate) unsafe fn download(&self, buffer: &Region) -> Result<()> {
-        // SAFETY: the caller's promise.
-        self.driver.within(self.owner, || unsafe { self.copy(Toward::Host, buffer, buffer.len()) })
+        // SAFETY: this memory has room for all of `buffer`, and the caller keeps both valid and otherwise unused.
+        self.driver.in_context(self.owner, || unsafe { self.copy(Direction::ToHost, buffer, buffer.len()) })
     }
 
     /// Unpacks the first `len` bytes into `buffer`, and touches no others.
@@ -101,34 +102,36 @@ impl Pinned {
     /// # Safety
     /// As for [`download`](Self::download), with `buffer` as an output.
     pub(crate) unsafe fn upload(&self, buffer: &Region, len: usize) -> Result<()> {
-        // SAFETY: the caller's promise.
-        self.driver.within(self.owner, || unsafe { self.copy(Toward::Device, buffer, len) }.and(self.driver.settle()))
+        self.driver.in_context(self.owner, || {
+            // SAFETY: `buffer` is a valid output, this memory has as many bytes, and nothing else uses either.
+            unsafe { self.copy(Direction::ToDevice, buffer, len) }.and(self.driver.synchronize_copies())
+        })
     }
 
-    unsafe fn copy(&self, toward: Toward, buffer: &Region, len: usize) -> Result<()> {
+    unsafe fn copy(&self, direction: Direction, buffer: &Region, len: usize) -> Result<()> {
         let mut host = self.start;
         rows(buffer.runs(len).map(|(start, len)| (start.addr(), len))).try_for_each(|rows| {
             let next = host.wrapping_add(rows.width * rows.height);
             // SAFETY: the rows are part of the buffer, for all of which there is room.
-            unsafe { self.driver.copy(toward, rows, std::mem::replace(&mut host, next)) }
+            unsafe { self.driver.copy(direction, rows, std::mem::replace(&mut host, next)) }
         })
     }
 }
 
 impl Drop for Pinned {
     fn drop(&mut self) {
-        let mut spares = spares();
-        let mut kept: usize = spares.iter().map(|spare| spare.len()).sum();
-        while kept > KEPT_BYTES {
-            let mut oldest = spares.remove(0);
+        let mut pool = pool();
+        let mut kept: usize = pool.iter().map(|unused| unused.len()).sum();
+        while kept > POOL_BYTES {
+            let mut oldest = pool.remove(0);
             kept -= oldest.len();
             // If the context has gone, so has the pinning.
-            let _ = self.driver.within(self.owner, || {
+            let _ = self.driver.in_context(self.owner, || {
                 self.driver.unpin(&mut oldest);
                 Ok(())
             });
         }
-        spares.extend(self.memory.take());
+        pool.extend(self.memory.take());
     }
 }
 
@@ -147,7 +150,7 @@ fn rows(runs: impl Iterator<Item = (usize, usize)>) -> impl Iterator<Item = Rows
         let (start, width) = joined.next()?;
         let pitch = joined.peek().map_or(0, |&(next, _)| next.wrapping_sub(start));
         let mut height = 1;
-        while (width..=MOST_PITCH).contains(&pitch) && joined.next_if_eq(&(start + height * pitch, width)).is_some() {
+        while (width..=MAX_PITCH).contains(&pitch) && joined.next_if_eq(&(start + height * pitch, width)).is_some() {
             height += 1;
         }
         Some(Rows { start, width, pitch, height })

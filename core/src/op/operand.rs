@@ -4,7 +4,7 @@ use memmap2::{Advice, MmapMut, MmapOptions};
 use rankwise_datatype::Layout;
 use rankwise_device::Error;
 
-use crate::staging::try_zeroed;
+use crate::memory::try_zeroed;
 
 /// The base address is a multiple of this, so each member is as aligned as its displacement.
 const ALIGNMENT: usize = 64;

@@ -6,7 +6,7 @@ use std::{fs, io};
 use rankwise_device::{Engine, Layer};
 use serde_json::{Value, json};
 
-use crate::{Class, Error, Result};
+use crate::error::{Class, Error, Result};
 
 /// Later releases may add keys under this version, and neither remove nor redefine any.
 const FORMAT: u32 = 1;
@@ -22,11 +22,11 @@ fn unwritable(folder: &Path, error: &io::Error) -> Error {
 }
 
 /// Makes the folder, so that a bad one shows at the start of a job. The path stays right if the program changes folder.
-pub(crate) fn prepare(folder: &Path) -> Result<PathBuf> {
+pub(super) fn prepare(folder: &Path) -> Result<PathBuf> {
     fs::create_dir_all(folder).and_then(|()| fs::canonicalize(folder)).map_err(|error| unwritable(folder, &error))
 }
 
-pub(crate) fn collect(rank: u32, engine: &Engine) -> Value {
+pub(super) fn collect(rank: u32, engine: &Engine) -> Value {
     let traffic = engine.traffic();
     let ((provider, ofi_bytes), (device, verbs_bytes)) = (traffic.ofi.unzip(), traffic.verbs.unzip());
     let collectives = engine.usage().into_iter().map(|usage| {
@@ -46,7 +46,7 @@ pub(crate) fn collect(rank: u32, engine: &Engine) -> Value {
     })
 }
 
-pub(crate) fn write(folder: &Path, rank: u32, statistics: &Value) -> Result<()> {
+pub(super) fn write(folder: &Path, rank: u32, statistics: &Value) -> Result<()> {
     fs::write(folder.join(format!("rank-{rank}.json")), format!("{statistics:#}\n"))
         .map_err(|error| unwritable(folder, &error))
 }

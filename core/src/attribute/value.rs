@@ -8,39 +8,31 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicIsize};
 
-use crate::error::{Result, error};
-
-/// The type in which a language passes an attribute, numbered as MPICH's `MPIR_Attr_type` is.
-#[derive(Clone, Copy, PartialEq)]
-#[repr(C)]
-pub(crate) enum ValueType {
+/// The type in which a language passes an attribute.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ValueType {
     /// C's and C++'s `void *`.
-    Pointer = 0,
+    Pointer,
     /// Fortran's `INTEGER(KIND=MPI_ADDRESS_KIND)`.
-    Aint = 1,
+    Aint,
     /// Fortran's `INTEGER`, which the deprecated `MPI_ATTR_PUT` and `MPI_ATTR_GET` take.
-    Int = 3,
+    Int,
 }
 
-impl ValueType {
-    pub(crate) fn from_number(number: c_int) -> Result<Self> {
-        let known = [Self::Pointer, Self::Aint, Self::Int].into_iter().find(|&known| known as c_int == number);
-        known.ok_or_else(|| {
-            error!(Arg, "attr_type is {number}; use the bindings of MPICH 4.0 to 5.0, which pass 0, 1 or 3")
-        })
-    }
-}
-
-/// The integers are atomic because C is given their addresses, and may write through them.
+/// An attribute's value. The integers are atomic because C is given their addresses, and may write through them.
 #[derive(Clone)]
-pub(crate) enum Value {
+pub enum Value {
+    /// A [`ValueType::Pointer`].
     Pointer(usize),
+    /// A [`ValueType::Aint`].
     Aint(Arc<AtomicIsize>),
+    /// A [`ValueType::Int`].
     Int(Arc<AtomicI32>),
 }
 
 impl Value {
-    pub(crate) fn new(of: ValueType, bits: usize) -> Self {
+    /// The value of this type that has these bits.
+    pub fn new(of: ValueType, bits: usize) -> Self {
         match of {
             ValueType::Pointer => Self::Pointer(bits),
             ValueType::Aint => Self::Aint(Arc::new(bits.cast_signed().into())),
@@ -48,7 +40,8 @@ impl Value {
         }
     }
 
-    pub(super) fn value_type(&self) -> ValueType {
+    /// The type in which it was stored.
+    pub fn value_type(&self) -> ValueType {
         match self {
             Self::Pointer(_) => ValueType::Pointer,
             Self::Aint(_) => ValueType::Aint,
@@ -57,7 +50,7 @@ impl Value {
     }
 
     /// What Fortran sees, which is the value that was stored.
-    pub(super) fn bits(&self) -> usize {
+    pub fn bits(&self) -> usize {
         match self {
             Self::Pointer(pointer) => *pointer,
             Self::Aint(integer) => integer.load(Relaxed).cast_unsigned(),
@@ -66,7 +59,7 @@ impl Value {
     }
 
     /// What C sees.
-    pub(super) fn pointer(&self) -> usize {
+    pub fn pointer(&self) -> usize {
         match self {
             Self::Pointer(pointer) => *pointer,
             Self::Aint(integer) => integer.as_ptr().expose_provenance(),

@@ -9,9 +9,11 @@ use rankwise_datatype::{self as datatype, Kernel, Layout};
 use rankwise_device::{self as device, Reducer, UserReduction};
 
 use self::operand::Operand;
-use crate::Buffer;
-use crate::staging::room_for_copy;
-use crate::{Class, Error, Result};
+use crate::buffer::Buffer;
+use crate::error::{Class, Error, Result};
+use crate::gpu;
+use crate::memory::zeroed_copy_buffer;
+use crate::staging::BounceBuffer;
 
 /// `function(input, inout, count)` sets each of `count` elements of `inout` to `input op inout`. Both are in the layout of
 /// the call's datatype, and `count` fits a C `int`. It may run on any thread that makes progress, with no lock held.
@@ -51,7 +53,7 @@ impl Op {
             }
             Self::Packed { ref reduction, .. } => Ok((Reducer::User(reduction.clone()), layout.size().max(1))),
             Self::User { ref function, .. } => Ok((
-                Reducer::User(Arc::new(Bound { function: function.clone(), layout: layout.clone() })),
+                Reducer::User(Arc::new(TypedFunction { function: function.clone(), layout: layout.clone() })),
                 layout.size().max(1),
             )),
         }
@@ -72,13 +74,13 @@ fn undefined(op: datatype::Op, layout: &Layout) -> Error {
 /// The packed bytes of a type with gaps that are reduced in one piece, unless an element is larger.
 const BATCH_BYTES: usize = 64 << 10;
 /// The most elements that one call of a user's function can be told of.
-const MOST_ELEMENTS: usize = i32::MAX as usize;
+const MAX_ELEMENTS: usize = i32::MAX as usize;
 
 /// Sets `inout` to `input op inout`, on `bytes` of packed elements.
 ///
 /// # Safety
 /// Both are valid for that many bytes, and do not overlap.
-pub(crate) unsafe fn apply(reducer: &Reducer, inout: *mut u8, input: *const u8, bytes: usize) -> Result<()> {
+unsafe fn apply(reducer: &Reducer, inout: *mut u8, input: *const u8, bytes: usize) -> Result<()> {
     // SAFETY: the destination is exactly the right operand, and apart from the left one.
     unsafe {
         match reducer {
@@ -91,17 +93,38 @@ pub(crate) unsafe fn apply(reducer: &Reducer, inout: *mut u8, input: *const u8, 
     Ok(())
 }
 
-/// Sets `inout` to `input op inout`, where `inout` is laid out as `input` is.
+/// Sets `inout` to `input op inout`, where `inout` is laid out as `input` is. Either may be on a GPU.
 ///
 /// # Safety
 /// The buffer contract, with `inout` as the output. The two do not overlap.
-pub(crate) unsafe fn reduce_local(input: Buffer, inout: *mut u8, op: &Op) -> Result<()> {
+pub unsafe fn reduce_local(input: Buffer, inout: *mut u8, op: &Op) -> Result<()> {
+    // SAFETY: the caller keeps both buffers valid and apart, and the bounce buffers outlast the packed operands.
+    unsafe {
+        let (mut left, mut right) = (input.region()?, Buffer { base: inout, ..input }.region()?);
+        if !gpu::holds(&[&left, &right]) {
+            return reduce_on_host(input, inout, op);
+        }
+        let ((reducer, _), bytes) = (op.bind(input.layout)?, left.len());
+        let (_input, output) =
+            (BounceBuffer::substitute(&mut left, true, true)?, BounceBuffer::substitute(&mut right, true, true)?);
+        for ((left, _), (right, _)) in left.runs(bytes).zip(right.runs(bytes)) {
+            apply(&reducer, right, left, bytes)?;
+        }
+        output.map_or(Ok(()), |output| output.write_back(None))
+    }
+}
+
+/// [`reduce_local`] on host memory.
+///
+/// # Safety
+/// The buffer contract, with `inout` as the output. The two do not overlap.
+unsafe fn reduce_on_host(input: Buffer, inout: *mut u8, op: &Op) -> Result<()> {
     let (Buffer { base, count, layout }, bytes) = (input, input.bytes()?);
     if let Op::User { function, .. } = op {
         // The caller's own buffers are laid out as the function expects, so nothing is copied.
-        for first in (0..if bytes == 0 { 0 } else { count }).step_by(MOST_ELEMENTS) {
+        for first in (0..if bytes == 0 { 0 } else { count }).step_by(MAX_ELEMENTS) {
             let offset = layout.extent().wrapping_mul(first.cast_signed());
-            function(base.wrapping_offset(offset), inout.wrapping_offset(offset), MOST_ELEMENTS.min(count - first));
+            function(base.wrapping_offset(offset), inout.wrapping_offset(offset), MAX_ELEMENTS.min(count - first));
         }
         return Ok(());
     }
@@ -114,7 +137,7 @@ pub(crate) unsafe fn reduce_local(input: Buffer, inout: *mut u8, op: &Op) -> Res
         return unsafe { apply(&reducer, inout.wrapping_offset(start), base.wrapping_offset(start), bytes) };
     }
     let batch = bytes.min(BATCH_BYTES.next_multiple_of(element_bytes));
-    let (mut left, mut right) = (room_for_copy(batch)?, room_for_copy(batch)?);
+    let (mut left, mut right) = (zeroed_copy_buffer(batch)?, zeroed_copy_buffer(batch)?);
     for offset in (0..bytes).step_by(batch) {
         let len = batch.min(bytes - offset);
         // SAFETY: the packed range lies within both of the caller's buffers, and each copy has room for it.
@@ -129,12 +152,12 @@ pub(crate) unsafe fn reduce_local(input: Buffer, inout: *mut u8, op: &Op) -> Res
 }
 
 /// A user's function with the layout in which it expects its operands.
-struct Bound {
+struct TypedFunction {
     function: UserFunction,
     layout: Arc<Layout>,
 }
 
-impl Bound {
+impl TypedFunction {
     /// The displacement of the first byte, if the packed elements at `operands` can be given to the function as they are.
     /// They must fill their bounds, all of which the function may touch, and have the alignment that it may count on.
     fn in_place(&self, operands: [*const u8; 2]) -> Option<isize> {
@@ -147,11 +170,11 @@ impl Bound {
     }
 }
 
-impl UserReduction for Bound {
+impl UserReduction for TypedFunction {
     unsafe fn apply(&self, dst: *mut u8, left: *const u8, right: *const u8, bytes: usize) -> Result<(), device::Error> {
         let (layout, size) = (&self.layout, self.layout.size());
         if dst.cast_const() != left
-            && bytes / size <= MOST_ELEMENTS
+            && bytes / size <= MAX_ELEMENTS
             && let Some(start) = self.in_place([left, dst])
         {
             if dst.cast_const() != right {

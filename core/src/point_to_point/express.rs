@@ -2,8 +2,12 @@
 
 use rankwise_device::{Label, Memory};
 
-use crate::request::Kind;
-use crate::{Buffer, Comm, Mode, Request, Source, Status, TAG_UB, gpu};
+use super::{Mode, TAG_UB};
+use crate::buffer::Buffer;
+use crate::comm::Comm;
+use crate::gpu;
+use crate::request::Request;
+use crate::status::{Source, Status, StatusKind};
 
 impl Buffer<'_> {
     /// Where its bytes start and how many there are, if they are one run.
@@ -66,7 +70,7 @@ impl Comm {
         }
         // SAFETY: the caller's promise.
         let request = unsafe { self.device().lay(from, label, Memory { start: start.cast_mut(), len }) }?;
-        Some(Request::new(self.device(), request, Kind::Receive, None))
+        Some(Request::new(self.instance(), request, StatusKind::Receive, None))
     }
 
     /// The process that a receive names, unless its rank is wrong or its buffer may be on a GPU.

@@ -3,12 +3,11 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use rankwise_core::{self as raw, Persistent};
+use rankwise_core as core;
 
-use super::{Extra, Request, State};
+use super::{Comm, ErrorTarget, Request};
 use crate::error::Result;
 use crate::handle::{Handle, Reservation};
-use crate::objects::{Comm, Route};
 use crate::pointer::StatusOut;
 use crate::{Abi, PREDEFINED_SLOTS, table};
 
@@ -28,11 +27,11 @@ pub(crate) type Reserved<'call, A> = Form<'call, A, NewRequest<'call, A>>;
 impl<'call, A: Abi> Form<'call, A> {
     /// An operation cannot be taken back once it has started, so running out of handles must show before that.
     #[inline(always)]
-    pub(crate) fn reserve(self, route: impl FnOnce() -> Option<Route>) -> Result<Reserved<'call, A>> {
+    pub(crate) fn reserve(self, target: impl FnOnce() -> Option<ErrorTarget>) -> Result<Reserved<'call, A>> {
         Ok(match self {
             Self::Blocking(status) => Form::Blocking(status),
-            Self::Nonblocking(out) => Form::Nonblocking(NewRequest::reserve(out, route())?),
-            Self::Persistent(out) => Form::Persistent(NewRequest::reserve(out, route())?),
+            Self::Nonblocking(out) => Form::Nonblocking(NewRequest::reserve(out, target())?),
+            Self::Persistent(out) => Form::Persistent(NewRequest::reserve(out, target())?),
         })
     }
 }
@@ -40,45 +39,34 @@ impl<'call, A: Abi> Form<'call, A> {
 /// The handle for a request that is about to be made, and the program's variable for it.
 pub(crate) struct NewRequest<'call, A: Abi> {
     reservation: Reservation<A, Request>,
-    route: Option<Route>,
+    target: Option<ErrorTarget>,
     out: &'call Cell<Handle<A, Request>>,
 }
 
 impl<'call, A: Abi> NewRequest<'call, A> {
     #[inline(always)]
-    pub(crate) fn reserve(out: &'call Cell<Handle<A, Request>>, route: Option<Route>) -> Result<Self> {
-        Ok(Self { reservation: Handle::reserve()?, route, out })
+    pub(crate) fn reserve(out: &'call Cell<Handle<A, Request>>, target: Option<ErrorTarget>) -> Result<Self> {
+        Ok(Self { reservation: Handle::reserve()?, target, out })
     }
 
+    /// Hands the program the request.
     #[inline(always)]
-    pub(crate) fn publish(self, state: State, extra: Option<Extra>) -> Result {
-        self.out.set(self.reservation.fill(Request::new(state, extra, self.route)));
+    pub(crate) fn publish(self, core: core::Request) -> Result {
+        self.out.set(self.reservation.fill(Request { core, target: self.target }));
         Ok(())
-    }
-
-    /// Hands the program an operation that has started.
-    #[inline(always)]
-    pub(crate) fn started(self, active: raw::Request) -> Result {
-        self.publish(State::Active(active), None)
-    }
-
-    /// Hands the program an operation that it can start.
-    #[inline(never)]
-    pub(crate) fn persistent(self, recipe: Persistent) -> Result {
-        self.publish(State::Inactive, Some(Extra::Persistent(recipe)))
     }
 }
 
 impl<A: Abi> Handle<A, Comm> {
     /// Runs `call` on the core's communicator. Another thread may free the handle as soon as it learns that the operation
-    /// has started, so the communicator and the way to its error handler are kept until `call` returns.
+    /// has started, so the communicator and its error target are kept until `call` returns.
     #[inline(always)]
-    pub(crate) fn while_held(self, call: impl FnOnce(&raw::Comm) -> Result) -> Result {
-        let core: &Arc<raw::Comm> = self.get()?;
+    pub(crate) fn while_held(self, call: impl FnOnce(&core::Comm) -> Result) -> Result {
+        let core: &Arc<core::Comm> = self.get()?;
         let may_be_freed = table::is_shared() && A::slot(self.bits()) >= PREDEFINED_SLOTS;
-        let held = may_be_freed.then(|| (core.clone(), Route::of(self)));
+        let held = may_be_freed.then(|| (core.clone(), ErrorTarget::of(self)));
         match (call(core), &held) {
-            (Err(error), Some((_, route))) => Err(error.routed(*route)),
+            (Err(error), Some((_, target))) => Err(error.raised_on(*target)),
             (result, _) => result,
         }
     }

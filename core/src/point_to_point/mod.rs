@@ -1,26 +1,24 @@
 //! Sends, receives and probes.
 
-use rankwise_device::{self as device, Device, Engine, Label, Outcome, Region};
+mod express;
+mod probe;
+mod sendrecv;
 
-use crate::Result;
-use crate::ensure;
-use crate::request::{Kind, Repeatable};
-use crate::staging::Epilogue;
-use crate::{Buffer, Comm, Persistent, Request, Status, gpu};
+use rankwise_device::{Engine, Label, Region};
+
+pub use self::probe::Matched;
+use crate::buffer::Buffer;
+use crate::comm::Comm;
+use crate::error::Result;
+use crate::in_flight::{self, Started};
+use crate::instance::Instance;
+use crate::request::{Persistent, Request};
+use crate::staging::Staging;
+use crate::status::{Source, Status, StatusKind};
+use crate::{ensure, gpu};
 
 /// The greatest tag.
 pub const TAG_UB: u32 = i32::MAX as u32;
-
-/// Whom a receive takes a message from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    /// This rank of the communicator, or of its remote group.
-    Rank(u32),
-    /// `MPI_ANY_SOURCE`.
-    Any,
-    /// `MPI_PROC_NULL`: the receive ends at once, with nothing.
-    Null,
-}
 
 /// When a send may end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,27 +34,27 @@ pub enum Mode {
 pub(crate) enum Message {
     Send { to: u32, rank: u32, label: Label<u32>, data: Region, mode: Mode },
     Receive { from: Option<u32>, label: Label<Option<u32>>, into: Region },
-    Null(Kind),
+    Null(StatusKind),
 }
 
 impl Message {
     #[inline(always)]
-    fn kind(&self) -> Kind {
+    fn kind(&self) -> StatusKind {
         match *self {
-            Self::Send { .. } => Kind::Other,
-            Self::Receive { .. } => Kind::Receive,
+            Self::Send { .. } => StatusKind::Other,
+            Self::Receive { .. } => StatusKind::Receive,
             Self::Null(kind) => kind,
         }
     }
 
     #[inline(always)]
-    fn start(self, engine: &mut Engine) -> device::Request {
+    fn start(self, engine: &mut Engine) -> Started {
         match self {
             Self::Send { to, rank, label, data, mode } => {
                 engine.send(to, rank, label, &data, mode == Mode::Synchronous)
             }
             Self::Receive { from, label, into } => engine.receive(from, label, into),
-            Self::Null(_) => device::Request::done(Outcome::default()),
+            Self::Null(_) => in_flight::ended(None),
         }
     }
 
@@ -67,27 +65,27 @@ impl Message {
 
     /// Starts it on a host copy of its buffer.
     #[cold]
-    fn staged(mut self, device: &'static Device) -> Request {
+    fn staged(mut self, instance: &Instance) -> Request {
         let kind = self.kind();
         let (Self::Send { data: buffer, .. } | Self::Receive { into: buffer, .. }) = &mut self else {
             unreachable!("a message to nobody has no buffer")
         };
-        // SAFETY: the request keeps the epilogue until it has ended.
-        match unsafe { Epilogue::of_message(buffer, kind == Kind::Receive) } {
-            Ok(epilogue) => Request::new(device, device.with(|engine| self.start(engine)), kind, epilogue),
-            Err(error) => Request::failed(device, &error),
+        // SAFETY: the request keeps the staging until it has ended.
+        match unsafe { Staging::of_message(buffer, kind == StatusKind::Receive) } {
+            Ok(staging) => Request::new(instance, instance.device().with(|engine| self.start(engine)), kind, staging),
+            Err(error) => Request::failed(error),
         }
     }
 
     #[inline(always)]
-    pub(crate) fn request(self, device: &'static Device) -> Request {
+    pub(crate) fn request(self, instance: &Instance) -> Request {
         if self.is_on_gpu() {
-            return self.staged(device);
+            return self.staged(instance);
         }
         let kind = self.kind();
         Request::new(
-            device,
-            device.with(
+            instance,
+            instance.device().with(
                 #[inline(always)]
                 |engine| self.start(engine),
             ),
@@ -97,13 +95,13 @@ impl Message {
     }
 
     #[inline(always)]
-    pub(crate) fn complete(self, device: &'static Device) -> Status {
+    pub(crate) fn complete(self, instance: &Instance) -> Status {
         if self.is_on_gpu() {
-            return self.staged(device).complete();
+            return self.staged(instance).wait_and_advance(instance);
         }
         Status::of(
             self.kind(),
-            device.complete(
+            instance.device().complete(
                 #[inline(always)]
                 |engine| self.start(engine),
             ),
@@ -111,9 +109,20 @@ impl Message {
     }
 }
 
+struct PersistentMessage {
+    message: Message,
+    instance: Instance,
+}
+
+impl Persistent for PersistentMessage {
+    unsafe fn start(&self) -> Result<Request> {
+        Ok(self.message.clone().request(&self.instance))
+    }
+}
+
 impl Comm {
     #[inline(always)]
-    pub(crate) fn label<T: Copy + Into<Option<u32>>>(&self, tag: T) -> Result<Label<T>> {
+    fn label<T: Copy + Into<Option<u32>>>(&self, tag: T) -> Result<Label<T>> {
         let number = tag.into().unwrap_or(0);
         ensure!(number <= TAG_UB, Tag, "tag {number} is out of range; use 0 to {TAG_UB}");
         Ok(Label { context: self.context, tag })
@@ -124,14 +133,14 @@ impl Comm {
     #[inline(always)]
     unsafe fn outgoing(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<Message> {
         let label = self.label(tag)?;
-        let Some(to) = to else { return Ok(Message::Null(Kind::Other)) };
-        // SAFETY: the caller's promise.
+        let Some(to) = to else { return Ok(Message::Null(StatusKind::Other)) };
+        // SAFETY: the caller keeps `data` readable until the send has ended.
         Ok(Message::Send { to: self.peer(to)?, rank: self.rank(), label, data: unsafe { data.region() }?, mode })
     }
 
     /// The process that `source` names, `Some(None)` for any, or `None` for nobody.
     #[inline(always)]
-    pub(crate) fn sender(&self, source: Source) -> Result<Option<Option<u32>>> {
+    fn sender(&self, source: Source) -> Result<Option<Option<u32>>> {
         Ok(match source {
             Source::Rank(rank) => Some(Some(self.peer(rank)?)),
             Source::Any => Some(None),
@@ -144,8 +153,8 @@ impl Comm {
     #[inline(always)]
     unsafe fn incoming(&self, into: Buffer, source: Source, tag: Option<u32>) -> Result<Message> {
         let label = self.label(tag)?;
-        let Some(from) = self.sender(source)? else { return Ok(Message::Null(Kind::NullReceive)) };
-        // SAFETY: the caller's promise.
+        let Some(from) = self.sender(source)? else { return Ok(Message::Null(StatusKind::NullReceive)) };
+        // SAFETY: the caller keeps `into` writable and otherwise unused until the receive has ended.
         Ok(Message::Receive { from, label, into: unsafe { into.region() }? })
     }
 
@@ -171,7 +180,7 @@ impl Comm {
     #[inline(never)]
     pub unsafe fn send_in_full(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<()> {
         // SAFETY: as for `send`.
-        unsafe { self.outgoing(data, to, tag, mode) }?.complete(self.device()).result().map(drop)
+        unsafe { self.outgoing(data, to, tag, mode) }?.complete(self.instance()).result().map(drop)
     }
 
     /// Starts a [`send`](Self::send).
@@ -192,7 +201,7 @@ impl Comm {
     /// The request of a send that has been done [at once](Self::send_at_once).
     #[inline(always)]
     pub fn sent(&self) -> Request {
-        Request::new(self.device(), device::Request::done(Outcome::default()), Kind::Other, None)
+        Request::completed(Status::EMPTY)
     }
 
     /// As [`isend`](Self::isend), for a caller that has made its own attempt to do it at once.
@@ -202,14 +211,14 @@ impl Comm {
     #[inline(never)]
     pub unsafe fn isend_in_full(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<Request> {
         // SAFETY: as for `isend`.
-        Ok(unsafe { self.outgoing(data, to, tag, mode) }?.request(self.device()))
+        Ok(unsafe { self.outgoing(data, to, tag, mode) }?.request(self.instance()))
     }
 
     /// Sets up a [`send`](Self::send). The buffer is not touched until that is started.
-    pub fn send_init(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<Persistent> {
-        // SAFETY: `Persistent::start` asks for the contract.
+    pub fn send_init(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<Request> {
+        // SAFETY: the region is used only once the request is started, which asks for the buffer contract.
         let message = unsafe { self.outgoing(data, to, tag, mode) }?;
-        Ok(Persistent { device: self.device(), what: Repeatable::Message(message) })
+        Ok(Request::persistent(PersistentMessage { message, instance: self.instance().clone() }))
     }
 
     /// Receives a message with `tag`, or with any. A wrong argument is the error; a failed receive has it in its status.
@@ -233,7 +242,7 @@ impl Comm {
     #[inline(never)]
     pub unsafe fn recv_in_full(&self, into: Buffer, source: Source, tag: Option<u32>) -> Result<Status> {
         // SAFETY: as for `recv`.
-        Ok(unsafe { self.incoming(into, source, tag) }?.complete(self.device()))
+        Ok(unsafe { self.incoming(into, source, tag) }?.complete(self.instance()))
     }
 
     /// Starts a [`recv`](Self::recv).
@@ -242,11 +251,11 @@ impl Comm {
     /// The buffer contract.
     #[inline(always)]
     pub unsafe fn irecv(&self, into: Buffer, source: Source, tag: Option<u32>) -> Result<Request> {
-        // SAFETY: the caller's promise.
-        Ok(unsafe { self.incoming(into, source, tag) }?.request(self.device()))
+        // SAFETY: the caller keeps `into` until the request has ended.
+        Ok(unsafe { self.incoming(into, source, tag) }?.request(self.instance()))
     }
 
-    /// Starts a [`recv`](Self::recv) into host memory without gaps. If the request is [withdrawn](Request::withdraw), the
+    /// Starts a [`recv`](Self::recv) into host memory without gaps. If the request is [discarded](Request::discard_receive), the
     /// next matching receive gets its message.
     ///
     /// # Safety
@@ -257,17 +266,17 @@ impl Comm {
         Ok(match unsafe { self.incoming(into, source, tag) }? {
             Message::Receive { from, label, into } => {
                 let inner = self.device().with(|engine| engine.receive_restorable(from, label, into));
-                Request::new(self.device(), inner, Kind::Receive, None)
+                Request::new(self.instance(), inner, StatusKind::Receive, None)
             }
-            other => other.request(self.device()),
+            other => other.request(self.instance()),
         })
     }
 
     /// Sets up a [`recv`](Self::recv). The buffer is not touched until that is started.
-    pub fn recv_init(&self, into: Buffer, source: Source, tag: Option<u32>) -> Result<Persistent> {
-        // SAFETY: `Persistent::start` asks for the contract.
+    pub fn recv_init(&self, into: Buffer, source: Source, tag: Option<u32>) -> Result<Request> {
+        // SAFETY: the region is used only once the request is started, which asks for the buffer contract.
         let message = unsafe { self.incoming(into, source, tag) }?;
-        Ok(Persistent { device: self.device(), what: Repeatable::Message(message) })
+        Ok(Request::persistent(PersistentMessage { message, instance: self.instance().clone() }))
     }
 
     /// A standard send and a receive at once. If an argument is wrong, neither starts.
@@ -280,58 +289,20 @@ impl Comm {
         (data, to, send_tag): (Buffer, Option<u32>, u32),
         (into, source, recv_tag): (Buffer, Source, Option<u32>),
     ) -> Result<Status> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps both buffers until the call returns, and both halves end before that.
         let (send, receive) =
             unsafe { (self.outgoing(data, to, send_tag, Mode::Standard)?, self.incoming(into, source, recv_tag)?) };
-        let send = send.request(self.device());
-        // SAFETY: the caller's promise.
+        let send = send.request(self.instance());
+        // SAFETY: the caller keeps `into` until the call returns, and no other receive has been posted on it.
         let received =
-            unsafe { self.ambush(into, source, recv_tag) }.unwrap_or_else(|| receive.complete(self.device()));
+            unsafe { self.ambush(into, source, recv_tag) }.unwrap_or_else(|| receive.complete(self.instance()));
         let sent = send.wait();
         Ok(Status { error: received.error.or(sent.error), ..received })
     }
 
     /// Waits for the sends and receives whose requests have been dropped.
-    pub fn drain(&self) {
+    pub fn wait_for_freed_requests(&self) {
         let mut cursor = 0;
         self.device().wait(|engine| (!engine.has_disowned(self.context, &mut cursor)).then_some(()));
-    }
-
-    fn look(&self, source: Source, tag: Option<u32>) -> Result<impl Fn(&mut Engine) -> Option<Status>> {
-        let (label, sender) = (self.label(tag)?, self.sender(source)?);
-        Ok(move |engine: &mut Engine| match sender {
-            Some(from) => engine.probe(from, label).map(|outcome| Status::of(Kind::Receive, outcome)),
-            None => Some(Status::of(Kind::NullReceive, Outcome::default())),
-        })
-    }
-
-    /// Waits for a message that such a receive would take, and describes it.
-    pub fn probe(&self, source: Source, tag: Option<u32>) -> Result<Status> {
-        self.device().wait(self.look(source, tag)?).result()
-    }
-
-    /// A probe and the receive of what it finds, as one step that no other thread can come between. `room` is given the
-    /// message's size, under the device's lock, and says where to put it.
-    ///
-    /// # Safety
-    /// The buffer contract, for that many bytes at that address.
-    pub unsafe fn recv_measured(
-        &self,
-        mut room: impl FnMut(usize) -> Result<*mut u8>,
-        source: Source,
-        tag: Option<u32>,
-    ) -> Result<Status> {
-        let (label, Some(from)) = (self.label(tag)?, self.sender(source)?) else { return self.probe(source, tag) };
-        let request = self.device().wait(|engine| {
-            let bytes = engine.probe(from, label)?.bytes;
-            // SAFETY: the caller's promise.
-            Some(room(bytes).map(|base| engine.receive(from, label, unsafe { Region::bytes(base, bytes) })))
-        })?;
-        Ok(Request::new(self.device(), request, Kind::Receive, None).wait())
-    }
-
-    /// Describes the message that such a receive would take, if one has come.
-    pub fn iprobe(&self, source: Source, tag: Option<u32>) -> Result<Option<Status>> {
-        self.device().test(self.look(source, tag)?).map(Status::result).transpose()
     }
 }

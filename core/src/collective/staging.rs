@@ -1,59 +1,61 @@
-//! What a collective does with its buffers on this rank, which decides how they are staged.
+//! Staging a collective's buffers, which depends on what the collective does with them on this rank.
 
 use rankwise_algorithms::{Collective, Key, Root};
 use rankwise_device::{Reducer, Region};
 
-use crate::Result;
-use crate::staging::{Epilogue, Mirror};
-use crate::{Comm, gpu};
+use crate::comm::Comm;
+use crate::error::Result;
+use crate::gpu;
+use crate::staging::{BounceBuffer, Staging};
 
-/// Whether [`Role::stage`] has anything to do, for a call whose reducer is kept by other means.
+/// Whether [`RecvAccess::stage`] has anything to do, for a call whose reducer is kept by other means.
 #[inline(always)]
 pub(super) fn needs_copies(reducer: Option<&Reducer>, [send, recv]: [&Region; 2]) -> bool {
     gpu::holds(&[send, recv]) || reducer.is_some() && !(send.is_contiguous() && recv.is_contiguous())
 }
 
-/// The same for a call that returns before it has ended.
+/// As [`needs_copies`], for a call that returns before it has ended, and so must also keep a user's function.
 #[inline(always)]
-pub(super) fn needs_epilogue(reducer: Option<&Reducer>, buffers: [&Region; 2]) -> bool {
+pub(super) fn needs_staging(reducer: Option<&Reducer>, buffers: [&Region; 2]) -> bool {
     needs_copies(reducer, buffers) || matches!(reducer, Some(Reducer::User(_)))
 }
 
 /// The use that a collective makes of its receive buffer.
 #[derive(Clone, Copy)]
-pub(super) struct Role {
+pub(super) struct RecvAccess {
     /// Whether what it holds is an input, or may stay in part.
     reads: bool,
     writes: bool,
 }
 
-impl Role {
+impl RecvAccess {
     pub(super) fn of(comm: &Comm, key: &Key) -> Self {
         let is_root = key.root == if comm.is_inter() { Root::Here } else { Root::Rank(comm.rank()) };
-        let only_gives = key.collective == Collective::Bcast && is_root;
+        let only_sends = key.collective == Collective::Bcast && is_root;
         let may_fill_in_part = key.collective.has_counts() && !key.collective.is_reduction();
         Self {
-            reads: key.in_place || only_gives || key.collective.is_neighborhood() || may_fill_in_part,
-            writes: !only_gives && (key.collective != Collective::Exscan || comm.rank() > 0),
+            reads: key.in_place || only_sends || key.collective.is_neighborhood() || may_fill_in_part,
+            writes: !only_sends && (key.collective != Collective::Exscan || comm.rank() > 0),
         }
     }
 
     /// Points `send` and `recv` at packed host copies, where the device cannot use them as they are.
     ///
     /// # Safety
-    /// The epilogue is kept until the collective has ended.
+    /// The staging is kept until the collective has ended.
     #[cold]
     pub(super) unsafe fn stage(
         self,
         reducer: Option<&Reducer>,
         [send, recv]: [&mut Region; 2],
-    ) -> Result<Option<Box<Epilogue>>> {
+    ) -> Result<Option<Box<Staging>>> {
         let packed = reducer.is_some();
-        // SAFETY: the epilogue keeps both.
-        let (sent, received) =
-            unsafe { (Mirror::substitute(send, packed, true)?, Mirror::substitute(recv, packed, self.reads)?) };
+        // SAFETY: the staging owns both bounce buffers, and the caller keeps it until the collective has ended.
+        let (sent, received) = unsafe {
+            (BounceBuffer::substitute(send, packed, true)?, BounceBuffer::substitute(recv, packed, self.reads)?)
+        };
         let needed = sent.is_some() || received.is_some() || matches!(reducer, Some(Reducer::User(_)));
         let (output, unchanged) = if self.writes { (received, None) } else { (None, received) };
-        Ok(needed.then(|| Epilogue::of_collective(output, [sent, unchanged], reducer.cloned())))
+        Ok(needed.then(|| Staging::of_collective(output, [sent, unchanged], reducer.cloned())))
     }
 }

@@ -1,0 +1,70 @@
+//! Persistent collectives.
+
+use std::sync::Arc;
+
+use rankwise_algorithms::Form;
+use rankwise_device::{Operation, Origin, Prepared, Reducer, Region, Roster};
+
+use super::staging::{RecvAccess, needs_staging};
+use super::{Arguments, with_counts};
+use crate::comm::Comm;
+use crate::error::{Class, Error, Result};
+use crate::instance::Instance;
+use crate::request::{Persistent, Request};
+use crate::status::StatusKind;
+
+/// It keeps what it needs of its communicator, which the program may free.
+struct PersistentCollective {
+    prepared: Prepared,
+    access: RecvAccess,
+    buffers: [Region; 2],
+    reducer: Option<Reducer>,
+    context: u64,
+    roster: Arc<Roster>,
+    instance: Instance,
+}
+
+impl Persistent for PersistentCollective {
+    unsafe fn start(&self) -> Result<Request> {
+        let ([mut send, mut recv], device) = (self.buffers.clone(), self.instance.device());
+        let mut staging = None;
+        if needs_staging(self.reducer.as_ref(), [&send, &recv]) {
+            // SAFETY: the request keeps the staging until it has ended.
+            match unsafe { self.access.stage(self.reducer.as_ref(), [&mut send, &mut recv]) } {
+                Ok(staged) => staging = staged,
+                Err(error) => {
+                    if error.class() == Class::NoMem {
+                        let bytes = send.len().max(recv.len());
+                        device.with(|engine| engine.fail_collectives(self.context, &self.roster, bytes));
+                    }
+                    return Ok(Request::failed(error));
+                }
+            }
+        }
+        let started = device.with(|engine| engine.start(self.prepared.clone(), send, recv));
+        Ok(Request::new(&self.instance, started, StatusKind::Other, staging))
+    }
+}
+
+impl Comm {
+    /// Sets up a collective, which is itself a collective call. The buffers are not touched until it is started.
+    ///
+    /// Ranks may start persistent collectives in any order, which no override allows, so each is a generic plan.
+    pub fn collective_init(&self, arguments: &Arguments) -> Result<Request> {
+        with_counts(arguments, |counts| {
+            // SAFETY: the regions are used only once the request is started, which asks for the buffer contract.
+            let operation = unsafe { self.resolve(arguments, Form::Persistent, counts) }?;
+            let prepared = self.device().with(|engine| engine.prepare(self.team, &operation, Origin::Program));
+            let Operation { key, send, recv, reducer, .. } = operation;
+            Ok(Request::persistent(PersistentCollective {
+                prepared: prepared.map_err(|error| Error::from_device(&error))?,
+                access: RecvAccess::of(self, &key),
+                buffers: [send, recv],
+                reducer,
+                context: self.context,
+                roster: self.roster.clone(),
+                instance: self.instance().clone(),
+            }))
+        })
+    }
+}

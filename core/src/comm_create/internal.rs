@@ -1,0 +1,110 @@
+//! The communication that makes communicators, on plain values. No setting chooses its algorithms, and the statistics
+//! leave it out.
+
+use bytemuck::Pod;
+use rankwise_device::{Label, Origin, Region};
+
+use crate::buffer::{Buffer, byte_layout};
+use crate::collective::{Argument, Arguments, Block, Blocks};
+use crate::comm::Comm;
+use crate::error::Result;
+use crate::instance::Instance;
+use crate::point_to_point::{Message, Mode};
+use crate::request::Request;
+use crate::{Collective, Root};
+
+/// `values` as an output, whose blocks each hold `per_block` of them.
+fn output<T: Pod>(values: &mut [T], per_block: usize) -> Argument<'static> {
+    let count = per_block * size_of::<T>();
+    Argument::Buffer(Buffer { base: values.as_mut_ptr().cast(), count, layout: byte_layout() })
+}
+
+fn arguments<'a>(collective: Collective, root: Root, send: Argument<'a>, recv: Argument<'a>) -> Arguments<'a> {
+    Arguments { collective, root, send, recv, op: None }
+}
+
+pub(super) fn bcast<T: Pod>(comm: &Comm, root: u32, values: &mut [T]) -> Result<()> {
+    let call = arguments(Collective::Bcast, Root::Rank(root), Argument::Absent, output(values, values.len()));
+    // SAFETY: the values are borrowed until the call returns, and any bytes are valid for them.
+    unsafe { comm.collective_for(Origin::Library, &call) }
+}
+
+/// # Safety
+/// `values` stay allocated, and nothing else touches them, until the request has ended.
+pub(super) unsafe fn ibcast<T: Pod>(comm: &Comm, root: u32, values: &mut [T]) -> Result<Request> {
+    let call = arguments(Collective::Bcast, Root::Rank(root), Argument::Absent, output(values, values.len()));
+    // SAFETY: the caller keeps the values until the request has ended, and any bytes are valid for them.
+    unsafe { comm.icollective_for(Origin::Library, &call) }
+}
+
+/// Every rank's `value`.
+pub(super) fn allgather<T: Pod>(comm: &Comm, value: T) -> Result<Vec<T>> {
+    let mut all = vec![value; comm.size() as usize];
+    let call = arguments(Collective::Allgather, Root::None, Argument::InPlace, output(&mut all, 1));
+    // SAFETY: there is a block for each rank, and any bytes are valid for it.
+    unsafe { comm.collective_for(Origin::Library, &call) }?;
+    Ok(all)
+}
+
+/// Sends each rank its list, and returns those that came, end to end in the order of their senders.
+pub(super) fn alltoallv<T: Pod>(comm: &Comm, lists: &[Vec<T>]) -> Result<Vec<T>> {
+    let sent: Vec<_> = lists.iter().map(Vec::len).collect();
+    let mut received = sent.clone();
+    let call = arguments(Collective::Alltoall, Root::None, Argument::InPlace, output(&mut received, 1));
+    // SAFETY: there is a length for each rank.
+    unsafe { comm.collective_for(Origin::Library, &call) }?;
+
+    let packed = |lengths: &[usize]| {
+        let lengths = lengths.iter().map(|len| len * size_of::<T>());
+        let blocks = lengths.scan(0, |end, count| {
+            Some(Block { count, displacement: std::mem::replace(end, *end + count) as isize, layout: byte_layout() })
+        });
+        let blocks: Vec<_> = blocks.collect();
+        move |rank: usize| Ok(blocks[rank])
+    };
+    let (input, mut all) = (lists.concat(), vec![T::zeroed(); received.iter().sum()]);
+    let send = Argument::Blocks(Blocks { base: input.as_ptr().cast(), block: &packed(&sent) });
+    let recv = Argument::Blocks(Blocks { base: all.as_mut_ptr().cast(), block: &packed(&received) });
+    // SAFETY: the blocks tile the two vectors.
+    unsafe { comm.collective_for(Origin::Library, &arguments(Collective::Alltoallv, Root::None, send, recv)) }?;
+    Ok(all)
+}
+
+/// Another process, with the context and the tag of the messages to and from it. This needs no communicator.
+#[derive(Clone, Copy)]
+pub(super) struct Partner<'a> {
+    pub(super) instance: &'a Instance,
+    pub(super) process: u32,
+    pub(super) label: Label<u32>,
+}
+
+impl Partner<'_> {
+    pub(super) fn send<T: Pod>(self, values: &[T]) -> Result<()> {
+        // SAFETY: the values are borrowed until the send has ended.
+        unsafe { self.isend(values) }.wait().result().map(drop)
+    }
+
+    pub(super) fn recv<T: Pod>(self, values: &mut [T]) -> Result<()> {
+        // SAFETY: the values are borrowed until the receive has ended, and any bytes are valid for them.
+        let into = unsafe { Region::bytes(values.as_mut_ptr().cast(), size_of_val(values)) };
+        let label = Label { context: self.label.context, tag: Some(self.label.tag) };
+        Message::Receive { from: Some(self.process), label, into }.request(self.instance).wait().result().map(drop)
+    }
+
+    /// Sends `ours` to the partner, which does the same, and fills `theirs` with what it sent.
+    pub(super) fn sendrecv<T: Pod>(self, ours: &[T], theirs: &mut [T]) -> Result<()> {
+        // SAFETY: `ours` is borrowed until the send has ended, which is waited for even if the receive fails.
+        let send = unsafe { self.isend(ours) };
+        let received = self.recv(theirs);
+        send.wait().result().and(received)
+    }
+
+    /// # Safety
+    /// `values` stay allocated and unchanged until the request has ended.
+    unsafe fn isend<T: Pod>(self, values: &[T]) -> Request {
+        // SAFETY: the caller keeps the values until the request has ended.
+        let data = unsafe { Region::bytes(values.as_ptr().cast(), size_of_val(values)) };
+        let (to, rank) = (self.process, self.instance.job_rank());
+        Message::Send { to, rank, label: self.label, data, mode: Mode::Standard }.request(self.instance)
+    }
+}

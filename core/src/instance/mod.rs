@@ -1,0 +1,221 @@
+//! An instance of the library: the device, and the state that all communicators share.
+//!
+//! An instance needs no communicator. [`World`](crate::World) adds the predefined ones to it.
+
+mod counted;
+mod progress;
+mod stats;
+
+use std::mem::ManuallyDrop;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use rankwise_algorithms::Controls;
+use rankwise_cvars::Env;
+use rankwise_device::{Device, Engine, Launcher, Threads};
+
+use self::counted::Counted;
+use self::progress::AsyncProgress;
+use crate::config::Config;
+use crate::context::{ContextAllocator, MAX_RANKS};
+use crate::error::{Error, Result};
+use crate::in_flight::InFlight;
+use crate::status::Status;
+use crate::{ensure, gpu, job, log};
+
+/// A counted reference to an instance. Communicators, matched messages and requests in flight each hold one.
+///
+/// The last reference frees the instance. Unless [`finalize`](Self::finalize) has succeeded, the device is then leaked,
+/// since peers and adapters may still write to its memory.
+#[derive(Clone)]
+pub struct Instance(Counted<Inner>);
+
+#[repr(C)] // the device comes first, so that reaching it takes no addition
+struct Inner {
+    device: ManuallyDrop<Device>,
+    is_finalized: AtomicBool,
+    /// Whether the device has finalized without an error.
+    is_closed: AtomicBool,
+    controls: Arc<Controls>,
+    contexts: ContextAllocator,
+    progress: AsyncProgress,
+    stats_folder: Option<PathBuf>,
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        if *self.is_closed.get_mut() {
+            // SAFETY: this is the destructor, so the device is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.device) };
+        }
+    }
+}
+
+/// Proof that the device's lock is held, with which a caller can [look at requests](crate::Request::is_complete).
+pub struct Poll<'a>(pub(crate) &'a Engine);
+
+impl Instance {
+    /// Joins the job and opens the device. A process can do so once.
+    ///
+    /// It returns an error only if there is no job to join. Any later failure, such as a bad setting, ends the whole job
+    /// with one message, since other ranks are waiting for this one.
+    ///
+    /// # Safety
+    /// With [`Threads::One`], no two threads may use the instance, or any object made from it, at once. Cloning and
+    /// dropping count as uses.
+    pub unsafe fn start(threads: Threads) -> Result<Self> {
+        let launcher = job::connect()?;
+        // SAFETY: with `Threads::One`, the caller keeps all uses on one thread at a time.
+        let opened = unsafe { Self::open(launcher.clone(), threads) };
+        let instance = opened.unwrap_or_else(|error| launcher.abort(1, Some(&error.to_string())));
+        job::mark_joined(launcher);
+        Ok(instance)
+    }
+
+    /// # Safety
+    /// As for [`start`](Self::start).
+    unsafe fn open(launcher: Launcher, threads: Threads) -> Result<Self> {
+        let (rank, size) = (launcher.rank, launcher.size);
+        ensure!(size <= MAX_RANKS, Other, "the job has {size} ranks; Rankwise takes at most {MAX_RANKS}");
+        let config = Config::read(&Env::from_process())?;
+        if let Some(filter) = config.log {
+            log::install(filter, rank);
+        }
+        if rank == 0 {
+            config.warnings.iter().for_each(|warning| eprintln!("rankwise: warning: {warning}"));
+        }
+        let stats_folder = config.stats.as_deref().map(stats::prepare).transpose()?;
+        let threads = if config.async_progress { Threads::Many } else { threads };
+        let controls = config.controls;
+        // SAFETY: the device is reached only through this instance, whose users are one at a time with `Threads::One`.
+        let device = unsafe { Device::open(launcher, &config.device, controls.clone(), &config.must_agree, threads) };
+        let is_threaded = threads == Threads::Many;
+        let inner = Inner {
+            device: ManuallyDrop::new(device.map_err(|error| Error::from_device(&error))?),
+            is_finalized: AtomicBool::new(false),
+            is_closed: AtomicBool::new(false),
+            controls,
+            contexts: ContextAllocator::new(rank),
+            progress: AsyncProgress::new(is_threaded),
+            stats_folder,
+        };
+        // SAFETY: with `Threads::One`, the caller lets one thread at a time clone and drop the instance.
+        let instance = Self(unsafe { Counted::new(inner, is_threaded) });
+        gpu::watch_loader();
+        if config.async_progress {
+            instance.enable_async_progress()?;
+        }
+        Ok(instance)
+    }
+
+    #[inline(always)]
+    pub(crate) fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    #[inline(always)]
+    pub(crate) fn controls(&self) -> &Controls {
+        &self.0.controls
+    }
+
+    /// A context id that no process has used or will use.
+    pub(crate) fn new_context(&self) -> u64 {
+        self.0.contexts.allocate()
+    }
+
+    /// Whether several threads may be in the library at once: the program's, or a user's reduction on the progress thread.
+    #[inline(always)]
+    pub fn is_threaded(&self) -> bool {
+        self.0.is_threaded()
+    }
+
+    /// This process's rank in its job.
+    pub fn job_rank(&self) -> u32 {
+        self.device().launcher().rank
+    }
+
+    /// The number of processes in the job.
+    pub fn job_size(&self) -> u32 {
+        self.device().launcher().size
+    }
+
+    /// `MPI_APPNUM`: which of the job's programs this process runs, counted from 0.
+    pub fn appnum(&self) -> u32 {
+        self.device().launcher().appnum
+    }
+
+    /// `MPI_UNIVERSE_SIZE`: how many processes the launcher has room for, or else the job's size.
+    pub fn universe_size(&self) -> u32 {
+        self.device().launcher().universe_size.unwrap_or(self.job_size())
+    }
+
+    /// Makes progress until `ready` has an answer. It runs under the device's lock, so it must not call the library
+    /// except with its argument.
+    #[inline]
+    pub fn wait_until<R>(&self, mut ready: impl FnMut(&Poll) -> Option<R>) -> R {
+        self.device().wait(|engine| ready(&Poll(engine)))
+    }
+
+    /// Makes progress once, and then asks `ready`, on the terms of [`wait_until`](Self::wait_until).
+    #[inline]
+    pub fn test<R>(&self, ready: impl FnOnce(&Poll) -> Option<R>) -> Option<R> {
+        self.device().test(|engine| ready(&Poll(engine)))
+    }
+
+    /// Runs `work` under the device's lock as soon as `is_ready`, and makes progress only until then. Threads that sleep
+    /// in a wait then check their conditions again.
+    pub(crate) fn lock_when<R>(&self, is_ready: impl Fn(&Poll) -> bool, work: impl FnOnce(&Poll) -> R) -> R {
+        let mut work = Some(work);
+        let mut attempt = |engine: &mut Engine| {
+            let poll = Poll(engine);
+            Some(work.take_if(|_| is_ready(&poll))?(&poll))
+        };
+        self.device().with(&mut attempt).unwrap_or_else(|| self.device().wait(attempt))
+    }
+
+    /// Waits for an operation that this instance has started.
+    #[inline(always)]
+    pub(crate) fn wait_for(&self, operation: InFlight) -> Status {
+        // The program may learn from this message that an earlier receive, whose request it freed, has its data.
+        operation.wait(self.device(), || self.reap_detached())
+    }
+
+    /// Advances the operations in flight, for a blocking call that has ended without waiting.
+    #[inline]
+    pub fn advance_others(&self) {
+        self.device().advance_others();
+    }
+
+    /// Makes progress for a call that is about to look at each of this many `requests`, for a time in proportion to that.
+    #[inline]
+    pub fn advance_before_scan(&self, requests: usize) {
+        self.device().advance_before_scan(requests);
+    }
+
+    /// What the transports have carried so far.
+    pub fn traffic(&self) -> rankwise_device::Traffic {
+        self.device().with(|engine| engine.traffic())
+    }
+
+    /// Whether [`finalize`](Self::finalize) has been called. No communication may start after that.
+    #[inline]
+    pub fn is_finalized(&self) -> bool {
+        self.0.is_finalized.load(Acquire)
+    }
+
+    /// Delivers all that was sent, waits for the other ranks, leaves the job and writes the statistics.
+    pub fn finalize(&self) -> Result<()> {
+        ensure!(!self.is_finalized(), Other, "MPI has been finalized before");
+        self.stop_async_progress();
+        let closed = self.device().finalize();
+        self.0.is_finalized.store(true, Release);
+        job::mark_left();
+        closed.map_err(|error| Error::from_device(&error))?;
+        self.0.is_closed.store(true, Relaxed);
+        let Some(folder) = &self.0.stats_folder else { return Ok(()) };
+        let rank = self.job_rank();
+        stats::write(folder, rank, &self.device().with(|engine| stats::collect(rank, engine)))
+    }
+}

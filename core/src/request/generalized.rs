@@ -1,0 +1,117 @@
+//! Generalized requests, whose operations the program carries out itself.
+//!
+//! Each is an empty receive from this process, and `MPI_Grequest_complete` sends its message. So it wakes a thread that
+//! waits for it, and shows in a hang report, as any other request does.
+
+use std::any::Any;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rankwise_device::{Label, Region};
+
+use super::{Form, Request};
+use crate::error::Result;
+use crate::instance::Instance;
+use crate::status::{Status, StatusKind};
+use crate::{context, ensure};
+
+const CONTEXT: u64 = context::SELF + context::INTERNAL;
+
+/// The program's functions for a generalized request. No lock is held while one runs.
+pub trait GeneralizedCallbacks: Any + Send + Sync {
+    /// Gives the status of the completed operation, with the function's own error in it.
+    fn query(&self) -> Status;
+
+    /// Asks the program to cancel the operation.
+    fn cancel(&self, is_complete: bool) -> Result<()>;
+
+    /// Tells the program that the request is gone.
+    fn free(self: Box<Self>) -> Result<()>;
+}
+
+pub(super) struct Generalized {
+    callbacks: Box<dyn GeneralizedCallbacks>,
+    /// The tag of the message that ends the request.
+    tag: u32,
+    flags: Mutex<Flags>,
+}
+
+/// Which of `MPI_Grequest_complete` and `MPI_Request_free` have been called. The later one frees the request.
+#[derive(Default)]
+struct Flags {
+    is_complete: bool,
+    is_freed: bool,
+}
+
+/// The message that ends a generalized request. Once it is sent, the request's owner may free that at any time.
+pub(super) struct CompletionMessage(u32);
+
+impl CompletionMessage {
+    pub(super) fn send(self, instance: &Instance) {
+        let label = Label { context: CONTEXT, tag: self.0 };
+        let _cannot_fail =
+            instance.device().complete(|engine| engine.send(instance.job_rank(), 0, label, &Region::EMPTY, false));
+    }
+}
+
+impl Request {
+    /// `MPI_Grequest_start`.
+    pub fn generalized(instance: &Instance, callbacks: impl GeneralizedCallbacks) -> Self {
+        static NEXT_TAG: AtomicU32 = AtomicU32::new(0);
+        let tag = NEXT_TAG.fetch_add(1, Relaxed) & i32::MAX.cast_unsigned();
+        let (from, label) = (Some(instance.job_rank()), Label { context: CONTEXT, tag: Some(tag) });
+        let started = instance.device().with(|engine| engine.receive(from, label, Region::EMPTY));
+        let receive = Self::new(instance, started, StatusKind::Other, None);
+        let generalized = Generalized { callbacks: Box::new(callbacks), tag, flags: Mutex::default() };
+        Self::from_state(receive.state.into_inner(), Some(Form::Generalized(generalized)))
+    }
+
+    /// Its callbacks, if it is a generalized request and they are a `C`.
+    pub fn generalized_callbacks<C: GeneralizedCallbacks>(&self) -> Option<&C> {
+        (&*self.as_generalized()?.callbacks as &dyn Any).downcast_ref()
+    }
+
+    pub(super) fn as_generalized(&self) -> Option<&Generalized> {
+        if let Some(Form::Generalized(generalized)) = self.form.as_deref() { Some(generalized) } else { None }
+    }
+}
+
+impl Generalized {
+    fn flags(&self) -> MutexGuard<'_, Flags> {
+        self.flags.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Records `MPI_Grequest_complete`. Returns the message to send, and whether the program has freed the request.
+    pub(super) fn mark_complete(&self) -> Result<(CompletionMessage, bool)> {
+        let mut flags = self.flags();
+        ensure!(!flags.is_complete, Request, "the request has been completed already");
+        flags.is_complete = true;
+        Ok((CompletionMessage(self.tag), flags.is_freed))
+    }
+
+    /// Records `MPI_Request_free`. Returns whether the program has completed the operation.
+    pub(super) fn mark_freed(&self) -> bool {
+        let mut flags = self.flags();
+        flags.is_freed = true;
+        flags.is_complete
+    }
+
+    pub(super) fn query(&self) -> Status {
+        self.callbacks.query()
+    }
+
+    pub(super) fn cancel(&self) -> Result<()> {
+        let is_complete = self.flags().is_complete;
+        self.callbacks.cancel(is_complete)
+    }
+
+    pub(super) fn free(self) -> Result<()> {
+        self.callbacks.free()
+    }
+
+    pub(super) fn query_and_free(self) -> Status {
+        let (status, freed) = (self.query(), self.free());
+        Status { error: status.error.or(freed.err()), ..status }
+    }
+}
