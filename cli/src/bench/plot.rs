@@ -25,7 +25,7 @@ const MAX_SIZE_LABELS: f64 = 6.0;
 struct Axes {
     seconds: Range<f64>,
     bytes: Range<f64>,
-    /// Where 0 bytes is drawn, which has no logarithm: left of the smallest other size.
+    /// Where 0 bytes is drawn, which has no logarithm: a label's width left of the smallest other size.
     zero: f64,
 }
 
@@ -35,7 +35,9 @@ impl Axes {
         let (least, most) = times.fold((f64::MAX, 1e-9), |(least, most), time| (time.min(least), time.max(most)));
         let decade = |seconds: f64| 10f64.powf(seconds.max(1e-9).log10().floor());
         let sizes = || measurements.iter().map(|measurement| measurement.bytes);
-        let zero = sizes().filter(|&bytes| bytes > 0).min().unwrap_or(1) as f64 / 4.0;
+        let smallest = sizes().filter(|&bytes| bytes > 0).min().unwrap_or(1) as f64;
+        let span = smallest.max(sizes().max().unwrap_or(0) as f64) / smallest;
+        let zero = smallest / 4.0 / span.powf(1.0 / (MAX_SIZE_LABELS - 1.0));
         let [first, last] = [sizes().min(), sizes().max()].map(|bytes| zero.max(bytes.unwrap_or(0) as f64));
         Self { seconds: decade(least.min(most))..decade(most) * 10.0, bytes: first / 2.0..last * 2.0, zero }
     }
