@@ -129,8 +129,8 @@ impl Communicator {
 
     /// An intercommunicator between this communicator's ranks and another's, which call this too.
     ///
-    /// Rank `leader` here meets the other leader, which is rank `remote_leader` of `bridge`. `tag` tells such meetings
-    /// apart, and matches no message. Those three are ignored on other ranks.
+    /// Rank `leader` here contacts the other leader, which is rank `remote_leader` of `bridge`. `tag` tells concurrent
+    /// calls apart, and matches no message. Those three are ignored on other ranks.
     ///
     #[doc = example!(
         "let mut half = world.split(Some(rank % 2), 0)?.unwrap();"
@@ -143,7 +143,7 @@ impl Communicator {
     )]
     pub fn intercomm_create(&mut self, leader: usize, bridge: &Self, remote_leader: usize, tag: u32) -> Result<Self> {
         let leader = self.peer(leader, Class::Rank)?;
-        // The core refuses a bad one in a way that the leader's group hears of.
+        // The core checks the range, so that the leader's whole group gets an error.
         let remote_leader = u32::try_from(remote_leader).unwrap_or(u32::MAX);
         self.parent()?.intercomm_create(leader, Some((&bridge.core, remote_leader, tag))).map(Self::new)
     }
@@ -176,11 +176,11 @@ impl Communicator {
     /// `rank` as the core takes it. `class` says whether it is a root.
     #[inline(always)]
     pub(crate) fn peer(&self, rank: usize, class: Class) -> Result<u32> {
-        if rank < self.peers { Ok(rank as u32) } else { Err(self.no_member(rank, class)) }
+        if rank < self.peers { Ok(rank as u32) } else { Err(self.out_of_range(rank, class)) }
     }
 
     #[cold]
-    fn no_member(&self, rank: usize, class: Class) -> Error {
+    fn out_of_range(&self, rank: usize, class: Class) -> Error {
         let role = if class == Class::Root { "root" } else { "rank" };
         Error::new(class, format_args!("{role} {rank} is out of range; use 0 to {}", self.peers - 1))
     }

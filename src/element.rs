@@ -1,10 +1,8 @@
 //! The types that can be sent.
 
 use std::ops::DerefMut;
-use std::sync::{Arc, LazyLock};
 
 use rankwise_core as core;
-use rankwise_datatype::{Layout, Primitive};
 
 use crate::Memory;
 
@@ -86,21 +84,14 @@ pub(crate) const fn size<T: Element>() -> usize {
     size_of::<T>()
 }
 
-/// The layout of all data that is only moved.
-#[inline(always)]
-pub(crate) fn byte() -> &'static Arc<Layout> {
-    static BYTE: LazyLock<Arc<Layout>> = LazyLock::new(|| Arc::new(Layout::primitive(Primitive::Byte)));
-    &BYTE
-}
-
 /// A slice that is read.
 #[inline(always)]
 pub(crate) fn input<T: Element>(data: &[T]) -> core::Buffer<'static> {
-    core::Buffer { base: data.as_ptr().cast(), count: data.len() * size::<T>(), layout: byte() }
+    core::Buffer { base: data.as_ptr().cast(), count: data.len() * size::<T>(), layout: core::byte_layout() }
 }
 
 /// A slice that is written.
 #[inline(always)]
 pub(crate) fn output<T: Element>(data: &mut [T]) -> core::Buffer<'static> {
-    core::Buffer { count: data.len() * size::<T>(), base: data.as_mut_ptr().cast(), layout: byte() }
+    core::Buffer { count: data.len() * size::<T>(), base: data.as_mut_ptr().cast(), layout: core::byte_layout() }
 }

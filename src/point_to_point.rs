@@ -1,7 +1,6 @@
 //! Sends, receives and probes.
 
-use rankwise_core::ensure;
-use rankwise_core::{self as core, Mode};
+use rankwise_core::{self as core, Mode, ensure};
 
 use crate::element::{self, input, output};
 use crate::{Buffer, Class, Communicator, Element, Error, Pending, Result, universe};
@@ -169,12 +168,12 @@ impl Communicator {
     pub fn recv_vec<T: Element>(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<(Vec<T>, Status)> {
         let (from, tag) = self.pattern(from, tag)?;
         let mut data = Vec::<T>::new();
-        let room = |bytes: usize| match data.try_reserve_exact(bytes.div_ceil(element::size::<T>())) {
+        let allocate = |bytes: usize| match data.try_reserve_exact(bytes.div_ceil(element::size::<T>())) {
             Ok(()) => Ok(data.as_mut_ptr().cast()),
             Err(_) => Err(Error::new(Class::NoMem, format_args!("cannot allocate {bytes} bytes for a message"))),
         };
-        // SAFETY: `room` reserves the bytes, and `data` is left alone until the call returns.
-        let status = Status::of::<T>(unsafe { self.core.probe_and_recv(room, from, tag) }?)?;
+        // SAFETY: `allocate` reserves the bytes, and `data` is left alone until the call returns.
+        let status = Status::of::<T>(unsafe { self.core.probe_and_recv(allocate, from, tag) }?)?;
         // SAFETY: that many elements have arrived, and any bytes are a `T`.
         unsafe { data.set_len(status.count) };
         Ok((data, status))

@@ -2,8 +2,7 @@
 
 use std::iter::zip;
 
-use rankwise_core::ensure;
-use rankwise_core::{Cartesian, DistributedGraph, Topology};
+use rankwise_core::{Cartesian, DistributedGraph, Topology, ensure};
 
 use crate::group::{narrow, widen};
 use crate::{Class, Communicator, Error, Result};

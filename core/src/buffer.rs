@@ -110,7 +110,8 @@ impl Buffer<'_> {
 }
 
 /// The layout of `MPI_BYTE`.
-pub(crate) fn byte_layout() -> &'static Arc<Layout> {
+#[inline(always)]
+pub fn byte_layout() -> &'static Arc<Layout> {
     static BYTE: LazyLock<Arc<Layout>> = LazyLock::new(|| Arc::new(Layout::primitive(Primitive::Byte)));
     &BYTE
 }

@@ -33,7 +33,7 @@ pub mod tuning;
 mod world;
 
 pub use attribute::{AttributeCallbacks, Attributes, Keyval, ObjectKind, Value, ValueType};
-pub use buffer::Buffer;
+pub use buffer::{Buffer, byte_layout};
 pub use buffered::AttachedBuffer;
 pub use collective::{Argument, Arguments, Block, Blocks, Significance};
 pub use comm::{Cartesian, Comm, CommHints, DistributedGraph, Graph, Topology};

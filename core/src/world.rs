@@ -38,3 +38,39 @@ impl World {
         Ok(Self { instance, comm_world, comm_self, buffer: Arc::default() })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::buffer::{Buffer, byte_layout};
+    use crate::point_to_point::Mode;
+    use crate::status::Source;
+
+    /// The device keeps an eventfd, and nothing else in this test program opens one.
+    fn has_device() -> bool {
+        let mut targets = fs::read_dir("/proc/self/fd").unwrap().filter_map(|fd| fs::read_link(fd.ok()?.path()).ok());
+        targets.any(|target| target.to_string_lossy().contains("eventfd"))
+    }
+
+    #[test]
+    fn an_instance_needs_no_world_and_goes_with_its_last_reference() {
+        // SAFETY: `Threads::Many` asks for nothing.
+        let instance = unsafe { Instance::start(Threads::Many) }.unwrap();
+        instance.enable_async_progress().unwrap();
+        let comm = Comm::from_group(&instance, &Group::new([0].into(), 0), b"a name").unwrap().unwrap();
+        let mut received = [0];
+        let into = Buffer { base: received.as_mut_ptr(), count: 1, layout: byte_layout() };
+        // SAFETY: `received` outlives the request, and is not touched until that has ended.
+        let receive = unsafe { comm.irecv(into, Source::Rank(0), None) }.unwrap();
+        // SAFETY: the data is a constant.
+        unsafe { comm.send(Buffer::of_bytes(&[7]), Some(0), 0, Mode::Standard) }.unwrap();
+        instance.finalize().unwrap();
+
+        drop((comm, instance));
+        assert!(has_device(), "a request must keep its instance");
+        assert_eq!((receive.wait().error, received), (None, [7]));
+        assert!(!has_device());
+    }
+}

@@ -1,11 +1,10 @@
-//! A collective whose lengths have been checked, and its way into the core.
+//! Checking a collective's slices, and turning them into the core's arguments.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use rankwise_core::ensure;
-use rankwise_core::{self as core, Argument, Arguments, Block, Blocks, Buffer, Collective, Significance};
+use rankwise_core::{self as core, Argument, Arguments, Block, Blocks, Buffer, Collective, Significance, ensure};
 use rankwise_datatype::Layout;
 
 use crate::op::Operation;
@@ -74,14 +73,14 @@ impl<'a, T: Element> Call<'a, T> {
             send: Side::Absent,
             recv: Side::Absent,
             op: None,
-            layout: element::byte(),
+            layout: core::byte_layout(),
             scale: element::size::<T>(),
             slices: PhantomData,
         })
     }
 
     #[inline(always)]
-    pub(super) fn combining(self, op: &'a impl Operation<T>) -> Self {
+    pub(super) fn with_op(self, op: &'a impl Operation<T>) -> Self {
         let (op, layout) = op.bind();
         Self { op: Some(op), layout, scale: 1, ..self }
     }
@@ -110,7 +109,7 @@ impl<'a, T: Element> Call<'a, T> {
 
     /// The sides of a reduce_scatter, whose `counts` divide the input, though the core takes them with the output.
     #[inline(always)]
-    pub(super) fn shares(self, send: &'a [T], recv: &'a mut [T], counts: &'a [usize]) -> Result<Self> {
+    pub(super) fn reduce_scatter_sides(self, send: &'a [T], recv: &'a mut [T], counts: &'a [usize]) -> Result<Self> {
         self.check("send", send, Parts::Counts(counts), self.blocks.0)?;
         self.check("receive", recv, Parts::One(counts[self.comm.rank()]), 1)?;
         let (send, recv) =
@@ -120,7 +119,7 @@ impl<'a, T: Element> Call<'a, T> {
 
     /// Checks that the block which this rank sends itself fills its place. The core allows a place to be longer, as C does.
     #[inline(always)]
-    pub(super) fn filling_own_block(self) -> Result<Self> {
+    pub(super) fn check_own_block(self) -> Result<Self> {
         let own = |side| match side {
             Side::Absent | Side::InPlace => None,
             Side::Uniform(_, count) => Some(count),
@@ -139,7 +138,7 @@ impl<'a, T: Element> Call<'a, T> {
 
     /// Blocks as long as this rank's own, which is `count`. Those of another group may have another length.
     #[inline(always)]
-    pub(super) fn like(&self, count: usize) -> Parts<'a> {
+    pub(super) fn blocks_like_own(&self, count: usize) -> Parts<'a> {
         if self.comm.core.is_inter() { Parts::Equal } else { Parts::Each(count) }
     }
 
@@ -201,7 +200,7 @@ impl<'a, T: Element> Call<'a, T> {
     }
 
     #[inline(always)]
-    fn lower<R>(&self, enter: impl FnOnce(&Arguments) -> R) -> R {
+    fn with_arguments<R>(&self, enter: impl FnOnce(&Arguments) -> R) -> R {
         let (send_blocks, recv_blocks) = (self.describe(self.send), self.describe(self.recv));
         let (send_blocks, recv_blocks) = (|index| send_blocks(index), |index| recv_blocks(index));
         let argument = |side, block| match side {
@@ -219,19 +218,19 @@ impl<'a, T: Element> Call<'a, T> {
     #[inline(always)]
     pub(super) fn run(self) -> Result<()> {
         // SAFETY: the slices are borrowed until the call returns, and any bytes are a `T`.
-        self.lower(|arguments| unsafe { self.comm.core.collective(arguments) })
+        self.with_arguments(|arguments| unsafe { self.comm.core.collective(arguments) })
     }
 
     /// # Safety
     /// The slices stay allocated, and nothing else touches them, until the request has ended.
     #[inline(always)]
     pub(super) unsafe fn start(self) -> Result<core::Request> {
-        // SAFETY: the caller's promise, and any bytes are a `T`.
-        self.lower(|arguments| unsafe { self.comm.core.icollective(arguments) })
+        // SAFETY: the caller keeps the slices until the request has ended, and any bytes are a `T`.
+        self.with_arguments(|arguments| unsafe { self.comm.core.icollective(arguments) })
     }
 
     /// The slices are not touched until the result is started.
     pub(super) fn prepare(self) -> Result<core::Request> {
-        self.lower(|arguments| self.comm.core.collective_init(arguments))
+        self.with_arguments(|arguments| self.comm.core.collective_init(arguments))
     }
 }

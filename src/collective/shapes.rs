@@ -24,13 +24,13 @@ macro_rules! elementwise {
             recv: &'a mut [T],
             op: &'a impl Operation<T>,
         ) -> Result<Self> {
-            Self::new(comm, $collective)?.combining(op).send(send, One(send.len()))?.recv(recv, One(send.len()))
+            Self::new(comm, $collective)?.with_op(op).send(send, One(send.len()))?.recv(recv, One(send.len()))
         }
 
         #[inline(always)]
         pub(super) fn $in_place(comm: &'a Communicator, data: &'a mut [T], op: &'a impl Operation<T>) -> Result<Self> {
             let parts = One(data.len());
-            Self::new(comm, $collective)?.combining(op).in_place(data, parts)
+            Self::new(comm, $collective)?.with_op(op).in_place(data, parts)
         }
     )+};
 }
@@ -50,7 +50,7 @@ impl<'a, T: Element> Call<'a, T> {
         root: impl Into<Root>,
     ) -> Result<Self> {
         let call = Self::rooted(comm, Gather, root)?;
-        let parts = call.like(send.len());
+        let parts = call.blocks_like_own(send.len());
         call.send(send, One(send.len()))?.recv(recv, parts)
     }
 
@@ -62,7 +62,7 @@ impl<'a, T: Element> Call<'a, T> {
         counts: &'a [usize],
         root: impl Into<Root>,
     ) -> Result<Self> {
-        Self::rooted(comm, Gatherv, root)?.send(send, One(send.len()))?.recv(recv, Counts(counts))?.filling_own_block()
+        Self::rooted(comm, Gatherv, root)?.send(send, One(send.len()))?.recv(recv, Counts(counts))?.check_own_block()
     }
 
     #[inline(always)]
@@ -73,7 +73,7 @@ impl<'a, T: Element> Call<'a, T> {
         root: impl Into<Root>,
     ) -> Result<Self> {
         let (call, len) = (Self::rooted(comm, Scatter, root)?, recv.len());
-        let parts = call.like(len);
+        let parts = call.blocks_like_own(len);
         call.recv(recv, One(len))?.send(send, parts)
     }
 
@@ -86,13 +86,13 @@ impl<'a, T: Element> Call<'a, T> {
         root: impl Into<Root>,
     ) -> Result<Self> {
         let len = recv.len();
-        Self::rooted(comm, Scatterv, root)?.recv(recv, One(len))?.send(send, Counts(counts))?.filling_own_block()
+        Self::rooted(comm, Scatterv, root)?.recv(recv, One(len))?.send(send, Counts(counts))?.check_own_block()
     }
 
     #[inline(always)]
     pub(super) fn allgather(comm: &'a Communicator, send: &'a [T], recv: &'a mut [T]) -> Result<Self> {
         let call = Self::new(comm, Allgather)?;
-        let parts = call.like(send.len());
+        let parts = call.blocks_like_own(send.len());
         call.send(send, One(send.len()))?.recv(recv, parts)
     }
 
@@ -108,7 +108,7 @@ impl<'a, T: Element> Call<'a, T> {
         recv: &'a mut [T],
         counts: &'a [usize],
     ) -> Result<Self> {
-        Self::new(comm, Allgatherv)?.send(send, One(send.len()))?.recv(recv, Counts(counts))?.filling_own_block()
+        Self::new(comm, Allgatherv)?.send(send, One(send.len()))?.recv(recv, Counts(counts))?.check_own_block()
     }
 
     #[inline(always)]
@@ -119,7 +119,7 @@ impl<'a, T: Element> Call<'a, T> {
     #[inline(always)]
     pub(super) fn alltoall(comm: &'a Communicator, send: &'a [T], recv: &'a mut [T]) -> Result<Self> {
         let call = Self::new(comm, Alltoall)?;
-        let parts = call.like(send.len() / comm.size());
+        let parts = call.blocks_like_own(send.len() / comm.size());
         call.send(send, Equal)?.recv(recv, parts)
     }
 
@@ -136,10 +136,7 @@ impl<'a, T: Element> Call<'a, T> {
         recv: &'a mut [T],
         recv_counts: &'a [usize],
     ) -> Result<Self> {
-        Self::new(comm, Alltoallv)?
-            .send(send, Counts(send_counts))?
-            .recv(recv, Counts(recv_counts))?
-            .filling_own_block()
+        Self::new(comm, Alltoallv)?.send(send, Counts(send_counts))?.recv(recv, Counts(recv_counts))?.check_own_block()
     }
 
     #[inline(always)]
@@ -150,7 +147,7 @@ impl<'a, T: Element> Call<'a, T> {
         op: &'a impl Operation<T>,
         root: impl Into<Root>,
     ) -> Result<Self> {
-        let call = Self::rooted(comm, Reduce, root)?.combining(op);
+        let call = Self::rooted(comm, Reduce, root)?.with_op(op);
         let parts = One(if call.sides.send { send.len() } else { recv.len() });
         call.send(send, parts)?.recv(recv, parts)
     }
@@ -162,7 +159,7 @@ impl<'a, T: Element> Call<'a, T> {
         op: &'a impl Operation<T>,
         root: impl Into<Root>,
     ) -> Result<Self> {
-        let (call, parts) = (Self::rooted(comm, Reduce, root)?.combining(op), One(data.len()));
+        let (call, parts) = (Self::rooted(comm, Reduce, root)?.with_op(op), One(data.len()));
         if call.sides.recv { call.in_place(data, parts) } else { call.send(data, parts) }
     }
 
@@ -174,7 +171,7 @@ impl<'a, T: Element> Call<'a, T> {
         counts: &'a [usize],
         op: &'a impl Operation<T>,
     ) -> Result<Self> {
-        Self::new(comm, ReduceScatter)?.combining(op).shares(send, recv, counts)
+        Self::new(comm, ReduceScatter)?.with_op(op).reduce_scatter_sides(send, recv, counts)
     }
 
     #[inline(always)]
@@ -185,7 +182,7 @@ impl<'a, T: Element> Call<'a, T> {
         op: &'a impl Operation<T>,
     ) -> Result<Self> {
         let len = recv.len();
-        Self::new(comm, ReduceScatterBlock)?.combining(op).send(send, Each(len))?.recv(recv, One(len))
+        Self::new(comm, ReduceScatterBlock)?.with_op(op).send(send, Each(len))?.recv(recv, One(len))
     }
 
     elementwise! {

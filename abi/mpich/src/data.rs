@@ -26,7 +26,7 @@ macro_rules! sentinels {
 
 sentinels!(MPI_UNWEIGHTED, MPI_WEIGHTS_EMPTY, MPI_T_PVAR_ALL_HANDLES);
 
-/// `MPI_COMM_DUP_FN` and its kin: the attribute callback that copies the value.
+/// `MPI_COMM_DUP_FN` and the other `_DUP_FN` constants: the attribute callback that copies the value.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn MPIR_Dup_fn(
     _object: c_int,

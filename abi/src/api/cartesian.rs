@@ -30,7 +30,7 @@ pub fn dims_create<A: Abi>(ranks: c_int, ndims: c_int, dims: ArrayOut<c_int>) ->
         rest /= given;
     }
     let free: Vec<_> = dims.iter().filter(|dim| dim.get() == 0).collect();
-    let factors = Balance::of(rest as u32, free.len());
+    let factors = FactorSearch::of(rest as u32, free.len());
     let factors = factors.ok_or_else(|| error!(Dims, "the dimensions that are given do not make {ranks} ranks"))?;
     zip(free, factors.into_iter().chain(repeat(1))).for_each(|(dim, factor)| dim.set(factor.cast_signed()));
     Ok(())
@@ -38,7 +38,7 @@ pub fn dims_create<A: Abi>(ranks: c_int, ndims: c_int, dims: ArrayOut<c_int>) ->
 
 /// The search for `count` factors of a number that lie as close together as they can. Of two choices with the same
 /// spread it takes, as MPICH does, the one whose smallest factor is greater, then the next, and so on.
-struct Balance {
+struct FactorSearch {
     count: usize,
     /// The number's divisors from 2 up.
     divisors: Vec<u32>,
@@ -46,7 +46,7 @@ struct Balance {
     best: Option<(Vec<u32>, u32)>,
 }
 
-impl Balance {
+impl FactorSearch {
     fn of(product: u32, count: usize) -> Option<Vec<u32>> {
         let small: Vec<u32> = (1..=product.isqrt()).filter(|&divisor| product.is_multiple_of(divisor)).collect();
         let mut divisors: Vec<u32> = small.iter().copied().chain(small.iter().rev().map(|it| product / it)).collect();

@@ -16,7 +16,7 @@ use crate::pointer::{Array, ArrayOut, unsigned};
 type Old<A> = Handle<A, Comm>;
 type New<'call, A> = &'call Cell<Handle<A, Comm>>;
 
-fn whole<'call, A: Abi>(comm: Old<A>) -> Result<&'call [Vec<u32>]> {
+fn adjacency_lists<'call, A: Abi>(comm: Old<A>) -> Result<&'call [Vec<u32>]> {
     match comm.get()?.topology() {
         Some(Topology::Graph(graph)) => Ok(&graph.neighbors),
         _ => Err(error!(Topology, "the communicator is not a graph; make one with MPI_Graph_create")),
@@ -24,7 +24,7 @@ fn whole<'call, A: Abi>(comm: Old<A>) -> Result<&'call [Vec<u32>]> {
 }
 
 fn neighbors<'call, A: Abi>(comm: Old<A>, rank: c_int) -> Result<&'call Vec<u32>> {
-    let graph = whole(comm)?;
+    let graph = adjacency_lists(comm)?;
     let found = graph.get(unsigned(rank, "rank", Class::Rank)?);
     found.ok_or_else(|| error!(Rank, "rank {rank} is not in the graph, which has {} ranks", graph.len()))
 }
@@ -76,7 +76,7 @@ pub fn graph_map<A: Abi>(comm: Old<A>, ranks: c_int, rank: &Cell<c_int>) -> Resu
 }
 
 pub fn graphdims_get<A: Abi>(comm: Old<A>, ranks: &Cell<c_int>, edges: &Cell<c_int>) -> Result {
-    let graph = whole(comm)?;
+    let graph = adjacency_lists(comm)?;
     ranks.set(graph.len() as c_int);
     edges.set(graph.iter().map(Vec::len).sum::<usize>() as c_int);
     Ok(())
@@ -89,7 +89,7 @@ pub fn graph_get<A: Abi>(
     ends: ArrayOut<c_int>,
     edges: ArrayOut<c_int>,
 ) -> Result {
-    let (graph, mut end) = (whole(comm)?, 0);
+    let (graph, mut end) = (adjacency_lists(comm)?, 0);
     let running_total = |neighbors: &Vec<u32>| {
         end += neighbors.len() as u32;
         end
@@ -108,7 +108,7 @@ pub fn graph_neighbors<A: Abi>(comm: Old<A>, rank: c_int, room: c_int, out: Arra
 }
 
 /// `count` ranks, each with its weight, or with 1 if the program gives `MPI_UNWEIGHTED`.
-fn weighed<A: Abi>(count: usize, ranks: Array<c_int>, weights: Array<c_int>) -> Result<Vec<(u32, u32)>> {
+fn weighted_edges<A: Abi>(count: usize, ranks: Array<c_int>, weights: Array<c_int>) -> Result<Vec<(u32, u32)>> {
     let ranks = ranks.unsigned(count, Class::Rank)?;
     let weights = if weights.pointer == A::unweighted() { &[] } else { weights.unsigned(count, Class::Arg)? };
     Ok(ranks.iter().enumerate().map(|(index, &rank)| (rank, weights.get(index).copied().unwrap_or(1))).collect())
@@ -125,7 +125,7 @@ pub fn dist_graph_create<A: Abi>(
 ) -> Result {
     let n = unsigned(n, "n", Class::Arg)?;
     let fans = zip(sources.unsigned(n, Class::Rank)?, degrees.unsigned(n, Class::Arg)?);
-    let heads = weighed::<A>(fans.clone().map(|(_, &degree)| degree as usize).sum(), destinations, weights)?;
+    let heads = weighted_edges::<A>(fans.clone().map(|(_, &degree)| degree as usize).sum(), destinations, weights)?;
     let tails = fans.flat_map(|(&source, &degree)| repeat_n(source, degree as usize));
     let edges: Vec<_> =
         zip(tails, heads).map(|(source, (destination, weight))| [source, destination, weight]).collect();
@@ -143,8 +143,8 @@ pub fn dist_graph_create_adjacent<A: Abi>(
     new: New<A>,
 ) -> Result {
     let graph = DistributedGraph {
-        sources: weighed::<A>(unsigned(indegree, "indegree", Class::Arg)?, sources, in_weights)?,
-        destinations: weighed::<A>(unsigned(outdegree, "outdegree", Class::Arg)?, destinations, out_weights)?,
+        sources: weighted_edges::<A>(unsigned(indegree, "indegree", Class::Arg)?, sources, in_weights)?,
+        destinations: weighted_edges::<A>(unsigned(outdegree, "outdegree", Class::Arg)?, destinations, out_weights)?,
         weighted: in_weights.pointer != A::unweighted() || out_weights.pointer != A::unweighted(),
     };
     comm.create_child(new, |comm| comm.dist_graph_create_adjacent(graph))

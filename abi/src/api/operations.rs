@@ -47,6 +47,6 @@ pub fn reduce_local<A: Abi>(
 ) -> Result {
     let (input, output) = (inbuf.buffer(count, datatype)?, inoutbuf.buffer(count, datatype)?);
     ensure!(input.base != output.base || input.bytes()? == 0, Buffer, "inbuf and inoutbuf are the same buffer");
-    // SAFETY: the program vouches for its buffers.
+    // SAFETY: MPI requires both buffers to be valid, and not to overlap, during the call.
     Ok(unsafe { core::reduce_local(input, inoutbuf.pointer, &*op.get()?.on(datatype)?) }?)
 }

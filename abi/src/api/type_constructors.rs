@@ -313,7 +313,7 @@ pub fn type_create_darray<A: Abi>(
         let block = block_length::<A>(distributions[axis], arguments[axis], size, ranks)?;
         block.checked_mul(ranks).ok_or(LayoutError::Overflow)?;
         let is_cyclic = distributions[axis] == A::DISTRIBUTE_CYCLIC;
-        shares.push(Share { size, block, ranks, position: rest % ranks, is_cyclic });
+        shares.push(DistributedDimension { size, block, ranks, position: rest % ranks, is_cyclic });
         rest /= ranks;
     }
     if checked_order::<A>(order)? == Order::ColumnMajor {
@@ -344,7 +344,7 @@ fn block_length<A: Abi>(distribution: c_int, argument: c_int, size: usize, ranks
 }
 
 /// A dimension of `size` elements that is dealt out to `ranks` ranks in blocks, as the one at `position` sees it.
-struct Share {
+struct DistributedDimension {
     size: usize,
     block: usize,
     ranks: usize,
@@ -356,7 +356,7 @@ struct Share {
 ///
 /// A cyclic share of less than a block has an empty member in MPICH, whose place counts towards the true bounds. To put
 /// that in the same place, the elements are moved to this rank's corner last, except along a fastest dimension that is cyclic.
-fn distributed(shares: &[Share], element: &Layout) -> Result<Layout> {
+fn distributed(shares: &[DistributedDimension], element: &Layout) -> Result<Layout> {
     let (mut layout, mut corner) = (element.clone(), 0_isize);
     for (step, share) in shares.iter().enumerate() {
         let first = in_bytes(share.first() as isize, &layout)?;
@@ -367,7 +367,7 @@ fn distributed(shares: &[Share], element: &Layout) -> Result<Layout> {
     Ok(Layout::resized(0, layout.extent(), &Layout::hindexed([(1, corner)], &layout)?)?)
 }
 
-impl Share {
+impl DistributedDimension {
     /// The index of this rank's first element.
     fn first(&self) -> usize {
         (self.position * self.block).min(self.size)

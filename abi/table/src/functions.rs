@@ -75,7 +75,7 @@ pub(crate) enum Passing {
 
 impl Function {
     /// Whether it is exported a second time, with `P` before its name, for profilers.
-    pub(crate) fn has_twin(&self) -> bool {
+    pub(crate) fn has_pmpi_name(&self) -> bool {
         !self.name.starts_with(PRIVATE_PREFIX)
     }
 

@@ -10,7 +10,7 @@ use crate::functions::{self, Function, Section, Width};
 const WIDTH: usize = 120;
 const LIST_HEADER: &str = "| Area | Functions, without `MPI_` |\n|---|---|\n";
 
-/// The name of every function that an ABI's header declares, but for the twins that profilers call.
+/// The name of every function that an ABI's header declares, but for the `PMPI_` names that profilers call.
 pub fn function_names(column: Column) -> Vec<String> {
     let functions = functions::declared_sections(column).into_iter().flat_map(|section| section.functions);
     functions.flat_map(|function| function.widths()).map(|(_, name)| name).collect()

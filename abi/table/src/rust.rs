@@ -61,7 +61,7 @@ pub fn build_library(column: Column, soname: &str) -> io::Result<()> {
     let mut code = constants_impl(column);
     for section in functions::sections(column) {
         for function in &section.functions {
-            code += &if section.is_supported() { exports(&section, function) } else { refusals(function) };
+            code += &if section.is_supported() { exports(&section, function) } else { unsupported_exports(function) };
         }
     }
     fs::write(PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR")).join("generated.rs"), code)
@@ -79,11 +79,11 @@ fn returns(function: &Function) -> String {
 }
 
 /// Two exported names for one expression, so that no call passes through a symbol that a profiler can replace.
-fn twins(name: &str, function: &Function, width: Width, expression: &str) -> String {
+fn mpi_and_pmpi_exports(name: &str, function: &Function, width: Width, expression: &str) -> String {
     let declarations = list(function, |parameter| format!("{}: {}", parameter.name, raw_type(parameter, width)));
     let rest = format!("{name}({declarations}) -> {} {{ unsafe {{ {expression} }} }}\n", returns(function));
     let export = |prefix| format!("#[unsafe(no_mangle)] unsafe extern \"C-unwind\" fn {prefix}{rest}");
-    if function.has_twin() { export("") + &export("P") } else { export("") }
+    if function.has_pmpi_name() { export("") + &export("P") } else { export("") }
 }
 
 /// The parameter whose error handler a failure goes to.
@@ -92,13 +92,13 @@ fn first_of(function: &Function, base: &str) -> String {
     found.map_or("None".into(), |parameter| format!("Some({})", parameter.name))
 }
 
-fn refusals(function: &Function) -> String {
+fn unsupported_exports(function: &Function) -> String {
     let comm = first_of(function, "MPI_Comm");
     // In the other calls that take a handler, it is what they set.
     let handler =
         if function.name == "MPI_Session_init" { first_of(function, "MPI_Errhandler") } else { "None".into() };
-    let refusal = |name: &str| format!("api::unsupported::refuse::<A>({name:?}, {comm}, {handler})");
-    function.widths().map(|(width, name)| twins(&name, function, width, &refusal(&name))).collect()
+    let stub = |name: &str| format!("api::unsupported::refuse::<A>({name:?}, {comm}, {handler})");
+    function.widths().map(|(width, name)| mpi_and_pmpi_exports(&name, function, width, &stub(&name))).collect()
 }
 
 /// Whether it holds `int`s in the plain function and wider integers in the large-count form.
@@ -141,7 +141,7 @@ fn exports(section: &Section, function: &Function) -> String {
             Passing::Pointer | Passing::Array => format!("AnyWidth::new({})", parameter.name),
         });
         let last = if function.takes_width { format!("Width::{width:?}") } else { String::new() };
-        code += &twins(&name, function, width, &format!("{private}({values}{last})"));
+        code += &mpi_and_pmpi_exports(&name, function, width, &format!("{private}({values}{last})"));
     }
     code
 }

@@ -34,7 +34,7 @@ static int between(int least, int most) {
     return least + (int)((state >> 33) % (unsigned)(most - least + 1));
 }
 
-static void say(struct line *line, const char *format, ...) {
+static void append(struct line *line, const char *format, ...) {
     size_t used = strlen(line->text);
     va_list values;
     va_start(values, format);
@@ -42,9 +42,9 @@ static void say(struct line *line, const char *format, ...) {
     va_end(values);
 }
 
-static int said(struct line *line, int value) { return say(line, " %d", value), value; }
+static int logged(struct line *line, int value) { return append(line, " %d", value), value; }
 
-static int some_count(struct line *line) { return said(line, between(0, 11) ? between(1, MOST) : 0); }
+static int some_count(struct line *line) { return logged(line, between(0, 11) ? between(1, MOST) : 0); }
 
 static int is_named(MPI_Datatype type) {
     int unused;
@@ -73,18 +73,18 @@ static MPI_Datatype member(struct line *line, int depth) {
     char name[MPI_MAX_OBJECT_NAME];
     MPI_Type_get_name(type, name, &(int){0});
     MPI_Type_get_extent(type, &lower, &extent);
-    say(line, " %s[%d %ld %ld]", name, QUERY(MPI_Type_size, type), (long)lower, (long)extent);
+    append(line, " %s[%d %ld %ld]", name, QUERY(MPI_Type_size, type), (long)lower, (long)extent);
     lacks_digest |= extent < 0;
     return type;
 }
 
 static MPI_Datatype random_subarray(struct line *line, MPI_Datatype old) {
     int dimensions = between(1, 2), sizes[2], subsizes[2], starts[2];
-    int order = said(line, between(0, 1)) ? MPI_ORDER_C : MPI_ORDER_FORTRAN;
+    int order = logged(line, between(0, 1)) ? MPI_ORDER_C : MPI_ORDER_FORTRAN;
     for (int i = 0; i < dimensions; i++) {
-        sizes[i] = said(line, between(1, 4));
-        subsizes[i] = said(line, between(1, sizes[i]));
-        starts[i] = said(line, between(0, sizes[i] - subsizes[i]));
+        sizes[i] = logged(line, between(1, 4));
+        subsizes[i] = logged(line, between(1, sizes[i]));
+        starts[i] = logged(line, between(0, sizes[i] - subsizes[i]));
     }
     MPI_Type_create_subarray(dimensions, sizes, subsizes, starts, order, old, &old);
     return old;
@@ -92,17 +92,17 @@ static MPI_Datatype random_subarray(struct line *line, MPI_Datatype old) {
 
 static MPI_Datatype random_darray(struct line *line, MPI_Datatype old) {
     int dimensions = between(1, 2), ranks = 1, sizes[2], kinds[2], blocks[2], grid[2];
-    int order = said(line, between(0, 1)) ? MPI_ORDER_C : MPI_ORDER_FORTRAN;
+    int order = logged(line, between(0, 1)) ? MPI_ORDER_C : MPI_ORDER_FORTRAN;
     for (int i = 0; i < dimensions; i++) {
-        int kind = said(line, between(0, 2));
+        int kind = logged(line, between(0, 2));
         kinds[i] = (int[]){MPI_DISTRIBUTE_NONE, MPI_DISTRIBUTE_BLOCK, MPI_DISTRIBUTE_CYCLIC}[kind];
-        sizes[i] = said(line, between(1, 6));
-        ranks *= grid[i] = said(line, kind ? between(1, 3) : 1);
+        sizes[i] = logged(line, between(1, 6));
+        ranks *= grid[i] = logged(line, kind ? between(1, 3) : 1);
         int least = kinds[i] == MPI_DISTRIBUTE_BLOCK ? (sizes[i] + grid[i] - 1) / grid[i] : 1;
-        blocks[i] = said(line, between(0, 1) ? between(least, least + 2) : 0);
+        blocks[i] = logged(line, between(0, 1) ? between(least, least + 2) : 0);
         blocks[i] = blocks[i] ? blocks[i] : MPI_DISTRIBUTE_DFLT_DARG;
     }
-    int rank = said(line, between(0, ranks - 1));
+    int rank = logged(line, between(0, ranks - 1));
     MPI_Type_create_darray(ranks, rank, dimensions, sizes, kinds, blocks, grid, order, old, &old);
     return old;
 }
@@ -120,7 +120,7 @@ static MPI_Datatype random_type(int depth) {
 
     enum constructor constructor = between(0, 1) ? between(CONTIGUOUS, STRUCT) : between(SUBARRAY, STRUCT);
     struct line line = {""};
-    say(&line, "%s", names[constructor]);
+    append(&line, "%s", names[constructor]);
     MPI_Datatype type, members[MOST] = {member(&line, depth)};
     int made = 1, count = 0, length = 0, lengths[MOST], places[MOST];
     MPI_Aint offsets[MOST];
@@ -130,16 +130,16 @@ static MPI_Datatype random_type(int depth) {
     if (constructor < DUP || constructor == STRUCT)
         count = some_count(&line);
     if (constructor > CONTIGUOUS && constructor < DUP && !has_lengths)
-        length = said(&line, between(1, MOST));
+        length = logged(&line, between(1, MOST));
     for (int i = 0; has_blocks && i < count; i++) {
         lengths[i] = has_lengths ? some_count(&line) : length;
-        offsets[i] = places[i] = said(&line, counts_elements ? between(-3, 7) : between(-20, 90));
+        offsets[i] = places[i] = logged(&line, counts_elements ? between(-3, 7) : between(-20, 90));
     }
 
     switch (constructor) {
     case CONTIGUOUS: MPI_Type_contiguous(count, *members, &type); break;
-    case VECTOR: MPI_Type_vector(count, length, said(&line, between(-3, 5)), *members, &type); break;
-    case HVECTOR: MPI_Type_create_hvector(count, length, said(&line, between(-20, 90)), *members, &type); break;
+    case VECTOR: MPI_Type_vector(count, length, logged(&line, between(-3, 5)), *members, &type); break;
+    case HVECTOR: MPI_Type_create_hvector(count, length, logged(&line, between(-20, 90)), *members, &type); break;
     case INDEXED: MPI_Type_indexed(count, lengths, places, *members, &type); break;
     case HINDEXED: MPI_Type_create_hindexed(count, lengths, offsets, *members, &type); break;
     case INDEXED_BLOCK: MPI_Type_create_indexed_block(count, length, places, *members, &type); break;
@@ -148,7 +148,7 @@ static MPI_Datatype random_type(int depth) {
     case SUBARRAY: type = random_subarray(&line, *members); break;
     case DARRAY: type = random_darray(&line, *members); break;
     case RESIZED: {
-        int lower = said(&line, between(0, 1) ? between(-9, 9) : 0), extent = said(&line, between(-8, 50));
+        int lower = logged(&line, between(0, 1) ? between(-9, 9) : 0), extent = logged(&line, between(-8, 50));
         MPI_Type_create_resized(*members, lower, extent, &type);
         break;
     }
@@ -158,7 +158,7 @@ static MPI_Datatype random_type(int depth) {
             if (between(0, 3))
                 types[i] = members[made++] = member(&line, depth);
             else
-                types[i] = types[i - 1], say(&line, " again");
+                types[i] = types[i - 1], append(&line, " again");
         }
         MPI_Type_create_struct(count, lengths, offsets, types, &type);
     }

@@ -31,11 +31,11 @@ static void join(void) {
 }
 
 /* Varies which thread is ahead. */
-static void dawdle(void) {
+static void delay(void) {
     for (volatile int i = 0; i < round_number % 64 * 8; i++) {}
 }
 
-static MPI_Status look(void) {
+static MPI_Status poll_status(void) {
     MPI_Status status;
     for (int flag = 0; !flag;) {
         if (round_number % 2)
@@ -46,14 +46,14 @@ static MPI_Status look(void) {
     return status;
 }
 
-static void see_tag(void) { CHECK(look().MPI_TAG == 7); }
+static void check_tag(void) { CHECK(poll_status().MPI_TAG == 7); }
 
 /* The result has gaps, so the call that finds the reduction complete has a long copy to write back. */
 enum { LONG = 200000 };
 static struct { double value; int index; } given[LONG], reduced[LONG];
 
-static void see_result(void) {
-    look();
+static void check_result(void) {
+    poll_status();
     CHECK(reduced[LONG - 1].value == round_number);
 }
 
@@ -61,8 +61,8 @@ static void statuses(void) {
     for (round_number = 1; round_number <= 30; round_number++) {
         given[LONG - 1].value = round_number;
         MPI_Iallreduce(given, reduced, LONG, MPI_DOUBLE_INT, MPI_MAXLOC, SELF, &request);
-        task = see_result;
-        see_result();
+        task = check_result;
+        check_result();
         join();
         MPI_Wait(&request, MPI_STATUS_IGNORE);
     }
@@ -72,9 +72,9 @@ static void statuses(void) {
         MPI_Status status;
         MPI_Irecv(&in, 1, MPI_INT, 0, 7, SELF, &request);
         MPI_Send(&round_number, 1, MPI_INT, 0, 7, SELF);
-        task = see_tag;
-        dawdle();
-        see_tag();
+        task = check_tag;
+        delay();
+        check_tag();
         join();
         MPI_Wait(&request, &status);
         CHECK(status.MPI_TAG == 7 && in == round_number);
@@ -107,7 +107,7 @@ static void cancels(void) {
     task = keep_cancelling;
     double end = MPI_Wtime() + 2;
     for (round_number = 0; round_number < 50000 && MPI_Wtime() < end; round_number++) {
-        MPI_Request own = request, bystander;
+        MPI_Request own = request, other_request;
         in = UNTOUCHED;
         MPI_Start(&own);
         MPI_Send(&round_number, 1, MPI_INT, 0, 7, SELF);
@@ -119,9 +119,9 @@ static void cancels(void) {
         CHECK(in == round_number && status.MPI_TAG == 7);
 
         /* A cancel that came late must not hit the next receive. */
-        MPI_Irecv(&other, 1, MPI_INT, 0, 8, SELF, &bystander);
+        MPI_Irecv(&other, 1, MPI_INT, 0, 8, SELF, &other_request);
         MPI_Send(&round_number, 1, MPI_INT, 0, 8, SELF);
-        MPI_Wait(&bystander, &status);
+        MPI_Wait(&other_request, &status);
         CHECK(!QUERY(MPI_Test_cancelled, &status) && other == round_number);
     }
     is_over = 1;
@@ -160,7 +160,7 @@ static void free_when_told(void) {
     MPI_Send(NULL, 0, MPI_INT, 1, 0, MPI_COMM_WORLD);
 }
 
-static void let_it_free(void) { MPI_Sendrecv(NULL, 0, MPI_INT, 0, 0, NULL, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE); }
+static void wait_until_freed(void) { MPI_Sendrecv(NULL, 0, MPI_INT, 0, 0, NULL, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE); }
 
 static int frees_in_function;
 
@@ -190,7 +190,7 @@ static void frees(void) {
             CHECK(world_rank > 0 || in[4] == 6);
         } else if (world_rank == 1) {
             MPI_Probe(0, 0, comm, MPI_STATUS_IGNORE);
-            let_it_free();
+            wait_until_freed();
             MPI_Recv(in, 3, spaced, 0, 0, comm, MPI_STATUS_IGNORE);
             if (call != SSEND)
                 MPI_Send(out, 3, spaced, 0, 0, comm);

@@ -7,7 +7,7 @@ use tempfile::{NamedTempFile, TempDir};
 use crate::support::{OVER_TCP, Program, WRAPPERS, assert_passes, command, installed, source, stdout};
 
 /// Runs `blocked_reader.c` with the `launcher`, if any, and checks that it ends as it should with its output saved.
-fn ends_beside_readers(program: &Program, launcher: Option<(&str, &str)>, way: &str, message: &str) {
+fn ends_despite_blocked_readers(program: &Program, launcher: Option<(&str, &str)>, way: &str, message: &str) {
     let mut job = command(launcher.map_or(program.path.as_os_str(), |(launcher, _)| launcher.as_ref()));
     if let Some((_, options)) = launcher {
         job.args(options.split(' ')).arg(&program.path);
@@ -26,15 +26,20 @@ fn ends_beside_readers(program: &Program, launcher: Option<(&str, &str)>, way: &
 fn aborts_and_fatal_errors_end_the_job_while_threads_wait_for_input() {
     let (program, ours) = (Program::build("blocked_reader"), installed("bin/mpiexec"));
     for launcher in [None, Some((ours.to_str().unwrap(), "-n 3")), Some(("mpiexec.hydra", "-iface lo -n 3"))] {
-        ends_beside_readers(&program, launcher, "abort", "MPI_Abort with code 42");
-        ends_beside_readers(&program, launcher, "fatal-error", "MPI_Send: count is -1");
+        ends_despite_blocked_readers(&program, launcher, "abort", "MPI_Abort with code 42");
+        ends_despite_blocked_readers(&program, launcher, "fatal-error", "MPI_Send: count is -1");
     }
-    ends_beside_readers(&program, None, "before-init", "MPI_Abort with code 42");
+    ends_despite_blocked_readers(&program, None, "before-init", "MPI_Abort with code 42");
 }
 
 #[test]
 fn an_abort_ends_a_process_whose_exit_handler_blocks() {
-    ends_beside_readers(&Program::build("blocked_reader"), None, "blocked-exit-handler", "MPI_Abort with code 42");
+    ends_despite_blocked_readers(
+        &Program::build("blocked_reader"),
+        None,
+        "blocked-exit-handler",
+        "MPI_Abort with code 42",
+    );
 }
 
 #[test]

@@ -93,7 +93,7 @@ fn facts(include: &Path, column: Column, program: &str) -> String {
     stdout(&mut command(binary))
 }
 
-fn functions_and_twins(column: Column) -> BTreeSet<String> {
+fn mpi_and_pmpi_names(column: Column) -> BTreeSet<String> {
     function_names(column).into_iter().flat_map(|name| [format!("P{name}"), name]).collect()
 }
 
@@ -109,7 +109,7 @@ fn compare_with_mpich(column: Column) {
     let (ours, theirs) = (installed("include"), peer("mpich/include"));
     let (others, functions) = names(&ours, column);
     let (their_others, their_functions) = names(&theirs, column);
-    assert_eq!(&functions ^ &functions_and_twins(column), BTreeSet::new(), "the header and the table differ in these");
+    assert_eq!(&functions ^ &mpi_and_pmpi_names(column), BTreeSet::new(), "the header and the table differ in these");
     assert_eq!(&others ^ &their_others, BTreeSet::new(), "only one of the headers has these");
     assert_eq!(&functions ^ &their_functions, BTreeSet::new(), "only one of the headers declares these");
 
@@ -140,14 +140,14 @@ fn every_constant_type_and_prototype_is_mpichs() {
 
 fn check_exports(column: Column, soname: &str, others: &[&str]) {
     let library = installed("lib").join(soname);
-    let mut expected = functions_and_twins(column);
+    let mut expected = mpi_and_pmpi_names(column);
     expected.extend(others.iter().map(|&name| name.into()));
     let exported = captures(r"(?m) (\S+)$", &stdout(command("nm").args(["-D", "--defined-only"]).arg(&library)));
     assert_eq!(&exported ^ &expected, BTreeSet::new());
 
     let details = stdout(command("readelf").args(["--dynamic", "--relocs", "--wide"]).arg(&library));
     assert!(details.contains(&format!("soname: [{soname}]")), "{details}");
-    let called = &captures(r" (P?MPIX?_\w+)", &details) & &functions_and_twins(column);
+    let called = &captures(r" (P?MPIX?_\w+)", &details) & &mpi_and_pmpi_names(column);
     assert_eq!(called, BTreeSet::new(), "a profiler would see the library call these");
 }
 

@@ -6,7 +6,7 @@ use crate::support::{OVER_TCP, Program, WRAPPERS, assert_passes, command, is_ful
 const TWO_HOSTS: &[(&str, &str)] = &[("MPIR_CVAR_NUM_CLIQUES", "2"), ("FI_PROVIDER", "tcp")];
 
 /// Runs a program against both libraries, with default settings and over tcp, on a sample of sizes or on all up to 8.
-/// The libraries differ only at their edge, so the sample runs the second once.
+/// The libraries differ only in their handles and constants, so the sample runs the second once.
 fn passes(name: &str, sample: &[usize]) {
     let [mpich, standard] = WRAPPERS.map(|wrapper| Program::build_with(wrapper, name));
     for ranks in (1..=8).filter(|ranks| is_full() || sample.contains(ranks)) {

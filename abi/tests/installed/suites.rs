@@ -59,8 +59,8 @@ fn netpipe_checks_integrity() {
 fn scalapack_factors_qr() {
     for settings in [&[], OVER_TCP].into_iter().take(if is_full() { 2 } else { 1 }) {
         let output = run_debian(&debian_libraries().join("scalapack/mpich-tests/xdqr"), "4", &[], settings);
-        let count = |verdict: &str| -> u32 {
-            let counts = output.lines().filter_map(|line| line.trim().strip_suffix(verdict));
+        let count = |outcome: &str| -> u32 {
+            let counts = output.lines().filter_map(|line| line.trim().strip_suffix(outcome));
             counts.map(|count| count.trim().parse::<u32>().unwrap()).sum()
         };
         assert!(count("tests completed and passed residual checks.") >= 352, "{output}");
