@@ -103,7 +103,7 @@ fn very_many_requests_communicators_and_cancels_take_linear_work() {
     let runs = [
         (4, &[][..], "communicators 100000"),
         (2, &[], "cancel-queued 1000000"),
-        (2, &[], "cancel-offered 400000"),
+        (2, &[], "cancel-arrived 400000"),
         (2, &[], "freed-sends 500000"),
         (2, OVER_TCP, "waitsome 300000"),
     ];
