@@ -30,7 +30,7 @@ fn ensure_not_null<T>(pointer: *const T, name: &str) -> Result {
 /// A pointer to one variable.
 ///
 /// # Safety
-/// See the [module](self).
+/// The pointer is null, a sentinel, or valid for as much and as long as MPI says of this argument.
 #[inline]
 pub unsafe fn cell<'call, T>(pointer: *mut T, name: &str) -> Result<&'call Cell<T>> {
     ensure_not_null(pointer, name)?;
@@ -41,7 +41,7 @@ pub unsafe fn cell<'call, T>(pointer: *mut T, name: &str) -> Result<&'call Cell<
 /// A pointer to one variable, or null.
 ///
 /// # Safety
-/// See the [module](self).
+/// The pointer is null, a sentinel, or valid for as much and as long as MPI says of this argument.
 pub unsafe fn optional_cell<'call, T>(pointer: *mut T) -> Option<&'call Cell<T>> {
     // SAFETY: MPI requires a pointer that is not null to lead to a variable, and a cell has the layout of its contents.
     unsafe { pointer.cast::<Cell<T>>().as_ref() }
@@ -50,7 +50,7 @@ pub unsafe fn optional_cell<'call, T>(pointer: *mut T) -> Option<&'call Cell<T>>
 /// A string, without its terminator.
 ///
 /// # Safety
-/// See the [module](self).
+/// The pointer is null, a sentinel, or valid for as much and as long as MPI says of this argument.
 pub unsafe fn text<'call>(pointer: *const u8, name: &str) -> Result<&'call [u8]> {
     ensure_not_null(pointer, name)?;
     // SAFETY: the pointer is not null, so MPI requires it to lead to a string with a terminator.
@@ -66,7 +66,7 @@ pub struct Callback {
 
 impl Callback {
     /// # Safety
-    /// See the [module](self).
+    /// The pointer is null, a sentinel, or valid for as much and as long as MPI says of this argument.
     pub unsafe fn new(pointer: *const usize, name: &'static str) -> Self {
         Self { address: pointer.expose_provenance(), name }
     }
@@ -93,7 +93,7 @@ impl Callback {
 /// A status that the call reads.
 ///
 /// # Safety
-/// See the [module](self).
+/// The pointer is null, a sentinel, or valid for as much and as long as MPI says of this argument.
 pub unsafe fn status_in<'call, A: Abi>(pointer: *const A::Status) -> Result<&'call A::Status> {
     ensure!(pointer.addr() != A::STATUS_IGNORE, Arg, "status is MPI_STATUS_IGNORE; pass one that a call has filled");
     ensure_not_null(pointer, "status")?;
@@ -110,7 +110,7 @@ pub struct Address {
 
 impl Address {
     /// # Safety
-    /// See the [module](self).
+    /// The pointer is null, a sentinel, or valid for as much and as long as MPI says of this argument.
     #[inline]
     pub unsafe fn new(pointer: *const u8, name: &'static str) -> Self {
         Self { pointer: pointer.cast_mut(), name }
@@ -147,7 +147,7 @@ pub struct Array<T> {
 
 impl<T> Array<T> {
     /// # Safety
-    /// See the [module](self).
+    /// The pointer is null, a sentinel, or valid for as much and as long as MPI says of this argument.
     #[inline]
     pub unsafe fn new(pointer: *const T, name: &'static str) -> Self {
         Self { pointer, name }
@@ -193,7 +193,7 @@ impl<T> ArrayOut<T> {
     pub(crate) const NONE: Self = Self(Array { pointer: std::ptr::null(), name: "the array" });
 
     /// # Safety
-    /// See the [module](self).
+    /// The pointer is null, a sentinel, or valid for as much and as long as MPI says of this argument.
     #[inline]
     pub unsafe fn new(pointer: *mut T, name: &'static str) -> Self {
         Self(Array { pointer: pointer.cast(), name })
@@ -249,7 +249,7 @@ impl<A: Abi> StatusOut<'_, A> {
     pub const IGNORED: Self = Self(None);
 
     /// # Safety
-    /// See the [module](self).
+    /// The pointer is null, a sentinel, or valid for as much and as long as MPI says of this argument.
     #[inline]
     pub unsafe fn new(pointer: *mut A::Status, name: &str) -> Result<Self> {
         // SAFETY: the pointer is not the sentinel, so MPI requires it to be null or to lead to a status.
