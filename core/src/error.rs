@@ -97,9 +97,9 @@ impl Error {
     pub(crate) fn from_device(error: &device::Error) -> Self {
         let class = match error {
             device::Error::Truncated { .. } => Class::Truncate,
-            device::Error::Mismatch(_) | device::Error::Dissent { .. } => Class::NotSame,
+            device::Error::Mismatch(_) | device::Error::SignatureMismatch { .. } => Class::NotSame,
             device::Error::Peer { .. } => Class::ProcFailed,
-            device::Error::NoMemory(_) | device::Error::Starved { .. } => Class::NoMem,
+            device::Error::NoMemory(_) | device::Error::NoScratch { .. } => Class::NoMem,
             _ => Class::Other,
         };
         Self::new(class, error)

@@ -3,6 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use rankwise_device::PeerId;
+
 use crate::ensure;
 use crate::error::Result;
 
@@ -19,29 +21,29 @@ pub enum Comparison {
     Unequal,
 }
 
-/// An ordered set of the job's processes. Clones are cheap, and the default is the empty group.
+/// An ordered set of processes. Clones are cheap, and the default is the empty group.
 #[derive(Clone, Debug, Default)]
 pub struct Group {
-    processes: Arc<[u32]>,
+    processes: Arc<[PeerId]>,
     /// The caller's rank in it.
     rank: Option<u32>,
 }
 
 impl Group {
     /// The group of `processes`, as process `me` sees it.
-    pub(crate) fn new(processes: Arc<[u32]>, me: u32) -> Self {
-        Self { rank: processes.iter().position(|&process| process == me).map(|rank| rank as u32), processes }
+    pub(crate) fn new(processes: Arc<[PeerId]>, me: Option<PeerId>) -> Self {
+        Self { rank: processes.iter().position(|&process| Some(process) == me).map(|rank| rank as u32), processes }
     }
 
     /// A group of some of the processes of `sources`, which know whether the caller is one.
-    fn derived(processes: impl IntoIterator<Item = u32>, sources: [&Self; 2]) -> Self {
+    fn derived(processes: impl IntoIterator<Item = PeerId>, sources: [&Self; 2]) -> Self {
         let me = sources.iter().find_map(|source| Some(source.processes[source.rank? as usize]));
-        Self::new(processes.into_iter().collect(), me.unwrap_or(u32::MAX))
+        Self::new(processes.into_iter().collect(), me)
     }
 
-    /// The rank in the job of each member.
+    /// The process of each member.
     #[inline]
-    pub fn processes(&self) -> &Arc<[u32]> {
+    pub fn processes(&self) -> &Arc<[PeerId]> {
         &self.processes
     }
 
@@ -57,11 +59,11 @@ impl Group {
         self.rank
     }
 
-    fn set(&self) -> HashSet<u32> {
+    fn set(&self) -> HashSet<PeerId> {
         self.processes.iter().copied().collect()
     }
 
-    fn process(&self, rank: u32) -> Result<u32> {
+    fn process(&self, rank: u32) -> Result<PeerId> {
         ensure!(rank < self.size(), Rank, "rank {rank} is not in the group, which has {} members", self.size());
         Ok(self.processes[rank as usize])
     }

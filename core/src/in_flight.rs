@@ -1,20 +1,11 @@
 //! An operation that the device has started, with its staged buffers. Only this module handles the device's requests.
 
-use rankwise_device::{self as device, Device, Engine, Outcome};
+use rankwise_device::{Device, Requests, Started};
 
 use crate::staging::Staging;
 use crate::status::{Status, StatusKind};
 
-/// What the device returns when it starts an operation.
-pub(crate) type Started = device::Request;
-
-/// What stands for an operation that has ended without reaching the device.
-#[inline(always)]
-pub(crate) fn ended(error: Option<device::Error>) -> Started {
-    Started::done(Outcome { error: error.map(Box::new), ..Outcome::default() })
-}
-
-/// An operation whose outcome has not been taken. It must be waited for or detached, on the device that started it.
+/// An operation whose result has not been taken. It must be waited for or detached, on the device that started it.
 pub(crate) struct InFlight {
     started: Started,
     kind: StatusKind,
@@ -25,17 +16,16 @@ impl InFlight {
     /// The operation, or its status if it ended as it started and nothing is left to copy.
     #[inline(always)]
     pub(crate) fn new(started: Started, kind: StatusKind, staging: Option<Box<Staging>>) -> Result<Self, Status> {
-        let started = if staging.is_some() { Err(started) } else { started.into_outcome() };
         match started {
-            Ok(outcome) => Err(Status::of(kind, outcome)),
-            Err(started) => Ok(Self { started, kind, staging }),
+            Started::Done(completion) if staging.is_none() => Err(Status::of(kind, completion)),
+            started => Ok(Self { started, kind, staging }),
         }
     }
 
     /// Whether [`wait`](Self::wait) would return at once.
     #[inline(always)]
-    pub(crate) fn is_complete(&self, engine: &Engine) -> bool {
-        engine.is_done(&self.started)
+    pub(crate) fn is_complete(&self, requests: &Requests) -> bool {
+        if let Started::Pending(request) = self.started { requests.is_complete(request) } else { true }
     }
 
     /// Whether it is a send or a receive that works on a host copy of a GPU buffer.
@@ -54,8 +44,11 @@ impl InFlight {
             let copy_error = staging.write_back(status.bytes, status.error.is_some()).err();
             Status { error: status.error.or(copy_error), ..status }
         }
-        let outcome = self.started.into_outcome().unwrap_or_else(|started| device.finish(started));
-        let status = Status::of(self.kind, outcome);
+        let completion = match self.started {
+            Started::Done(completion) => completion,
+            Started::Pending(request) => device.wait(request),
+        };
+        let status = Status::of(self.kind, completion);
         match self.staging {
             None => status,
             Some(staging) => unstage(staging, status, before_write_back),
@@ -63,32 +56,29 @@ impl InFlight {
     }
 
     /// Cancels a send or a receive that has not matched.
-    pub(crate) fn cancel(&self, engine: &mut Engine) {
-        engine.cancel(&self.started);
-    }
-
-    /// Cancels a receive whose data nobody will read. A restorable one returns its message to the unexpected queue.
-    pub(crate) fn discard_receive(&self, engine: &mut Engine) {
-        if self.kind == StatusKind::Receive {
-            engine.give_up(&self.started);
+    pub(crate) fn cancel(&self, requests: &mut Requests) {
+        if let Started::Pending(request) = self.started {
+            requests.cancel(request);
         }
     }
 
-    /// Has [`next_completed`] report `key` when it has ended. Returns `false` if it has already.
-    pub(crate) fn watch(&self, engine: &mut Engine, key: u64) -> bool {
-        engine.watch(&self.started, key)
+    /// Cancels a receive whose data nobody will read. A restorable one returns its message to the unexpected queue.
+    pub(crate) fn discard_receive(&self, requests: &mut Requests) {
+        if let (Started::Pending(request), StatusKind::Receive) = (&self.started, self.kind) {
+            requests.restore(*request);
+        }
+    }
+
+    /// Has [`Requests::next_completed`] report `key` when it has ended. Returns `false` if it has already.
+    pub(crate) fn watch(&self, requests: &mut Requests, key: u64) -> bool {
+        matches!(self.started, Started::Pending(request) if requests.notify(request, key))
     }
 
     /// Leaves a send or a receive to the device, which frees it when it has ended. A collective or a staged operation
     /// cannot be left, and is returned.
     pub(crate) fn leave_to(self, device: &Device) -> Option<Self> {
-        let Self { started, kind, staging } = self;
-        let started = if staging.is_some() { started } else { device.with(|engine| engine.disown(started))? };
-        Some(Self { started, kind, staging })
+        let is_left = self.staging.is_none()
+            && matches!(self.started, Started::Pending(request) if device.with_requests(|requests| requests.detach(request)));
+        (!is_left).then_some(self)
     }
-}
-
-/// The key of a [watched](InFlight::watch) operation that has ended. Each is reported once.
-pub(crate) fn next_completed(engine: &mut Engine) -> Option<u64> {
-    engine.next_ended()
 }

@@ -10,7 +10,7 @@ use tracing_subscriber::layer::SubscriberExt;
 
 /// Reads a filter, or says what is wrong with it.
 pub(crate) fn parse(filter: &str) -> Result<Targets, String> {
-    let valid = "use error, warn, info, debug or trace, or pairs such as rankwise_device::planner=debug";
+    let valid = "use error, warn, info, debug or trace, or pairs such as rankwise_device::collective=debug";
     // A misspelt level would pass for the name of a target, and nothing would be logged.
     let known =
         |targets: &Targets| targets.iter().all(|(target, _)| target.starts_with("rankwise") || filter.contains('='));

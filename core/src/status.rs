@@ -1,6 +1,6 @@
 //! How an operation ended.
 
-use rankwise_device::{Fate, Outcome};
+use rankwise_device::{Completion, Ending};
 
 use crate::error::{Error, Result};
 
@@ -45,9 +45,9 @@ impl Status {
     }
 
     #[inline(always)]
-    pub(crate) fn of(kind: StatusKind, outcome: Outcome) -> Self {
-        let Outcome { rank, tag, bytes, fate, error } = outcome;
-        let cancelled = fate == Fate::Cancelled;
+    pub(crate) fn of(kind: StatusKind, completion: Completion) -> Self {
+        let Completion { rank, tag, bytes, ending, error } = completion;
+        let cancelled = ending == Ending::Cancelled;
         let (source, tag) = match kind {
             StatusKind::Receive if !cancelled => (Source::Rank(rank), Some(tag)),
             StatusKind::NullReceive => (Source::Null, None),

@@ -14,16 +14,16 @@ pub fn set_selection(comm: &Comm, device: bool, tuning: &str) -> Result<()> {
     let env = Env::from_pairs([("MPIR_CVAR_COLL_SELECTION_TUNING_JSON_FILE", "a trial")]);
     let controls = Controls::read(&mut Reader::new(&env), |_| Ok(tuning.as_bytes()));
     let controls = Arc::new(controls.map_err(|error| Error::new(Class::Arg, error))?);
-    comm.device().with(|engine| engine.steer(comm.team, device, controls));
+    comm.device().force_selection(comm.id, device, controls);
     Ok(())
 }
 
 /// How many hosts its ranks are on, as far as the choice of algorithms goes.
 pub fn hosts(comm: &Comm) -> u32 {
-    comm.roster.nodes.node_count()
+    comm.ranks.nodes.node_count()
 }
 
 /// The algorithms that have served the program's collectives so far.
 pub fn usage(comm: &Comm) -> Vec<rankwise_device::Usage> {
-    comm.device().with(|engine| engine.usage())
+    comm.device().usage()
 }

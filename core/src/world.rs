@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rankwise_device::Threads;
+use rankwise_device::{PeerId, Threads};
 
 use crate::buffered::AttachedBuffer;
 use crate::comm::Comm;
@@ -32,9 +32,11 @@ impl World {
         // SAFETY: with `Threads::One`, the caller keeps all uses of the instance on one thread at a time.
         let instance = unsafe { Instance::start(threads) }?;
         let (rank, size) = (instance.job_rank(), instance.job_size());
-        let comm = |context, processes| Arc::new(Comm::intra(&instance, context, Group::new(processes, rank), None));
-        let comm_world = comm(context::WORLD, (0..size).collect());
-        let comm_self = comm(context::SELF, [rank].into());
+        let comm = |context, processes| {
+            Arc::new(Comm::intra(&instance, context, Group::new(processes, Some(PeerId::of_rank(rank))), None))
+        };
+        let comm_world = comm(context::WORLD, (0..size).map(PeerId::of_rank).collect());
+        let comm_self = comm(context::SELF, [PeerId::of_rank(rank)].into());
         Ok(Self { instance, comm_world, comm_self, buffer: Arc::default() })
     }
 }
@@ -59,7 +61,10 @@ mod tests {
         // SAFETY: `Threads::Many` asks for nothing.
         let instance = unsafe { Instance::start(Threads::Many) }.unwrap();
         instance.enable_async_progress().unwrap();
-        let comm = Comm::from_group(&instance, &Group::new([0].into(), 0), b"a name").unwrap().unwrap();
+        let comm =
+            Comm::from_group(&instance, &Group::new([PeerId::of_rank(0)].into(), Some(PeerId::of_rank(0))), b"a name")
+                .unwrap()
+                .unwrap();
         let mut received = [0];
         let into = Buffer { base: received.as_mut_ptr(), count: 1, layout: byte_layout() };
         // SAFETY: `received` outlives the request, and is not touched until that has ended.

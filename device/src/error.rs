@@ -1,6 +1,7 @@
 //! What can go wrong below the API.
 
-use crate::Signature;
+use crate::context::Signature;
+use crate::peer::PeerId;
 
 /// A failure of start-up, of one message or of one collective.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -22,24 +23,24 @@ pub enum Error {
     /// Two ranks disagree about a collective. The text names both, and what each has given.
     #[error("{0}")]
     Mismatch(String),
-    /// A mismatch as its data shows it. The engine makes it an [`Error::Mismatch`] if it still knows the communicator.
+    /// A mismatch as its data shows it. It becomes an [`Error::Mismatch`] if the communicator is still known.
     #[error("rank {peer} disagrees about a collective: it has {there}, and this rank {here}")]
-    Dissent {
+    SignatureMismatch {
         /// This rank's call.
         here: Signature,
         /// The other rank's.
         there: Signature,
-        /// The other's rank in the job.
-        peer: u32,
+        /// The other rank's process.
+        peer: PeerId,
     },
     /// The collective failed on a rank whose data this one needs.
     #[error("the collective failed on rank {0}, whose data this rank needs; see that rank's error")]
-    Upstream(u32),
+    Upstream(PeerId),
     /// A process can no longer be reached.
     #[error("lost contact with rank {peer} of the job: {cause}")]
     Peer {
-        /// Its rank in the job.
-        peer: u32,
+        /// The process.
+        peer: PeerId,
         /// What the transport reported.
         cause: String,
     },
@@ -56,9 +57,9 @@ pub enum Error {
     #[error(
         "rank {peer} of the job cannot allocate {bytes} bytes of scratch space; use shorter vectors or give it more memory"
     )]
-    Starved {
-        /// Its rank in the job.
-        peer: u32,
+    NoScratch {
+        /// The process.
+        peer: PeerId,
         /// What it needs.
         bytes: usize,
     },
@@ -71,9 +72,24 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether a communicator's ranks can no longer keep in step after it. Any other error spoils one call alone.
-    pub(crate) fn is_grave(&self) -> bool {
-        matches!(self, Self::Mismatch(_) | Self::Dissent { .. } | Self::Peer { .. } | Self::Starved { .. })
+    /// Whether a communicator's ranks can no longer keep in step after it. Any other error fails one call alone.
+    pub(crate) fn fails_communicator(&self) -> bool {
+        matches!(self, Self::Mismatch(_) | Self::SignatureMismatch { .. } | Self::Peer { .. } | Self::NoScratch { .. })
+    }
+
+    /// Checks data that `peer` has sent under the signature `there`, with its error flag, against this rank's signature.
+    #[inline(always)]
+    pub(crate) fn check_signature(
+        here: Signature,
+        there: Signature,
+        has_error: bool,
+        peer: PeerId,
+    ) -> Result<(), Box<Self>> {
+        #[cold]
+        fn error(here: Signature, there: Signature, peer: PeerId) -> Box<Error> {
+            Box::new(if here == there { Error::Upstream(peer) } else { Error::SignatureMismatch { here, there, peer } })
+        }
+        if here.is_same(there) && !has_error { Ok(()) } else { Err(error(here, there, peer)) }
     }
 }
 
@@ -86,41 +102,5 @@ impl From<rankwise_pmi::Error> for Error {
 impl From<rankwise_cvars::Error> for Error {
     fn from(error: rankwise_cvars::Error) -> Self {
         Self::Setup(error.to_string())
-    }
-}
-
-/// Whether an operation ran its course. It fills a word, since copying an outcome around a byte and its padding stalls.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(usize)]
-pub enum Fate {
-    /// It did, if perhaps with an error.
-    #[default]
-    Ended,
-    /// It was taken back.
-    Cancelled,
-}
-
-/// How a request ended.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Outcome {
-    /// The sender's rank in the communicator, for a receive.
-    pub rank: u32,
-    /// The message's tag, for a receive.
-    pub tag: u32,
-    /// The bytes received.
-    pub bytes: usize,
-    /// Whether it was cancelled before it matched.
-    pub fate: Fate,
-    /// What went wrong, if anything.
-    pub error: Option<Box<Error>>,
-}
-
-impl Outcome {
-    pub(crate) fn failed(error: Error) -> Self {
-        Self { error: Some(Box::new(error)), ..Self::default() }
-    }
-
-    pub(crate) fn of(error: Option<Box<Error>>) -> Self {
-        Self { error, ..Self::default() }
     }
 }

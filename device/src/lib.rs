@@ -1,51 +1,48 @@
-//! Rankwise's device layer: messages and collectives between the processes of a job.
+//! Rankwise's device layer, which corresponds to MPICH's MPID: messages and collectives between processes.
 //!
-//! A [`Device`] guards one [`Engine`], which never blocks: it starts operations, and advances all of them at each pass of
-//! progress. Inside it, one I/O-free protocol matches messages over thin transports (shared memory, libfabric, verbs), an
-//! executor runs the generic layer's plans over that protocol, and overrides take the collectives that they do better.
+//! The modules are listed from the top down, and each uses only those below it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `instance` | The public interface: start-up, finalize, the lock and the progress loop. |
+//! | `diagnostics` | Collective consistency checks, failure propagation and hang reports. |
+//! | `collective` | Communicators, the plan executor, and the overrides. |
+//! | `pt2pt` | Tag matching, and the eager and rendezvous protocols. |
+//! | `am` | Active messages: headers, sequence numbers, credits and dispatch. |
+//! | `transport` | The fabric interface, and shared memory, libfabric and verbs behind it. |
+//! | `request`, `memory` | Requests and the event queue; buffers, pools and the registration cache. |
+//! | `settings`, `os` | Settings; affinity, limits, back-off and the connection to the launcher. |
+//! | `error`, `context`, `peer` | Errors, context ids and the peer table. |
 
-mod copy;
-mod deadline;
-mod device;
-mod engine;
+mod am;
+mod collective;
+mod context;
+mod diagnostics;
 mod error;
-mod executor;
-mod home;
-mod launcher;
-mod ledger;
-mod memcheck;
+mod instance;
 mod memory;
-mod overrides;
-mod patience;
-mod planner;
-mod protocol;
-mod reducer;
-mod region;
-mod seal;
+mod os;
+mod peer;
+mod pt2pt;
+mod request;
 mod settings;
-mod signature;
-mod slab;
-mod spare;
-mod startup;
-mod tally;
-mod team;
 mod transport;
 
-pub use device::{Device, Threads};
-pub use engine::{Claim, Engine, Label, Prepared, Request, TeamId, Traffic};
-pub use error::{Error, Fate, Outcome};
-pub use launcher::Launcher;
-pub use memory::Registrations;
-pub use overrides::{SizeRange, write_choices};
-pub use planner::Origin;
+pub use collective::{CommunicatorId, Edges, Layer, Operation, Origin, Prepared, RankMap, Usage};
+pub use context::{ContextId, Signature};
+pub use error::Error;
+pub use instance::{Collectives, Device, Requests, Threads, Traffic};
+pub use memory::{CacheCounters, Reducer, Region, UserReduction};
+pub use os::Launcher;
+pub use peer::PeerId;
 #[cfg(feature = "fuzzing")]
-pub use protocol::fuzz;
-pub use reducer::{Reducer, UserReduction};
-pub use region::Region;
-pub use settings::Settings;
-pub use signature::Signature;
-pub use tally::{Layer, Usage};
-pub use team::{Edges, Operation, Roster};
-pub use transport::ofi::{Candidate, Survey};
+pub use pt2pt::fuzz::frames as fuzz_frames;
+pub use pt2pt::{Destination, MatchedMessage, Pattern};
+pub use request::{Completion, Ending, RequestId, Started};
+pub use settings::{Settings, SizeRange, write_tuning_file};
+pub use transport::Discovered;
+pub use transport::ofi::{Candidate, Providers};
 pub use transport::verbs::Port;
-pub use transport::{Memory, Prospect};
+
+#[cfg(feature = "fuzzing")]
+pub use diagnostics::fuzz_control_message;

@@ -183,8 +183,8 @@ impl Case {
 
     /// The caller's root argument, and the root's process.
     fn root(&self, comm: &Comm) -> (Root, u32) {
-        let (local, pick) = (comm.group().processes(), |size: usize| (self.salt / 4 + self.salt) as usize % size);
-        let Some(remote) = comm.remote_group().map(|remote| remote.processes()) else {
+        let (local, pick) = (job_ranks(comm.group()), |size: usize| (self.salt / 4 + self.salt) as usize % size);
+        let Some(remote) = comm.remote_group().map(job_ranks) else {
             return (Root::Rank(pick(local.len()) as u32), local[pick(local.len())]);
         };
         if (local[0] < remote[0]) != self.in_place {
@@ -196,8 +196,9 @@ impl Case {
     /// The blocks that the caller gives, and those that it must get.
     fn model(&self, comm: &Comm, root: u32) -> (List, List) {
         use Collective::*;
-        let (local, rank) = (comm.group().processes(), comm.rank() as usize);
-        let (peers, me) = (comm.remote_group().unwrap_or(comm.group()).processes(), local[rank]);
+        let (local, rank) = (job_ranks(comm.group()), comm.rank() as usize);
+        let (peers, me) = (job_ranks(comm.remote_group().unwrap_or(comm.group())), local[rank]);
+        let (local, peers) = (&local[..], &peers[..]);
         let each = |block: &dyn Fn(u32) -> Vec<u64>| peers.iter().map(|&peer| block(peer)).collect::<List>();
         let one = |from| self.block(from, 0, from);
         let folded = |from: &[u32]| self.fold(from.iter().map(|&from| one(from)));
@@ -264,7 +265,7 @@ impl Case {
 
         let mut before = blanks(&expected);
         match collective {
-            Bcast if comm.group().processes()[rank] == root_process => before = expected.clone(),
+            Bcast if job_ranks(comm.group())[rank] == root_process => before = expected.clone(),
             _ if !in_place => {}
             Scatter | Scatterv => expected = before.clone(),
             Gather | Gatherv | Allgather | Allgatherv => before[rank] = given[0].clone(),
@@ -330,4 +331,8 @@ impl Case {
         output.vector.check(&expected, (self, root));
         Ok(())
     }
+}
+
+fn job_ranks(group: &rankwise_core::Group) -> Vec<u32> {
+    group.processes().iter().map(|process| process.number()).collect()
 }

@@ -29,7 +29,7 @@ impl Scenario {
         let name = [&family[..], &address.port().to_be_bytes(), &address.ip().octets(), &[0; 8]].concat();
         let mut client = rankwise_pmi::connect().unwrap();
         client.hosts().unwrap();
-        client.put("ofi", &name).unwrap();
+        client.put("address", &name).unwrap();
         // Two in start-up, and one in finalize.
         (0..3).for_each(|_| client.barrier().unwrap());
         client.finalize().unwrap();

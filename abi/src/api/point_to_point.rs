@@ -8,7 +8,7 @@ use rankwise_core::{Buffer, Matched, Mode, Request, Source, Status};
 use crate::class::Class;
 use crate::error::Result;
 use crate::handle::{Handle, Reservation};
-use crate::objects::{Comm, Datatype, ErrorTarget, Form, Message, NewRequest, Reserved};
+use crate::objects::{Comm, Datatype, ErrorTarget, Form, Message, Reserved};
 use crate::pointer::{Address, StatusOut, unsigned};
 use crate::{Abi, lifecycle, table};
 
@@ -30,28 +30,21 @@ fn pattern<A: Abi>(rank: c_int, tag: c_int) -> Result<(Source, Option<u32>)> {
     Ok((source, if tag == A::ANY_TAG { None } else { Some(unsigned(tag, "tag", Class::Tag)? as u32) }))
 }
 
-/// Runs the general form of a call whose quick attempt has given way, where it cannot take that attempt's registers.
-#[cold]
-#[inline(never)]
-fn apart(call: impl FnOnce() -> Result) -> Result {
-    call()
-}
-
 #[inline(always)]
-fn send_in<A: Abi>(
+fn send_in_mode<A: Abi>(
     mode: Mode,
     data: Buffer,
     (to, tag): (Option<u32>, u32),
     comm: Handle<A, Comm>,
     form: Reserved<A>,
 ) -> Result {
-    // SAFETY: the program vouches for its buffer until the operation ends.
     comm.while_held(
         #[inline(always)]
+        // SAFETY: MPI forbids the program to change or free the buffer until the send has completed.
         |core| unsafe {
             match form {
-                Form::Blocking(_) => Ok(core.send_in_full(data, to, tag, mode)?),
-                Form::Nonblocking(request) => request.publish(core.isend_in_full(data, to, tag, mode)?),
+                Form::Blocking(_) => Ok(core.send(data, to, tag, mode)?),
+                Form::Nonblocking(request) => request.publish(core.isend(data, to, tag, mode)?),
                 Form::Persistent(request) => request.publish(core.send_init(data, to, tag, mode)?),
             }
         },
@@ -68,28 +61,8 @@ pub fn send<A: Abi>(
     comm: Handle<A, Comm>,
     form: Form<A>,
 ) -> Result {
-    let in_full =
-        move |form| send_in(Mode::Standard, buf.buffer(count, datatype)?, destination::<A>(dest, tag)?, comm, form);
-    // A negative rank or tag is out of range here too.
-    let (to, label, plain) = (dest.cast_unsigned(), tag.cast_unsigned(), buf.plain(count, datatype).zip(comm.find()));
-    match form {
-        Form::Blocking(status) => match plain {
-            // SAFETY: the program vouches for its buffer.
-            Some((data, core)) if unsafe { core.send_at_once(data, to, label, true) } => Ok(()),
-            _ => apart(move || in_full(Form::Blocking(status))),
-        },
-        Form::Nonblocking(out) => {
-            let request = NewRequest::reserve(out, ErrorTarget::of(comm))?;
-            match plain {
-                // SAFETY: the program vouches for its buffer.
-                Some((data, core)) if unsafe { core.send_at_once(data, to, label, false) } => {
-                    request.publish(core.sent())
-                }
-                _ => apart(move || in_full(Form::Nonblocking(request))),
-            }
-        }
-        Form::Persistent(_) => in_full(form.reserve(|| ErrorTarget::of(comm))?),
-    }
+    let form = form.reserve(|| ErrorTarget::of(comm))?;
+    send_in_mode(Mode::Standard, buf.buffer(count, datatype)?, destination::<A>(dest, tag)?, comm, form)
 }
 
 #[inline(always)]
@@ -103,7 +76,7 @@ pub fn ssend<A: Abi>(
     form: Form<A>,
 ) -> Result {
     let form = form.reserve(|| ErrorTarget::of(comm))?;
-    send_in(Mode::Synchronous, buf.buffer(count, datatype)?, destination::<A>(dest, tag)?, comm, form)
+    send_in_mode(Mode::Synchronous, buf.buffer(count, datatype)?, destination::<A>(dest, tag)?, comm, form)
 }
 
 /// Knowing that the receive is ready would save nothing.
@@ -119,54 +92,15 @@ pub fn recv<A: Abi>(
     comm: Handle<A, Comm>,
     form: Form<A>,
 ) -> Result {
-    let in_full = move |form| recv_in_full(buf, count, datatype, source, tag, comm, form);
-    // Any other negative source or tag is out of range there too.
-    let unless = |value: c_int, wildcard| (value != wildcard).then_some(value.cast_unsigned());
-    let (from, label) = (unless(source, A::ANY_SOURCE), unless(tag, A::ANY_TAG));
-    let plain = buf.plain(count, datatype).zip(comm.find());
-    match form {
-        Form::Blocking(status) => {
-            if let Some((into, core)) = plain
-                // SAFETY: the program vouches for its buffer.
-                && let Some((source, tag, bytes)) = unsafe { core.recv_at_once(into, from, label) }
-            {
-                status.set(source.cast_signed(), tag.cast_signed(), bytes, false);
-                return Ok(());
-            }
-            apart(move || in_full(Form::Blocking(status)))
-        }
-        Form::Nonblocking(out) => {
-            let request = NewRequest::reserve(out, ErrorTarget::of(comm))?;
-            if let Some((into, core)) = plain
-                // SAFETY: the program vouches for its buffer until the operation ends.
-                && let Some(active) = unsafe { core.irecv_at_once(into, from, label) }
-            {
-                return request.publish(active);
-            }
-            apart(move || in_full(Form::Nonblocking(request)))
-        }
-        Form::Persistent(_) => in_full(form.reserve(|| ErrorTarget::of(comm))?),
-    }
-}
-
-#[inline(always)]
-fn recv_in_full<A: Abi>(
-    buf: Address,
-    count: isize,
-    datatype: Handle<A, Datatype>,
-    source: c_int,
-    tag: c_int,
-    comm: Handle<A, Comm>,
-    form: Reserved<A>,
-) -> Result {
+    let form = form.reserve(|| ErrorTarget::of(comm))?;
     comm.while_held(
         #[inline(always)]
         |core| {
             let (into, (source, tag)) = (buf.buffer(count, datatype)?, pattern::<A>(source, tag)?);
-            // SAFETY: the program vouches for its buffer until the operation ends.
+            // SAFETY: MPI forbids the program to touch the buffer until the receive has completed.
             unsafe {
                 match form {
-                    Form::Blocking(status) => status.report(core.recv_in_full(into, source, tag)?),
+                    Form::Blocking(status) => status.report(core.recv(into, source, tag)?),
                     Form::Nonblocking(request) => request.publish(core.irecv(into, source, tag)?),
                     Form::Persistent(request) => request.publish(core.recv_init(into, source, tag)?),
                 }

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use rankwise_core::Config;
 use rankwise_cvars::Env;
-use rankwise_device::{Candidate, Prospect, Survey};
+use rankwise_device::{Candidate, Discovered, Providers};
 
 /// Show the build, the launcher, the networks found, which would be used, and the settings.
 #[derive(clap::Args)]
@@ -52,35 +52,35 @@ fn list(out: &mut impl Write, config: &Config, options: &Options) -> io::Result<
 }
 
 fn network(out: &mut impl Write, settings: &rankwise_device::Settings) -> io::Result<()> {
-    let choice = |prospect: &Prospect| match prospect {
-        Prospect::Verbs(ports) => format!("native verbs on {}", ports[0]),
-        Prospect::Ofi(Survey { candidates, .. }, _) => {
+    let choice = |discovered: &Discovered| match discovered {
+        Discovered::Verbs(ports) => format!("native verbs on {}", ports[0]),
+        Discovered::Ofi(Providers { candidates, .. }, _) => {
             format!("{} on {} ({})", candidates[0].provider(), candidates[0].interface(), candidates[0].kind())
         }
     };
-    let several = Prospect::find(settings, 1, false);
+    let several = Discovered::find(settings, 1, false);
     match &several {
-        Ok(Prospect::Verbs(ports)) => {
+        Ok(Discovered::Verbs(ports)) => {
             writeln!(out, "  RDMA ports, best first:")?;
             ports.iter().try_for_each(|port| writeln!(out, "    {port}"))?;
             writeln!(out, "  Order: native verbs before libfabric; InfiniBand before RoCE, the fastest, the nearest")?;
         }
-        Ok(Prospect::Ofi(survey, warning)) => {
-            writeln!(out, "  libfabric: {}", survey.library)?;
+        Ok(Discovered::Ofi(providers, warning)) => {
+            writeln!(out, "  libfabric: {}", providers.library)?;
             writeln!(out, "  Found, best first:")?;
-            candidates(out, &survey.candidates)?;
-            writeln!(out, "  Order: {}", Survey::rule())?;
+            candidates(out, &providers.candidates)?;
+            writeln!(out, "  Order: {}", Providers::rule())?;
             warning.iter().try_for_each(|warning| writeln!(out, "  Warning: {warning}"))?;
         }
         Err(error) => writeln!(out, "  A job on several hosts cannot start: {error}")?,
     }
-    several.iter().try_for_each(|prospect| writeln!(out, "  A job on several hosts: {}", choice(prospect)))?;
+    several.iter().try_for_each(|discovered| writeln!(out, "  A job on several hosts: {}", choice(discovered)))?;
     if !settings.splits_hosts() {
         return writeln!(out, "  A job on one host: shared memory, without libfabric");
     }
     let why = "since the settings divide each host";
-    match Prospect::find(settings, 1, true) {
-        Ok(prospect) => writeln!(out, "  A job on one host: {}, {why}", choice(&prospect)),
+    match Discovered::find(settings, 1, true) {
+        Ok(discovered) => writeln!(out, "  A job on one host: {}, {why}", choice(&discovered)),
         Err(_) => writeln!(out, "  A job on one host cannot start either, {why}"),
     }
 }

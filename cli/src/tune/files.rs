@@ -1,7 +1,7 @@
 //! The two files that a set of outcomes makes.
 
 use rankwise_algorithms::{Collective, Form};
-use rankwise_device::{Layer, SizeRange, write_choices};
+use rankwise_device::{Layer, SizeRange, write_tuning_file};
 use serde_json::{Map, Value, json};
 
 use super::candidate::Candidate;
@@ -58,7 +58,7 @@ pub(super) fn device(outcomes: &[Outcome], Shape { ranks, hosts }: Shape) -> Str
             ranges(outcomes, is_device).into_iter().map(|(up_to, device)| SizeRange { up_to, device }).collect(),
         )
     });
-    write_choices(ranks, hosts, choices)
+    write_tuning_file(ranks, hosts, choices)
 }
 
 #[cfg(test)]

@@ -128,14 +128,14 @@ impl Comm {
 
     /// The sources and the destinations of a neighbourhood collective's blocks.
     pub fn neighbor_lists(&self) -> [&[Option<u32>]; 2] {
-        [&self.roster.edges.sources, &self.roster.edges.destinations]
+        [&self.ranks.edges.sources, &self.ranks.edges.destinations]
     }
 
     /// How many blocks each side has.
     #[inline(always)]
     pub fn block_counts(&self, collective: Collective, in_place: bool) -> Result<(usize, usize)> {
         use Collective::*;
-        let (peers, edges, size) = (self.peers().len(), &self.roster.edges, self.size() as usize);
+        let (peers, edges, size) = (self.peers().len(), &self.ranks.edges, self.size() as usize);
         ensure!(
             !collective.is_neighborhood() || self.topology().is_some(),
             Topology,

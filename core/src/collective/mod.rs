@@ -8,7 +8,7 @@ mod staging;
 use std::cell::Cell;
 
 use rankwise_algorithms::Form;
-use rankwise_device::{Engine, Operation, Origin};
+use rankwise_device::{Collectives, Completion, Operation, Origin, Started};
 
 use self::arguments::Counts;
 pub use self::arguments::{Argument, Arguments, Significance};
@@ -16,7 +16,6 @@ pub use self::blocks::{Block, Blocks};
 use self::staging::{RecvAccess, needs_copies, needs_staging};
 use crate::comm::Comm;
 use crate::error::{Class, Error, Result};
-use crate::in_flight::{self, Started};
 use crate::request::Request;
 use crate::status::StatusKind;
 
@@ -40,21 +39,21 @@ impl Comm {
     /// all its ranks, which would otherwise wait for this one for ever.
     #[cold]
     pub fn fail_collectives(&self, bytes: usize) {
-        self.device().with(|engine| engine.fail_collectives(self.context, &self.roster, bytes));
+        self.device().fail_collectives(self.context, &self.ranks, bytes);
     }
 
     /// The gate (`MPIR_CVAR_DEVICE_COLLECTIVES`): tries an override if that is allowed, and otherwise starts a generic
     /// plan. It depends only on what is equal on all ranks, so they all take one path.
     #[inline(always)]
-    fn gate(&self, engine: &mut Engine, operation: &Operation, origin: Origin) -> Started {
+    fn gate(&self, device: &mut Collectives, operation: &Operation, origin: Origin) -> Started {
         let allowed = origin == Origin::Program
             && self.instance().controls().device_allowed(operation.key.collective, operation.key.form);
-        if allowed && let Some(request) = engine.try_override(self.team, operation) {
+        if allowed && let Some(request) = device.try_override(self.id, operation) {
             return request;
         }
-        match engine.prepare(self.team, operation, origin) {
-            Ok(prepared) => engine.start(prepared, operation.send.clone(), operation.recv.clone()),
-            Err(error) => in_flight::ended(Some(error)),
+        match device.prepare(self.id, operation, origin) {
+            Ok(prepared) => device.start(prepared, operation.send.clone(), operation.recv.clone()),
+            Err(error) => Started::Done(Completion::failed(error)),
         }
     }
 
@@ -90,9 +89,9 @@ impl Comm {
         }
         if let Some(error) = self
             .device()
-            .complete(
+            .complete_collective(
                 #[inline(always)]
-                |engine| self.gate(engine, operation, origin),
+                |device| self.gate(device, operation, origin),
             )
             .error
         {
@@ -132,7 +131,7 @@ impl Comm {
             }
             staging = staged?;
         }
-        let started = self.device().with(|engine| self.gate(engine, operation, origin));
+        let started = self.device().with_collectives(|device| self.gate(device, operation, origin));
         Ok(Request::new(self.instance(), started, StatusKind::Other, staging))
     }
 }

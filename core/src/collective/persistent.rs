@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rankwise_algorithms::Form;
-use rankwise_device::{Operation, Origin, Prepared, Reducer, Region, Roster};
+use rankwise_device::{ContextId, Operation, Origin, Prepared, RankMap, Reducer, Region};
 
 use super::staging::{RecvAccess, needs_staging};
 use super::{Arguments, with_counts};
@@ -19,8 +19,8 @@ struct PersistentCollective {
     access: RecvAccess,
     buffers: [Region; 2],
     reducer: Option<Reducer>,
-    context: u64,
-    roster: Arc<Roster>,
+    context: ContextId,
+    ranks: Arc<RankMap>,
     instance: Instance,
 }
 
@@ -35,13 +35,13 @@ impl Persistent for PersistentCollective {
                 Err(error) => {
                     if error.class() == Class::NoMem {
                         let bytes = send.len().max(recv.len());
-                        device.with(|engine| engine.fail_collectives(self.context, &self.roster, bytes));
+                        device.fail_collectives(self.context, &self.ranks, bytes);
                     }
                     return Ok(Request::failed(error));
                 }
             }
         }
-        let started = device.with(|engine| engine.start(self.prepared.clone(), send, recv));
+        let started = device.with_collectives(|device| device.start(self.prepared.clone(), send, recv));
         Ok(Request::new(&self.instance, started, StatusKind::Other, staging))
     }
 }
@@ -54,7 +54,8 @@ impl Comm {
         with_counts(arguments, |counts| {
             // SAFETY: the regions are used only once the request is started, which asks for the buffer contract.
             let operation = unsafe { self.resolve(arguments, Form::Persistent, counts) }?;
-            let prepared = self.device().with(|engine| engine.prepare(self.team, &operation, Origin::Program));
+            let prepared =
+                self.device().with_collectives(|device| device.prepare(self.id, &operation, Origin::Program));
             let Operation { key, send, recv, reducer, .. } = operation;
             Ok(Request::persistent(PersistentCollective {
                 prepared: prepared.map_err(|error| Error::from_device(&error))?,
@@ -62,7 +63,7 @@ impl Comm {
                 buffers: [send, recv],
                 reducer,
                 context: self.context,
-                roster: self.roster.clone(),
+                ranks: self.ranks.clone(),
                 instance: self.instance().clone(),
             }))
         })

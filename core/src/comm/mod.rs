@@ -6,7 +6,7 @@ mod topology;
 use std::sync::Arc;
 
 use rankwise_algorithms::NodeMap;
-use rankwise_device::{Device, Roster, TeamId};
+use rankwise_device::{CommunicatorId, ContextId, Device, PeerId, RankMap};
 
 pub use self::hints::CommHints;
 pub use self::topology::{Cartesian, DistributedGraph, Graph, Topology};
@@ -19,9 +19,9 @@ use crate::instance::Instance;
 /// A group of processes, or two, with a context id of its own. Operations in flight outlive it.
 pub struct Comm {
     instance: Instance,
-    pub(crate) context: u64,
-    pub(crate) team: TeamId,
-    pub(crate) roster: Arc<Roster>,
+    pub(crate) context: ContextId,
+    pub(crate) id: CommunicatorId,
+    pub(crate) ranks: Arc<RankMap>,
     group: Group,
     /// The group that ranks name in messages: the remote one if there is one, else the local one.
     peers: Group,
@@ -32,37 +32,37 @@ pub struct Comm {
 
 impl Comm {
     /// An intracommunicator. All its ranks make it, with one `context`.
-    pub(crate) fn intra(instance: &Instance, context: u64, group: Group, topology: Option<Topology>) -> Self {
-        let roster = roster(instance, &group, group.processes().clone(), topology.as_ref());
-        Self::assemble(instance, context, roster, [group.clone(), group], None, topology.map(Arc::new))
+    pub(crate) fn intra(instance: &Instance, context: ContextId, group: Group, topology: Option<Topology>) -> Self {
+        let ranks = rank_map(instance, &group, group.processes().clone(), topology.as_ref());
+        Self::assemble(instance, context, ranks, [group.clone(), group], None, topology.map(Arc::new))
     }
 
     /// An intercommunicator.
-    pub(crate) fn inter(instance: &Instance, context: u64, local: Group, remote: Group) -> Self {
+    pub(crate) fn inter(instance: &Instance, context: ContextId, local: Group, remote: Group) -> Self {
         let both = local.union(&remote);
-        let roster = roster(instance, &local, both.processes().clone(), None);
+        let ranks = rank_map(instance, &local, both.processes().clone(), None);
         let ordered = if local.processes()[0] < remote.processes()[0] { both } else { remote.union(&local) };
-        let union = Box::new(Self::intra(instance, context + UNION, ordered, None));
-        Self::assemble(instance, context, roster, [local, remote], Some(union), None)
+        let union = Box::new(Self::intra(instance, context.plus(UNION), ordered, None));
+        Self::assemble(instance, context, ranks, [local, remote], Some(union), None)
     }
 
     fn assemble(
         instance: &Instance,
-        context: u64,
-        roster: Arc<Roster>,
+        context: ContextId,
+        ranks: Arc<RankMap>,
         [group, peers]: [Group; 2],
         union: Option<Box<Self>>,
         topology: Option<Arc<Topology>>,
     ) -> Self {
-        let team = instance.device().with(|engine| engine.form_team(context, roster.clone()));
-        Self { instance: instance.clone(), context, team, roster, group, peers, union, topology }
+        let id = instance.device().create_communicator(context, ranks.clone());
+        Self { instance: instance.clone(), context, id, ranks, group, peers, union, topology }
     }
 
     /// The same groups and topology under another context.
-    pub(crate) fn with_context(&self, context: u64) -> Self {
-        let union = self.union.as_ref().map(|union| Box::new(union.with_context(context + UNION)));
+    pub(crate) fn with_context(&self, context: ContextId) -> Self {
+        let union = self.union.as_ref().map(|union| Box::new(union.with_context(context.plus(UNION))));
         let groups = [self.group.clone(), self.peers.clone()];
-        Self::assemble(&self.instance, context, self.roster.clone(), groups, union, self.topology.clone())
+        Self::assemble(&self.instance, context, self.ranks.clone(), groups, union, self.topology.clone())
     }
 
     #[inline(always)]
@@ -84,7 +84,7 @@ impl Comm {
     /// The caller's rank in the (local) group.
     #[inline(always)]
     pub fn rank(&self) -> u32 {
-        self.roster.rank
+        self.ranks.rank
     }
 
     /// The size of the (local) group.
@@ -117,13 +117,13 @@ impl Comm {
     }
 
     #[inline(always)]
-    pub(crate) fn peers(&self) -> &[u32] {
+    pub(crate) fn peers(&self) -> &[PeerId] {
         self.peers.processes()
     }
 
     /// The process that `rank` names in a message.
     #[inline(always)]
-    pub(crate) fn peer(&self, rank: u32) -> Result<u32> {
+    pub(crate) fn peer(&self, rank: u32) -> Result<PeerId> {
         let peers = self.peers();
         ensure!((rank as usize) < peers.len(), Rank, "rank {rank} is out of range; use 0 to {}", peers.len() - 1);
         Ok(peers[rank as usize])
@@ -141,10 +141,10 @@ impl Comm {
     }
 }
 
-fn roster(instance: &Instance, local: &Group, processes: Arc<[u32]>, topology: Option<&Topology>) -> Arc<Roster> {
+fn rank_map(instance: &Instance, local: &Group, processes: Arc<[PeerId]>, topology: Option<&Topology>) -> Arc<RankMap> {
     let rank = local.rank().expect("a process makes only communicators that it is in");
     let nodes = NodeMap::new(local.processes().iter().map(|&member| instance.device().node_of(member)));
-    Arc::new(Roster {
+    Arc::new(RankMap {
         rank,
         processes,
         nodes,
@@ -155,7 +155,7 @@ fn roster(instance: &Instance, local: &Group, processes: Arc<[u32]>, topology: O
 impl Drop for Comm {
     fn drop(&mut self) {
         if !self.instance.is_finalized() {
-            self.device().with(|engine| engine.dissolve(self.team));
+            self.device().free_communicator(self.id);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::hash::{DefaultHasher, Hasher};
 
-use rankwise_device::Label;
+use rankwise_device::ContextId;
 
 use super::internal::Partner;
 use crate::comm::Comm;
@@ -17,28 +17,28 @@ impl Comm {
     pub fn create_group(&self, group: &Group, tag: u32) -> Result<Option<Self>> {
         self.require_intra("making a communicator of a group alone")?;
         self.require_members(group)?;
-        create_among(self.instance(), group, Label { context: self.context + context::SUBSET, tag })
+        create_among(self.instance(), group, (self.context.plus(context::SUBSET), tag))
     }
 
     /// `MPI_Comm_create_from_group`: as [`create_group`](Self::create_group), with no parent and with a name for a tag.
     pub fn from_group(instance: &Instance, group: &Group, name: &[u8]) -> Result<Option<Self>> {
-        create_among(instance, group, Label { context: context::SELF + context::SUBSET, tag: tag_of(name) })
+        create_among(instance, group, (context::SELF.plus(context::SUBSET), tag_of(name)))
     }
 
     /// `MPI_Intercomm_create_from_groups`. Each group comes with its leader's rank.
     pub fn from_groups(instance: &Instance, local: (&Group, u32), remote: (&Group, u32), name: &[u8]) -> Result<Self> {
         let process = remote.0.include(&[remote.1])?.processes()[0];
-        let label = Label { context: context::WORLD + context::INTERNAL, tag: tag_of(name) };
+        let context_and_tag = (context::WORLD.plus(context::INTERNAL), tag_of(name));
         let ours = Self::from_group(instance, local.0, name)?;
         let ours = ours.ok_or_else(|| Error::new(Class::Group, "this process is not in the local group"))?;
-        ours.join_remote_group(local.1, || Ok(Partner { instance, process, label }))
+        ours.join_remote_group(local.1, || Ok(Partner { instance, process, context_and_tag }))
     }
 }
 
 /// Makes the communicator of `group`, whose first member's context id goes down a binomial tree.
-fn create_among(instance: &Instance, group: &Group, label: Label<u32>) -> Result<Option<Comm>> {
+fn create_among(instance: &Instance, group: &Group, context_and_tag: (ContextId, u32)) -> Result<Option<Comm>> {
     let Some(rank) = group.rank().map(|rank| rank as usize) else { return Ok(None) };
-    let (members, partner) = (group.processes(), |process| Partner { instance, process, label });
+    let (members, partner) = (group.processes(), |process| Partner { instance, process, context_and_tag });
     let mut context = [instance.new_context()];
     let level = rank.checked_ilog2().map_or(0, |level| level + 1);
     if rank > 0 {

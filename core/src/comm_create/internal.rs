@@ -2,7 +2,7 @@
 //! leave it out.
 
 use bytemuck::Pod;
-use rankwise_device::{Label, Origin, Region};
+use rankwise_device::{ContextId, Destination, Origin, Pattern, PeerId, Region};
 
 use crate::buffer::{Buffer, byte_layout};
 use crate::collective::{Argument, Arguments, Block, Blocks};
@@ -74,8 +74,8 @@ pub(super) fn alltoallv<T: Pod>(comm: &Comm, lists: &[Vec<T>]) -> Result<Vec<T>>
 #[derive(Clone, Copy)]
 pub(super) struct Partner<'a> {
     pub(super) instance: &'a Instance,
-    pub(super) process: u32,
-    pub(super) label: Label<u32>,
+    pub(super) process: PeerId,
+    pub(super) context_and_tag: (ContextId, u32),
 }
 
 impl Partner<'_> {
@@ -87,8 +87,9 @@ impl Partner<'_> {
     pub(super) fn recv<T: Pod>(self, values: &mut [T]) -> Result<()> {
         // SAFETY: the values are borrowed until the receive has ended, and any bytes are valid for them.
         let into = unsafe { Region::bytes(values.as_mut_ptr().cast(), size_of_val(values)) };
-        let label = Label { context: self.label.context, tag: Some(self.label.tag) };
-        Message::Receive { from: Some(self.process), label, into }.request(self.instance).wait().result().map(drop)
+        let (context, tag) = self.context_and_tag;
+        let pattern = Pattern::new(context, Some(self.process), Some(tag));
+        Message::Receive { pattern, into }.complete(self.instance).result().map(drop)
     }
 
     /// Sends `ours` to the partner, which does the same, and fills `theirs` with what it sent.
@@ -104,7 +105,8 @@ impl Partner<'_> {
     unsafe fn isend<T: Pod>(self, values: &[T]) -> Request {
         // SAFETY: the caller keeps the values until the request has ended.
         let data = unsafe { Region::bytes(values.as_ptr().cast(), size_of_val(values)) };
-        let (to, rank) = (self.process, self.instance.job_rank());
-        Message::Send { to, rank, label: self.label, data, mode: Mode::Standard }.request(self.instance)
+        let (context, tag) = self.context_and_tag;
+        let to = Destination { peer: self.process, context, tag, source_rank: self.instance.job_rank() };
+        Message::Send { to, data, mode: Mode::Standard }.start(self.instance)
     }
 }

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use rankwise_device::Label;
+use rankwise_device::{ContextId, PeerId};
 
 use self::internal::Partner;
 use crate::comm::{Comm, Topology};
@@ -24,7 +24,7 @@ struct SplitEntry {
     /// Negative for none.
     color: i64,
     key: i64,
-    context: u64,
+    context: ContextId,
 }
 
 /// An `MPI_Comm_idup` that has started. Dropping it waits for its broadcast.
@@ -32,7 +32,7 @@ pub struct Idup {
     /// It is dropped before `context`, which it writes.
     bcast: Request,
     /// Where the context id arrives. A vector keeps its memory in place when it moves.
-    context: Vec<u64>,
+    context: Vec<ContextId>,
     parent: Arc<Comm>,
 }
 
@@ -48,9 +48,17 @@ impl Idup {
     }
 }
 
+/// What a leader says of a group before it lists the members.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct GroupHeader {
+    context: ContextId,
+    size: u64,
+}
+
 impl Comm {
-    fn group_of(&self, processes: impl IntoIterator<Item = u32>) -> Group {
-        Group::new(processes.into_iter().collect(), self.instance().job_rank())
+    fn group_of(&self, processes: impl IntoIterator<Item = PeerId>) -> Group {
+        Group::new(processes.into_iter().collect(), Some(self.device().me()))
     }
 
     fn require_intra(&self, call: &str) -> Result<()> {
@@ -64,7 +72,7 @@ impl Comm {
         Ok(())
     }
 
-    fn agree_on_context(&self) -> Result<u64> {
+    fn agree_on_context(&self) -> Result<ContextId> {
         let mut context = [self.instance().new_context()];
         internal::bcast(self.all_processes(), 0, &mut context)?;
         Ok(context[0])
@@ -84,7 +92,7 @@ impl Comm {
     }
 
     /// The context of the caller's color, and its processes in the order of their keys and then of their ranks.
-    fn members_of_color(&self, color: Option<u32>, key: i64) -> Result<Option<(u64, Vec<u32>)>> {
+    fn members_of_color(&self, color: Option<u32>, key: i64) -> Result<Option<(ContextId, Vec<PeerId>)>> {
         let (all, color) = (self.all_processes(), color.map_or(-1, i64::from));
         let entries = internal::allgather(all, SplitEntry { color, key, context: self.instance().new_context() })?;
         let mut members: Vec<_> = entries.iter().zip(all.peers()).filter(|(entry, _)| entry.color == color).collect();
@@ -111,13 +119,13 @@ impl Comm {
 
     /// [`split`](Self::split) by the memory that ranks share, among those that take part.
     pub fn split_shared(&self, takes_part: bool, key: i32) -> Result<Option<Self>> {
-        self.split(takes_part.then(|| self.device().node_of(self.instance().job_rank())), key)
+        self.split(takes_part.then(|| self.device().node_of(self.device().me())), key)
     }
 
     /// The communicator of `group`, for its members. On an intracommunicator, ranks may give groups that are disjoint.
     pub fn create(&self, group: &Group) -> Result<Option<Self>> {
         self.require_members(group)?;
-        let color = group.rank().map(|_| if self.is_inter() { 0 } else { group.processes()[0] });
+        let color = group.rank().map(|_| if self.is_inter() { 0 } else { group.processes()[0].number() });
         self.split_with(color, group.rank().unwrap_or(0).into(), None)
     }
 
@@ -127,8 +135,8 @@ impl Comm {
         self.join_remote_group(leader, || {
             let (bridge, rank, tag) =
                 bridge.ok_or_else(|| Error::new(Class::Comm, "the leader needs a communicator to the other leader"))?;
-            let label = Label { context: bridge.context + context::INTERNAL, tag };
-            Ok(Partner { instance: bridge.instance(), process: bridge.peer(rank)?, label })
+            let context_and_tag = (bridge.context.plus(context::INTERNAL), tag);
+            Ok(Partner { instance: bridge.instance(), process: bridge.peer(rank)?, context_and_tag })
         })
     }
 
@@ -138,12 +146,12 @@ impl Comm {
         self.peer(leader)?;
         let exchanged = (self.rank() == leader).then(|| self.exchange_groups(remote_leader()?)).transpose();
         let (context, mut remote) = exchanged.clone().ok().flatten().unwrap_or_default();
-        let mut header = [context, remote.len() as u64];
+        let mut header = [GroupHeader { context, size: remote.len() as u64 }];
         internal::bcast(self, leader, &mut header)?;
         exchanged?;
-        let [context, remote_size] = header;
+        let [GroupHeader { context, size: remote_size }] = header;
         ensure!(remote_size > 0, Other, "the leader, rank {leader}, could not meet the other group; see its error");
-        remote.resize(remote_size as usize, 0);
+        remote.resize(remote_size as usize, PeerId::default());
         internal::bcast(self, leader, &mut remote)?;
         let remote = self.group_of(remote);
         ensure!(
@@ -155,12 +163,13 @@ impl Comm {
     }
 
     /// The leaders' exchange. Returns the lower of the context ids that they propose, and the other group's processes.
-    fn exchange_groups(&self, remote_leader: Partner) -> Result<(u64, Vec<u32>)> {
-        let (ours, mut theirs) = ([self.instance().new_context(), self.size().into()], [0; 2]);
+    fn exchange_groups(&self, remote_leader: Partner) -> Result<(ContextId, Vec<PeerId>)> {
+        let ours = [GroupHeader { context: self.instance().new_context(), size: self.size().into() }];
+        let mut theirs = ours;
         remote_leader.sendrecv(&ours, &mut theirs)?;
-        let mut remote = vec![0; theirs[1] as usize];
+        let mut remote = vec![PeerId::default(); theirs[0].size as usize];
         remote_leader.sendrecv(self.group().processes(), &mut remote)?;
-        Ok((ours[0].min(theirs[0]), remote))
+        Ok((ours[0].context.min(theirs[0].context), remote))
     }
 
     /// An intercommunicator's groups as one. A group that is `high` comes after one that is not.

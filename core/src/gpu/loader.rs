@@ -29,7 +29,7 @@ static SUCCESSOR: AtomicPtr<AtomicUsize> = AtomicPtr::new((&raw const UNKNOWN).c
 
 /// If this is false, all memory is the host's.
 #[inline(always)]
-pub(super) fn may_be_loaded() -> bool {
+pub(crate) fn may_be_loaded() -> bool {
     // SAFETY: it points at `UNKNOWN`, or into an object that is never unloaded.
     unsafe { &*SUCCESSOR.load(Acquire) }.load(Relaxed) != 0
 }

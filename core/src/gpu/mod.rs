@@ -10,6 +10,7 @@ pub(crate) use loader::watch_loader;
 use rankwise_device::Region;
 
 use self::driver::{Direction, Driver, Owner, Rows};
+pub(crate) use self::loader::may_be_loaded;
 use crate::error::Result;
 use crate::memory::Allocation;
 
@@ -19,16 +20,6 @@ const MIN_BYTES: usize = 64 << 10;
 const POOL_BYTES: usize = 256 << 20;
 /// The greatest distance between rows that GPUs take.
 const MAX_PITCH: usize = i32::MAX as usize;
-
-/// Whether the process has loaded the driver.
-#[inline(always)]
-pub(crate) fn may_hold() -> bool {
-    #[cold]
-    fn ask() -> bool {
-        loader::driver().is_some()
-    }
-    loader::may_be_loaded() && ask()
-}
 
 /// Whether any of `buffers` is on a GPU. A process without the driver pays for one load of a cached word.
 #[inline(always)]

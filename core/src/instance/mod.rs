@@ -14,12 +14,12 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use rankwise_algorithms::Controls;
 use rankwise_cvars::Env;
-use rankwise_device::{Device, Engine, Launcher, Threads};
+use rankwise_device::{ContextId, Device, Launcher, PeerId, Requests, Threads};
 
 use self::counted::Counted;
 use self::progress::AsyncProgress;
 use crate::config::Config;
-use crate::context::{ContextAllocator, MAX_RANKS};
+use crate::context::ContextAllocator;
 use crate::error::{Error, Result};
 use crate::in_flight::InFlight;
 use crate::status::Status;
@@ -54,7 +54,7 @@ impl Drop for Inner {
 }
 
 /// Proof that the device's lock is held, with which a caller can [look at requests](crate::Request::is_complete).
-pub struct Poll<'a>(pub(crate) &'a Engine);
+pub struct Poll<'a>(pub(crate) &'a Requests<'a>);
 
 impl Instance {
     /// Joins the job and opens the device. A process can do so once.
@@ -78,7 +78,7 @@ impl Instance {
     /// As for [`start`](Self::start).
     unsafe fn open(launcher: Launcher, threads: Threads) -> Result<Self> {
         let (rank, size) = (launcher.rank, launcher.size);
-        ensure!(size <= MAX_RANKS, Other, "the job has {size} ranks; Rankwise takes at most {MAX_RANKS}");
+        ensure!(size <= PeerId::LIMIT, Other, "the job has {size} ranks; Rankwise takes at most {}", PeerId::LIMIT);
         let config = Config::read(&Env::from_process())?;
         if let Some(filter) = config.log {
             log::install(filter, rank);
@@ -97,7 +97,7 @@ impl Instance {
             is_finalized: AtomicBool::new(false),
             is_closed: AtomicBool::new(false),
             controls,
-            contexts: ContextAllocator::new(rank),
+            contexts: ContextAllocator::new(PeerId::of_rank(rank)),
             progress: AsyncProgress::new(is_threaded),
             stats_folder,
         };
@@ -121,7 +121,7 @@ impl Instance {
     }
 
     /// A context id that no process has used or will use.
-    pub(crate) fn new_context(&self) -> u64 {
+    pub(crate) fn new_context(&self) -> ContextId {
         self.0.contexts.allocate()
     }
 
@@ -155,24 +155,24 @@ impl Instance {
     /// except with its argument.
     #[inline]
     pub fn wait_until<R>(&self, mut ready: impl FnMut(&Poll) -> Option<R>) -> R {
-        self.device().wait(|engine| ready(&Poll(engine)))
+        self.device().wait_until(|requests| ready(&Poll(requests)))
     }
 
     /// Makes progress once, and then asks `ready`, on the terms of [`wait_until`](Self::wait_until).
     #[inline]
     pub fn test<R>(&self, ready: impl FnOnce(&Poll) -> Option<R>) -> Option<R> {
-        self.device().test(|engine| ready(&Poll(engine)))
+        self.device().test(|requests| ready(&Poll(requests)))
     }
 
     /// Runs `work` under the device's lock as soon as `is_ready`, and makes progress only until then. Threads that sleep
     /// in a wait then check their conditions again.
     pub(crate) fn lock_when<R>(&self, is_ready: impl Fn(&Poll) -> bool, work: impl FnOnce(&Poll) -> R) -> R {
         let mut work = Some(work);
-        let mut attempt = |engine: &mut Engine| {
-            let poll = Poll(engine);
+        let mut attempt = |requests: &mut Requests| {
+            let poll = Poll(requests);
             Some(work.take_if(|_| is_ready(&poll))?(&poll))
         };
-        self.device().with(&mut attempt).unwrap_or_else(|| self.device().wait(attempt))
+        self.device().with_requests(&mut attempt).unwrap_or_else(|| self.device().wait_until(attempt))
     }
 
     /// Waits for an operation that this instance has started.
@@ -196,7 +196,7 @@ impl Instance {
 
     /// What the transports have carried so far.
     pub fn traffic(&self) -> rankwise_device::Traffic {
-        self.device().with(|engine| engine.traffic())
+        self.device().traffic()
     }
 
     /// Whether [`finalize`](Self::finalize) has been called. No communication may start after that.
@@ -216,6 +216,6 @@ impl Instance {
         self.0.is_closed.store(true, Relaxed);
         let Some(folder) = &self.0.stats_folder else { return Ok(()) };
         let rank = self.job_rank();
-        stats::write(folder, rank, &self.device().with(|engine| stats::collect(rank, engine)))
+        stats::write(folder, rank, &stats::collect(rank, self.device()))
     }
 }

@@ -12,11 +12,11 @@ use std::task::Waker;
 use std::thread::{self, JoinHandle};
 use std::{iter, panic, ptr};
 
-use rankwise_device::Engine;
+use rankwise_device::Requests;
 
 use super::Instance;
 use crate::error::{Class, Error, Result};
-use crate::in_flight::{self, InFlight};
+use crate::in_flight::InFlight;
 
 pub(super) struct AsyncProgress {
     table: Mutex<Table>,
@@ -85,8 +85,8 @@ impl Table {
         })
     }
 
-    fn take_completed(&mut self, engine: &mut Engine) -> Vec<Completion> {
-        iter::from_fn(|| in_flight::next_completed(engine)).filter_map(|key| self.unwatch(key)).collect()
+    fn take_completed(&mut self, requests: &mut Requests) -> Vec<Completion> {
+        iter::from_fn(|| requests.next_completed()).filter_map(|key| self.unwatch(key)).collect()
     }
 
     /// The detached operations, from the key `first` on.
@@ -124,9 +124,9 @@ impl Instance {
         let (changed, is_idle) =
             (&self.0.progress.changed, |table: &mut Table| !table.has_work() && !table.is_stopped());
         while !changed.wait_while(self.table(), is_idle).unwrap_or_else(PoisonError::into_inner).is_stopped() {
-            let completions = self.device().serve(|engine| {
+            let completions = self.device().wait_in_background(|requests| {
                 let mut table = self.table();
-                let completions = table.take_completed(engine);
+                let completions = table.take_completed(requests);
                 (!completions.is_empty() || !table.has_work()).then_some(completions)
             });
             for completion in completions {
@@ -159,18 +159,18 @@ impl Instance {
             return Err((operation, watcher));
         }
         // Under the device's lock, the operation cannot end between the check and the insertion.
-        let insert = |engine: &mut Engine| {
+        let insert = |requests: &mut Requests| {
             let mut table = self.table();
             table.last_key += 1;
             let key = table.last_key;
-            if table.is_stopped() || !operation.watch(engine, key) {
+            if table.is_stopped() || !operation.watch(requests, key) {
                 return Err((operation, watcher));
             }
             table.watched.insert(key, (operation, watcher));
             self.0.progress.changed.notify_one();
             Ok(key)
         };
-        self.device().test(|engine| Some(insert(engine))).expect("the closure always answers")
+        self.device().test(|requests| Some(insert(requests))).expect("the closure always answers")
     }
 
     /// Leaves an operation with the thread, which wakes `task` when it has ended, and returns its key. It comes back if
@@ -203,7 +203,7 @@ impl Instance {
 
     /// Lets an operation run to its end without a request, and drops `buffers` then. Finalize waits for that.
     pub(crate) fn detach(&self, operation: InFlight, buffers: Box<dyn Send>) {
-        let has_ended = |operation: &InFlight| self.device().with(|engine| operation.is_complete(engine));
+        let has_ended = |operation: &InFlight| self.device().with_requests(|requests| operation.is_complete(requests));
         let watcher = Watcher::Detached(buffers);
         match if has_ended(&operation) { Err((operation, watcher)) } else { self.watch(operation, watcher) } {
             Ok(_) => self.reap_detached(),
@@ -220,7 +220,7 @@ impl Instance {
             !table.watched.is_empty() && !matches!(table.thread, Thread::Running(_))
         };
         if is_needed {
-            let completions = self.device().with(|engine| self.table().take_completed(engine));
+            let completions = self.device().with_requests(|requests| self.table().take_completed(requests));
             completions.into_iter().for_each(|completion| self.run(completion));
         }
     }
@@ -230,17 +230,17 @@ impl Instance {
         let thread = mem::replace(&mut self.table().thread, Thread::Stopped);
         self.0.progress.changed.notify_one();
         // Taking the device's lock also wakes the thread, if it sleeps on the transports.
-        self.device().with(|engine| {
-            self.table().detached(0).for_each(|(_, operation)| operation.discard_receive(engine));
-            engine.begin_finalize();
+        self.device().with_requests(|requests| {
+            self.table().detached(0).for_each(|(_, operation)| operation.discard_receive(requests));
         });
+        self.device().begin_finalize();
         if let Thread::Running(thread) = thread {
             thread.join().expect("the progress thread catches its panics");
         }
         let mut first = 0;
-        self.device().wait(|engine| {
+        self.device().wait_until(|requests| {
             let table = self.table();
-            let unfinished = table.detached(first).find(|(_, operation)| !operation.is_complete(engine));
+            let unfinished = table.detached(first).find(|(_, operation)| !operation.is_complete(requests));
             unfinished.inspect(|&(key, _)| first = key).is_none().then_some(())
         });
         let completions: Vec<_> = {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rankwise_device::{Engine, Layer};
+use rankwise_device::{Device, Layer};
 use serde_json::{Value, json};
 
 use crate::error::{Class, Error, Result};
@@ -26,10 +26,10 @@ pub(super) fn prepare(folder: &Path) -> Result<PathBuf> {
     fs::create_dir_all(folder).and_then(|()| fs::canonicalize(folder)).map_err(|error| unwritable(folder, &error))
 }
 
-pub(super) fn collect(rank: u32, engine: &Engine) -> Value {
-    let traffic = engine.traffic();
-    let ((provider, ofi_bytes), (device, verbs_bytes)) = (traffic.ofi.unzip(), traffic.verbs.unzip());
-    let collectives = engine.usage().into_iter().map(|usage| {
+pub(super) fn collect(rank: u32, device: &Device) -> Value {
+    let traffic = device.traffic();
+    let ((provider, ofi_bytes), (adapter, verbs_bytes)) = (traffic.ofi.unzip(), traffic.verbs.unzip());
+    let collectives = device.usage().into_iter().map(|usage| {
         let layer = if usage.layer == Layer::Device { "device" } else { "generic" };
         json!({"name": usage.collective.name(), "layer": layer, "algorithm": usage.algorithm, "calls": usage.calls})
     });
@@ -38,7 +38,7 @@ pub(super) fn collect(rank: u32, engine: &Engine) -> Value {
         "rank": rank,
         "transports": {
             "ofi": {"provider": provider, "sent_bytes": ofi_bytes.unwrap_or(0)},
-            "verbs": {"device": device, "sent_bytes": verbs_bytes.unwrap_or(0)},
+            "verbs": {"device": adapter, "sent_bytes": verbs_bytes.unwrap_or(0)},
             "shm": {"sent_bytes": traffic.shm_bytes},
         },
         "registrations": {"hits": traffic.registrations.hits, "misses": traffic.registrations.misses},

@@ -1,21 +1,19 @@
-//! Sends, receives and probes.
+//! Sends, receives and probes: their argument checks, and their blocking, nonblocking and persistent forms.
 
-mod express;
+mod message;
 mod probe;
 mod sendrecv;
 
-use rankwise_device::{Engine, Label, Region};
+use rankwise_device::{Destination, Pattern};
 
+pub(crate) use self::message::Message;
 pub use self::probe::Matched;
 use crate::buffer::Buffer;
 use crate::comm::Comm;
+use crate::ensure;
 use crate::error::Result;
-use crate::in_flight::{self, Started};
-use crate::instance::Instance;
-use crate::request::{Persistent, Request};
-use crate::staging::Staging;
+use crate::request::Request;
 use crate::status::{Source, Status, StatusKind};
-use crate::{ensure, gpu};
 
 /// The greatest tag.
 pub const TAG_UB: u32 = i32::MAX as u32;
@@ -29,133 +27,43 @@ pub enum Mode {
     Synchronous,
 }
 
-/// A send or a receive whose arguments have been checked.
-#[derive(Clone)]
-pub(crate) enum Message {
-    Send { to: u32, rank: u32, label: Label<u32>, data: Region, mode: Mode },
-    Receive { from: Option<u32>, label: Label<Option<u32>>, into: Region },
-    Null(StatusKind),
-}
-
-impl Message {
-    #[inline(always)]
-    fn kind(&self) -> StatusKind {
-        match *self {
-            Self::Send { .. } => StatusKind::Other,
-            Self::Receive { .. } => StatusKind::Receive,
-            Self::Null(kind) => kind,
-        }
-    }
-
-    #[inline(always)]
-    fn start(self, engine: &mut Engine) -> Started {
-        match self {
-            Self::Send { to, rank, label, data, mode } => {
-                engine.send(to, rank, label, &data, mode == Mode::Synchronous)
-            }
-            Self::Receive { from, label, into } => engine.receive(from, label, into),
-            Self::Null(_) => in_flight::ended(None),
-        }
-    }
-
-    #[inline(always)]
-    fn is_on_gpu(&self) -> bool {
-        matches!(self, Self::Send { data: buffer, .. } | Self::Receive { into: buffer, .. } if gpu::holds(&[buffer]))
-    }
-
-    /// Starts it on a host copy of its buffer.
-    #[cold]
-    fn staged(mut self, instance: &Instance) -> Request {
-        let kind = self.kind();
-        let (Self::Send { data: buffer, .. } | Self::Receive { into: buffer, .. }) = &mut self else {
-            unreachable!("a message to nobody has no buffer")
-        };
-        // SAFETY: the request keeps the staging until it has ended.
-        match unsafe { Staging::of_message(buffer, kind == StatusKind::Receive) } {
-            Ok(staging) => Request::new(instance, instance.device().with(|engine| self.start(engine)), kind, staging),
-            Err(error) => Request::failed(error),
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn request(self, instance: &Instance) -> Request {
-        if self.is_on_gpu() {
-            return self.staged(instance);
-        }
-        let kind = self.kind();
-        Request::new(
-            instance,
-            instance.device().with(
-                #[inline(always)]
-                |engine| self.start(engine),
-            ),
-            kind,
-            None,
-        )
-    }
-
-    #[inline(always)]
-    pub(crate) fn complete(self, instance: &Instance) -> Status {
-        if self.is_on_gpu() {
-            return self.staged(instance).wait_and_advance(instance);
-        }
-        Status::of(
-            self.kind(),
-            instance.device().complete(
-                #[inline(always)]
-                |engine| self.start(engine),
-            ),
-        )
-    }
-}
-
-struct PersistentMessage {
-    message: Message,
-    instance: Instance,
-}
-
-impl Persistent for PersistentMessage {
-    unsafe fn start(&self) -> Result<Request> {
-        Ok(self.message.clone().request(&self.instance))
-    }
+#[inline(always)]
+fn check_tag(tag: u32) -> Result<()> {
+    ensure!(tag <= TAG_UB, Tag, "tag {tag} is out of range; use 0 to {TAG_UB}");
+    Ok(())
 }
 
 impl Comm {
-    #[inline(always)]
-    fn label<T: Copy + Into<Option<u32>>>(&self, tag: T) -> Result<Label<T>> {
-        let number = tag.into().unwrap_or(0);
-        ensure!(number <= TAG_UB, Tag, "tag {number} is out of range; use 0 to {TAG_UB}");
-        Ok(Label { context: self.context, tag })
-    }
-
     /// # Safety
     /// The buffer contract.
     #[inline(always)]
     unsafe fn outgoing(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<Message> {
-        let label = self.label(tag)?;
+        check_tag(tag)?;
         let Some(to) = to else { return Ok(Message::Null(StatusKind::Other)) };
+        let to = Destination { peer: self.peer(to)?, context: self.context, tag, source_rank: self.rank() };
         // SAFETY: the caller keeps `data` readable until the send has ended.
-        Ok(Message::Send { to: self.peer(to)?, rank: self.rank(), label, data: unsafe { data.region() }?, mode })
+        Ok(Message::Send { to, data: unsafe { data.region() }?, mode })
     }
 
-    /// The process that `source` names, `Some(None)` for any, or `None` for nobody.
+    /// The messages that a receive takes, or `None` if its source is `MPI_PROC_NULL`.
     #[inline(always)]
-    fn sender(&self, source: Source) -> Result<Option<Option<u32>>> {
-        Ok(match source {
-            Source::Rank(rank) => Some(Some(self.peer(rank)?)),
-            Source::Any => Some(None),
-            Source::Null => None,
-        })
+    fn pattern(&self, source: Source, tag: Option<u32>) -> Result<Option<Pattern>> {
+        check_tag(tag.unwrap_or(0))?;
+        let sender = match source {
+            Source::Rank(rank) => Some(self.peer(rank)?),
+            Source::Any => None,
+            Source::Null => return Ok(None),
+        };
+        Ok(Some(Pattern::new(self.context, sender, tag)))
     }
 
     /// # Safety
     /// The buffer contract.
     #[inline(always)]
     unsafe fn incoming(&self, into: Buffer, source: Source, tag: Option<u32>) -> Result<Message> {
-        let label = self.label(tag)?;
-        let Some(from) = self.sender(source)? else { return Ok(Message::Null(StatusKind::NullReceive)) };
+        let Some(pattern) = self.pattern(source, tag)? else { return Ok(Message::Null(StatusKind::NullReceive)) };
         // SAFETY: the caller keeps `into` writable and otherwise unused until the receive has ended.
-        Ok(Message::Receive { from, label, into: unsafe { into.region() }? })
+        Ok(Message::Receive { pattern, into: unsafe { into.region() }? })
     }
 
     /// Sends to rank `to`; `None` is `MPI_PROC_NULL`.
@@ -164,22 +72,7 @@ impl Comm {
     /// The buffer contract.
     #[inline(always)]
     pub unsafe fn send(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if self.dash(data, to, tag, mode, true) {
-                return Ok(());
-            }
-            self.send_in_full(data, to, tag, mode)
-        }
-    }
-
-    /// As [`send`](Self::send), for a caller that has made its own attempt to do it at once.
-    ///
-    /// # Safety
-    /// The buffer contract.
-    #[inline(never)]
-    pub unsafe fn send_in_full(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<()> {
-        // SAFETY: as for `send`.
+        // SAFETY: the caller keeps `data` until this returns, and the send has ended by then.
         unsafe { self.outgoing(data, to, tag, mode) }?.complete(self.instance()).result().map(drop)
     }
 
@@ -189,36 +82,14 @@ impl Comm {
     /// The buffer contract.
     #[inline(always)]
     pub unsafe fn isend(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<Request> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if self.dash(data, to, tag, mode, false) {
-                return Ok(self.sent());
-            }
-            self.isend_in_full(data, to, tag, mode)
-        }
-    }
-
-    /// The request of a send that has been done [at once](Self::send_at_once).
-    #[inline(always)]
-    pub fn sent(&self) -> Request {
-        Request::completed(Status::EMPTY)
-    }
-
-    /// As [`isend`](Self::isend), for a caller that has made its own attempt to do it at once.
-    ///
-    /// # Safety
-    /// The buffer contract.
-    #[inline(never)]
-    pub unsafe fn isend_in_full(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<Request> {
-        // SAFETY: as for `isend`.
-        Ok(unsafe { self.outgoing(data, to, tag, mode) }?.request(self.instance()))
+        // SAFETY: the caller keeps `data` until the request has ended.
+        Ok(unsafe { self.outgoing(data, to, tag, mode) }?.start(self.instance()))
     }
 
     /// Sets up a [`send`](Self::send). The buffer is not touched until that is started.
     pub fn send_init(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<Request> {
         // SAFETY: the region is used only once the request is started, which asks for the buffer contract.
-        let message = unsafe { self.outgoing(data, to, tag, mode) }?;
-        Ok(Request::persistent(PersistentMessage { message, instance: self.instance().clone() }))
+        Ok(unsafe { self.outgoing(data, to, tag, mode) }?.into_persistent(self.instance()))
     }
 
     /// Receives a message with `tag`, or with any. A wrong argument is the error; a failed receive has it in its status.
@@ -227,21 +98,7 @@ impl Comm {
     /// The buffer contract.
     #[inline(always)]
     pub unsafe fn recv(&self, into: Buffer, source: Source, tag: Option<u32>) -> Result<Status> {
-        // SAFETY: the caller's promise.
-        match unsafe { self.ambush(into, source, tag) } {
-            Some(status) => Ok(status),
-            // SAFETY: the same.
-            None => unsafe { self.recv_in_full(into, source, tag) },
-        }
-    }
-
-    /// As [`recv`](Self::recv), for a caller that has made its own attempt to do it at once.
-    ///
-    /// # Safety
-    /// The buffer contract.
-    #[inline(never)]
-    pub unsafe fn recv_in_full(&self, into: Buffer, source: Source, tag: Option<u32>) -> Result<Status> {
-        // SAFETY: as for `recv`.
+        // SAFETY: the caller keeps `into` until this returns, and the receive has ended by then.
         Ok(unsafe { self.incoming(into, source, tag) }?.complete(self.instance()))
     }
 
@@ -252,11 +109,11 @@ impl Comm {
     #[inline(always)]
     pub unsafe fn irecv(&self, into: Buffer, source: Source, tag: Option<u32>) -> Result<Request> {
         // SAFETY: the caller keeps `into` until the request has ended.
-        Ok(unsafe { self.incoming(into, source, tag) }?.request(self.instance()))
+        Ok(unsafe { self.incoming(into, source, tag) }?.start(self.instance()))
     }
 
-    /// Starts a [`recv`](Self::recv) into host memory without gaps. If the request is [discarded](Request::discard_receive), the
-    /// next matching receive gets its message.
+    /// Starts a [`recv`](Self::recv) into host memory without gaps. If the request is
+    /// [discarded](Request::discard_receive), the next matching receive gets its message.
     ///
     /// # Safety
     /// The buffer contract.
@@ -264,19 +121,18 @@ impl Comm {
     pub unsafe fn irecv_restorable(&self, into: Buffer, source: Source, tag: Option<u32>) -> Result<Request> {
         // SAFETY: the caller keeps the buffer until the request has ended.
         Ok(match unsafe { self.incoming(into, source, tag) }? {
-            Message::Receive { from, label, into } => {
-                let inner = self.device().with(|engine| engine.receive_restorable(from, label, into));
-                Request::new(self.instance(), inner, StatusKind::Receive, None)
+            Message::Receive { pattern, into } => {
+                let started = self.device().start_restorable_receive(pattern, into);
+                Request::new(self.instance(), started, StatusKind::Receive, None)
             }
-            other => other.request(self.instance()),
+            _ => Request::completed(Status::NULL),
         })
     }
 
     /// Sets up a [`recv`](Self::recv). The buffer is not touched until that is started.
     pub fn recv_init(&self, into: Buffer, source: Source, tag: Option<u32>) -> Result<Request> {
         // SAFETY: the region is used only once the request is started, which asks for the buffer contract.
-        let message = unsafe { self.incoming(into, source, tag) }?;
-        Ok(Request::persistent(PersistentMessage { message, instance: self.instance().clone() }))
+        Ok(unsafe { self.incoming(into, source, tag) }?.into_persistent(self.instance()))
     }
 
     /// A standard send and a receive at once. If an argument is wrong, neither starts.
@@ -292,17 +148,13 @@ impl Comm {
         // SAFETY: the caller keeps both buffers until the call returns, and both halves end before that.
         let (send, receive) =
             unsafe { (self.outgoing(data, to, send_tag, Mode::Standard)?, self.incoming(into, source, recv_tag)?) };
-        let send = send.request(self.instance());
-        // SAFETY: the caller keeps `into` until the call returns, and no other receive has been posted on it.
-        let received =
-            unsafe { self.ambush(into, source, recv_tag) }.unwrap_or_else(|| receive.complete(self.instance()));
-        let sent = send.wait();
+        let send = send.start(self.instance());
+        let (received, sent) = (receive.complete(self.instance()), send.wait());
         Ok(Status { error: received.error.or(sent.error), ..received })
     }
 
     /// Waits for the sends and receives whose requests have been dropped.
     pub fn wait_for_freed_requests(&self) {
-        let mut cursor = 0;
-        self.device().wait(|engine| (!engine.has_disowned(self.context, &mut cursor)).then_some(()));
+        self.device().wait_for_detached(self.context);
     }
 }

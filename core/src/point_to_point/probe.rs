@@ -1,6 +1,6 @@
 //! Probes, and matched probes, which take the message that they find out of other receives' reach.
 
-use rankwise_device::{Claim, Engine, Region};
+use rankwise_device::{MatchedMessage, Region};
 
 use crate::buffer::Buffer;
 use crate::comm::Comm;
@@ -14,7 +14,7 @@ use crate::status::{Source, Status, StatusKind};
 pub struct Matched {
     instance: Instance,
     /// `None` for `MPI_MESSAGE_NO_PROC`.
-    claim: Option<Claim>,
+    message: Option<MatchedMessage>,
 }
 
 impl Matched {
@@ -23,33 +23,36 @@ impl Matched {
     /// # Safety
     /// The buffer contract.
     pub unsafe fn irecv(self, into: Buffer) -> Result<Request> {
-        let Some(claim) = self.claim else {
+        let Some(message) = self.message else {
             return Ok(Request::completed(Status::NULL));
         };
         // SAFETY: the caller keeps `into` until the request has ended.
         let mut region = unsafe { into.region() }?;
         // SAFETY: the request keeps the staging until it has ended.
         let staging = unsafe { Staging::of_message(&mut region, true) }?;
-        let started = self.instance.device().with(|engine| engine.receive_claimed(claim, region));
+        let started = self.instance.device().start_receive(message.into_pattern(), region);
         Ok(Request::new(&self.instance, started, StatusKind::Receive, staging))
     }
 }
 
-type Found = Result<(Matched, Status)>;
-
 impl Comm {
-    /// One attempt at a probe, to be made under the device's lock.
-    fn probe_attempt(&self, source: Source, tag: Option<u32>) -> Result<impl Fn(&mut Engine) -> Option<Status>> {
-        let (label, sender) = (self.label(tag)?, self.sender(source)?);
-        Ok(move |engine: &mut Engine| match sender {
-            Some(from) => engine.probe(from, label).map(|outcome| Status::of(StatusKind::Receive, outcome)),
-            None => Some(Status::NULL),
-        })
-    }
-
     /// Waits for a message that such a receive would take, and describes it.
     pub fn probe(&self, source: Source, tag: Option<u32>) -> Result<Status> {
-        self.device().wait(self.probe_attempt(source, tag)?).result()
+        Ok(self.probe_as(source, tag, true)?.expect("a blocking probe finds one"))
+    }
+
+    /// Describes the message that such a receive would take, if one has come.
+    pub fn iprobe(&self, source: Source, tag: Option<u32>) -> Result<Option<Status>> {
+        self.probe_as(source, tag, false)
+    }
+
+    fn probe_as(&self, source: Source, tag: Option<u32>, is_blocking: bool) -> Result<Option<Status>> {
+        let Some(pattern) = self.pattern(source, tag)? else {
+            self.instance().advance_others();
+            return Ok(Some(Status::NULL));
+        };
+        let found = self.device().probe(pattern, is_blocking);
+        found.map(|completion| Status::of(StatusKind::Receive, completion).result()).transpose()
     }
 
     /// A probe and the receive of what it finds, as one step that no other thread can come between. `allocate` is given the
@@ -63,39 +66,34 @@ impl Comm {
         source: Source,
         tag: Option<u32>,
     ) -> Result<Status> {
-        let (label, Some(from)) = (self.label(tag)?, self.sender(source)?) else { return self.probe(source, tag) };
-        let request = self.device().wait(|engine| {
-            let bytes = engine.probe(from, label)?.bytes;
+        let Some(pattern) = self.pattern(source, tag)? else { return self.probe(source, tag) };
+        let started = self.device().start_measured_receive(pattern, |bytes| {
             // SAFETY: `allocate` has returned room for `bytes` bytes, which the caller keeps until the call returns.
-            Some(allocate(bytes).map(|base| engine.receive(from, label, unsafe { Region::bytes(base, bytes) })))
+            allocate(bytes).map(|base| unsafe { Region::bytes(base, bytes) })
         })?;
-        Ok(Request::new(self.instance(), request, StatusKind::Receive, None).wait())
-    }
-
-    /// Describes the message that such a receive would take, if one has come.
-    pub fn iprobe(&self, source: Source, tag: Option<u32>) -> Result<Option<Status>> {
-        self.device().test(self.probe_attempt(source, tag)?).map(Status::result).transpose()
-    }
-
-    /// One attempt at a matched probe.
-    fn mprobe_attempt(&self, source: Source, tag: Option<u32>) -> Result<impl Fn(&mut Engine) -> Option<Found>> {
-        let (label, sender) = (self.label(tag)?, self.sender(source)?);
-        Ok(move |engine: &mut Engine| {
-            let (status, claim) = match sender {
-                Some(from) => (Status::of(StatusKind::Receive, engine.probe(from, label)?), engine.claim(from, label)),
-                None => (Status::NULL, None),
-            };
-            Some(status.result().map(|status| (Matched { instance: self.instance().clone(), claim }, status)))
-        })
+        Ok(Request::new(self.instance(), started, StatusKind::Receive, None).wait())
     }
 
     /// Waits for a message that such a receive would take, describes it, and keeps it for [`Matched::irecv`].
-    pub fn mprobe(&self, source: Source, tag: Option<u32>) -> Found {
-        self.device().wait(self.mprobe_attempt(source, tag)?)
+    pub fn mprobe(&self, source: Source, tag: Option<u32>) -> Result<(Matched, Status)> {
+        Ok(self.mprobe_as(source, tag, true)?.expect("a blocking probe finds one"))
     }
 
     /// As [`mprobe`](Self::mprobe), if such a message has come.
     pub fn improbe(&self, source: Source, tag: Option<u32>) -> Result<Option<(Matched, Status)>> {
-        self.device().test(self.mprobe_attempt(source, tag)?).transpose()
+        self.mprobe_as(source, tag, false)
+    }
+
+    fn mprobe_as(&self, source: Source, tag: Option<u32>, is_blocking: bool) -> Result<Option<(Matched, Status)>> {
+        let found = match self.pattern(source, tag)? {
+            Some(pattern) => self.device().matched_probe(pattern, is_blocking),
+            None => return Ok(self.probe_as(source, tag, false)?.map(|status| (self.matched(None), status))),
+        };
+        let Some((completion, message)) = found else { return Ok(None) };
+        Ok(Some((self.matched(message), Status::of(StatusKind::Receive, completion).result()?)))
+    }
+
+    fn matched(&self, message: Option<MatchedMessage>) -> Matched {
+        Matched { instance: self.instance().clone(), message }
     }
 }

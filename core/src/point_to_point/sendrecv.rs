@@ -67,7 +67,7 @@ impl Comm {
         // SAFETY: the caller, or else the request through `copy`, keeps each buffer until its half has ended.
         let (send, receive) =
             unsafe { (self.outgoing(data, to, send_tag, Mode::Standard)?, self.irecv(into, source, recv_tag)?) };
-        let send = OwnedSend::new(send.request(self.instance()), copy);
+        let send = OwnedSend::new(send.start(self.instance()), copy);
         Ok(Request::sendrecv(send, receive, to.is_some() && source != Source::Null))
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use rankwise_device::{Label, Region};
+use rankwise_device::{ContextId, Destination, Pattern, Region};
 
 use super::{Form, Request};
 use crate::error::Result;
@@ -16,7 +16,7 @@ use crate::instance::Instance;
 use crate::status::{Status, StatusKind};
 use crate::{context, ensure};
 
-const CONTEXT: u64 = context::SELF + context::INTERNAL;
+const CONTEXT: ContextId = context::SELF.plus(context::INTERNAL);
 
 /// The program's functions for a generalized request. No lock is held while one runs.
 pub trait GeneralizedCallbacks: Any + Send + Sync {
@@ -49,9 +49,8 @@ pub(super) struct CompletionMessage(u32);
 
 impl CompletionMessage {
     pub(super) fn send(self, instance: &Instance) {
-        let label = Label { context: CONTEXT, tag: self.0 };
-        let _cannot_fail =
-            instance.device().complete(|engine| engine.send(instance.job_rank(), 0, label, &Region::EMPTY, false));
+        let to = Destination { peer: instance.device().me(), context: CONTEXT, tag: self.0, source_rank: 0 };
+        let _cannot_fail = instance.device().send(to, Region::EMPTY, false);
     }
 }
 
@@ -60,8 +59,8 @@ impl Request {
     pub fn generalized(instance: &Instance, callbacks: impl GeneralizedCallbacks) -> Self {
         static NEXT_TAG: AtomicU32 = AtomicU32::new(0);
         let tag = NEXT_TAG.fetch_add(1, Relaxed) & i32::MAX.cast_unsigned();
-        let (from, label) = (Some(instance.job_rank()), Label { context: CONTEXT, tag: Some(tag) });
-        let started = instance.device().with(|engine| engine.receive(from, label, Region::EMPTY));
+        let pattern = Pattern::new(CONTEXT, Some(instance.device().me()), Some(tag));
+        let started = instance.device().start_receive(pattern, Region::EMPTY);
         let receive = Self::new(instance, started, StatusKind::Other, None);
         let generalized = Generalized { callbacks: Box::new(callbacks), tag, flags: Mutex::default() };
         Self::from_state(receive.state.into_inner(), Some(Form::Generalized(generalized)))

@@ -13,13 +13,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use rankwise_device::Started;
+
 use self::generalized::Generalized;
 pub use self::generalized::GeneralizedCallbacks;
 pub use self::parked::Parked;
 pub(crate) use self::state::OwnedSend;
 use self::state::{Active, Composite, State};
 use crate::error::{Class, Error, Result};
-use crate::in_flight::{InFlight, Started};
+use crate::in_flight::InFlight;
 use crate::instance::{Instance, Poll};
 use crate::staging::Staging;
 use crate::status::{Status, StatusKind};
@@ -133,7 +135,7 @@ impl Request {
 
     /// As [`is_complete`](Self::is_complete), for a caller outside the lock. It makes no progress.
     pub fn has_ended(&self, instance: &Instance) -> bool {
-        instance.device().with(|engine| self.is_complete(&Poll(engine)))
+        instance.device().with_requests(|requests| self.is_complete(&Poll(requests)))
     }
 
     /// Makes progress once. Returns whether [`wait`](Self::wait) would now return at once.
@@ -190,7 +192,7 @@ impl Request {
     /// matched, the next matching receive gets its message. Any other operation goes on.
     pub fn discard_receive(&self) {
         if let State::Active(active) = self.state() {
-            active.instance().device().with(|engine| active.operation().discard_receive(engine));
+            active.instance().device().with_requests(|requests| active.operation().discard_receive(requests));
         }
     }
 

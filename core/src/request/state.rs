@@ -63,7 +63,9 @@ impl State {
     pub(super) fn cancel(&self) -> Result<()> {
         match self {
             Self::Inactive | Self::Complete(_) => {}
-            Self::Active(active) => active.instance().device().with(|engine| active.operation().cancel(engine)),
+            Self::Active(active) => {
+                active.instance().device().with_requests(|requests| active.operation().cancel(requests))
+            }
             Self::Composite(composite) => composite.cancel()?,
         }
         Ok(())

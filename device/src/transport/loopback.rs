@@ -1,25 +1,18 @@
-//! A process's way to itself, so that the protocol needs no special case for it.
+//! A process's transport to itself, so that the protocols need no special case for it.
 
 use std::collections::VecDeque;
 use std::ptr;
 
-use super::{Cause, Intake, Memory, Path, Sink, Transport, Window};
-use crate::copy::Stores;
-use crate::spare::{Block, Spare};
+use super::{Capabilities, Handler, Posted, Registration, RemoteAddress, Token, Transport, Usage};
+use crate::memory::{Block, BufferPool, IoVec, Stores};
+use crate::peer::{Cause, PeerId};
 
-const PATH: Path = Path {
-    frame_bytes: 64 << 10,
-    piece_bytes: 64 << 10,
-    eager_bytes: 64 << 10,
-    copied_bytes: usize::MAX,
-    window: 1024,
-    bulk: true,
-};
+const CAPABILITIES: Capabilities = Capabilities::in_memory(64 << 10);
 
 #[derive(Default)]
 pub(super) struct Loopback {
     frames: VecDeque<Block>,
-    spare: Spare,
+    pool: BufferPool,
 }
 
 impl Loopback {
@@ -30,41 +23,43 @@ impl Loopback {
 }
 
 impl Transport for Loopback {
-    fn path(&self, _: u32) -> Path {
-        PATH
+    fn capabilities(&self, _: PeerId) -> Capabilities {
+        CAPABILITIES
     }
 
     #[inline(never)]
-    fn send(&mut self, _: u32, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
-        let mut frame = self.spare.take(len).map_err(|error| error.to_string())?;
+    fn send(&mut self, _: PeerId, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
+        let mut frame = self.pool.take(len).map_err(|error| error.to_string())?;
         fill(frame.bytes_mut(), Stores::Cached);
         self.frames.push_back(frame);
         Ok(true)
     }
 
     #[inline(never)]
-    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+    fn poll(&mut self, handler: &mut impl Handler) -> bool {
         let busy = !self.is_idle();
         while let Some(frame) = self.frames.pop_front() {
-            sink.frame(&PATH, frame.bytes());
-            self.spare.give(frame);
+            handler.on_frame(&CAPABILITIES, frame.bytes());
+            self.pool.give(frame);
         }
         busy
     }
 
-    fn offer(&mut self, _: u32, _: u32, memory: Memory) -> Option<Window> {
-        Some(Window { address: memory.start.expose_provenance() as u64, key: 0 })
+    fn register(&mut self, _: PeerId, buffer: IoVec, _: Usage) -> Option<Registration> {
+        Some(Registration::by_address(buffer))
     }
 
-    fn accept(&mut self, _: u32, _: u32, memory: Memory, window: Window) -> Intake {
-        // SAFETY: the window is this process's own pending send, which is at least as long as `memory`.
-        unsafe { ptr::copy(ptr::with_exposed_provenance(window.address as usize), memory.start, memory.len) };
-        Intake::Fetched
+    fn get(
+        &mut self,
+        _: PeerId,
+        (local, offset, len): (&Registration, usize, usize),
+        remote: RemoteAddress,
+        _: Token,
+    ) -> Result<Posted, Cause> {
+        let into = local.buffer.slice(offset, len);
+        // SAFETY: `remote` came in an RTS that this process sent itself, for a send that is at least `len` bytes long and
+        // keeps its buffer until it is answered.
+        unsafe { ptr::copy(ptr::with_exposed_provenance(remote.address as usize), into.start(), len) };
+        Ok(Posted::Completed)
     }
-
-    fn deliver(&mut self, _: u32, _: u32, _: usize, _: u64) {
-        unreachable!("a process fetches from itself, and never expects");
-    }
-
-    fn withdraw(&mut self, _: u32, _: u32) {}
 }

@@ -1,161 +1,214 @@
-//! Thin carriers of frames and bulk data. Everything that MPI means by a message is the protocol's business.
+//! The fabric interface, and the transports behind it.
+//!
+//! A transport offers operations and reports its [`Capabilities`]. It knows nothing of matching, of rendezvous or of MPI.
 
-mod express;
-mod key;
+mod capabilities;
+pub(crate) mod checksum;
+mod fallback;
+mod job_key;
 mod loopback;
 mod network;
 pub(crate) mod ofi;
-mod routes;
+mod router;
+mod selection;
 pub(crate) mod shm;
 pub(crate) mod verbs;
 
 use std::fmt::Display;
+use std::os::fd::RawFd;
 use std::time::Duration;
 
-pub(crate) use key::Key;
-pub(crate) use network::Network;
-pub use network::Prospect;
-pub(crate) use routes::Routes;
+use bytemuck::Pod;
 
-use crate::copy::Stores;
-use crate::protocol::Plain;
+pub(crate) use self::capabilities::{Capabilities, HEADER_BYTES, Put, ZeroCopy};
+pub(crate) use self::job_key::JobKey;
+pub(crate) use self::network::Network;
+pub(crate) use self::router::Router;
+pub use self::selection::Discovered;
+pub(crate) use self::selection::Proposal;
+use crate::memory::{IoVec, Lease, Stores};
+use crate::peer::{Cause, PeerId};
 
-/// What the protocol must know of the way to a peer. Both ends see the same.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Path {
-    /// The most payload in one frame, besides [`HEADER_BYTES`](crate::protocol::HEADER_BYTES).
-    pub(crate) frame_bytes: usize,
-    /// A longer message goes in several frames, of at least this much, so that the receiver can start on it early.
-    pub(crate) piece_bytes: usize,
-    /// The longest message that is sent without waiting for its receive.
-    pub(crate) eager_bytes: usize,
-    /// The longest payload that is worth copying into a frame. A longer one is [lent](Transport::lend) if it can be.
-    pub(crate) copied_bytes: usize,
-    /// How many frames may be on their way at once.
-    pub(crate) window: u16,
-    /// Whether long messages usually bypass frames.
-    pub(crate) bulk: bool,
-}
+/// The caller's name for an operation, by which its completion is reported. It has one operation in flight at a time.
+pub(crate) type Token = usize;
 
-/// One run of a caller's bytes.
-#[derive(Clone, Copy, Debug)]
-pub struct Memory {
-    /// The first.
-    pub start: *mut u8,
-    /// How many there are.
-    pub len: usize,
-}
-
-/// How a peer names a sender's memory.
+/// How a peer names registered memory in a get or a put.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Window {
+pub(crate) struct RemoteAddress {
     pub(crate) address: u64,
-    pub(crate) key: u64,
+    pub(crate) rkey: u64,
 }
 
-/// A transport's answer to a long message.
+impl RemoteAddress {
+    pub(crate) fn offset(self, bytes: usize) -> Self {
+        Self { address: self.address.wrapping_add(bytes as u64), ..self }
+    }
+}
+
+/// What memory is registered for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Intake {
-    /// It has the data already.
-    Fetched,
-    /// It is reading the sender's memory.
-    Fetching,
-    /// It waits for the sender to [`deliver`](Transport::deliver) under this key.
-    Expecting(u64),
-    /// The data must come in frames.
-    Declined,
+pub(crate) enum Usage {
+    /// The peer will get it, or it will be sent to the peer with a tag. It may be read-only.
+    Source,
+    /// This process will get into it, or post it as a tagged receive.
+    Destination,
+    /// Peers will put into it. It is the library's own memory, and is not cached.
+    PutTarget,
 }
 
-/// A transport's words for why a peer cannot be reached.
-pub(crate) type Cause = String;
+/// Memory that a transport has registered. It stays so until it is given to [`Transport::deregister`].
+pub(crate) struct Registration {
+    pub(crate) buffer: IoVec,
+    /// For a [`Usage::Source`] that peers get, or a [`Usage::PutTarget`].
+    pub(crate) remote: RemoteAddress,
+    /// `None` where the transport needs no registration.
+    lease: Option<Lease>,
+}
+
+impl Registration {
+    /// For a transport that reaches any memory by its virtual address.
+    pub(crate) fn by_address(buffer: IoVec) -> Self {
+        let remote = RemoteAddress { address: buffer.start().expose_provenance() as u64, rkey: 0 };
+        Self { buffer, remote, lease: None }
+    }
+}
+
+/// What has become of an operation that a transport was given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Posted {
+    /// It has completed within the call.
+    Completed,
+    /// [`Handler::on_completion`] will follow.
+    InFlight,
+    /// There is no room now, and polling makes room.
+    NoRoom,
+    /// The transport cannot do it, so the data must go in active messages.
+    Unsupported,
+}
 
 /// Where a transport reports what it finds when polled.
-pub(crate) trait Sink {
-    /// Lends a frame. Returns whether more are wanted now; the transport may bring more regardless.
-    fn frame(&mut self, path: &Path, bytes: &[u8]) -> bool;
+pub(crate) trait Handler {
+    /// A frame has arrived. Returns whether more are wanted now; the transport may bring more regardless.
+    fn on_frame(&mut self, capabilities: &Capabilities, bytes: &[u8]) -> bool;
 
-    /// The bulk transfer `token` is over, and the transport no longer touches its memory.
-    fn moved(&mut self, token: u32, result: Result<(), Cause>);
+    /// The operation `token` has completed, and the transport no longer touches its memory.
+    fn on_completion(&mut self, token: Token, result: Result<(), Cause>);
 
     /// Frames for `peer` may have been lost.
-    fn lost(&mut self, peer: u32, cause: Cause);
+    fn on_peer_failure(&mut self, peer: PeerId, cause: Cause);
 }
 
-/// Takes a frame in a sink's stead, or declines it.
-pub(crate) trait Catch<S> {
-    fn catch(&mut self, sink: &mut S, frame: &[u8]) -> bool;
+/// A blocking receive, which [`Transport::poll_one`] shows a frame to before the handler sees it.
+pub(crate) trait Receiver<H> {
+    /// Returns whether it has consumed the frame.
+    fn try_receive(&mut self, handler: &mut H, frame: &[u8]) -> bool;
 }
 
-/// What one [`Transport::snatch`] has brought.
+/// What a [`Transport::poll_one`] has found.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Haul {
+pub(crate) enum Polled {
     Nothing,
-    Caught,
-    /// Something else has reached the sink, or waits for a poll.
+    /// The receiver has consumed a frame.
+    Received,
+    /// Something else has reached the handler, or waits for a full poll.
     Other,
 }
 
-/// Reliable delivery of frames, in any order, and of bulk data. No method blocks on a peer.
+/// The operations of a fabric. No method blocks on a peer.
 ///
-/// A long message goes: the sender [`offer`](Self::offer)s its memory; the receiver [`accept`](Self::accept)s; the
-/// sender [`deliver`](Self::deliver)s if the receiver expects that. Each side names it by a token of its own.
+/// Every transport delivers *frames*, which carry the active messages: reliably, whole, and in any order. The other
+/// operations are optional, and the layers above fall back on active messages where one is lacking.
 pub(crate) trait Transport: Sized {
-    fn path(&self, peer: u32) -> Path;
+    fn capabilities(&self, peer: PeerId) -> Capabilities;
 
-    /// Sends the `len` bytes that `fill` writes. Returns `false` if there is no room now; polling makes room.
-    fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause>;
+    /// Sends a frame of `len` bytes, which `fill` builds in the transport's own buffer. Returns `false` if there is no
+    /// room now.
+    fn send(&mut self, peer: PeerId, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause>;
 
-    /// Returns whether anything happened.
-    fn poll(&mut self, sink: &mut impl Sink) -> bool;
-
-    /// As [`send`](Self::send), of a header and a payload that its owner keeps readable. It keeps a failure to itself.
-    /// The header is asked for late, so that it need not be kept while the way is found.
+    /// Sends a frame of a fixed header and a payload, by the quickest way. On `false`, [`send`](Self::send) tells why not.
+    /// The header is asked for late, so that it takes no registers while the transport is chosen.
     #[inline(always)]
-    fn send_plain(&mut self, peer: u32, header: impl Fn() -> Plain, payload: Memory) -> bool {
-        express::send(self, peer, header(), payload)
+    fn inject<H: Pod>(&mut self, peer: PeerId, header: impl Fn() -> H, payload: IoVec) -> bool {
+        fallback::inject(self, peer, header(), payload)
     }
 
-    /// A poll that offers the first frame to `catch`, and gives it to `sink` only if that declines it.
+    /// Sends a frame whose payload is read where it is, until the operation completes.
+    fn send_zero_copy(&mut self, _: PeerId, _header: &[u8], _payload: IoVec, _: Token) -> Result<Posted, Cause> {
+        Ok(Posted::Unsupported)
+    }
+
+    /// Reports what has arrived or completed. Returns whether anything has.
+    fn poll(&mut self, handler: &mut impl Handler) -> bool;
+
+    /// A poll that shows the first frame to `receiver`, and gives it to `handler` only if that does not consume it.
     #[inline(always)]
-    fn snatch<S: Sink>(&mut self, sink: &mut S, catch: &mut impl Catch<S>) -> Haul {
-        express::snatch(self, sink, catch)
+    fn poll_one<H: Handler>(&mut self, handler: &mut H, receiver: &mut impl Receiver<H>) -> Polled {
+        fallback::poll_one(self, handler, receiver)
     }
 
-    /// As [`send`](Self::send), of a payload that the transport reads where it is. If the frame leaves, [`Sink::moved`] follows.
-    fn lend(&mut self, _peer: u32, _token: u32, _header: &[u8], _payload: Memory) -> Result<bool, Cause> {
-        unreachable!("this transport's path has every payload copied")
+    /// Readies `buffer` for operations with `peer`. On `None`, its data must go in active messages.
+    fn register(&mut self, peer: PeerId, buffer: IoVec, usage: Usage) -> Option<Registration>;
+
+    /// Ends a registration that no operation is using.
+    fn deregister(&mut self, _: PeerId, _: Registration) {}
+
+    /// An RDMA read from `remote` into `len` bytes at `offset` of `local`.
+    fn get(
+        &mut self,
+        peer: PeerId,
+        local: (&Registration, usize, usize),
+        remote: RemoteAddress,
+        token: Token,
+    ) -> Result<Posted, Cause>;
+
+    /// An RDMA write of the `len` bytes that `fill` builds, no more than a frame's. They land in any order and wake nobody.
+    /// It completes within the call, and a later failure is reported as that of the peer.
+    fn put(
+        &mut self,
+        _: PeerId,
+        _: RemoteAddress,
+        _len: usize,
+        _fill: impl FnOnce(&mut [u8]),
+    ) -> Result<Posted, Cause> {
+        Ok(Posted::Unsupported)
     }
 
-    /// Readies `memory` to be moved in bulk, until the token is withdrawn or delivered. `None` means by frames only.
-    fn offer(&mut self, peer: u32, token: u32, memory: Memory) -> Option<Window>;
+    /// Posts a receive into all of `local`, and returns a tag that only it matches. On `None`, nothing has been posted.
+    fn tagged_receive(&mut self, _: PeerId, _local: &Registration, _: Token) -> Option<u64> {
+        None
+    }
 
-    /// Starts to fill `memory` from the start of `window`. `Fetching` and `Expecting` end in [`Sink::moved`].
-    fn accept(&mut self, peer: u32, token: u32, memory: Memory, window: Window) -> Intake;
+    /// Sends the first `len` bytes of `local` to the peer's [tagged receive](Self::tagged_receive).
+    fn tagged_send(&mut self, _: PeerId, _local: (&Registration, usize), _tag: u64, _: Token) -> Result<Posted, Cause> {
+        Ok(Posted::Unsupported)
+    }
 
-    /// Sends the first `len` bytes offered under `token` to a peer that expects them. It ends in [`Sink::moved`].
-    fn deliver(&mut self, peer: u32, token: u32, len: usize, key: u64);
+    /// Hastens the completion of an operation in flight to a peer that has failed.
+    fn abort(&mut self, _: PeerId, _: Token) {}
 
-    /// Takes back an offer at once, or hastens [`Sink::moved`] for a transfer whose peer is lost.
-    fn withdraw(&mut self, peer: u32, token: u32);
+    /// Pushes out what the transport holds back. Returns whether all frames and puts have left; if not, poll and call again.
+    fn flush(&mut self) -> bool {
+        true
+    }
 }
 
-/// What a transport offers to sleep on.
+/// What a thread sleeps on while it waits for a transport.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Rest {
+pub(crate) struct WaitObject {
     /// Becomes readable when there is work.
-    pub(crate) fd: Option<std::os::fd::RawFd>,
+    pub(crate) fd: Option<RawFd>,
     /// Whether work may also come without waking anybody, so that a sleep must be short.
-    pub(crate) brief: bool,
+    pub(crate) needs_polling: bool,
 }
 
 /// How long a first connection may take before that is worth a warning.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(20);
+const CONNECT_WARNING_TIME: Duration = Duration::from_secs(20);
 
 /// A peer that cannot be reached looks just like one that is computing, so this is only a warning.
-fn warn_unconnected((me, here): (u32, &dyn Display), (peer, there): (u32, &dyn Display), setting: &str) {
+fn warn_unconnected((me, here): (PeerId, &dyn Display), (peer, there): (PeerId, &dyn Display), setting: &str) {
     eprintln!(
         "rankwise: rank {me} at {here} has had no connection to rank {peer} at {there} for {} s. Unless that rank is busy \
          outside MPI, check the route, or name another interface with {setting}",
-        CONNECT_PATIENCE.as_secs()
+        CONNECT_WARNING_TIME.as_secs()
     );
 }

@@ -3,5 +3,6 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    rankwise_device::fuzz::frames(bytes);
+    rankwise_device::fuzz_frames(bytes);
+    rankwise_device::fuzz_control_message(bytes);
 });

@@ -7,11 +7,11 @@ use std::ptr;
 
 use libfabric_sys as sys;
 use rankwise_datatype::{Op, Primitive};
+use slab::Slab;
 
-use super::endpoint::{Context, Endpoint, Purpose, Registration};
+use super::endpoint::{Context, Endpoint, MemoryRegion, Purpose};
 use super::fid::{Fid, Info, call};
-use crate::slab::Slab;
-use crate::transport::{Cause, Memory};
+use crate::peer::{Cause, PeerId};
 
 /// The most that cxi's switches carry in one operation.
 const CXI_BYTES: usize = 32;
@@ -45,7 +45,7 @@ struct Group {
     set: Fid<sys::fid_av_set>,
     /// The address that the join goes through.
     through: sys::fi_addr_t,
-    registration: Option<Registration>,
+    registration: Option<MemoryRegion>,
     /// The input buffer and then the output buffer, aligned for any element.
     buffers: Box<[u128]>,
     context: Box<Context>,
@@ -60,7 +60,7 @@ pub(super) struct Collectives {
     /// The most bytes that an operation's buffers may hold.
     limit: usize,
     /// The group whose join is under way.
-    joining: Option<u32>,
+    joining: Option<usize>,
     busy: usize,
     /// Whether the last attempt to post found no room.
     refused: bool,
@@ -84,7 +84,7 @@ impl Collectives {
         self.busy > 0 || self.refused
     }
 
-    pub(super) fn complete(&mut self, group: u32, result: Result<(), Cause>) {
+    pub(super) fn complete(&mut self, group: usize, result: Result<(), Cause>) {
         self.groups[group].result = Some(result);
         self.busy -= 1;
     }
@@ -166,9 +166,11 @@ impl Offloader<'_> {
     }
 
     /// Does all of joining these processes that can fail on this one alone.
-    pub(crate) fn prepare(&mut self, processes: &[u32]) -> Result<u32, Cause> {
+    pub(crate) fn prepare(&mut self, processes: &[PeerId]) -> Result<usize, Cause> {
         let endpoint = &mut *self.endpoint;
-        let members = processes.iter().map(|&process| endpoint.address(process)).collect::<Result<Vec<_>, _>>()?;
+        let address_of =
+            |&peer: &PeerId| endpoint.address(peer)?.ok_or_else(|| format!("rank {peer} has no address yet"));
+        let members = processes.iter().map(address_of).collect::<Result<Vec<_>, _>>()?;
         // libfabric 1.17 cannot make an empty set, so it starts with the first member.
         let (start_addr, end_addr) = (members[0], members[0]);
         let mut attributes =
@@ -191,8 +193,8 @@ impl Offloader<'_> {
             check(endpoint, unsafe { call!(set.raw(), ops.addr(&raw mut through)) })?;
         }
         let mut buffers = vec![0u128; 2 * self.state.limit.div_ceil(16)].into_boxed_slice();
-        let memory = Memory { start: buffers.as_mut_ptr().cast(), len: size_of_val(&*buffers) };
-        let registration = endpoint.register(memory, sys::FI_SEND | sys::FI_RECV)?;
+        let registration =
+            endpoint.register(buffers.as_mut_ptr().cast(), size_of_val(&*buffers), sys::FI_SEND | sys::FI_RECV)?;
 
         let context = Box::new(Context::new(Purpose::Collective { group: 0 }));
         let group = Group { joined: None, set, through, registration, buffers, context, members, result: None };
@@ -202,7 +204,7 @@ impl Offloader<'_> {
     }
 
     /// Starts the join, as all members do, with no other under way on any of them. Returns `false` if there is no room now.
-    pub(crate) fn join(&mut self, id: u32) -> Result<bool, Cause> {
+    pub(crate) fn join(&mut self, id: usize) -> Result<bool, Cause> {
         let group = &mut self.state.groups[id];
         let through = sys::fi_collective_addr { set: group.set.raw(), coll_addr: group.through };
         let (through, context) = ((&raw const through).cast(), group.context.raw());
@@ -216,7 +218,7 @@ impl Offloader<'_> {
     }
 
     /// Records whether the provider has taken an operation.
-    fn note(&mut self, group: u32, code: isize) -> Result<bool, Cause> {
+    fn note(&mut self, group: usize, code: isize) -> Result<bool, Cause> {
         let posted = self.endpoint.posted(code)?;
         self.state.refused = !posted;
         if posted {
@@ -227,7 +229,7 @@ impl Offloader<'_> {
     }
 
     /// How the group's join or last operation ended, once it has.
-    pub(crate) fn result(&mut self, group: u32) -> Option<Result<(), Cause>> {
+    pub(crate) fn result(&mut self, group: usize) -> Option<Result<(), Cause>> {
         if self.state.joining == Some(group)
             && let Some(result) = self.read_join()
         {
@@ -251,7 +253,7 @@ impl Offloader<'_> {
     }
 
     /// The input and output buffers of a group on which nothing is under way.
-    pub(crate) fn buffers(&mut self, group: u32) -> (&mut [u8], &mut [u8]) {
+    pub(crate) fn buffers(&mut self, group: usize) -> (&mut [u8], &mut [u8]) {
         let group = &mut self.state.groups[group];
         assert!(group.result.is_some(), "the provider holds the buffers");
         let bytes = bytemuck::cast_slice_mut(&mut group.buffers);
@@ -259,13 +261,13 @@ impl Offloader<'_> {
     }
 
     /// Starts an operation that the group [`supports`](Self::supports). Returns `false` if there is no room now.
-    pub(crate) fn post(&mut self, id: u32, call: Offloaded) -> Result<bool, Cause> {
+    pub(crate) fn post(&mut self, id: usize, call: Offloaded) -> Result<bool, Cause> {
         let (input, output) = self.buffers(id);
         let (input, output) = (input.as_ptr().cast(), output.as_mut_ptr().cast());
         let (endpoint, members) = (self.endpoint.raw(), self.state.groups[id].members.len());
         let padded = if let Offloaded::Bcast { bytes, .. } = call { self.padded(bytes, members) } else { 0 };
         let (hardware, group) = (self.state.hardware, &mut self.state.groups[id]);
-        let (desc, context) = (Registration::descriptor(group.registration.as_ref()), group.context.raw());
+        let (desc, context) = (MemoryRegion::descriptor(group.registration.as_ref()), group.context.raw());
         // rxm takes a root's place in the set for its address.
         let address_of = |root: u32| if hardware { group.members[root as usize] } else { root.into() };
         let joined = group.joined.as_ref().expect("a group is kept only if its join started").raw();
@@ -297,7 +299,7 @@ impl Offloader<'_> {
     }
 
     /// Closes a group on which nothing is under way.
-    pub(crate) fn leave(&mut self, group: u32) {
+    pub(crate) fn leave(&mut self, group: usize) {
         let Group { joined, set, .. } = self.state.groups.remove(group);
         drop((joined, set));
     }

@@ -7,13 +7,12 @@ use std::ptr;
 
 use libfabric_sys as sys;
 
+use super::discovery::Candidate;
 use super::fid::{Fid, Info, call, describe, text};
-use super::survey::Candidate;
-use crate::Error;
-use crate::launcher::Launcher;
-use crate::transport::{Cause, Key, Memory};
-
-const ADDRESS_KEY: &str = "ofi";
+use crate::error::Error;
+use crate::os::Launcher;
+use crate::peer::{Addresses, Cause, PeerId, PerPeer};
+use crate::transport::{JobKey, Token};
 
 /// What an operation is for, which its completion leads back to.
 #[derive(Clone, Copy, Debug)]
@@ -23,21 +22,22 @@ pub(super) enum Purpose {
     },
     Send {
         buffer: usize,
-        peer: u32,
+        peer: PeerId,
     },
     /// A frame whose header is in the buffer, and whose payload is a caller's.
-    Borrowed {
+    ZeroCopyFrame {
         buffer: usize,
-        peer: u32,
-        token: u32,
+        peer: PeerId,
+        token: Token,
     },
-    Bulk {
-        token: u32,
+    /// A read, or a tagged send or receive.
+    ZeroCopy {
+        token: Token,
     },
-    /// A bulk transfer that was ended without its completion, which may yet come.
+    /// Such an operation that was ended without its completion, which may yet come.
     Released,
     Collective {
-        group: u32,
+        group: usize,
     },
 }
 
@@ -62,9 +62,9 @@ impl Context {
 }
 
 /// Registered memory.
-pub(super) struct Registration(Fid<sys::fid_mr>);
+pub(super) struct MemoryRegion(Fid<sys::fid_mr>);
 
-impl Registration {
+impl MemoryRegion {
     pub(super) fn key(&self) -> u64 {
         // SAFETY: the region is open.
         unsafe { (*self.0.raw()).key }
@@ -88,17 +88,19 @@ pub(super) struct Endpoint {
     fabric: Fid<sys::fid_fabric>,
     pub(super) info: Info,
     wait_fd: Option<RawFd>,
-    /// Each process's place in the vector, once it has been looked up.
-    addresses: Vec<sys::fi_addr_t>,
+    /// The addresses that processes have published, this one's included.
+    pub(super) addresses: Addresses,
+    /// Each peer's place in the address vector, once it has been inserted.
+    inserted: PerPeer<sys::fi_addr_t>,
     launcher: Launcher,
-    pub(super) key: Key,
-    /// Where the provider lets us choose the keys of registrations, they begin where no stranger would guess.
+    pub(super) key: JobKey,
+    /// Where the provider lets us choose the keys of registrations, they begin where no outsider would guess.
     next_key: u64,
 }
 
 impl Endpoint {
-    /// Opens it and publishes its address, which peers can read after the launcher's next barrier.
-    pub(super) fn open(candidate: Candidate, launcher: Launcher, processes: u32, key: Key) -> Result<Self, Error> {
+    /// Opens it, with an address vector that is sized for this many `processes`.
+    pub(super) fn open(candidate: Candidate, launcher: Launcher, processes: u32, key: JobKey) -> Result<Self, Error> {
         let Candidate { info, known, .. } = candidate;
         let failed = |step: &'static str| {
             let info = &info;
@@ -134,7 +136,7 @@ impl Endpoint {
         let (completions, wait_fd) = open_queue(&domain, &info, known.sleeps).map_err(failed("fi_cq_open"))?;
         let events = info.has(sys::FI_COLLECTIVE).then(|| {
             let mut attributes = sys::fi_eq_attr { wait_obj: sys::FI_WAIT_NONE, ..Default::default() };
-            // SAFETY: as above.
+            // SAFETY: the fabric is open, and the attributes outlive the call.
             unsafe { Fid::open(|out| call!(fabric.raw(), ops.eq_open(&raw mut attributes, out, none))) }
         });
         let events = events.transpose().map_err(failed("fi_eq_open"))?;
@@ -151,9 +153,8 @@ impl Endpoint {
             // SAFETY: `len` is the buffer's size.
             check("fi_getname", unsafe { call!(endpoint.raw(), cm.getname(name.as_mut_ptr().cast(), &raw mut len)) })
         });
-        let addresses = vec![sys::FI_ADDR_NOTAVAIL; processes as usize];
         let endpoint = Some(endpoint);
-        let opened = Self {
+        let mut opened = Self {
             endpoint,
             events,
             completions,
@@ -162,13 +163,14 @@ impl Endpoint {
             fabric,
             info,
             wait_fd,
-            addresses,
+            addresses: Addresses::default(),
+            inserted: PerPeer::default(),
             launcher,
             key,
             next_key: key.derive(1),
         };
         ready?;
-        opened.launcher.lock().put(ADDRESS_KEY, &name[..len])?;
+        opened.addresses.insert(PeerId::of_rank(opened.launcher.rank), Ok(name[..len].to_vec()));
         Ok(opened)
     }
 
@@ -202,50 +204,50 @@ impl Endpoint {
         }
     }
 
-    /// The provider's name for `peer`, which is fetched from the launcher at first use.
+    /// The provider's name for `peer`, or `None` while its address is being fetched.
     #[inline]
-    pub(super) fn address(&mut self, peer: u32) -> Result<sys::fi_addr_t, Cause> {
-        match self.addresses[peer as usize] {
-            sys::FI_ADDR_NOTAVAIL => self.look_up(peer),
-            address => Ok(address),
+    pub(super) fn address(&mut self, peer: PeerId) -> Result<Option<sys::fi_addr_t>, Cause> {
+        match self.inserted.get(peer) {
+            Some(&address) => Ok(Some(address)),
+            None => self.insert_address(peer),
         }
     }
 
     #[cold]
-    fn look_up(&mut self, peer: u32) -> Result<sys::fi_addr_t, Cause> {
-        let name = self.name_of(peer)?;
-        let address = &mut self.addresses[peer as usize];
+    fn insert_address(&mut self, peer: PeerId) -> Result<Option<sys::fi_addr_t>, Cause> {
+        let Some(name) = self.addresses.resolve(peer)? else { return Ok(None) };
+        let mut address = sys::FI_ADDR_NOTAVAIL;
         // SAFETY: the name is one address of this provider's format, as start-up has agreed.
-        match unsafe { call!(self.vector.raw(), ops.insert(name.as_ptr().cast(), 1, address, 0, ptr::null_mut())) } {
-            1 => Ok(*address),
-            code => Err(format!("its address {} is refused: {}", self.spell(peer), self.describe(code.into()))),
+        match unsafe {
+            call!(self.vector.raw(), ops.insert(name.as_ptr().cast(), 1, &raw mut address, 0, ptr::null_mut()))
+        } {
+            1 => Ok(Some(*self.inserted.entry(peer).insert(address))),
+            code => {
+                Err(format!("its address {} is refused: {}", self.describe_address(peer), self.describe(code.into())))
+            }
         }
-    }
-
-    pub(super) fn name_of(&self, peer: u32) -> Result<Vec<u8>, Cause> {
-        self.launcher.lock().get(peer, ADDRESS_KEY).map_err(|error| error.to_string())
     }
 
     /// A process's address, for people.
-    pub(super) fn spell(&self, peer: u32) -> String {
-        let Ok(name) = self.name_of(peer) else { return "an unknown address".to_owned() };
-        let mut spelling = [0; 256];
-        let mut len = spelling.len() - 1;
+    pub(super) fn describe_address(&self, peer: PeerId) -> String {
+        let Some(name) = self.addresses.known(peer) else { return "an unknown address".to_owned() };
+        let mut room = [0; 256];
+        let mut len = room.len() - 1;
         // SAFETY: the name is a whole address, and the buffer stays terminated.
         unsafe {
-            call!(self.vector.raw(), ops.straddr(name.as_ptr().cast(), spelling.as_mut_ptr(), &raw mut len));
-            text(spelling.as_ptr()).to_owned()
+            call!(self.vector.raw(), ops.straddr(name.as_ptr().cast(), room.as_mut_ptr(), &raw mut len));
+            text(room.as_ptr()).to_owned()
         }
     }
 
-    /// Registers `memory` if `access` is remote or the provider wants local buffers registered too.
-    pub(super) fn register(&mut self, memory: Memory, access: u64) -> Result<Option<Registration>, Cause> {
+    /// Registers `len` bytes at `start` if `access` is remote or the provider wants local buffers registered too.
+    pub(super) fn register(&mut self, start: *mut u8, len: usize, access: u64) -> Result<Option<MemoryRegion>, Cause> {
         if access & (sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE) == 0 && !self.info.needs(sys::FI_MR_LOCAL) {
             return Ok(None);
         }
         let key_bits = 8 * self.info.domain().mr_key_size.clamp(1, 8);
         self.next_key = self.next_key.wrapping_add(1) & u64::MAX >> (64 - key_bits);
-        let (Memory { start, len }, key) = (memory, self.next_key);
+        let key = self.next_key;
         // SAFETY: the domain is open; registering reads and writes nothing.
         let region = unsafe {
             Fid::open(|out| {
@@ -262,7 +264,7 @@ impl Endpoint {
                 return Err(self.describe(code.into()));
             }
         }
-        Ok(Some(Registration(region)))
+        Ok(Some(MemoryRegion(region)))
     }
 
     /// Reads completions into `room`. The error is a code for [`read_failure`](Self::read_failure).
@@ -275,7 +277,7 @@ impl Endpoint {
         match unsafe { call!(self.completions.raw(), ops.read(room.as_mut_ptr().cast(), room.len())) } {
             // SAFETY: the provider has filled that many, and no more than there are.
             count @ 1.. => Ok(unsafe { std::slice::from_raw_parts(room.as_ptr().cast(), count as usize) }),
-            code if [0, sys::FI_EAGAIN, libc::EINTR].map(|calm| -calm as isize).contains(&code) => Ok(&[]),
+            code if [0, sys::FI_EAGAIN, libc::EINTR].map(|code| -code as isize).contains(&code) => Ok(&[]),
             code => Err(code),
         }
     }

@@ -2,9 +2,10 @@
 
 use std::time::Instant;
 
-use super::bulk::FAILING_TIME;
-use super::{Contact, Ofi};
-use crate::transport::{Cause, Sink, Transport};
+use super::Ofi;
+use super::zero_copy::FAILING_TIME;
+use crate::peer::{Cause, PeerId};
+use crate::transport::{Handler, Transport};
 
 /// The most polls that are made to see the completion queue empty.
 const DRAINING_POLLS: usize = 1024;
@@ -22,7 +23,7 @@ const SELF_TEST_CHECKS: u32 = 25;
 #[derive(Default)]
 pub(super) struct Failures {
     /// To be reported at the next poll: the peer, or `None` for all that frames have been sent to, and the cause.
-    pending: Vec<(Option<u32>, Cause)>,
+    pending: Vec<(Option<PeerId>, Cause)>,
     /// An error that came without a context, and when.
     anonymous: Option<(Cause, Instant)>,
     self_test: Option<SelfTest>,
@@ -34,7 +35,7 @@ impl Failures {
         !self.pending.is_empty()
     }
 
-    pub(super) fn push(&mut self, peer: Option<u32>, cause: Cause) {
+    pub(super) fn push(&mut self, peer: Option<PeerId>, cause: Cause) {
         self.pending.push((peer, cause));
     }
 
@@ -55,19 +56,19 @@ impl Failures {
 
 impl Ofi {
     #[cold]
-    pub(super) fn report_failures(&mut self, sink: &mut impl Sink) {
-        for (blamed, cause) in std::mem::take(&mut self.failures.pending) {
-            let contacted = (0..).zip(&self.contacts).filter(|(_, contact)| !matches!(contact, Contact::None));
-            let peers = contacted.map(|(peer, _)| peer).filter(|&peer| blamed.is_none() && peer != self.me);
-            peers.chain(blamed).for_each(|peer| sink.lost(peer, cause.clone()));
+    pub(super) fn report_failures(&mut self, handler: &mut impl Handler) {
+        for (failed, cause) in std::mem::take(&mut self.failures.pending) {
+            let peers =
+                self.connections.iter().map(|(peer, _)| peer).filter(|&peer| failed.is_none() && peer != self.me);
+            peers.chain(failed).for_each(|peer| handler.on_peer_failure(peer, cause.clone()));
         }
     }
 
-    pub(crate) fn note_death(&mut self, peer: u32) {
-        self.bulk.note_disconnection(peer);
+    pub(crate) fn note_death(&mut self, peer: PeerId) {
+        self.operations.note_disconnection(peer);
         // Without an adapter, all that a dead peer has sent arrives within this process's own polls.
         if self.on_sockets || self.is_shm() {
-            self.bulk.note_silence(peer);
+            self.operations.note_silence(peer);
         }
         if self.is_shm() {
             self.failures.self_test = Some(SelfTest { is_sent: false, checks: 0 });
@@ -78,16 +79,16 @@ impl Ofi {
         self.provider() == "shm"
     }
 
-    /// Deals with the failures that only time shows. Call it a few times a second.
-    pub(crate) fn check_failures(&mut self, sink: &mut impl Sink) {
+    /// Deals with the failures that only a timeout shows. Call it a few times a second.
+    pub(crate) fn check_timeouts(&mut self, handler: &mut impl Handler) {
         let anonymous = self.failures.anonymous.take_if(|(_, since)| since.elapsed() > FAILING_TIME);
-        if let Some((cause, _)) = anonymous.filter(|_| !self.bulk.has_disconnections()) {
+        if let Some((cause, _)) = anonymous.filter(|_| !self.operations.has_disconnections()) {
             self.failures.push(None, cause);
         }
         // The provider may still be reading what a peer sent before it was lost.
-        let is_waiting = self.bulk.has_withdrawn() || self.failures.self_test.is_some();
-        if is_waiting && (0..DRAINING_POLLS).any(|_| !self.poll(sink)) {
-            self.bulk.release_stuck(sink);
+        let is_waiting = self.operations.has_aborted() || self.failures.self_test.is_some();
+        if is_waiting && (0..DRAINING_POLLS).any(|_| !self.poll(handler)) {
+            self.operations.release_stuck(handler);
             self.run_self_test();
         }
     }

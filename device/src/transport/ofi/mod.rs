@@ -3,16 +3,16 @@
 //! Frames are untagged messages into a pool of receives that are always posted and always large enough, so the provider
 //! neither matches nor truncates anything of the program's. It connects to a peer at first use.
 
-mod bulk;
 mod collective;
+mod disconnect;
+mod discovery;
 mod endpoint;
-mod express;
 mod failure;
 mod fid;
+mod inject;
 mod pool;
 mod preference;
-mod sever;
-mod survey;
+mod zero_copy;
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
@@ -20,24 +20,24 @@ use std::time::Instant;
 use std::{ptr, slice};
 
 pub(crate) use collective::{Offloaded, Offloader};
+pub use discovery::{Candidate, Providers};
 use libfabric_sys as sys;
 pub(crate) use preference::has_rdma_adapter;
-pub(crate) use survey::frugal_rxm_buffer_bytes;
-pub use survey::{Candidate, Survey};
 
-use self::bulk::Bulk;
 use self::collective::Collectives;
-use self::endpoint::{Context, Endpoint, Purpose, Registration};
+use self::endpoint::{Context, Endpoint, Purpose};
 use self::failure::Failures;
 use self::fid::call;
 use self::pool::Pool;
-use super::{CONNECT_PATIENCE, Cause, Intake, Key, Memory, Path, Rest, Sink, Transport, Window, warn_unconnected};
-use crate::Error;
-use crate::copy::Stores;
-use crate::launcher::Launcher;
-use crate::memory::{Cache, Registrations, lockable_bytes};
-use crate::protocol::HEADER_BYTES;
-use crate::reducer::GRAIN;
+use self::zero_copy::{Kind, Operations};
+use super::{
+    CONNECT_WARNING_TIME, Capabilities, HEADER_BYTES, Handler, JobKey, Polled, Posted, Put, Receiver, Registration,
+    RemoteAddress, Token, Transport, Usage, WaitObject, ZeroCopy, warn_unconnected,
+};
+use crate::error::Error;
+use crate::memory::{CacheCounters, FRAGMENT_ALIGN, IoVec, RegistrationCache, Stores};
+use crate::os::{Launcher, lockable_bytes};
+use crate::peer::{Addresses, Cause, PeerId, PerPeer};
 use crate::settings::{BulkMethod, Settings};
 
 /// The longest frame that is injected. The provider would only copy a longer one again.
@@ -47,8 +47,7 @@ const COPIED_BYTES: usize = 8 << 10;
 
 /// How far the connection to a peer has come.
 #[derive(Clone, Copy)]
-enum Contact {
-    None,
+enum Connection {
     /// Refused so far.
     Trying,
     Made,
@@ -57,27 +56,25 @@ enum Contact {
 /// The fields are in the order in which they must close, once the endpoint is shut.
 pub(crate) struct Ofi {
     collectives: Option<Collectives>,
-    bulk: Bulk,
-    /// The overrides' slots.
-    slots: Option<Registration>,
+    operations: Operations,
     inbound: Pool,
     outbound: Pool,
     endpoint: Endpoint,
-    path: Path,
+    capabilities: Capabilities,
     inject_bytes: usize,
     on_sockets: bool,
     /// Whether a frame has been sent without being injected.
-    warm: bool,
-    me: u32,
-    contacts: Vec<Contact>,
+    has_sent_from_pool: bool,
+    me: PeerId,
+    connections: PerPeer<Connection>,
     /// The addresses of the peers for which an injected frame needs no bookkeeping.
     injectable: Vec<sys::fi_addr_t>,
     /// On a fabric, the peers that have been sent injected frames since the last sleep.
-    unconfirmed: Vec<u32>,
+    unconfirmed: Vec<PeerId>,
     /// The peers that have refused their first frames and have not been warned about, and since when.
-    trying: Vec<(u32, Instant)>,
+    trying: Vec<(PeerId, Instant)>,
     failures: Failures,
-    /// Whether the provider has refused a frame since the last sleep. Nothing announces that it has room again.
+    /// Whether the provider has refused an operation since the last sleep. Nothing announces that it has room again.
     refused: bool,
     sent_bytes: u64,
 }
@@ -90,52 +87,56 @@ impl Drop for Ofi {
 }
 
 impl Ofi {
-    /// Opens `candidate` and publishes its address.
+    /// Opens `candidate`.
     pub(crate) fn open(
         candidate: Candidate,
         settings: &Settings,
         launcher: &Launcher,
-        key: Key,
+        key: JobKey,
     ) -> Result<Self, Error> {
         candidate.check_locked_memory(settings)?;
         let (frame_bytes, largest) = (candidate.frame_bytes(settings), candidate.largest_message(settings));
-        if frame_bytes < GRAIN {
-            let (provider, least) = (candidate.provider(), GRAIN + HEADER_BYTES);
+        if frame_bytes < FRAGMENT_ALIGN {
+            let (provider, least) = (candidate.provider(), FRAGMENT_ALIGN + HEADER_BYTES);
             return Err(Error::Setup(format!(
                 "{provider} must carry eager messages of {least} bytes; raise its buffer size"
             )));
         }
         let (reads, sends) = (candidate.info.has(sys::FI_RMA), candidate.info.has(sys::FI_TAGGED));
-        let method = match settings.bulk {
-            BulkMethod::Auto | BulkMethod::Send if sends && candidate.known.sockets => BulkMethod::Send,
-            BulkMethod::Auto | BulkMethod::Read if reads => BulkMethod::Read,
-            BulkMethod::Auto | BulkMethod::Send if sends => BulkMethod::Send,
-            _ => BulkMethod::Copy,
+        let zero_copy = match settings.bulk {
+            BulkMethod::Auto | BulkMethod::Send if sends && candidate.known.sockets => ZeroCopy::Tagged,
+            BulkMethod::Auto | BulkMethod::Read if reads => ZeroCopy::Get,
+            BulkMethod::Auto | BulkMethod::Send if sends => ZeroCopy::Tagged,
+            _ => ZeroCopy::None,
         };
         let eager_bytes = settings.eager_bytes.unwrap_or(if candidate.known.sockets { 64 << 10 } else { 16 << 10 });
-        let kept_bytes = if candidate.caches { 0 } else { settings.registered_bytes };
-        let bulk = Bulk::new(method, largest, Cache::bounded(kept_bytes, launcher.rank));
-        let piece_bytes = frame_bytes.min(eager_bytes.max(GRAIN));
-        let copied_bytes = if candidate.gathers() { COPIED_BYTES } else { usize::MAX };
-        let path = Path {
-            frame_bytes: piece_bytes,
-            piece_bytes,
+        let cached_bytes = if candidate.caches { 0 } else { settings.registered_bytes };
+        let fragment_bytes = frame_bytes.min(eager_bytes.max(FRAGMENT_ALIGN));
+        let capabilities = Capabilities {
+            frame_bytes: fragment_bytes,
+            fragment_bytes,
             eager_bytes,
-            copied_bytes,
-            window: 256,
-            bulk: bulk.is_enabled(),
+            copied_bytes: if candidate.gathers() { COPIED_BYTES } else { usize::MAX },
+            credits: 256,
+            zero_copy,
+            prefers_zero_copy: zero_copy != ZeroCopy::None,
+            largest_operation: largest,
+            put: match (reads, candidate.is_on_sockets()) {
+                (false, _) => Put::Unsupported,
+                (true, true) => Put::Emulated,
+                (true, false) => Put::Native,
+            },
         };
         tracing::info!(
             provider = candidate.provider(),
             interface = candidate.interface(),
-            ?path,
-            ?method,
+            ?capabilities,
             "opening libfabric"
         );
 
-        let (me, processes, on_sockets) = (launcher.rank, launcher.size, candidate.is_on_sockets());
+        let (me, processes, on_sockets) = (PeerId::of_rank(launcher.rank), launcher.size, candidate.is_on_sockets());
         let mut endpoint = Endpoint::open(candidate, launcher.clone(), processes, key)?;
-        let buffer_bytes = path.frame_bytes + HEADER_BYTES;
+        let buffer_bytes = capabilities.frame_bytes + HEADER_BYTES;
         let pool_bytes = Pool::bytes(&endpoint);
         let count = |queue: usize| (pool_bytes / buffer_bytes).clamp(8, 256).min(queue.div_ceil(2).max(1));
         let (receives, sends) = (count(endpoint.info.receive().size), count(endpoint.info.transmit().size));
@@ -144,19 +145,17 @@ impl Ofi {
                 .events
                 .is_some()
                 .then(|| Collectives::new(&endpoint.info, frame_bytes + HEADER_BYTES)),
-            bulk,
-            slots: None,
-
-            warm: false,
+            operations: Operations::new(zero_copy, RegistrationCache::new(cached_bytes, launcher.rank)),
+            has_sent_from_pool: false,
             on_sockets,
             inbound: Pool::new(&mut endpoint, receives, buffer_bytes)?,
             outbound: Pool::new(&mut endpoint, sends, buffer_bytes)?,
             inject_bytes: endpoint.info.transmit().inject_size.min(INJECT_BYTES),
             endpoint,
-            path,
+            capabilities,
             me,
-            contacts: vec![Contact::None; processes as usize],
-            injectable: vec![sys::FI_ADDR_NOTAVAIL; processes as usize],
+            connections: PerPeer::default(),
+            injectable: Vec::new(),
             unconfirmed: Vec::new(),
             trying: Vec::new(),
             failures: Failures::default(),
@@ -176,59 +175,60 @@ impl Ofi {
         self.endpoint.info.provider()
     }
 
-    /// The bytes of frames and bulk sends, and how the look-ups of callers' buffers ended.
-    pub(crate) fn totals(&self) -> (u64, Registrations) {
-        (self.sent_bytes + self.bulk.sent_bytes, self.bulk.registrations())
+    pub(crate) fn own_address(&self) -> &[u8] {
+        self.endpoint.addresses.known(self.me).expect("it is entered as the endpoint opens")
     }
 
-    /// Whether the provider has finished with all frames, and no [confirmation](Self::confirm) is still to be sent.
-    pub(crate) fn is_drained(&self) -> bool {
-        self.outbound.is_all_idle() && self.unconfirmed.is_empty()
+    #[inline]
+    pub(crate) fn addresses(&mut self) -> &mut Addresses {
+        &mut self.endpoint.addresses
+    }
+
+    /// The bytes that it has sent or let peers read, and the look-ups in its registration cache.
+    pub(crate) fn counters(&self) -> (u64, CacheCounters) {
+        (self.sent_bytes + self.operations.sent_bytes, self.operations.cache_counters())
     }
 
     /// Prepares for sleep. `None` means that there is work.
-    pub(crate) fn arm(&mut self) -> Option<Rest> {
+    pub(crate) fn arm(&mut self) -> Option<WaitObject> {
         self.confirm();
         let fd = self.endpoint.arm().ok().filter(|_| !self.failures.is_pending())?;
-        let collecting = self.collectives.as_ref().is_some_and(Collectives::is_busy);
-        let stalled = std::mem::take(&mut self.refused) || self.bulk.has_backlog() || !self.inbound.idle.is_empty();
-        Some(Rest { fd, brief: fd.is_none() || stalled || collecting })
+        let is_collecting = self.collectives.as_ref().is_some_and(Collectives::is_busy);
+        let is_stalled = std::mem::take(&mut self.refused) || !self.inbound.idle.is_empty();
+        Some(WaitObject { fd, needs_polling: fd.is_none() || is_stalled || is_collecting })
     }
 
-    /// Whether [`put`](Self::put) works, and if so whether an adapter does it.
-    pub(crate) fn writes(&self) -> Option<bool> {
-        self.endpoint.info.has(sys::FI_RMA).then_some(!self.on_sockets)
-    }
-
-    pub(crate) fn open_slots(&mut self, memory: Memory) -> Result<Window, Cause> {
-        self.slots = self.endpoint.register(memory, sys::FI_REMOTE_WRITE)?;
-        let address = if self.endpoint.info.needs(sys::FI_MR_VIRT_ADDR) { memory.start.addr() as u64 } else { 0 };
-        Ok(Window { address, key: self.slots.as_ref().map_or(0, Registration::key) })
-    }
-
+    /// The provider's name for `peer`. Until its address has been fetched, an operation counts as refused.
     #[inline]
-    pub(crate) fn put(
-        &mut self,
-        peer: u32,
-        at: Window,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Result<bool, Cause> {
-        self.transmit(peer, Some(at), len, fill)
+    fn address(&mut self, peer: PeerId) -> Result<Option<sys::fi_addr_t>, Cause> {
+        let address = self.endpoint.address(peer)?;
+        self.refused |= address.is_none();
+        Ok(address)
     }
 
-    /// Sends a frame, or writes it `at` a place in the peer's slots.
+    fn post(
+        &mut self,
+        peer: PeerId,
+        kind: Kind,
+        local: (&Registration, usize, usize),
+        token: Token,
+    ) -> Result<Posted, Cause> {
+        let posted = self.operations.post(&mut self.endpoint, peer, kind, local, token)?;
+        self.refused |= posted == Posted::NoRoom;
+        Ok(posted)
+    }
+
+    /// Sends a frame, or puts it `at` a remote address.
     #[inline]
     fn transmit(
         &mut self,
-        peer: u32,
-        at: Option<Window>,
+        peer: PeerId,
+        at: Option<RemoteAddress>,
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<bool, Cause> {
-        let address = self.endpoint.address(peer)?;
-        let Some(&buffer) = self.outbound.idle.last() else { return Ok(false) };
-        assert!(len <= self.path.frame_bytes + HEADER_BYTES, "the protocol cuts frames to size");
+        let (Some(address), Some(&buffer)) = (self.address(peer)?, self.outbound.idle.last()) else { return Ok(false) };
+        assert!(len <= self.capabilities.frame_bytes + HEADER_BYTES, "the protocol cuts frames to size");
         let start = self.outbound.start(buffer);
         // SAFETY: the buffer is idle, and holds a whole frame.
         fill(unsafe { slice::from_raw_parts_mut(start, len) });
@@ -236,21 +236,20 @@ impl Ofi {
         let (endpoint, start) = (self.endpoint.raw(), start.cast());
         let (desc, context) =
             (self.outbound.descriptor(), self.outbound.context(buffer, Purpose::Send { buffer, peer }));
-        // SAFETY: the provider copies what is injected. Otherwise the buffer and its context rest until the completion.
+        // SAFETY: the provider copies what is injected. Otherwise the buffer and its context are not reused until the completion.
         let code = unsafe {
             match at {
                 None if inject => call!(endpoint, msg.inject(start, len, address)),
                 None => call!(endpoint, msg.send(start, len, desc, address, context)),
-                Some(at) if inject => call!(endpoint, rma.inject(start, len, address, at.address, at.key)),
-                Some(at) => call!(endpoint, rma.write(start, len, desc, address, at.address, at.key, context)),
+                Some(at) if inject => call!(endpoint, rma.inject(start, len, address, at.address, at.rkey)),
+                Some(at) => call!(endpoint, rma.write(start, len, desc, address, at.address, at.rkey, context)),
             }
         };
         let sent = self.note_attempt(peer, len, code)?;
         if sent {
             self.outbound.idle.pop_if(|_| !inject);
-            self.warm |= !inject;
-            if inject && std::mem::replace(&mut self.injectable[peer as usize], address) != address && !self.on_sockets
-            {
+            self.has_sent_from_pool |= !inject;
+            if inject && std::mem::replace(&mut self.injectable[peer.index()], address) != address && !self.on_sockets {
                 self.unconfirmed.push(peer);
             }
         }
@@ -259,10 +258,10 @@ impl Ofi {
 
     /// Whether the frame for which the provider has returned `code` has left.
     #[inline]
-    fn note_attempt(&mut self, peer: u32, len: usize, code: isize) -> Result<bool, Cause> {
-        let sent = self.endpoint.posted(code).map_err(|cause| self.blame(peer, &cause))?;
-        if !matches!(self.contacts[peer as usize], Contact::Made) {
-            self.note_contact(peer, sent);
+    fn note_attempt(&mut self, peer: PeerId, len: usize, code: isize) -> Result<bool, Cause> {
+        let sent = self.endpoint.posted(code).map_err(|cause| self.note_failure(peer, &cause))?;
+        if !matches!(self.connections.get(peer), Some(Connection::Made)) {
+            self.note_connection(peer, sent);
         }
         self.refused |= !sent;
         self.sent_bytes += if sent { len as u64 } else { 0 };
@@ -278,7 +277,7 @@ impl Ofi {
                 Ok(true) => {}
                 Err(cause) => self.failures.push(Some(peer), cause),
             }
-            self.injectable[peer as usize] = sys::FI_ADDR_NOTAVAIL;
+            self.injectable[peer.index()] = sys::FI_ADDR_NOTAVAIL;
             self.unconfirmed.pop();
         }
     }
@@ -291,7 +290,7 @@ impl Ofi {
     /// Gives the provider the last of the idle buffers. Returns whether it took it.
     #[inline(always)]
     fn post_receive(&mut self, buffer: usize) -> bool {
-        let (start, len) = (self.inbound.start(buffer).cast(), self.path.frame_bytes + HEADER_BYTES);
+        let (start, len) = (self.inbound.start(buffer).cast(), self.capabilities.frame_bytes + HEADER_BYTES);
         let (descriptor, context) = (self.inbound.descriptor(), self.inbound.receiving(buffer));
         // SAFETY: the pool keeps the buffer and its context until the endpoint is shut.
         let code =
@@ -313,31 +312,35 @@ impl Ofi {
 
     /// Deals with the failed operation that a read has announced with `code`.
     #[cold]
-    fn fail(&mut self, code: isize, sink: &mut impl Sink) {
+    fn fail(&mut self, code: isize, handler: &mut impl Handler) {
         let (context, cause) = self.endpoint.read_failure(code);
-        self.complete(context, Err(cause), sink);
+        self.complete(context, Err(cause), handler);
     }
 
     /// A first send is refused until the connection stands.
     #[cold]
-    fn note_contact(&mut self, peer: u32, sent: bool) {
-        match std::mem::replace(&mut self.contacts[peer as usize], if sent { Contact::Made } else { Contact::Trying }) {
-            Contact::None if !sent => self.trying.push((peer, Instant::now())),
+    fn note_connection(&mut self, peer: PeerId, sent: bool) {
+        match self.connections.entry(peer).replace(if sent { Connection::Made } else { Connection::Trying }) {
+            None if !sent => self.trying.push((peer, Instant::now())),
             _ if sent => self.trying.retain(|&(other, _)| other != peer),
             _ => {}
         }
+        if peer.index() >= self.injectable.len() {
+            self.injectable.resize(peer.index() + 1, sys::FI_ADDR_NOTAVAIL);
+        }
     }
 
-    pub(crate) fn warn_of_silence(&mut self, matter: impl Fn(u32) -> bool) {
-        for (peer, _) in self.trying.extract_if(.., |(peer, since)| since.elapsed() > CONNECT_PATIENCE && matter(*peer))
+    pub(crate) fn warn_of_unconnected(&mut self, matter: impl Fn(PeerId) -> bool) {
+        for (peer, _) in
+            self.trying.extract_if(.., |(peer, since)| since.elapsed() > CONNECT_WARNING_TIME && matter(*peer))
         {
-            let (here, there) = (self.endpoint.spell(self.me), self.endpoint.spell(peer));
+            let (here, there) = (self.endpoint.describe_address(self.me), self.endpoint.describe_address(peer));
             warn_unconnected((self.me, &here), (peer, &there), "FI_TCP_IFACE or FI_VERBS_IFACE");
         }
     }
 
     #[inline(never)]
-    fn complete(&mut self, context: *mut c_void, result: Result<usize, Cause>, sink: &mut impl Sink) {
+    fn complete(&mut self, context: *mut c_void, result: Result<usize, Cause>, handler: &mut impl Handler) {
         // SAFETY: every operation that is posted with a context is given one of ours, which outlives it.
         let Some(purpose) = (unsafe { context.cast::<Context>().as_ref() }).map(|context| context.purpose) else {
             // An injected frame has no context, so its loss names no peer.
@@ -354,11 +357,11 @@ impl Ofi {
                         // SAFETY: the provider has written `len` bytes of this buffer, and let go of it.
                         match self.endpoint.key.check(unsafe { slice::from_raw_parts(self.inbound.start(buffer), len) })
                         {
-                            Some(frame) => drop(sink.frame(&self.path, frame)),
+                            Some(frame) => drop(handler.on_frame(&self.capabilities, frame)),
                             None => tracing::warn!(len, "dropped a frame that lacks the job's key"),
                         }
                     }
-                    // It is a stranger's and too long, or its sender died part-way, which the launcher knows more about.
+                    // It is an outsider's and too long, or its sender died part-way, which the launcher knows more about.
                     Err(cause) => tracing::warn!(cause, "a frame broke off"),
                 }
                 self.inbound.idle.push(buffer);
@@ -366,14 +369,14 @@ impl Ofi {
             Purpose::Send { buffer, peer } => {
                 self.outbound.idle.push(buffer);
                 if let Err(cause) = result {
-                    sink.lost(peer, self.blame(peer, &cause));
+                    handler.on_peer_failure(peer, self.note_failure(peer, &cause));
                 }
             }
-            Purpose::Borrowed { buffer, peer, token } => {
+            Purpose::ZeroCopyFrame { buffer, peer, token } => {
                 self.outbound.idle.push(buffer);
-                sink.moved(token, result.map(drop).map_err(|cause| self.blame(peer, &cause)));
+                handler.on_completion(token, result.map(drop).map_err(|cause| self.note_failure(peer, &cause)));
             }
-            Purpose::Bulk { token } => self.bulk.complete(&mut self.endpoint, token, result.map(drop), sink),
+            Purpose::ZeroCopy { token } => self.operations.complete(token, result.map(drop), handler),
             Purpose::Released => {}
             Purpose::Collective { group } => {
                 self.collectives.as_mut().expect("only it posts collectives").complete(group, result.map(drop));
@@ -383,80 +386,122 @@ impl Ofi {
 
     /// Notes that the provider has failed an operation on the connection to `peer`, and describes that.
     #[cold]
-    fn blame(&mut self, peer: u32, cause: &str) -> Cause {
-        self.bulk.note_disconnection(peer);
-        format!("{cause}, from {} to {}", self.endpoint.spell(self.me), self.endpoint.spell(peer))
+    fn note_failure(&mut self, peer: PeerId, cause: &str) -> Cause {
+        self.operations.note_disconnection(peer);
+        format!("{cause}, from {} to {}", self.endpoint.describe_address(self.me), self.endpoint.describe_address(peer))
     }
 }
 
 impl Transport for Ofi {
     #[inline]
-    fn path(&self, _: u32) -> Path {
-        self.path
+    fn capabilities(&self, _: PeerId) -> Capabilities {
+        self.capabilities
     }
 
     #[inline]
-    fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
+    fn send(&mut self, peer: PeerId, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
         let key = self.endpoint.key;
-        self.transmit(peer, None, len + Key::BYTES, |frame| fill(key.sign(frame), Stores::Cached))
+        self.transmit(peer, None, len + JobKey::BYTES, |frame| fill(key.prefix(frame), Stores::Cached))
     }
 
     #[inline]
-    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+    fn poll(&mut self, handler: &mut impl Handler) -> bool {
         // Receives go back at the next poll, which keeps that work out of a message's latency.
         self.repost();
         let mut entries = [MaybeUninit::uninit(); 8];
         let mut busy = true;
         match self.endpoint.read(&mut entries) {
             Ok([]) => busy = false,
-            Ok(entries) => entries.iter().for_each(|entry| self.complete(entry.op_context, Ok(entry.len), sink)),
-            Err(code) => self.fail(code, sink),
-        }
-        if self.bulk.has_backlog() {
-            busy |= self.bulk.retry(&mut self.endpoint, sink);
+            Ok(entries) => entries.iter().for_each(|entry| self.complete(entry.op_context, Ok(entry.len), handler)),
+            Err(code) => self.fail(code, handler),
         }
         if self.failures.is_pending() {
-            self.report_failures(sink);
+            self.report_failures(handler);
         }
         busy
     }
 
-    fn lend(&mut self, peer: u32, token: u32, header: &[u8], payload: Memory) -> Result<bool, Cause> {
-        let address = self.endpoint.address(peer)?;
-        let Some(&buffer) = self.outbound.idle.last() else { return Ok(false) };
-        let (start, len) = (self.outbound.start(buffer), Key::BYTES + header.len());
+    #[inline(always)]
+    fn poll_one<H: Handler>(&mut self, handler: &mut H, receiver: &mut impl Receiver<H>) -> Polled {
+        self.read_one(handler, receiver)
+    }
+
+    fn send_zero_copy(&mut self, peer: PeerId, header: &[u8], payload: IoVec, token: Token) -> Result<Posted, Cause> {
+        let (Some(address), Some(&buffer)) = (self.address(peer)?, self.outbound.idle.last()) else {
+            return Ok(Posted::NoRoom);
+        };
+        let (start, len) = (self.outbound.start(buffer), JobKey::BYTES + header.len());
         // SAFETY: the buffer is idle, and holds a whole frame.
-        self.endpoint.key.sign(unsafe { slice::from_raw_parts_mut(start, len) }).copy_from_slice(header);
-        let parts =
-            [Memory { start, len }, payload].map(|part| libc::iovec { iov_base: part.start.cast(), iov_len: part.len });
-        let context = self.outbound.context(buffer, Purpose::Borrowed { buffer, peer, token });
-        // SAFETY: the provider copies the list, and needs no descriptors. The buffer and its context rest until the completion,
-        // and the protocol keeps the payload as long.
+        self.endpoint.key.prefix(unsafe { slice::from_raw_parts_mut(start, len) }).copy_from_slice(header);
+        let parts = [(start, len), (payload.start(), payload.len())]
+            .map(|(start, iov_len)| libc::iovec { iov_base: start.cast(), iov_len });
+        let context = self.outbound.context(buffer, Purpose::ZeroCopyFrame { buffer, peer, token });
+        // SAFETY: the provider copies the list, and needs no descriptors. The buffer and its context are not reused until
+        // the completion, and an `IoVec` stays readable as long.
         let code = unsafe {
             call!(self.endpoint.raw(), msg.sendv(parts.as_ptr(), ptr::null_mut(), parts.len(), address, context))
         };
-        let sent = self.note_attempt(peer, len + payload.len, code)?;
+        let sent = self.note_attempt(peer, len + payload.len(), code)?;
         self.outbound.idle.pop_if(|_| sent);
-        Ok(sent)
+        Ok(if sent { Posted::InFlight } else { Posted::NoRoom })
     }
 
-    fn offer(&mut self, peer: u32, token: u32, memory: Memory) -> Option<Window> {
-        // rxm registers its own buffers at the first send that is not injected, and hangs if a long message has used up the limit by then.
-        if !self.on_sockets && !self.warm && lockable_bytes().is_some() {
+    fn register(&mut self, _: PeerId, buffer: IoVec, usage: Usage) -> Option<Registration> {
+        // rxm registers its own buffers at the first send that is not injected, and hangs if a long message has used up the
+        // limit by then.
+        if usage == Usage::Source && !self.on_sockets && !self.has_sent_from_pool && lockable_bytes().is_some() {
             return None;
         }
-        self.bulk.offer(&mut self.endpoint, peer, token, memory)
+        self.operations.register(&mut self.endpoint, buffer, usage)
     }
 
-    fn accept(&mut self, peer: u32, token: u32, memory: Memory, window: Window) -> Intake {
-        self.bulk.accept(&mut self.endpoint, peer, token, memory, window)
+    fn deregister(&mut self, _: PeerId, registration: Registration) {
+        self.operations.deregister(registration);
     }
 
-    fn deliver(&mut self, _: u32, token: u32, len: usize, key: u64) {
-        self.bulk.deliver(&mut self.endpoint, token, len, key);
+    fn get(
+        &mut self,
+        peer: PeerId,
+        local: (&Registration, usize, usize),
+        remote: RemoteAddress,
+        token: Token,
+    ) -> Result<Posted, Cause> {
+        self.post(peer, Kind::Read(remote), local, token)
     }
 
-    fn withdraw(&mut self, _: u32, token: u32) {
-        self.bulk.withdraw(&mut self.endpoint, token);
+    #[inline]
+    fn put(
+        &mut self,
+        peer: PeerId,
+        remote: RemoteAddress,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<Posted, Cause> {
+        Ok(if self.transmit(peer, Some(remote), len, fill)? { Posted::Completed } else { Posted::NoRoom })
+    }
+
+    fn tagged_receive(&mut self, peer: PeerId, local: &Registration, token: Token) -> Option<u64> {
+        let tag = self.operations.next_tag(&self.endpoint);
+        let posted = self.post(peer, Kind::Receive { tag }, (local, 0, local.buffer.len()), token);
+        (posted == Ok(Posted::InFlight)).then_some(tag)
+    }
+
+    fn tagged_send(
+        &mut self,
+        peer: PeerId,
+        (local, len): (&Registration, usize),
+        tag: u64,
+        token: Token,
+    ) -> Result<Posted, Cause> {
+        self.post(peer, Kind::Send { tag }, (local, 0, len), token)
+    }
+
+    fn abort(&mut self, _: PeerId, token: Token) {
+        self.operations.abort(&self.endpoint, token);
+    }
+
+    fn flush(&mut self) -> bool {
+        self.confirm();
+        self.outbound.is_all_idle() && self.unconfirmed.is_empty()
     }
 }

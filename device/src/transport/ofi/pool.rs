@@ -5,19 +5,18 @@ use std::ffi::c_void;
 use libfabric_sys as sys;
 use memmap2::{MmapMut, MmapRaw};
 
-use super::endpoint::{Context, Endpoint, Purpose, Registration};
-use crate::Error;
-use crate::memory::lockable_bytes;
-use crate::transport::Memory;
+use super::endpoint::{Context, Endpoint, MemoryRegion, Purpose};
+use crate::error::Error;
+use crate::os::lockable_bytes;
 
 /// The fields are in the order in which they must go.
 pub(super) struct Pool {
-    _registration: Option<Registration>,
+    _registration: Option<MemoryRegion>,
     memory: MmapRaw,
     stride: usize,
     descriptor: *mut c_void,
     contexts: Box<[Context]>,
-    /// Buffers that the provider does not hold. The last one is the warmest.
+    /// Buffers that the provider does not hold. The last one is the likeliest to be in the cache.
     pub(super) idle: Vec<usize>,
 }
 
@@ -37,8 +36,7 @@ impl Pool {
         let stride = (bytes.div_ceil(64) | 1) * 64;
         let len = count * stride;
         let memory = MmapRaw::from(MmapMut::map_anon(len).map_err(|_| Error::NoMemory(len))?);
-        let registered =
-            endpoint.register(Memory { start: memory.as_mut_ptr(), len }, sys::FI_SEND | sys::FI_RECV | sys::FI_WRITE);
+        let registered = endpoint.register(memory.as_mut_ptr(), len, sys::FI_SEND | sys::FI_RECV | sys::FI_WRITE);
         let registration = registered.map_err(|cause| {
             let kib = len >> 10;
             Error::Setup(format!(
@@ -47,7 +45,7 @@ impl Pool {
         })?;
         let contexts = (0..count).map(|buffer| Context::new(Purpose::Receive { buffer })).collect();
         Ok(Self {
-            descriptor: Registration::descriptor(registration.as_ref()),
+            descriptor: MemoryRegion::descriptor(registration.as_ref()),
             _registration: registration,
             memory,
             stride,

@@ -7,8 +7,10 @@ use bytemuck::{Pod, Zeroable};
 use super::segment::Area;
 use super::tray::{self, Load, Tray};
 use super::{Lane, SLOT_BYTES, Shm};
-use crate::copy::Stores;
-use crate::{Error, Signature};
+use crate::context::Signature;
+use crate::error::Error;
+use crate::memory::Stores;
+use crate::peer::PeerId;
 
 /// What every post begins with.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -16,7 +18,7 @@ use crate::{Error, Signature};
 struct Note {
     signature: Signature,
     /// The collective has failed on the poster, so the data is worthless.
-    spoilt: u32,
+    has_error: u32,
     /// Where the data is, if not in the slot.
     tray: Tray,
 }
@@ -44,7 +46,7 @@ struct Member {
     lane: &'static Lane,
     /// Its number on the host.
     local: usize,
-    process: u32,
+    process: PeerId,
 }
 
 impl Member {
@@ -60,7 +62,7 @@ impl Member {
 /// What a collective call tells its peers, and has learnt from them.
 pub(crate) struct Standing {
     pub(crate) signature: Signature,
-    /// Once set, this rank's posts and messages are marked as spoilt.
+    /// Once set, this rank's posts and messages are marked as has_error.
     pub(crate) error: Option<Box<Error>>,
 }
 
@@ -68,17 +70,17 @@ impl Standing {
     /// Keeps the first error, or the first grave one.
     #[cold]
     pub(crate) fn fail(&mut self, error: Box<Error>) {
-        if self.error.as_ref().is_none_or(|first| error.is_grave() && !first.is_grave()) {
+        if self.error.as_ref().is_none_or(|first| error.fails_communicator() && !first.fails_communicator()) {
             self.error = Some(error);
         }
     }
 
     /// Whether the call may go on with what process `peer` has sent under `signature`, which is then of the same size.
     #[inline(always)]
-    pub(crate) fn hear(&mut self, signature: Signature, spoilt: bool, peer: u32) -> bool {
-        let Err(error) = self.signature.admit(signature, spoilt, peer) else { return true };
-        // A disagreement in the past is left to the ledgers, which can say what it was.
-        if signature.past == self.signature.past {
+    pub(crate) fn hear(&mut self, signature: Signature, has_error: bool, peer: PeerId) -> bool {
+        let Err(error) = Error::check_signature(self.signature, signature, has_error, peer) else { return true };
+        // A disagreement in the past is left to the histories, which can say what it was.
+        if signature.history == self.signature.history {
             self.fail(error);
         }
         signature == self.signature
@@ -146,7 +148,7 @@ impl Shm {
     }
 
     /// The board of these `(process, lane)`s, of which this process is one.
-    pub(crate) fn board(&self, members: impl Iterator<Item = (u32, u8)>) -> Board {
+    pub(crate) fn board(&self, members: impl Iterator<Item = (PeerId, u8)>) -> Board {
         let mut own = None;
         let members = members.enumerate().map(|(place, (process, lane))| {
             let local = self.local(process).expect("a board's members share the host");
@@ -171,13 +173,13 @@ impl Board {
     pub(crate) const POST_BYTES: usize = SLOT_BYTES;
 
     /// The processes of those other `members` that have not posted in `round`.
-    pub(crate) fn silent(&self, round: u64, members: Range<usize>) -> Vec<u32> {
+    pub(crate) fn silent(&self, round: u64, members: Range<usize>) -> Vec<PeerId> {
         let others = members.filter(|&member| member != self.me).map(|member| &self.members[member]);
         others.filter(|member| !member.lane.has_posted(self.base + round, false)).map(|member| member.process).collect()
     }
 
     /// The processes that have not finished with the slot of `round`.
-    pub(crate) fn laggards(&self, round: u64) -> Vec<u32> {
+    pub(crate) fn laggards(&self, round: u64) -> Vec<PeerId> {
         let lagging = self.members.iter().filter(|member| member.lane.clears(self.base + round, false).is_none());
         lagging.map(|member| member.process).collect()
     }
@@ -214,7 +216,7 @@ impl Board {
         assert!(self.base + round < self.horizon, "a post waits for its slot");
         let is_on_tray = self.uses_trays(width) && shm.trays.can_carry(width);
         let (tray, is_warm) = if is_on_tray { shm.trays.take(width) } else { (Tray::NONE, false) };
-        let note = Note { signature: standing.signature, spoilt: standing.error.is_some().into(), tray };
+        let note = Note { signature: standing.signature, has_error: standing.error.is_some().into(), tray };
         let data = data_range(if is_on_tray { 0 } else { width });
         // SAFETY: the lane and the tray are this process's, and all members have cleared the round.
         unsafe {
@@ -245,7 +247,7 @@ impl Board {
         }
         // SAFETY: the round is posted, and this member has not finished it.
         let note = unsafe { member.note(self.base + round) };
-        !standing.hear(note.signature, note.spoilt != 0, member.process)
+        !standing.hear(note.signature, note.has_error != 0, member.process)
     }
 
     #[inline(always)]

@@ -2,8 +2,9 @@
 
 use std::sync::atomic::Ordering::Acquire;
 
-use super::{Doorbell, ELSEWHERE, PATH, Shm};
-use crate::protocol::HEADER_BYTES;
+use super::{CAPABILITIES, Doorbell, ELSEWHERE, Shm};
+use crate::peer::PeerId;
+use crate::transport::HEADER_BYTES;
 
 /// The frame that a writer is about to reserve. No frame is empty, so zero stands for none.
 #[derive(Clone, Copy)]
@@ -13,7 +14,7 @@ pub(super) struct Intent {
     pub(super) len: usize,
 }
 
-const _: () = assert!(PATH.frame_bytes + HEADER_BYTES < 1 << 16);
+const _: () = assert!(CAPABILITIES.frame_bytes + HEADER_BYTES < 1 << 16);
 
 impl Intent {
     #[inline(always)]
@@ -28,17 +29,18 @@ impl Intent {
 
 impl Shm {
     /// Those of `processes` that were on this host and have ended. With none given, all on this host are looked at.
-    pub(crate) fn departed(&self, processes: &[u32]) -> Vec<u32> {
-        let all = (0..).zip(&self.numbers).filter(|&(_, &number)| number != ELSEWHERE).map(|(process, _)| process);
+    pub(crate) fn dead_among(&self, processes: &[PeerId]) -> Vec<PeerId> {
+        let all =
+            (0..).zip(&self.numbers).filter(|&(_, &number)| number != ELSEWHERE).map(|(rank, _)| PeerId::of_rank(rank));
         let suspects = all.filter(|process| processes.is_empty() || processes.binary_search(process).is_ok());
-        suspects.filter(|&process| Doorbell::is_gone(&self.areas[self.numbers[process as usize] as usize])).collect()
+        suspects.filter(|&process| Doorbell::is_gone(&self.areas[self.numbers[process.index()] as usize])).collect()
     }
 
     /// Frees the inbox if a writer has died between reserving a frame and finishing it.
     ///
     /// The writer that has the cell said so before it took it. Others may have said the same and lost, so the frame is
     /// passed over only once all that name it are dead.
-    pub(crate) fn clear_wreckage(&mut self) {
+    pub(crate) fn skip_abandoned_cell(&mut self) {
         let inbox = &self.areas[self.me].inbox;
         let Some(cell) = inbox.unfinished(self.head) else { return };
         let intents = self.areas.iter().map(|area| (area, Intent::unpack(area.intent.0.load(Acquire))));

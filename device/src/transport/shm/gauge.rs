@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 use std::time::Instant;
 
-use crate::copy::Stores;
+use crate::memory::Stores;
 
 /// Shorter writes are quicker cached, however far the reader is.
 const SHORTEST: usize = 1280;

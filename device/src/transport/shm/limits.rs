@@ -4,7 +4,7 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
 use super::LANES;
-use crate::Error;
+use crate::error::Error;
 
 /// Under a limit on address space, the segment takes no more than one part in this many, unless it needs more for one lane.
 const ADDRESS_SHARE: u64 = 4;

@@ -20,15 +20,16 @@ use self::board::Tenancy;
 use self::death::Intent;
 use self::gauge::Gauge;
 use self::inbox::{Known, Position, Pushed};
-use self::segment::{Area, Token};
+use self::segment::Area;
 use self::tray::{Load, Stack};
-use super::{Catch, Cause, Haul, Intake, Memory, Path, Rest, Sink, Transport, Window};
-use crate::Error;
-use crate::copy::Stores;
-use crate::deadline::Deadline;
-use crate::launcher::Launcher;
-use crate::protocol::HEADER_BYTES;
-use crate::reducer::GRAIN;
+use super::{
+    Capabilities, HEADER_BYTES, Handler, Polled, Posted, Receiver, Registration, RemoteAddress, Token, Transport,
+    Usage, WaitObject,
+};
+use crate::error::Error;
+use crate::memory::{FRAGMENT_ALIGN, IoVec, Stores};
+use crate::os::{Deadline, Launcher};
+use crate::peer::{Cause, PeerId};
 use crate::settings::Switch;
 
 const INBOX_CELLS: usize = 1024;
@@ -40,16 +41,13 @@ const SLOT_BYTES: usize = 32 << 10;
 
 type Lane = lane::Lane<SLOTS, { board::LONG_START + SLOT_BYTES }>;
 
-const PATH: Path = Path {
-    frame_bytes: 32 * GRAIN,
-    piece_bytes: 16 * GRAIN,
-    eager_bytes: 64 << 10,
-    copied_bytes: usize::MAX,
-    window: 1024,
-    bulk: false,
+const CAPABILITIES: Capabilities = Capabilities {
+    fragment_bytes: 16 * FRAGMENT_ALIGN,
+    prefers_zero_copy: false,
+    ..Capabilities::in_memory(32 * FRAGMENT_ALIGN)
 };
-const _: () = assert!(PATH.frame_bytes + HEADER_BYTES <= *tray::LENGTHS.end());
-const FINE_PATH: Path = Path { piece_bytes: 8 * GRAIN, ..PATH };
+const _: () = assert!(CAPABILITIES.frame_bytes + HEADER_BYTES <= *tray::LENGTHS.end());
+const FINE_CAPABILITIES: Capabilities = Capabilities { fragment_bytes: 8 * FRAGMENT_ALIGN, ..CAPABILITIES };
 /// The most frames taken in one poll, so that a flood starves nothing else.
 const BATCH: usize = 64;
 
@@ -66,7 +64,7 @@ pub(crate) struct Shm {
     areas: &'static [Area],
     /// Equally many for each process, in the order of the areas.
     lanes: &'static [Lane],
-    path: Path,
+    capabilities: Capabilities,
     me: usize,
     /// Each process's number on this host, or `ELSEWHERE`.
     numbers: Vec<u32>,
@@ -103,7 +101,7 @@ impl Shm {
         Ok(Self {
             areas,
             lanes,
-            path: if areas[0].cuts_finely.load(Relaxed) == 0 { PATH } else { FINE_PATH },
+            capabilities: if areas[0].cuts_finely.load(Relaxed) == 0 { CAPABILITIES } else { FINE_CAPABILITIES },
             me,
             numbers,
             peers: vec![Peer::default(); locals.len()],
@@ -119,10 +117,10 @@ impl Shm {
         })
     }
 
-    /// The number of `process` on this host, if it is here.
+    /// The number of `peer` on this host, if it is here.
     #[inline]
-    pub(crate) fn local(&self, process: u32) -> Option<usize> {
-        Some(self.numbers[process as usize]).filter(|&number| number != ELSEWHERE).map(|number| number as usize)
+    pub(crate) fn local(&self, peer: PeerId) -> Option<usize> {
+        self.numbers.get(peer.index()).filter(|&&number| number != ELSEWHERE).map(|&number| number as usize)
     }
 
     /// The bytes of frames and posts.
@@ -130,25 +128,25 @@ impl Shm {
         self.sent_bytes
     }
 
-    pub(crate) fn is_drained(&self) -> bool {
+    fn is_drained(&self) -> bool {
         self.unrung.is_empty()
     }
 
     /// Begins the last pass before a sleep. Returns `false` if a frame is on its way.
-    pub(crate) fn doze(&mut self) -> bool {
+    pub(crate) fn request_wakeup(&mut self) -> bool {
         self.doorbell.silence();
         self.drowsy = self.areas[self.me].inbox.fall_asleep(self.head);
         self.drowsy
     }
 
     /// Ends that pass.
-    pub(crate) fn arm(&mut self) -> Rest {
+    pub(crate) fn arm(&mut self) -> WaitObject {
         self.drowsy = false;
-        Rest { fd: Some(self.doorbell.fd()), brief: !self.is_drained() }
+        WaitObject { fd: Some(self.doorbell.fd()), needs_polling: !self.is_drained() }
     }
 
     /// Spares peers the cost of waking a process that is awake.
-    pub(crate) fn wake(&mut self) {
+    pub(crate) fn disarm(&mut self) {
         self.drowsy = false;
         self.areas[self.me].inbox.rouse();
     }
@@ -173,8 +171,8 @@ impl Shm {
 
     /// A poll that is not inlined.
     #[inline(never)]
-    pub(crate) fn poll_apart(&mut self, sink: &mut impl Sink) {
-        self.poll(sink);
+    pub(crate) fn poll_outlined(&mut self, handler: &mut impl Handler) {
+        self.poll(handler);
     }
 
     /// How many cores the processes have, if that is too few. All of them get the same answer.
@@ -195,11 +193,11 @@ impl Shm {
     }
 
     /// Copies from the address space of process `local`. Fails where the kernel forbids that.
-    fn read_from(&self, local: usize, address: u64, memory: Memory) -> bool {
+    fn read_from(&self, local: usize, address: u64, memory: IoVec) -> bool {
         let (pid, mut done) = (self.areas[local].pid.load(Relaxed), 0);
-        while done < memory.len {
-            let iov_len = memory.len - done;
-            let here = libc::iovec { iov_base: memory.start.wrapping_add(done).cast(), iov_len };
+        while done < memory.len() {
+            let iov_len = memory.len() - done;
+            let here = libc::iovec { iov_base: memory.start().wrapping_add(done).cast(), iov_len };
             let there = libc::iovec { iov_base: std::ptr::without_provenance_mut(address as usize + done), iov_len };
             // SAFETY: the kernel writes only within `memory`, which its owner keeps writable.
             match unsafe { libc::process_vm_readv(pid as i32, &raw const here, 1, &raw const there, 1, 0) } {
@@ -213,8 +211,9 @@ impl Shm {
     /// A process id means another process in another namespace, so the first read is of something that we know.
     fn is_readable(&mut self, local: usize) -> bool {
         let readable = self.peers[local].readable.unwrap_or_else(|| {
-            let (area, mut token) = (&self.areas[local], Token::default());
-            let memory = Memory { start: token.as_mut_ptr().cast(), len: size_of::<Token>() };
+            let (area, mut token) = (&self.areas[local], segment::Token::default());
+            // SAFETY: `token` outlives the read, which is over when `read_from` returns.
+            let memory = unsafe { IoVec::new(token.as_mut_ptr().cast(), size_of_val(&token)) };
             self.read_from(local, area.token_address.load(Relaxed), memory) && token == area.token()
         });
         *self.peers[local].readable.insert(readable)
@@ -223,13 +222,13 @@ impl Shm {
 
 impl Transport for Shm {
     #[inline]
-    fn path(&self, _: u32) -> Path {
-        self.path
+    fn capabilities(&self, _: PeerId) -> Capabilities {
+        self.capabilities
     }
 
     #[inline(always)]
-    fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
-        let local = self.numbers[peer as usize] as usize;
+    fn send(&mut self, peer: PeerId, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
+        let local = self.numbers[peer.index()] as usize;
         let (inbox, known, gauge) = (&self.areas[local].inbox, &mut self.peers[local].inbox, &mut self.gauge);
         let (areas, trays, intent) = (self.areas, &mut self.trays, &self.areas[self.me].intent.0);
         let is_on_tray = trays.can_carry(len);
@@ -269,7 +268,7 @@ impl Transport for Shm {
     }
 
     #[inline(always)]
-    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+    fn poll(&mut self, handler: &mut impl Handler) -> bool {
         let (inbox, before) = (&self.areas[self.me].inbox, self.head);
         for _ in 0..BATCH {
             // SAFETY: this process is its inbox's one reader.
@@ -277,7 +276,7 @@ impl Transport for Shm {
                 inbox.pop(
                     &mut self.head,
                     #[inline(always)]
-                    |entry| sink.frame(&self.path, self.trays.open(entry, self.areas)),
+                    |entry| handler.on_frame(&self.capabilities, self.trays.open(entry, self.areas)),
                 )
             } != Some(true)
             {
@@ -295,7 +294,7 @@ impl Transport for Shm {
     }
 
     #[inline(always)]
-    fn snatch<S: Sink>(&mut self, sink: &mut S, catch: &mut impl Catch<S>) -> Haul {
+    fn poll_one<H: Handler>(&mut self, handler: &mut H, receiver: &mut impl Receiver<H>) -> Polled {
         let inbox = &self.areas[self.me].inbox;
         // SAFETY: this process is its inbox's one reader.
         let popped = unsafe {
@@ -304,36 +303,38 @@ impl Transport for Shm {
                 #[inline(always)]
                 |entry| {
                     let frame = self.trays.open(entry, self.areas);
-                    if catch.catch(sink, frame) {
-                        return Haul::Caught;
+                    if receiver.try_receive(handler, frame) {
+                        return Polled::Received;
                     }
-                    sink.frame(&self.path, frame);
-                    Haul::Other
+                    handler.on_frame(&self.capabilities, frame);
+                    Polled::Other
                 },
             )
         };
-        let Some(haul) = popped else { return Haul::Nothing };
+        let Some(polled) = popped else { return Polled::Nothing };
         if inbox.room.is_watched() {
             self.rouse_all();
         }
-        haul
+        polled
     }
 
-    fn offer(&mut self, _: u32, _: u32, memory: Memory) -> Option<Window> {
-        Some(Window { address: memory.start.expose_provenance() as u64, key: 0 })
+    fn register(&mut self, _: PeerId, buffer: IoVec, usage: Usage) -> Option<Registration> {
+        (usage == Usage::Source || self.wants_single_copy()).then(|| Registration::by_address(buffer))
     }
 
-    fn accept(&mut self, peer: u32, _: u32, memory: Memory, window: Window) -> Intake {
-        let local = self.numbers[peer as usize] as usize;
-        if self.wants_single_copy() && self.is_readable(local) && self.read_from(local, window.address, memory) {
-            return Intake::Fetched;
-        }
-        Intake::Declined
+    fn get(
+        &mut self,
+        peer: PeerId,
+        (local, offset, len): (&Registration, usize, usize),
+        remote: RemoteAddress,
+        _: Token,
+    ) -> Result<Posted, Cause> {
+        let (source, into) = (self.numbers[peer.index()] as usize, local.buffer.slice(offset, len));
+        let is_done = self.is_readable(source) && self.read_from(source, remote.address, into);
+        Ok(if is_done { Posted::Completed } else { Posted::Unsupported })
     }
 
-    fn deliver(&mut self, _: u32, _: u32, _: usize, _: u64) {
-        unreachable!("a receiver on this host fetches or declines, and never expects");
+    fn flush(&mut self) -> bool {
+        self.is_drained()
     }
-
-    fn withdraw(&mut self, _: u32, _: u32) {}
 }

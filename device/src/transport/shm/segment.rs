@@ -17,9 +17,8 @@ use rustix::{fs, mm, process};
 
 use super::tray::{Surface, TRAYS};
 use super::{INBOX_CELLS, INBOX_HEAP, Lane, bell::Apart, inbox::Inbox, limits};
-use crate::Error;
-use crate::deadline::Deadline;
-use crate::launcher::Launcher;
+use crate::error::Error;
+use crate::os::{Deadline, Launcher};
 
 const DOORBELL_KEY: &str = "doorbell";
 

@@ -8,17 +8,17 @@ use memmap2::{MmapMut, MmapRaw};
 use rustix::event::epoll;
 use verbs_sys as sys;
 
-use super::objects::{Owned, Pair, Registration, Work, check, op, text};
-use super::port::{Port, spell_gid};
+use super::objects::{MemoryRegion, Owned, QueuePair, Work, check, op, text};
+use super::port::{Port, format_gid};
+use crate::peer::Cause;
 use crate::settings::VerbsSettings;
-use crate::transport::{Cause, Memory};
 
-/// What a process publishes, so that others can greet it.
+/// What a process publishes, so that others can send it connection requests.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Address {
     pub(super) gid: [u8; 16],
-    /// The number and the key of its datagram pair.
+    /// The number and the key of its UD queue pair.
     pub(super) pair: u32,
     pub(super) key: u32,
     pub(super) lid: u16,
@@ -29,13 +29,13 @@ pub(super) struct Address {
 
 impl std::fmt::Display for Address {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        if self.lid == 0 { f.write_str(&spell_gid(self.gid)) } else { write!(f, "LID {}", self.lid) }
+        if self.lid == 0 { f.write_str(&format_gid(self.gid)) } else { write!(f, "LID {}", self.lid) }
     }
 }
 
 /// Memory of the transport's own, registered once and cut into equal buffers. The fields go in this order.
 pub(super) struct Pool {
-    pub(super) registration: Registration,
+    pub(super) registration: MemoryRegion,
     memory: MmapRaw,
     stride: usize,
 }
@@ -48,16 +48,16 @@ impl Pool {
     }
 
     #[inline]
-    pub(super) fn part(&self, buffer: u32, len: usize) -> sys::ibv_sge {
+    pub(super) fn sge(&self, buffer: u32, len: usize) -> sys::ibv_sge {
         assert!(len <= self.stride, "a frame fits its buffer");
-        self.registration.part(self.start(buffer), len)
+        self.registration.sge(self.start(buffer), len)
     }
 }
 
 /// Something that the adapter reports apart from any request.
 pub(super) enum Event {
     /// The queue pair with this number has failed.
-    Pair(u32, Cause),
+    QueuePair(u32, Cause),
     /// Nothing works any more.
     Fatal(Cause),
 }
@@ -104,27 +104,26 @@ impl Adapter {
     }
 
     /// The result must be dropped before the adapter.
-    pub(super) fn register(&self, memory: Memory, access: u32) -> Result<Registration, Cause> {
+    pub(super) fn register(&self, start: *mut u8, len: usize, access: u32) -> Result<MemoryRegion, Cause> {
         // SAFETY: the transport drops its adapter last.
-        unsafe { Registration::new(self.port.library, self.domain.raw(), memory, access) }
+        unsafe { MemoryRegion::new(self.port.library, self.domain.raw(), start, len, access) }
     }
 
-    /// The result must be dropped before the adapter, and after any pair that may use it.
+    /// The result must be dropped before the adapter, and after any queue pair that may use it.
     pub(super) fn pool(&self, buffers: u32, stride: usize, access: u32) -> Result<Pool, Cause> {
         let memory = MmapRaw::from(MmapMut::map_anon(buffers as usize * stride).map_err(|error| error.to_string())?);
-        let registration = self
-            .register(Memory { start: memory.as_mut_ptr(), len: memory.len() }, access | sys::IBV_ACCESS_LOCAL_WRITE)?;
+        let registration = self.register(memory.as_mut_ptr(), memory.len(), access | sys::IBV_ACCESS_LOCAL_WRITE)?;
         Ok(Pool { registration, memory, stride })
     }
 
-    /// A pair in its initial state: a connected one on the shared queue, or else a datagram one with `key`.
-    pub(super) fn pair(&self, cap: sys::ibv_qp_cap, key: Option<u32>) -> Result<Pair, Cause> {
+    /// A queue pair in its initial state: RC on the shared receive queue, or else UD with the Q_Key `key`.
+    pub(super) fn create_queue_pair(&self, cap: sys::ibv_qp_cap, key: Option<u32>) -> Result<QueuePair, Cause> {
         let (qp_type, srq) =
             if key.is_some() { (sys::IBV_QPT_UD, ptr::null_mut()) } else { (sys::IBV_QPT_RC, self.shared.raw()) };
         let (send_cq, recv_cq) = (self.completions.raw(), self.completions.raw());
         let attributes = sys::ibv_qp_init_attr { send_cq, recv_cq, srq, cap, qp_type, ..Default::default() };
         // SAFETY: the transport drops its adapter last.
-        let pair = unsafe { Pair::new(self.port.library, self.domain.raw(), attributes) }?;
+        let pair = unsafe { QueuePair::new(self.port.library, self.domain.raw(), attributes) }?;
         let initial = sys::ibv_qp_attr {
             qp_state: sys::IBV_QPS_INIT,
             pkey_index: self.port.pkey_index,
@@ -138,8 +137,8 @@ impl Adapter {
         Ok(pair)
     }
 
-    /// The way to `peer`: by LID inside an InfiniBand subnet, and otherwise by GID.
-    pub(super) fn route(&self, peer: &Address) -> sys::ibv_ah_attr {
+    /// The path to `peer`: by LID inside an InfiniBand subnet, and otherwise by GID.
+    pub(super) fn address_attributes(&self, peer: &Address) -> sys::ibv_ah_attr {
         let port = &self.port;
         let grh = sys::ibv_global_route {
             dgid: sys::ibv_gid { raw: peer.gid },
@@ -161,12 +160,12 @@ impl Adapter {
     }
 
     /// The result must be dropped before the adapter.
-    pub(super) fn handle(&self, peer: &Address) -> Result<Owned<sys::ibv_ah>, Cause> {
+    pub(super) fn create_address_handle(&self, peer: &Address) -> Result<Owned<sys::ibv_ah>, Cause> {
         let library = self.port.library;
         // SAFETY: the transport drops its adapter last.
         unsafe {
             Owned::new(
-                (library.create_ah)(self.domain.raw(), &mut self.route(peer)),
+                (library.create_ah)(self.domain.raw(), &mut self.address_attributes(peer)),
                 library.destroy_ah,
                 "find a route",
             )
@@ -174,16 +173,16 @@ impl Adapter {
     }
 
     /// # Safety
-    /// The memory that `part` names stays valid until the receive completes.
+    /// The memory that `sge` names stays valid until the receive completes.
     #[inline]
-    pub(super) unsafe fn post_receive(&self, buffer: u32, mut part: sys::ibv_sge) -> Result<(), Cause> {
+    pub(super) unsafe fn post_receive(&self, buffer: u32, mut sge: sys::ibv_sge) -> Result<(), Cause> {
         let mut request = sys::ibv_recv_wr {
             wr_id: Work::Frame(buffer).id(),
             next: ptr::null_mut(),
-            sg_list: &raw mut part,
+            sg_list: &raw mut sge,
             num_sge: 1,
         };
-        // SAFETY: the queue is open, and the caller vouches for the memory.
+        // SAFETY: the queue is open, and the memory stays valid until the receive completes.
         check(
             unsafe { op!(self.shared.raw(), post_srq_recv(&raw mut request, &mut ptr::null_mut())) },
             "post a receive",
@@ -229,7 +228,7 @@ impl Adapter {
     /// The next event that is a failure. A port that goes down may come back; if not, its requests fail.
     pub(super) fn next_event(&self) -> Option<Event> {
         let (library, mut event) = (self.port.library, sys::ibv_async_event::default());
-        // SAFETY: the descriptor does not block, each event is acknowledged, and those about a pair name one.
+        // SAFETY: the descriptor does not block, each event is acknowledged, and those about a queue pair name one.
         unsafe {
             while (library.get_async_event)(self.port.context.raw(), &raw mut event) == 0 {
                 let cause =
@@ -237,7 +236,7 @@ impl Adapter {
                 tracing::info!(cause, "asynchronous event");
                 let failure = match event.event_type {
                     sys::IBV_EVENT_QP_FATAL | sys::IBV_EVENT_QP_REQ_ERR | sys::IBV_EVENT_QP_ACCESS_ERR => {
-                        Some(Event::Pair((*event.element.qp).qp_num, cause))
+                        Some(Event::QueuePair((*event.element.qp).qp_num, cause))
                     }
                     sys::IBV_EVENT_DEVICE_FATAL | sys::IBV_EVENT_CQ_ERR | sys::IBV_EVENT_SRQ_ERR => {
                         Some(Event::Fatal(cause))

@@ -1,13 +1,12 @@
-//! The native transport for InfiniBand and RoCE: a reliable pair to each peer in use, all on one shared receive queue.
+//! The native transport for InfiniBand and RoCE: an RC queue pair to each peer in use, all on one shared receive queue.
 
 mod adapter;
-mod connection;
-mod greeter;
-mod links;
+mod connection_manager;
+mod connections;
+mod eager_ring;
 mod objects;
 mod port;
-mod reads;
-mod ring;
+mod queue_pair;
 
 use std::mem::MaybeUninit;
 use std::slice;
@@ -17,20 +16,20 @@ pub(crate) use port::too_little_locked_memory;
 use verbs_sys as sys;
 
 use self::adapter::{Adapter, Event, Pool};
-use self::connection::State;
-use self::greeter::Greeter;
-use self::links::{Links, Target};
-use self::objects::{Registration, Work};
-use self::reads::Reads;
-use self::ring::{Rings, Writer};
-use super::{Cause, Intake, Key, Memory, Path, Rest, Sink, Transport, Window};
-use crate::Error;
-use crate::copy::Stores;
-use crate::launcher::Launcher;
-use crate::memory::{Cache, Registrations};
-use crate::protocol::HEADER_BYTES;
-use crate::reducer::GRAIN;
-use crate::seal::{SEAL_BYTES, seal};
+use self::connection_manager::ConnectionManager;
+use self::connections::{Connections, Target};
+use self::eager_ring::{Rings, Writer};
+use self::objects::{MemoryRegion, Work};
+use self::queue_pair::{Holds, State};
+use super::checksum::{CHECKSUM_BYTES, write_checksum};
+use super::{
+    Capabilities, HEADER_BYTES, Handler, JobKey, Posted, Put, Registration, RemoteAddress, Token, Transport, Usage,
+    WaitObject, ZeroCopy,
+};
+use crate::error::Error;
+use crate::memory::{Access, CacheCounters, FRAGMENT_ALIGN, IoVec, RegistrationCache, Stores};
+use crate::os::lockable_bytes;
+use crate::peer::{Addresses, Cause, PeerId};
 use crate::settings::Settings;
 
 const BUFFER_BYTES: usize = 8 << 10;
@@ -42,65 +41,62 @@ const REQUESTS: u32 = 2048;
 /// Events cost a system call to read, so that is done before a sleep and once in this many polls.
 const EVENT_POLLS: u32 = 1 << 14;
 
-/// The fields are in the order in which they must close: pairs, then the memory that they may touch, then the adapter.
+/// The fields are in the order in which they must close: queue pairs, then the memory that they may touch, then the adapter.
 pub(crate) struct Verbs {
-    links: Links,
-    reads: Reads,
+    connections: Connections,
+    cache: RegistrationCache<MemoryRegion>,
     rings: Rings,
     inbound: Pool,
-    /// The overrides' slots.
-    slots: Option<Registration>,
     adapter: Adapter,
     /// Receive buffers that are to be posted again.
     consumed: Vec<u32>,
-    path: Path,
+    capabilities: Capabilities,
     polls: u32,
 }
 
 impl Verbs {
-    /// Opens `port` and publishes its address.
-    pub(crate) fn open(port: Port, settings: &Settings, launcher: &Launcher, key: Key) -> Result<Self, Error> {
+    /// Opens `port` for the process that has this `rank` in the job.
+    pub(crate) fn open(port: Port, settings: &Settings, rank: u32, key: JobKey) -> Result<Self, Error> {
         let name = port.to_string();
         tracing::info!(port = name, "opening verbs");
-        let verbs = Self::try_open(port, settings, launcher, key).map_err(|cause| {
+        Self::try_open(port, settings, rank, key).map_err(|cause| {
             Error::Setup(format!(
                 "{name}: {cause}; check `ulimit -l`, or choose another adapter with RANKWISE_VERBS_DEVICE"
             ))
-        })?;
-        launcher.lock().put(links::ADDRESS_KEY, bytemuck::bytes_of(&verbs.links.greeter.address))?;
-        Ok(verbs)
+        })
     }
 
-    fn try_open(port: Port, settings: &Settings, launcher: &Launcher, key: Key) -> Result<Self, Cause> {
+    fn try_open(port: Port, settings: &Settings, rank: u32, key: JobKey) -> Result<Self, Cause> {
         // The pools take at most half of what may be locked.
-        let locked = rustix::process::getrlimit(rustix::process::Resource::Memlock).current;
-        let affordable = locked.map_or(u64::MAX, |bytes| bytes / 4 / BUFFER_BYTES as u64).max(16);
+        let affordable = lockable_bytes().map_or(u64::MAX, |bytes| (bytes / 4 / BUFFER_BYTES) as u64).max(16);
         let buffers = affordable.min(BUFFERS.into()).min(port.limits.max_srq_wr as u64) as u32;
-        // A pair that fails completes its silent requests too.
-        let reserved = buffers + 2 * greeter::SLOTS + 4 * connection::DEPTH;
+        // A queue pair that fails completes its unsignalled requests too.
+        let reserved = buffers + 2 * connection_manager::SLOTS + 4 * queue_pair::DEPTH;
         let budget = (port.limits.max_cqe as u32).saturating_sub(reserved).clamp(1, REQUESTS);
         let largest = (port.attributes.max_msg_sz as usize).min(settings.largest_message);
 
         let adapter = Adapter::open(port, &settings.verbs, buffers, reserved + budget)?;
         let (inbound, outbound) = (adapter.pool(buffers, BUFFER_BYTES, 0)?, adapter.pool(buffers, BUFFER_BYTES, 0)?);
-        let (rings, greeter) = (Rings::new(&adapter)?, Greeter::open(&adapter, key)?);
+        let (rings, manager) = (Rings::new(&adapter)?, ConnectionManager::open(&adapter, key)?);
         let eager_bytes = settings.eager_bytes.unwrap_or(16 << 10);
-        let frame_bytes = FRAME_BYTES.min(eager_bytes.max(GRAIN));
+        let frame_bytes = FRAME_BYTES.min(eager_bytes.max(FRAGMENT_ALIGN));
         let mut verbs = Self {
-            links: Links::new(greeter, (outbound, buffers), budget, launcher.clone()),
-            reads: Reads::new(Cache::new(settings, launcher.rank), largest),
+            connections: Connections::new(manager, (outbound, buffers), budget, PeerId::of_rank(rank)),
+            cache: RegistrationCache::new(settings.registered_bytes, rank),
             rings,
             inbound,
-            slots: None,
             adapter,
             consumed: (0..buffers).collect(),
-            path: Path {
+            capabilities: Capabilities {
                 frame_bytes,
-                piece_bytes: frame_bytes,
+                fragment_bytes: frame_bytes,
                 eager_bytes,
                 copied_bytes: usize::MAX,
-                window: 256,
-                bulk: true,
+                credits: 256,
+                zero_copy: ZeroCopy::Get,
+                prefers_zero_copy: true,
+                largest_operation: largest,
+                put: Put::Native,
             },
             polls: 0,
         };
@@ -113,77 +109,68 @@ impl Verbs {
         &self.adapter.port.device
     }
 
-    /// The bytes sent, written or offered for reading, and the registrations of callers' buffers.
-    pub(crate) fn totals(&self) -> (u64, Registrations) {
-        (self.links.sent_bytes + self.reads.offered_bytes, self.reads.registrations())
+    pub(crate) fn own_address(&self) -> &[u8] {
+        bytemuck::bytes_of(&self.connections.manager.address)
     }
 
-    pub(crate) fn is_drained(&self) -> bool {
-        self.links.outstanding == 0
+    #[inline]
+    pub(crate) fn addresses(&mut self) -> &mut Addresses {
+        &mut self.connections.addresses
     }
 
-    pub(crate) fn warn_of_silence(&mut self, matter: impl Fn(u32) -> bool) {
-        self.links.warn_of_silence(matter);
+    /// The bytes that it has sent, written or let peers read, and the look-ups in its registration cache.
+    pub(crate) fn counters(&self) -> (u64, CacheCounters) {
+        (self.connections.sent_bytes, self.cache.counters())
     }
 
-    /// Begins the last pass before a sleep.
-    pub(crate) fn doze(&mut self) {
+    pub(crate) fn warn_of_unconnected(&mut self, matter: impl Fn(PeerId) -> bool) {
+        self.connections.warn_of_unconnected(matter);
+    }
+
+    /// Asks for a completion event, and has the next poll read the asynchronous events.
+    pub(crate) fn request_wakeup(&mut self) {
         self.adapter.arm();
         self.polls = 0;
     }
 
-    /// What to sleep on. Writes into rings wake nobody, and greetings are repeated by the clock.
-    pub(crate) fn rest(&self) -> Rest {
+    /// Writes into eager rings wake nobody, and connection requests are repeated by the clock.
+    pub(crate) fn wait_object(&self) -> WaitObject {
         let fd = self.adapter.fd();
-        Rest { fd, brief: fd.is_none() || self.rings.len() > 0 || !self.links.calling.is_empty() }
-    }
-
-    /// Lets peers write to `memory`, for as long as the transport is open.
-    pub(crate) fn open_slots(&mut self, memory: Memory) -> Result<Window, Cause> {
-        let slots = self.adapter.register(memory, sys::IBV_ACCESS_LOCAL_WRITE | sys::IBV_ACCESS_REMOTE_WRITE)?;
-        Ok(Window { address: memory.start.addr() as u64, key: self.slots.insert(slots).remote_key().into() })
-    }
-
-    /// Writes the `len` bytes that `fill` gives to a peer's slots. Returns `false` if there is no room now.
-    #[inline]
-    pub(crate) fn put(
-        &mut self,
-        peer: u32,
-        at: Window,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Result<bool, Cause> {
-        self.links.transmit(&self.adapter, peer, Target::Write(at), len, fill)
+        WaitObject {
+            fd,
+            needs_polling: fd.is_none() || self.rings.len() > 0 || !self.connections.connecting.is_empty(),
+        }
     }
 
     #[inline]
     fn repost(&mut self) -> Result<(), Cause> {
         while let Some(buffer) = self.consumed.pop() {
-            // SAFETY: the pool outlives every pair that receives through the queue.
-            unsafe { self.adapter.post_receive(buffer, self.inbound.part(buffer, BUFFER_BYTES)) }?;
+            // SAFETY: the pool outlives every queue pair that receives through the queue.
+            unsafe { self.adapter.post_receive(buffer, self.inbound.sge(buffer, BUFFER_BYTES)) }?;
         }
         Ok(())
     }
 
     #[cold]
-    fn fail(&mut self, peer: u32, cause: &str, sink: &mut impl Sink) {
-        if self.links.get(peer).is_none_or(|connection| connection.state != State::Failed) {
-            self.links.get(peer).into_iter().for_each(|connection| connection.fail());
-            sink.lost(peer, self.links.blame(peer, cause));
+    fn fail(&mut self, peer: PeerId, cause: &str, handler: &mut impl Handler) {
+        if self.connections.get(peer).is_none_or(|connection| connection.state != State::Failed) {
+            self.connections.get(peer).into_iter().for_each(|connection| connection.fail());
+            handler.on_peer_failure(peer, self.connections.describe_failure(peer, cause));
         }
     }
 
-    /// Fails the connection on the pair with `number`, or all of them.
+    /// Fails the connection on the queue pair with `number`, or all of them.
     #[cold]
-    fn fail_pairs(&mut self, number: Option<u32>, cause: &str, sink: &mut impl Sink) {
-        for (peer, _) in self.links.pairs().into_iter().filter(|&(_, pair)| number.is_none_or(|number| number == pair))
+    fn fail_queue_pairs(&mut self, number: Option<u32>, cause: &str, handler: &mut impl Handler) {
+        for (peer, _) in
+            self.connections.queue_pairs().into_iter().filter(|&(_, pair)| number.is_none_or(|number| number == pair))
         {
-            self.fail(peer, cause, sink);
+            self.fail(peer, cause, handler);
         }
     }
 
     #[inline]
-    fn receive(&mut self, buffer: u32, completion: &sys::ibv_wc, sink: &mut impl Sink) {
+    fn receive(&mut self, buffer: u32, completion: &sys::ibv_wc, handler: &mut impl Handler) {
         // SAFETY: every send carries immediate data, and the adapter has written `byte_len` bytes and let go of them.
         let (mark, bytes) = unsafe {
             (
@@ -191,51 +178,55 @@ impl Verbs {
                 slice::from_raw_parts(self.inbound.start(buffer), completion.byte_len as usize),
             )
         };
-        let Some(connection) = self.links.get(mark >> 1) else { return };
+        let peer = PeerId::of_rank(mark >> 1);
+        let Some(connection) = self.connections.get(peer) else { return };
         if connection.state == State::Connected {
             connection.state = State::Open;
         }
         if mark & 1 != 0 {
             return bytemuck::try_pod_read_unaligned(bytes)
                 .into_iter()
-                .for_each(|report| Writer::update(&mut connection.ring, report));
+                .for_each(|update| Writer::update(&mut connection.ring, update));
         }
-        if bytes.len() <= ring::FRAME_BYTES && connection.short_frames < ring::BUSY {
+        if bytes.len() <= eager_ring::FRAME_BYTES && connection.short_frames < eager_ring::BUSY {
             connection.short_frames += 1;
-            if connection.short_frames == ring::BUSY {
-                tracing::debug!(peer = mark >> 1, "a peer is busy enough for a ring");
-                self.rings.grant(mark >> 1);
+            if connection.short_frames == eager_ring::BUSY {
+                tracing::debug!(%peer, "a peer is busy enough for a ring");
+                self.rings.grant(peer);
             }
         }
-        sink.frame(&self.path, bytes);
+        handler.on_frame(&self.capabilities, bytes);
     }
 
     #[inline]
-    fn complete(&mut self, completion: &sys::ibv_wc, sink: &mut impl Sink) -> Result<(), Cause> {
+    fn complete(&mut self, completion: &sys::ibv_wc, handler: &mut impl Handler) -> Result<(), Cause> {
         let failure = (completion.status != sys::IBV_WC_SUCCESS).then(|| self.adapter.describe(completion.status));
         match (Work::of(completion.wr_id), failure) {
             (Work::Frame(buffer), failure) => {
                 self.consumed.push(buffer);
                 match failure {
-                    None => self.receive(buffer, completion, sink),
-                    Some(cause) => self.fail_pairs(Some(completion.qp_num), &cause, sink),
+                    None => self.receive(buffer, completion, handler),
+                    Some(cause) => self.fail_queue_pairs(Some(completion.qp_num), &cause, handler),
                 }
             }
             (Work::Signalled(peer), failure) => {
-                failure.iter().for_each(|cause| self.fail(peer, cause, sink));
-                if let Some(token) = self.links.retire(peer) {
-                    self.reads.complete(token, failure.map_or(Ok(()), Err), sink);
+                failure.iter().for_each(|cause| self.fail(peer, cause, handler));
+                if let Some(token) = self.connections.retire(peer) {
+                    handler.on_completion(token, failure.map_or(Ok(()), Err));
                 }
             }
-            (Work::Silent(peer), failure) => failure.iter().for_each(|cause| self.fail(peer, cause, sink)),
-            (Work::Greeting(slot), _) => self.links.greeter.sent(slot),
-            (Work::Greeted(_), Some(cause)) => return Err(format!("the datagram pair has failed: {cause}")),
-            (Work::Greeted(slot), None) => {
-                let greeting = self.links.greeter.read(slot, completion.byte_len)?;
-                if let Some(greeting) = greeting.filter(|greeting| self.links.has(greeting.from))
-                    && let Err(cause) = self.links.answer(&self.adapter, greeting)
+            (Work::Unsignalled(peer), failure) => failure.iter().for_each(|cause| self.fail(peer, cause, handler)),
+            (Work::RequestSent(slot), _) => self.connections.manager.sent(slot),
+            (Work::RequestReceived(_), Some(cause)) => {
+                return Err(format!("the connection manager's queue pair has failed: {cause}"));
+            }
+            (Work::RequestReceived(slot), None) => {
+                let request = self.connections.manager.read(slot, completion.byte_len)?;
+                if let Some(request) = request.filter(|request| request.from < PeerId::LIMIT)
+                    && let peer = PeerId::of_rank(request.from)
+                    && let Err(cause) = self.connections.accept(&self.adapter, peer, request)
                 {
-                    self.fail(greeting.from, &cause, sink);
+                    self.fail(peer, &cause, handler);
                 }
             }
         }
@@ -243,48 +234,52 @@ impl Verbs {
     }
 
     #[inline]
-    fn poll_rings(&mut self, sink: &mut impl Sink) -> bool {
+    fn poll_rings(&mut self, handler: &mut impl Handler) -> bool {
         let mut busy = false;
         for ring in 0..self.rings.len() {
-            // Its writer can be no more than a ring ahead of the last report.
-            while let Some(more) = self.rings.pop(ring, |frame| sink.frame(&self.path, frame)) {
+            // Its writer can be no more than a ring ahead of the last update.
+            while let Some(more) = self.rings.pop(ring, |frame| handler.on_frame(&self.capabilities, frame)) {
                 busy = true;
                 if !more {
                     break;
                 }
             }
-            if let Some((peer, report)) = self.rings.owed(ring) {
-                let bytes = bytemuck::bytes_of(&report);
+            if let Some((peer, update)) = self.rings.due_update(ring) {
+                let bytes = bytemuck::bytes_of(&update);
                 // On a failed connection there is nobody left to tell.
                 if self
-                    .links
-                    .transmit(&self.adapter, peer, Target::Report, bytes.len(), |out| out.copy_from_slice(bytes))
+                    .connections
+                    .transmit(&self.adapter, peer, Target::RingUpdate, bytes.len(), |out| out.copy_from_slice(bytes))
                     != Ok(false)
                 {
-                    self.rings.reported(ring);
+                    self.rings.note_update_sent(ring);
                 }
             }
         }
         busy
     }
 
-    /// Repeats greetings, and reads events if that is due. Returns whether anything failed.
+    /// Repeats connection requests, and reads events if that is due. Returns whether anything failed.
     #[cold]
-    fn tend(&mut self, sink: &mut impl Sink) -> bool {
+    fn maintain(&mut self, handler: &mut impl Handler) -> bool {
         let mut failed = false;
-        for place in (0..self.links.calling.len()).rev() {
-            let peer = self.links.calling[place];
-            if self.links.get(peer).is_some_and(|connection| matches!(connection.state, State::Open | State::Failed)) {
-                self.links.calling.swap_remove(place);
-            } else if let Err(cause) = self.links.call(peer) {
-                self.fail(peer, &cause, sink);
+        for place in (0..self.connections.connecting.len()).rev() {
+            let peer = self.connections.connecting[place];
+            if self
+                .connections
+                .get(peer)
+                .is_some_and(|connection| matches!(connection.state, State::Open | State::Failed))
+            {
+                self.connections.connecting.swap_remove(place);
+            } else if let Err(cause) = self.connections.request_connection(peer) {
+                self.fail(peer, &cause, handler);
                 failed = true;
             }
         }
         while let Some(event) = self.polls.is_multiple_of(EVENT_POLLS).then(|| self.adapter.next_event()).flatten() {
             match event {
-                Event::Pair(number, cause) => self.fail_pairs(Some(number), &cause, sink),
-                Event::Fatal(cause) => self.fail_pairs(None, &cause, sink),
+                Event::QueuePair(number, cause) => self.fail_queue_pairs(Some(number), &cause, handler),
+                Event::Fatal(cause) => self.fail_queue_pairs(None, &cause, handler),
             }
             failed = true;
         }
@@ -294,24 +289,27 @@ impl Verbs {
 
 impl Transport for Verbs {
     #[inline]
-    fn path(&self, _: u32) -> Path {
-        self.path
+    fn capabilities(&self, _: PeerId) -> Capabilities {
+        self.capabilities
     }
 
     #[inline]
-    fn send(&mut self, peer: u32, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
+    fn send(&mut self, peer: PeerId, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
         let slot = self
-            .links
+            .connections
             .get(peer)
             .and_then(|connection| connection.ring.as_ref()?.next())
-            .filter(|_| len <= ring::FRAME_BYTES);
-        let (target, skip) = slot.map_or((Target::Frame, 0), |(_, window)| (Target::Write(window), SEAL_BYTES));
-        let sent = self.links.transmit(&self.adapter, peer, target, skip + len, |message| {
+            .filter(|_| len <= eager_ring::FRAME_BYTES);
+        let (target, skip) = slot.map_or((Target::Frame, 0), |(_, remote)| (Target::Write(remote), CHECKSUM_BYTES));
+        let sent = self.connections.transmit(&self.adapter, peer, target, skip + len, |message| {
             fill(&mut message[skip..], Stores::Cached);
-            slot.inspect(|&(number, _)| seal(message, number));
+            slot.inspect(|&(number, _)| write_checksum(message, number));
         })?;
-        if let Some(ring) =
-            self.links.get(peer).and_then(|connection| connection.ring.as_mut()).filter(|_| sent && slot.is_some())
+        if let Some(ring) = self
+            .connections
+            .get(peer)
+            .and_then(|connection| connection.ring.as_mut())
+            .filter(|_| sent && slot.is_some())
         {
             ring.advance();
         }
@@ -319,43 +317,83 @@ impl Transport for Verbs {
     }
 
     #[inline]
-    fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        let mut busy = self.poll_rings(sink);
+    fn poll(&mut self, handler: &mut impl Handler) -> bool {
+        let mut busy = self.poll_rings(handler);
         let mut room = [const { MaybeUninit::uninit() }; 16];
         let polled = self.repost().and_then(|()| self.adapter.poll(&mut room)).and_then(|completions| {
             busy |= !completions.is_empty();
-            completions.iter().map(|completion| self.complete(completion, sink)).fold(Ok(()), Result::and)
+            completions.iter().map(|completion| self.complete(completion, handler)).fold(Ok(()), Result::and)
         });
         if let Err(cause) = polled {
-            self.fail_pairs(None, &cause, sink);
+            self.fail_queue_pairs(None, &cause, handler);
         }
-        if self.reads.has_backlog() {
-            busy |= self.reads.post_waiting(&self.adapter, &mut self.links, Some(sink));
-        }
-        if self.polls.is_multiple_of(EVENT_POLLS) || !self.links.calling.is_empty() {
-            busy |= self.tend(sink);
+        if self.polls.is_multiple_of(EVENT_POLLS) || !self.connections.connecting.is_empty() {
+            busy |= self.maintain(handler);
         }
         self.polls = self.polls.wrapping_add(1);
         busy
     }
 
-    fn offer(&mut self, _: u32, token: u32, memory: Memory) -> Option<Window> {
-        self.reads.offer(&self.adapter, token, memory)
+    fn register(&mut self, _: PeerId, buffer: IoVec, usage: Usage) -> Option<Registration> {
+        let lease = if usage == Usage::PutTarget {
+            let access = sys::IBV_ACCESS_LOCAL_WRITE | sys::IBV_ACCESS_REMOTE_WRITE;
+            let region = self.adapter.register(buffer.start(), buffer.len(), access);
+            let region = region.inspect_err(|cause| tracing::info!(cause, "cannot register a put target")).ok()?;
+            self.cache.adopt(region, buffer.start().addr())
+        } else {
+            let access = if usage == Usage::Source { Access::Read } else { Access::Write };
+            self.cache.acquire(buffer, access, |start, len, access| {
+                let writing = if access == Access::Write { sys::IBV_ACCESS_LOCAL_WRITE } else { 0 };
+                self.adapter.register(start, len, sys::IBV_ACCESS_REMOTE_READ | writing)
+            })?
+        };
+        self.connections.sent_bytes += if usage == Usage::Source { buffer.len() as u64 } else { 0 };
+        let remote =
+            RemoteAddress { address: buffer.start().addr() as u64, rkey: self.cache.get(&lease).0.remote_key().into() };
+        Some(Registration { buffer, remote, lease: Some(lease) })
     }
 
-    fn accept(&mut self, peer: u32, token: u32, memory: Memory, window: Window) -> Intake {
-        let intake = self.reads.accept(&self.adapter, peer, token, memory, window);
-        self.reads.post_waiting(&self.adapter, &mut self.links, None);
-        intake
+    fn deregister(&mut self, _: PeerId, registration: Registration) {
+        self.cache.release(registration.lease.expect("verbs registers every buffer"));
     }
 
-    fn deliver(&mut self, _: u32, _: u32, _: usize, _: u64) {
-        unreachable!("a receiver on verbs fetches or declines, and never expects");
-    }
-
-    fn withdraw(&mut self, peer: u32, token: u32) {
-        if !self.reads.withdraw(token) {
-            self.links.get(peer).into_iter().for_each(|connection| connection.fail());
+    fn get(
+        &mut self,
+        peer: PeerId,
+        (local, offset, len): (&Registration, usize, usize),
+        remote: RemoteAddress,
+        token: Token,
+    ) -> Result<Posted, Cause> {
+        if !self.connections.has_room(&self.adapter, peer)? {
+            return Ok(Posted::NoRoom);
         }
+        let mut request = sys::ibv_send_wr { opcode: sys::IBV_WR_RDMA_READ, ..Default::default() };
+        (request.wr.rdma.remote_addr, request.wr.rdma.rkey) = (remote.address, remote.rkey as u32);
+        let (region, _) = self.cache.get(local.lease.as_ref().expect("verbs registers every buffer"));
+        let sge = region.sge(local.buffer.slice(offset, len).start(), len);
+        // SAFETY: the buffer is an `IoVec`'s, which stays valid until the read has completed.
+        unsafe { self.connections.post(peer, request, sge, Holds::Read(token)) }?;
+        Ok(Posted::InFlight)
+    }
+
+    #[inline]
+    fn put(
+        &mut self,
+        peer: PeerId,
+        remote: RemoteAddress,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<Posted, Cause> {
+        let sent = self.connections.transmit(&self.adapter, peer, Target::Write(remote), len, fill)?;
+        Ok(if sent { Posted::Completed } else { Posted::NoRoom })
+    }
+
+    /// A read ends only with its queue pair.
+    fn abort(&mut self, peer: PeerId, _: Token) {
+        self.connections.get(peer).into_iter().for_each(|connection| connection.fail());
+    }
+
+    fn flush(&mut self) -> bool {
+        self.connections.outstanding == 0
     }
 }

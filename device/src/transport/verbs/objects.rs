@@ -6,7 +6,7 @@ use std::ptr::{self, NonNull};
 
 use verbs_sys::{self as sys, Library};
 
-use crate::transport::{Cause, Memory};
+use crate::peer::{Cause, PeerId};
 
 /// An object that is destroyed when dropped.
 pub(super) struct Owned<T> {
@@ -57,7 +57,7 @@ pub(super) fn check(code: c_int, what: &str) -> Result<(), Cause> {
 /// # Safety
 /// `string` is a C string.
 pub(super) unsafe fn text(string: *const c_char) -> String {
-    // SAFETY: the caller's promise.
+    // SAFETY: the string is terminated, and is copied before this returns.
     unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned()
 }
 
@@ -71,26 +71,21 @@ macro_rules! op {
 pub(super) use op;
 
 /// Registered memory.
-pub(super) struct Registration(Owned<sys::ibv_mr>);
+pub(super) struct MemoryRegion(Owned<sys::ibv_mr>);
 
-impl Registration {
+impl MemoryRegion {
     /// # Safety
     /// The domain is open, and outlives the result.
     pub(super) unsafe fn new(
         library: &Library,
         domain: *mut sys::ibv_pd,
-        memory: Memory,
+        start: *mut u8,
+        len: usize,
         access: u32,
     ) -> Result<Self, Cause> {
         // SAFETY: registering reads and writes nothing.
-        unsafe {
-            Owned::new(
-                (library.reg_mr)(domain, memory.start.cast(), memory.len, access),
-                library.dereg_mr,
-                "register memory",
-            )
-        }
-        .map(Self)
+        unsafe { Owned::new((library.reg_mr)(domain, start.cast(), len, access), library.dereg_mr, "register memory") }
+            .map(Self)
     }
 
     pub(super) fn remote_key(&self) -> u32 {
@@ -100,7 +95,7 @@ impl Registration {
 
     /// Names part of it in a work request.
     #[inline]
-    pub(super) fn part(&self, start: *const u8, len: usize) -> sys::ibv_sge {
+    pub(super) fn sge(&self, start: *const u8, len: usize) -> sys::ibv_sge {
         // SAFETY: the region is open.
         let lkey = unsafe { (*self.0.raw()).lkey };
         sys::ibv_sge { addr: start.expose_provenance() as u64, length: len as u32, lkey }
@@ -113,13 +108,13 @@ pub(super) enum Work {
     /// A receive into this buffer of the pool.
     Frame(u32),
     /// A request to this peer whose completion is awaited.
-    Signalled(u32),
+    Signalled(PeerId),
     /// One that completes only if it fails.
-    Silent(u32),
-    /// A receive of a greeting into this slot.
-    Greeted(u32),
-    /// A greeting sent from this slot.
-    Greeting(u32),
+    Unsignalled(PeerId),
+    /// A receive of a connection request into this slot.
+    RequestReceived(u32),
+    /// A connection request sent from this slot.
+    RequestSent(u32),
 }
 
 impl Work {
@@ -127,29 +122,36 @@ impl Work {
     pub(super) fn id(self) -> u64 {
         let (kind, index) = match self {
             Self::Frame(index) => (0, index),
-            Self::Signalled(index) => (1, index),
-            Self::Silent(index) => (2, index),
-            Self::Greeted(index) => (3, index),
-            Self::Greeting(index) => (4, index),
+            Self::Signalled(peer) => (1, peer.number()),
+            Self::Unsignalled(peer) => (2, peer.number()),
+            Self::RequestReceived(index) => (3, index),
+            Self::RequestSent(index) => (4, index),
         };
         kind << 32 | u64::from(index)
     }
 
     #[inline]
     pub(super) fn of(id: u64) -> Self {
-        [Self::Frame, Self::Signalled, Self::Silent, Self::Greeted, Self::Greeting][(id >> 32) as usize](id as u32)
+        let index = id as u32;
+        match id >> 32 {
+            0 => Self::Frame(index),
+            1 => Self::Signalled(PeerId::of_rank(index)),
+            2 => Self::Unsignalled(PeerId::of_rank(index)),
+            3 => Self::RequestReceived(index),
+            _ => Self::RequestSent(index),
+        }
     }
 }
 
 /// A queue pair.
-pub(super) struct Pair {
+pub(super) struct QueuePair {
     owned: Owned<sys::ibv_qp>,
     library: &'static Library,
     /// The longest send that it takes inline.
     pub(super) inline_bytes: usize,
 }
 
-impl Pair {
+impl QueuePair {
     /// No query says how much a device takes inline, so this asks for less and less.
     ///
     /// # Safety
@@ -162,7 +164,7 @@ impl Pair {
         let mut attempt = sys::ibv_qp_init_attr { ..attributes };
         loop {
             let asked = attempt.cap.max_inline_data;
-            // SAFETY: the caller's promise.
+            // SAFETY: the domain and the queues are open and outlive the queue pair, which nothing else owns.
             match unsafe {
                 Owned::new((library.create_qp)(domain, &raw mut attempt), library.destroy_qp, "create a queue pair")
             } {
@@ -179,13 +181,13 @@ impl Pair {
     }
 
     pub(super) fn number(&self) -> u32 {
-        // SAFETY: the pair is open.
+        // SAFETY: the queue pair is open.
         unsafe { (*self.owned.raw()).qp_num }
     }
 
     /// Moves it to the state in `attributes`, setting those of them that `mask` names.
     pub(super) fn enter(&self, mut attributes: sys::ibv_qp_attr, mask: u32) -> Result<(), Cause> {
-        // SAFETY: the pair is open.
+        // SAFETY: the queue pair is open.
         check(
             unsafe { (self.library.modify_qp)(self.owned.raw(), &raw mut attributes, mask | sys::IBV_QP_STATE) },
             "set up a queue pair",
@@ -193,20 +195,20 @@ impl Pair {
     }
 
     /// # Safety
-    /// The memory that `part` names stays valid until the request completes or, if it is inline, until this returns.
+    /// The memory that `sge` names stays valid until the request completes or, if it is inline, until this returns.
     #[inline]
-    pub(super) unsafe fn post(&self, mut request: sys::ibv_send_wr, mut part: sys::ibv_sge) -> Result<(), Cause> {
-        (request.sg_list, request.num_sge) = (&raw mut part, 1);
-        // SAFETY: the pair is open, and the caller vouches for the memory.
+    pub(super) unsafe fn post(&self, mut request: sys::ibv_send_wr, mut sge: sys::ibv_sge) -> Result<(), Cause> {
+        (request.sg_list, request.num_sge) = (&raw mut sge, 1);
+        // SAFETY: the queue pair is open, and the memory stays valid for as long as the request uses it.
         check(unsafe { op!(self.owned.raw(), post_send(&raw mut request, &mut ptr::null_mut())) }, "post a request")
     }
 
     /// # Safety
-    /// The memory that `part` names stays valid until the request completes.
-    pub(super) unsafe fn post_receive(&self, work: Work, mut part: sys::ibv_sge) -> Result<(), Cause> {
+    /// The memory that `sge` names stays valid until the request completes.
+    pub(super) unsafe fn post_receive(&self, work: Work, mut sge: sys::ibv_sge) -> Result<(), Cause> {
         let mut request =
-            sys::ibv_recv_wr { wr_id: work.id(), next: ptr::null_mut(), sg_list: &raw mut part, num_sge: 1 };
-        // SAFETY: the pair is open, and the caller vouches for the memory.
+            sys::ibv_recv_wr { wr_id: work.id(), next: ptr::null_mut(), sg_list: &raw mut sge, num_sge: 1 };
+        // SAFETY: the queue pair is open, and the memory stays valid for as long as the request uses it.
         check(unsafe { op!(self.owned.raw(), post_recv(&raw mut request, &mut ptr::null_mut())) }, "post a receive")
     }
 }

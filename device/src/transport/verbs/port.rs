@@ -8,11 +8,13 @@ use std::{fmt, fs};
 use verbs_sys::{self as sys, Library};
 
 use super::objects::{Owned, check, text};
+use crate::os::lockable_bytes;
+use crate::peer::Cause;
 use crate::settings::VerbsSettings;
-use crate::transport::Cause;
+use crate::transport::selection::{Fabric, Proposal};
 
 /// The least locked memory in which the transport's pools fit.
-const LEAST_LOCKED_BYTES: u64 = 1 << 20;
+const LEAST_LOCKED_BYTES: usize = 1 << 20;
 
 /// An active port of an adapter, with the address that it would use. It displays as a phrase.
 pub struct Port {
@@ -32,11 +34,11 @@ pub struct Port {
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Self { device, number, gid_index, .. }, mtu) = (self, 128 << self.mtu);
-        write!(f, "{device}:{number} ({}, GID {gid_index} {}, MTU {mtu})", self.link(), spell_gid(self.gid))
+        write!(f, "{device}:{number} ({}, GID {gid_index} {}, MTU {mtu})", self.link(), format_gid(self.gid))
     }
 }
 
-pub(super) fn spell_gid(gid: [u8; 16]) -> String {
+pub(super) fn format_gid(gid: [u8; 16]) -> String {
     Ipv6Addr::from(gid).to_canonical().to_string()
 }
 
@@ -68,8 +70,8 @@ fn gid_rank(kind: &str, gid: [u8; 16]) -> Option<(bool, bool, bool)> {
 
 /// Why the user's limit on locked memory rules RDMA out, if it does.
 pub(crate) fn too_little_locked_memory() -> Option<String> {
-    let limit = rustix::process::getrlimit(rustix::process::Resource::Memlock).current?;
-    (limit < LEAST_LOCKED_BYTES && !rustix::process::geteuid().is_root()).then(|| {
+    let limit = lockable_bytes()?;
+    (limit < LEAST_LOCKED_BYTES).then(|| {
         format!(
             "the locked-memory limit is {} KiB, and RDMA needs 1 MiB at least; raise it with `ulimit -l`",
             limit >> 10
@@ -79,7 +81,7 @@ pub(crate) fn too_little_locked_memory() -> Option<String> {
 
 impl Port {
     /// The usable ports, best first: InfiniBand, then the fastest, then the nearest. Never empty.
-    pub(crate) fn survey(settings: &VerbsSettings) -> Result<Vec<Self>, Cause> {
+    pub(crate) fn discover(settings: &VerbsSettings) -> Result<Vec<Self>, Cause> {
         // What can be told without libibverbs is told first, since a libfabric that brings its own cannot load after ours.
         too_little_locked_memory().map_or(Ok(()), Err)?;
         if !has_active_port() {
@@ -134,7 +136,7 @@ impl Port {
         if wanted.is_some_and(|(wanted, _)| wanted != name) {
             return vec![Err("RANKWISE_VERBS_DEVICE names another".into())];
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the device's list has not been freed.
         if unsafe { (*device).transport_type } != sys::IBV_TRANSPORT_IB {
             return vec![Err("it is neither InfiniBand nor RoCE".into())];
         }
@@ -236,11 +238,10 @@ impl Port {
         ["hfi1", "qib"].iter().any(|family| self.device.starts_with(family))
     }
 
-    /// What two ranks must have in common to talk, and then the subnet, which they had better share too.
-    pub(crate) fn terms(&self) -> String {
+    pub(crate) fn proposal(&self) -> Proposal {
         let prefix = if Ipv6Addr::from(self.gid).to_ipv4_mapped().is_some() { 15 } else { 8 };
         let subnet = std::array::from_fn(|index| if index < prefix { self.gid[index] } else { 0 });
-        format!("native verbs ({}) on {}", self.link(), spell_gid(subnet))
+        Proposal { fabric: Fabric::Verbs { is_roce: self.is_ethernet() }, subnet: format_gid(subnet) }
     }
 }
 

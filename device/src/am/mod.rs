@@ -1,0 +1,176 @@
+//! Active messages: frames that name a handler, delivered in order and under flow control.
+//!
+//! This layer numbers the frames to each peer, puts those that arrive back in order, counts credits, and dispatches each
+//! message to the [`Protocol`] above it. It has no I/O and no clock of its own, so tests drive it through a simulated
+//! network.
+
+mod credits;
+mod dispatch;
+mod endpoint;
+mod header;
+mod send;
+
+use std::collections::BTreeMap;
+
+use self::credits::EagerBudget;
+pub(crate) use self::credits::QUEUE_ENTRY_BYTES;
+pub(crate) use self::dispatch::{Dispatcher, Fault, MALFORMED, Message, NO_MEMORY, Protocol};
+use self::endpoint::Blocker;
+pub(crate) use self::endpoint::Endpoint;
+pub(crate) use self::header::{FIRST_PROTOCOL_ID, Header, Packet, Reader, Writer};
+use crate::error::Error;
+use crate::memory::BufferPool;
+use crate::peer::{Cause, PeerId, PeerTable, PerPeer};
+use crate::request::{Event, EventQueue, RequestTable};
+use crate::transport::Capabilities;
+
+/// What all protocols of a process share: its peers and their endpoints, its requests, and its event queue.
+pub(crate) struct Worker {
+    pub(crate) peers: PeerTable,
+    pub(crate) requests: RequestTable,
+    pub(crate) events: EventQueue,
+    endpoints: PerPeer<Box<Endpoint>>,
+    budget: EagerBudget,
+    /// The peers whose endpoints have replies, control messages or credits to send.
+    backlog: Vec<PeerId>,
+    /// Whether this layer or a protocol has something queued. It is one flag, so that the fast path tests one.
+    pub(crate) needs_flush: bool,
+    failures: BTreeMap<PeerId, Cause>,
+    /// What every new endpoint starts with.
+    blockers: u8,
+    /// For the frames that overtake an earlier one.
+    pool: BufferPool,
+}
+
+impl Worker {
+    /// `unexpected_bytes` bounds the unexpected data that a process keeps, and is the same on all of them.
+    pub(crate) fn new(peers: PeerTable, unexpected_bytes: usize) -> Self {
+        let budget = EagerBudget::new(unexpected_bytes, peers.job_size());
+        let (requests, events, endpoints, backlog, failures, pool) = Default::default();
+        Self { peers, requests, events, endpoints, budget, backlog, needs_flush: false, failures, blockers: 0, pool }
+    }
+
+    /// The endpoint of `peer`, which is created at first use.
+    #[inline(always)]
+    pub(crate) fn open(&mut self, peer: PeerId, capabilities: impl FnOnce() -> Capabilities) -> &mut Endpoint {
+        if self.endpoints.get(peer).is_none() {
+            self.create_endpoint(peer, &capabilities());
+        }
+        self.endpoint(peer)
+    }
+
+    #[cold]
+    fn create_endpoint(&mut self, peer: PeerId, capabilities: &Capabilities) {
+        let is_foreign = !self.peers.is_in_own_job(peer);
+        let mut endpoint = Endpoint::new(capabilities, self.budget.initial_grant(is_foreign), self.blockers);
+        endpoint.set(Blocker::OtherJob, is_foreign);
+        endpoint.set(Blocker::Failed, self.failures.contains_key(&peer));
+        *self.endpoints.entry(peer) = Some(Box::new(endpoint));
+    }
+
+    #[inline(always)]
+    pub(crate) fn endpoint(&mut self, peer: PeerId) -> &mut Endpoint {
+        self.endpoints.get_mut(peer).expect("an endpoint is created by the first frame in either direction")
+    }
+
+    /// Puts `peer` in the backlog.
+    #[inline(never)]
+    fn schedule(&mut self, peer: PeerId) {
+        self.needs_flush = true;
+        if !std::mem::replace(&mut self.endpoint(peer).is_in_backlog, true) {
+            self.backlog.push(peer);
+        }
+    }
+
+    /// The peers for which this layer has something queued.
+    pub(crate) fn backlog(&self) -> &[PeerId] {
+        &self.backlog
+    }
+
+    /// Whether control messages wait for `peer`, and no protocol's messages do.
+    pub(crate) fn has_only_control_for(&self, peer: PeerId) -> bool {
+        self.endpoints
+            .get(peer)
+            .is_some_and(|endpoint| !endpoint.control_out.is_empty() && !endpoint.is(Blocker::Queued))
+    }
+
+    /// Says whether a protocol has queued messages for `peer`, which no later one may overtake.
+    #[inline]
+    pub(crate) fn set_queued(&mut self, peer: PeerId, is_queued: bool) {
+        self.endpoint(peer).set(Blocker::Queued, is_queued);
+    }
+
+    /// Returns the eager credits of a message that has met its receive on arrival.
+    #[inline(always)]
+    pub(crate) fn release_eager(&mut self, peer: PeerId, len: usize) {
+        let credits = &mut self.endpoint(peer).credits;
+        credits.release(len);
+        if credits.is_update_due() {
+            self.schedule(peer);
+        }
+    }
+
+    /// Returns the eager credits of a message that has left the unexpected queue.
+    #[inline(always)]
+    pub(crate) fn release_queued_eager(&mut self, peer: PeerId, len: usize) {
+        let credits = &mut self.endpoint(peer).credits;
+        credits.release_queued(len);
+        if credits.is_update_due() {
+            self.schedule(peer);
+        }
+    }
+
+    /// Grants more eager credits to a peer that has run out, as far as the budget goes.
+    pub(crate) fn grow_eager_grant(&mut self, peer: PeerId) {
+        if let Some(endpoint) = self.endpoints.get_mut(peer) {
+            endpoint.credits.grow_grant(&mut self.budget);
+            self.schedule(peer);
+        }
+    }
+
+    /// Stops all traffic with `peer`, and reports that as an event. Only the first cause is kept.
+    #[cold]
+    pub(crate) fn fail_peer(&mut self, peer: PeerId, cause: Cause) {
+        if self.failures.contains_key(&peer) {
+            return;
+        }
+        tracing::debug!(%peer, cause, "lost a peer");
+        if let Some(endpoint) = self.endpoints.get_mut(peer) {
+            endpoint.fail();
+        }
+        self.failures.insert(peer, cause.clone());
+        self.events.push(Event::PeerFailed { peer, cause });
+    }
+
+    /// The peers that have failed.
+    #[inline(always)]
+    pub(crate) fn failures(&self) -> &BTreeMap<PeerId, Cause> {
+        &self.failures
+    }
+
+    /// The failure of one of `peers`, if any has failed.
+    pub(crate) fn failure_among(&self, peers: &[PeerId]) -> Option<Error> {
+        let (&peer, cause) = self.failures.iter().find(|(peer, _)| peers.contains(peer))?;
+        Some(Error::Peer { peer, cause: cause.clone() })
+    }
+
+    /// Has every message from now on take the slow path, which refuses the program's during finalize.
+    pub(crate) fn disable_fast_path(&mut self) {
+        self.blockers |= Blocker::Finalizing as u8;
+        self.endpoints.values_mut().for_each(|endpoint| endpoint.set(Blocker::Finalizing, true));
+    }
+
+    /// Has no endpoint send or dispatch anything again.
+    pub(crate) fn close(&mut self) {
+        self.blockers |= Blocker::Closed as u8;
+        self.backlog.clear();
+        for endpoint in self.endpoints.values_mut() {
+            endpoint.fail();
+            endpoint.is_in_backlog = false;
+        }
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.blockers & Blocker::Closed as u8 != 0
+    }
+}

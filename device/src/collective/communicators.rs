@@ -1,0 +1,228 @@
+//! The table of communicators, through which collectives are started and overrides are advanced.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rankwise_algorithms::{Collective, Controls, Level};
+use slab::Slab;
+
+use super::operation::CheckedInput;
+use super::overrides::{Overrides, Shared};
+use super::{Failure, Layer, Layers, Operation, Origin, RankMap, Schedule, Team};
+use crate::context::ContextId;
+use crate::error::Error;
+use crate::memory::Region;
+use crate::request::{Completion, Started, Waiter};
+use crate::settings::Settings;
+
+/// While no more communicators than this have overrides at work, each pass looks at all of them. Beyond, those that wait
+/// for a plan are suspended until it completes, so that a pass takes no longer for their number.
+const MOST_POLLED: usize = 8;
+
+/// A communicator's place in the device's table.
+#[derive(Clone, Copy, Debug)]
+pub struct CommunicatorId(pub(crate) usize);
+
+/// A collective with its plan and number, ready to start. A persistent one starts a clone each time.
+#[derive(Clone)]
+pub struct Prepared {
+    schedule: Schedule,
+    /// What the statistics list it as, if it is the program's.
+    listing: Option<(Collective, &'static str)>,
+    input: CheckedInput,
+}
+
+pub(crate) struct Communicator {
+    pub(crate) team: Team,
+    pub(crate) overrides: Overrides,
+    /// Whether its overrides are at work. It is then among the polled, or suspended until a plan completes.
+    is_active: bool,
+    /// Whether the program has freed it.
+    pub(crate) is_freed: bool,
+    /// Whether the consistency check has finished with it.
+    pub(crate) is_checked: bool,
+}
+
+pub(crate) struct Communicators {
+    pub(crate) table: Slab<Box<Communicator>>,
+    ids: BTreeMap<ContextId, usize>,
+    /// The active communicators that each pass advances.
+    polled: Vec<usize>,
+    /// How many are active: those, and the suspended.
+    active: usize,
+    /// The failures of contexts that have no communicator here: it has yet to be made, or a persistent collective may have
+    /// outlived it.
+    detached_failures: BTreeMap<ContextId, Failure>,
+    has_failures: bool,
+    controls: Arc<Controls>,
+    shared: Shared,
+}
+
+impl Communicators {
+    pub(crate) fn new(settings: &Settings, controls: Arc<Controls>, layers: &Layers) -> Self {
+        let (table, ids, polled, detached_failures) = Default::default();
+        let shared = Shared::new(settings, layers);
+        Self { table, ids, polled, active: 0, detached_failures, has_failures: false, controls, shared }
+    }
+
+    pub(crate) fn id_of(&self, context: ContextId) -> Option<usize> {
+        self.ids.get(&context).copied()
+    }
+
+    pub(crate) fn team_of(&self, context: ContextId) -> Option<&Team> {
+        Some(&self.table[self.id_of(context)?].team)
+    }
+
+    pub(crate) fn create(&mut self, context: ContextId, ranks: Arc<RankMap>, layers: &mut Layers) -> usize {
+        let mut team = Team::new(context, ranks, Level::Whole, self.controls.clone());
+        team.failure = self.detached_failures.remove(&context);
+        let overrides = Overrides::new(&team, layers, &mut self.shared);
+        let id = self.table.insert(Box::new(Communicator {
+            team,
+            overrides,
+            is_active: false,
+            is_freed: false,
+            is_checked: false,
+        }));
+        self.ids.insert(context, id);
+        id
+    }
+
+    /// Lets go of as much of a freed communicator as is no longer needed.
+    pub(crate) fn release_if_unused(&mut self, id: usize, layers: &mut Layers) {
+        let Communicator { overrides, is_active: false, is_freed: true, is_checked, .. } = &mut *self.table[id] else {
+            return;
+        };
+        overrides.release(layers, &mut self.shared);
+        if *is_checked {
+            let Team { context, failure, .. } = self.table.remove(id).team;
+            self.ids.remove(&context);
+            self.detached_failures.extend(failure.map(|failure| (context, failure)));
+        }
+    }
+
+    pub(crate) fn has_failures(&self) -> bool {
+        self.has_failures
+    }
+
+    pub(crate) fn failure(&mut self, context: ContextId) -> Option<&mut Failure> {
+        match self.id_of(context) {
+            Some(id) => self.table[id].team.failure.as_mut(),
+            None => self.detached_failures.get_mut(&context),
+        }
+    }
+
+    pub(crate) fn set_failure(&mut self, context: ContextId, failure: Failure) {
+        self.has_failures = true;
+        match self.id_of(context) {
+            Some(id) => self.table[id].team.failure = Some(failure),
+            None => _ = self.detached_failures.insert(context, failure),
+        }
+    }
+
+    pub(crate) fn failures(&self) -> impl Iterator<Item = &Failure> {
+        self.table.iter().filter_map(|(_, each)| each.team.failure.as_ref()).chain(self.detached_failures.values())
+    }
+
+    /// Offers a collective to the overrides. All ranks get the same answer.
+    #[inline(always)]
+    pub(crate) fn try_override(&mut self, id: usize, operation: &Operation, layers: &mut Layers) -> Option<Started> {
+        let Communicator { team, overrides, is_active, .. } = &mut *self.table[id];
+        CheckedInput::of(operation, &team.ranks).check();
+        let started = overrides.offer(team, operation, layers, &mut self.shared);
+        if !*is_active && !overrides.is_idle() {
+            *is_active = true;
+            self.polled.push(id);
+            self.active += 1;
+        }
+        started
+    }
+
+    /// Gives a collective its number, and the generic layer's plan for it.
+    #[inline(never)]
+    pub(crate) fn prepare(&mut self, id: usize, operation: &Operation, origin: Origin) -> Result<Prepared, Error> {
+        let team = &mut self.table[id].team;
+        let signature = team.signature_of(operation, team.ranks.remote_size().is_some(), origin);
+        let collective = team.record(operation.key.form, signature);
+        let (schedule, algorithm) = team.schedule(collective, operation, origin)?;
+        let listing = (origin == Origin::Program).then_some((operation.key.collective, algorithm));
+        Ok(Prepared { schedule, listing, input: CheckedInput::of(operation, &team.ranks) })
+    }
+
+    /// Starts a prepared collective on buffers of the shape that it was prepared for.
+    #[inline]
+    pub(crate) fn start(&mut self, prepared: Prepared, buffers: (Region, Region), layers: &mut Layers) -> Started {
+        if let Some((collective, algorithm)) = prepared.listing {
+            prepared.input.check();
+            layers.counters.count(collective, Layer::Generic, algorithm);
+        }
+        let context = prepared.schedule.channel.context();
+        let may_fail = self.has_failures || !layers.messaging.worker.failures().is_empty();
+        let ready = if may_fail { self.check_failures(&prepared.schedule, layers) } else { Ok(()) };
+        match ready.and_then(|()| layers.run(prepared.schedule, buffers, None)) {
+            Ok(request) => Started::Pending(request),
+            Err(error) => {
+                if error.fails_communicator() && self.failure(context).is_none() {
+                    layers.messaging.worker.events.push_collective_failure(context, error.clone());
+                }
+                Started::Done(Completion::failed(error))
+            }
+        }
+    }
+
+    /// The members are checked too, since a persistent collective may have outlived its communicator.
+    #[cold]
+    fn check_failures(&mut self, schedule: &Schedule, layers: &Layers) -> Result<(), Error> {
+        if let Some(failure) = self.failure(schedule.channel.context()) {
+            failure.is_reported = true;
+            return Err(failure.error.clone());
+        }
+        layers.messaging.worker.failure_among(&schedule.peers).map_or(Ok(()), Err)
+    }
+
+    /// How many communicators have overrides at work.
+    #[inline(always)]
+    pub(crate) fn active(&self) -> usize {
+        self.active
+    }
+
+    /// Whether some override needs each pass of progress.
+    #[inline(always)]
+    pub(crate) fn has_polled(&self) -> bool {
+        !self.polled.is_empty()
+    }
+
+    /// Whether some override waits for what wakes nobody.
+    pub(crate) fn needs_polling(&self) -> bool {
+        self.polled.iter().any(|&id| self.table[id].overrides.is_writing())
+    }
+
+    /// Returns whether anything happened.
+    #[inline(never)]
+    pub(crate) fn advance_overrides(&mut self, layers: &mut Layers) -> bool {
+        let mut busy = false;
+        for place in (0..self.polled.len()).rev() {
+            let id = self.polled[place];
+            let Communicator { team, overrides, is_active, .. } = &mut *self.table[id];
+            busy |= overrides.advance(team, layers, &mut self.shared);
+            let requests = &mut layers.messaging.worker.requests;
+            if overrides.is_idle() {
+                *is_active = false;
+                self.active -= 1;
+                self.polled.swap_remove(place);
+                self.release_if_unused(id, layers);
+            } else if self.polled.len() > MOST_POLLED
+                && let Some(plan) = overrides.awaited_run().filter(|&plan| !requests.is_complete(plan))
+            {
+                requests.set_waiter(plan, Waiter::Overrides(id));
+                self.polled.swap_remove(place);
+            }
+        }
+        busy
+    }
+
+    /// Has passes advance a suspended communicator again.
+    pub(crate) fn resume(&mut self, id: usize) {
+        self.polled.push(id);
+    }
+}

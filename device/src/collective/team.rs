@@ -1,0 +1,158 @@
+//! A team: the members of a communicator, or its hosts' leaders, whose collectives are numbered, recorded and planned.
+
+use std::sync::Arc;
+
+use rankwise_algorithms::{Call, Controls, Form, Group, Level, Neighbors, NodeMap};
+
+use super::plan_cache::PlanCache;
+use super::{History, Operation, Origin, Schedule};
+use crate::context::{Channel, ChannelId, ContextId, Signature};
+use crate::error::Error;
+use crate::peer::PeerId;
+
+/// What a collective and its messages are known by.
+#[derive(Clone, Copy)]
+pub(crate) struct CollectiveId {
+    pub(crate) channel: ChannelId,
+    pub(crate) number: u32,
+    pub(crate) signature: Signature,
+}
+
+/// A rank's edges in a topology, in the order of its blocks. `None` is `MPI_PROC_NULL`.
+#[derive(Clone, Debug, Default)]
+pub struct Edges {
+    /// The ranks that it receives from.
+    pub sources: Vec<Option<u32>>,
+    /// The ranks that it sends to.
+    pub destinations: Vec<Option<u32>>,
+    /// Whether they come in pairs, down and up along each dimension.
+    pub cartesian: bool,
+}
+
+/// A communicator's ranks, and the process of each. Duplicates share one.
+#[derive(Clone, Debug)]
+pub struct RankMap {
+    /// The caller's rank.
+    pub rank: u32,
+    /// The process of each local rank, and then of each remote one.
+    pub processes: Arc<[PeerId]>,
+    /// The nodes of the local ranks.
+    pub nodes: NodeMap,
+    /// The caller's edges, if there is a topology.
+    pub edges: Edges,
+}
+
+impl RankMap {
+    /// The size of the remote group, if there is one.
+    #[inline]
+    pub fn remote_size(&self) -> Option<u32> {
+        Some(self.processes.len() as u32 - self.nodes.size()).filter(|&size| size > 0)
+    }
+
+    pub(crate) fn group(&self, level: Level) -> Group<'_> {
+        let Edges { sources, destinations, cartesian } = &self.edges;
+        let neighbors = Neighbors { sources, destinations, cartesian: *cartesian };
+        Group { rank: self.rank, nodes: &self.nodes, remote_size: self.remote_size(), neighbors, level }
+    }
+}
+
+/// A group of processes with a context, whose collectives are numbered and planned.
+pub(crate) struct Team {
+    pub(crate) context: ContextId,
+    pub(crate) ranks: Arc<RankMap>,
+    level: Level,
+    plan_cache: PlanCache,
+    pub(crate) history: History,
+    /// The next number on each [`Channel`] but that of collectives, which the history counts.
+    numbers: [u32; 5],
+    /// Once it is set, the team's collectives all end with it.
+    pub(crate) failure: Option<Failure>,
+}
+
+/// Why a communicator's ranks can no longer keep in step.
+pub(crate) struct Failure {
+    pub(crate) error: Error,
+    /// Whether some call has returned it.
+    pub(crate) is_reported: bool,
+}
+
+impl Team {
+    pub(crate) fn new(context: ContextId, ranks: Arc<RankMap>, level: Level, controls: Arc<Controls>) -> Self {
+        Self {
+            context,
+            ranks,
+            level,
+            plan_cache: PlanCache::new(controls),
+            history: History::default(),
+            numbers: [0; 5],
+            failure: None,
+        }
+    }
+
+    pub(crate) fn set_controls(&mut self, controls: Arc<Controls>) {
+        self.plan_cache = PlanCache::new(controls);
+    }
+
+    pub(crate) fn controls(&self) -> &Arc<Controls> {
+        self.plan_cache.controls()
+    }
+
+    /// Names the next collective on `channel`.
+    #[inline]
+    pub(crate) fn next(&mut self, channel: Channel, signature: Signature) -> CollectiveId {
+        let number = self.numbers[channel as usize];
+        self.numbers[channel as usize] = number.wrapping_add(1);
+        CollectiveId { channel: self.context.channel(channel), number, signature }
+    }
+
+    /// The signature that `operation` has if it is the next to be [recorded](Self::record).
+    #[inline(always)]
+    pub(crate) fn signature_of(&self, operation: &Operation, between_groups: bool, origin: Origin) -> Signature {
+        self.history.with_digest(operation.signature(between_groups, origin))
+    }
+
+    /// Records and names a call of the program's or the core's.
+    #[inline(always)]
+    pub(crate) fn record(&mut self, form: Form, signature: Signature) -> CollectiveId {
+        let number = self.history.record(signature) as u32;
+        if form == Form::Persistent {
+            return self.next(Channel::Persistent, signature);
+        }
+        CollectiveId { channel: self.context.channel(Channel::Collective), number, signature }
+    }
+
+    /// The number of processes, in both groups if there are two.
+    pub(crate) fn members(&self) -> u32 {
+        self.ranks.processes.len() as u32
+    }
+
+    /// The process that lies `distance` further round a ring of all members. Both groups see the same ring.
+    pub(crate) fn successor(&self, distance: u32) -> PeerId {
+        self.ranks.processes[((self.ranks.rank + distance) % self.members()) as usize]
+    }
+
+    /// Says which collective has this number. People count from 1.
+    pub(crate) fn describe_call(&self, number: Option<u64>) -> String {
+        let which = number.map_or("a collective".to_owned(), |number| format!("collective {}", number.wrapping_add(1)));
+        let size =
+            if self.context == ContextId::WORLD { String::new() } else { format!(" of {} ranks", self.members()) };
+        format!("{which} on {}{size}", self.context.describe())
+    }
+
+    /// The generic layer's way to do `operation`, and its algorithm's name.
+    #[inline]
+    pub(super) fn schedule(
+        &mut self,
+        CollectiveId { channel, number, signature }: CollectiveId,
+        operation: &Operation,
+        origin: Origin,
+    ) -> Result<(Schedule, &'static str), Error> {
+        let Operation { key, send_counts, recv_counts, ref reducer, .. } = *operation;
+        let ranks = &*self.ranks;
+        let (plan, name) =
+            self.plan_cache.plan(&Call { key, group: ranks.group(self.level), send_counts, recv_counts }, origin)?;
+
+        let (peers, rank, reducer) = (ranks.processes.clone(), ranks.rank, reducer.clone());
+        Ok((Schedule { plan, peers, rank, channel, number, signature, reducer }, name))
+    }
+}

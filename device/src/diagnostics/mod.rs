@@ -1,0 +1,59 @@
+//! Finding out and saying why a job is stuck or has failed: consistency checks, failure propagation and hang reports.
+//!
+//! The three talk to other processes through control messages. None is sent while all goes well, but for one as each
+//! communicator ends.
+
+mod consistency;
+mod control;
+mod failure;
+mod hang;
+mod unreceived;
+
+use self::consistency::ConsistencyCheck;
+use self::control::ControlMessage;
+#[cfg(feature = "fuzzing")]
+pub use self::control::fuzz_control_message;
+pub(crate) use self::failure::FailurePropagation;
+pub(crate) use self::hang::Awaiting;
+use self::hang::HangReports;
+pub(crate) use self::unreceived::describe_unreceived;
+use crate::collective::{Communicators, Layers};
+use crate::peer::PeerId;
+
+#[derive(Default)]
+pub(crate) struct Diagnostics {
+    pub(crate) consistency: ConsistencyCheck,
+    pub(crate) failures: FailurePropagation,
+    pub(crate) hangs: HangReports,
+}
+
+impl Diagnostics {
+    /// Hands a control message to its handler. One that cannot be read is dropped.
+    pub(crate) fn on_control(
+        &mut self,
+        from: PeerId,
+        bytes: &[u8],
+        communicators: &mut Communicators,
+        layers: &mut Layers,
+    ) {
+        let handled = ControlMessage::decode(bytes).and_then(|message| {
+            let worker = &mut layers.messaging.worker;
+            match message {
+                ControlMessage::History { context, excerpt } => {
+                    let context = context.to_local(&mut worker.peers)?;
+                    self.consistency.on_excerpt(context, from, excerpt, communicators, layers);
+                }
+                ControlMessage::Failure { context, error } => {
+                    let (context, error) = (context.to_local(&mut worker.peers)?, error.to_local(&mut worker.peers)?);
+                    worker.events.push_collective_failure(context, error);
+                }
+                ControlMessage::WaitStateQuery => self.hangs.on_query(from),
+                ControlMessage::WaitState(state) => self.hangs.on_wait_state(from, state),
+            }
+            Some(())
+        });
+        if handled.is_none() {
+            tracing::warn!(%from, "dropped a malformed control message");
+        }
+    }
+}

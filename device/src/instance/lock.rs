@@ -1,0 +1,223 @@
+//! The one lock around the device's state. It is skipped while only one thread can be in the device.
+
+use std::cell::UnsafeCell;
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use rustix::event::{EventfdFlags, eventfd};
+
+use super::{Device, State};
+use crate::error::Error;
+use crate::os::Launcher;
+
+/// How many threads use a device at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Threads {
+    /// One, so it needs no lock.
+    One,
+    /// Any number. The lock is still skipped for as long as the process has one thread.
+    Many,
+}
+
+struct Guarded {
+    state: State,
+    /// Set while a guard exists, to catch a call from inside the device.
+    is_entered: bool,
+    /// Whether a thread sleeps on the transports' wait objects.
+    has_poller: bool,
+    /// The other threads that sleep, on the condition variable.
+    waiters: usize,
+}
+
+pub(super) struct Lock {
+    guarded: UnsafeCell<Guarded>,
+    mutex: Mutex<()>,
+    /// Not zero while the mutex can be skipped.
+    is_single_threaded: &'static AtomicU8,
+    state_changed: Condvar,
+    /// Wakes the thread that sleeps on the transports.
+    wake_fd: OwnedFd,
+}
+
+// SAFETY: `guarded` is reached only with the mutex held, or while no other thread can be in the device.
+unsafe impl Sync for Lock {}
+
+const _: () = {
+    const fn moves_between_threads<T: Send>() {}
+    moves_between_threads::<State>();
+};
+
+fn single_threaded_flag(threads: Threads) -> &'static AtomicU8 {
+    static ALWAYS: AtomicU8 = AtomicU8::new(1);
+    static NEVER: AtomicU8 = AtomicU8::new(0);
+    if threads == Threads::One {
+        return &ALWAYS;
+    }
+    // SAFETY: where glibc has this symbol it is one byte, which a process clears before it starts its second thread.
+    unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__libc_single_threaded".as_ptr()).cast::<AtomicU8>().as_ref() }
+        .unwrap_or(&NEVER)
+}
+
+impl Lock {
+    /// # Safety
+    /// With [`Threads::One`], no two threads may ever use it at once.
+    pub(super) unsafe fn new(state: State, threads: Threads) -> Result<Self, Error> {
+        let wake_fd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(|errno| {
+            Error::Setup(format!("cannot open an eventfd: {errno}; raise the limit with `ulimit -n`"))
+        })?;
+        let guarded = UnsafeCell::new(Guarded { state, is_entered: false, has_poller: false, waiters: 0 });
+        let is_single_threaded = single_threaded_flag(threads);
+        Ok(Self { guarded, mutex: Mutex::new(()), is_single_threaded, state_changed: Condvar::new(), wake_fd })
+    }
+
+    /// Whether other threads may be in the device.
+    #[inline(always)]
+    pub(super) fn is_needed(&self) -> bool {
+        self.is_single_threaded.load(Relaxed) == 0
+    }
+
+    #[inline(always)]
+    pub(super) fn acquire(&self) -> Guard<'_> {
+        self.enter(self.is_needed().then(|| self.mutex.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// `held` is `None` only if the lock is not needed.
+    #[inline(always)]
+    fn enter<'a>(&'a self, held: Option<MutexGuard<'a, ()>>) -> Guard<'a> {
+        // SAFETY: no other thread is here, and only this field is touched until it shows that this thread is not either.
+        let is_reentered = unsafe { (&raw mut (*self.guarded.get()).is_entered).replace(true) };
+        assert!(
+            !is_reentered,
+            "Rankwise was called from inside itself, or from two threads without MPI_THREAD_MULTIPLE"
+        );
+        Guard { lock: self, held, wakes_sleepers: true }
+    }
+
+    pub(super) fn wake_fd(&self) -> BorrowedFd<'_> {
+        self.wake_fd.as_fd()
+    }
+}
+
+/// Exclusive access to the state.
+pub(super) struct Guard<'a> {
+    lock: &'a Lock,
+    held: Option<MutexGuard<'a, ()>>,
+    /// Whether sleeping threads may have something new to look at, so that releasing the lock wakes them.
+    pub(super) wakes_sleepers: bool,
+}
+
+impl Guard<'_> {
+    #[inline(always)]
+    fn guarded(&mut self) -> &mut Guarded {
+        // SAFETY: `is_entered` makes this the only guard, and the result borrows it exclusively.
+        unsafe { &mut *self.lock.guarded.get() }
+    }
+
+    /// Whether it holds the mutex, so that other threads wait while it lasts.
+    #[inline(always)]
+    pub(super) fn is_shared(&self) -> bool {
+        self.held.is_some()
+    }
+
+    #[cold]
+    pub(super) fn wake_sleepers(&mut self) {
+        self.lock.state_changed.notify_all();
+        if self.guarded().has_poller {
+            // It fails only if the counter is full, and then the sleeper is awake already.
+            let _ = rustix::io::write(&self.lock.wake_fd, &1u64.to_ne_bytes());
+        }
+    }
+
+    /// Whether a thread sleeps on the transports.
+    pub(super) fn has_poller(&mut self) -> &mut bool {
+        &mut self.guarded().has_poller
+    }
+
+    /// Releases the lock until another thread wakes the sleepers, or for `longest`.
+    pub(super) fn wait_for_change(&mut self, longest: Duration) {
+        let held = self.held.take().expect("a second thread means that the lock is in use");
+        self.guarded().is_entered = false;
+        self.guarded().waiters += 1;
+        self.held = Some(self.lock.state_changed.wait_timeout(held, longest).unwrap_or_else(PoisonError::into_inner).0);
+        self.guarded().is_entered = true;
+        self.guarded().waiters -= 1;
+    }
+}
+
+impl Deref for Guard<'_> {
+    type Target = State;
+
+    #[inline(always)]
+    fn deref(&self) -> &State {
+        // SAFETY: `is_entered` makes this the only guard, and the result borrows it.
+        unsafe { &(*self.lock.guarded.get()).state }
+    }
+}
+
+impl DerefMut for Guard<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.guarded().state
+    }
+}
+
+impl Drop for Guard<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.is_shared() && self.wakes_sleepers && (self.guarded().has_poller || self.guarded().waiters > 0) {
+            self.wake_sleepers();
+        }
+        self.guarded().is_entered = false;
+    }
+}
+
+/// Ends the job if a panic unwinds past it: operations would go on using buffers whose owners have left.
+struct AbortOnPanic<'a>(&'a Launcher);
+
+impl Drop for AbortOnPanic<'_> {
+    fn drop(&mut self) {
+        self.0.abort(70, Some("an internal error occurred; please report it with the message above"));
+    }
+}
+
+impl Device {
+    #[inline(always)]
+    fn without_unwinding<R>(&self, body: impl FnOnce() -> R) -> R {
+        let on_panic = AbortOnPanic(&self.launcher);
+        let result = body();
+        let _ = ManuallyDrop::new(on_panic);
+        result
+    }
+
+    /// Runs `body` with the lock, which it may release and take again.
+    #[inline(always)]
+    pub(super) fn locked<R>(&self, body: impl FnOnce(Guard) -> R) -> R {
+        self.without_unwinding(
+            #[inline(always)]
+            || body(self.lock.acquire()),
+        )
+    }
+
+    /// As [`locked`](Self::locked), for the fast path. `body` is compiled twice, so that a process which needs no lock
+    /// runs code without a trace of one.
+    #[inline(always)]
+    pub(super) fn locked_briefly<R>(&self, body: impl FnOnce(&mut Guard) -> R) -> R {
+        #[cold]
+        #[inline(never)]
+        fn with_mutex<R>(device: &Device, body: impl FnOnce(&mut Guard) -> R) -> R {
+            device.locked(|mut guard| body(&mut guard))
+        }
+        if self.lock.is_needed() {
+            return with_mutex(self, body);
+        }
+        self.without_unwinding(
+            #[inline(always)]
+            || body(&mut self.lock.enter(None)),
+        )
+    }
+}

@@ -1,0 +1,81 @@
+//! The device's public interface: a [`Device`], which guards all the device's state with one lock.
+//!
+//! Nothing under the lock waits for another process, for the launcher or for the user's code. What may is done by the
+//! progress loop between two passes.
+
+mod collectives;
+mod finalize;
+mod lock;
+mod messages;
+mod periodic;
+mod progress;
+mod requests;
+mod sleep;
+mod startup;
+mod state;
+mod statistics;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rankwise_algorithms::Controls;
+
+pub use self::collectives::Collectives;
+use self::lock::Lock;
+pub use self::lock::Threads;
+pub use self::requests::Requests;
+use self::startup::Startup;
+use self::state::State;
+pub use self::statistics::Traffic;
+use crate::error::Error;
+use crate::os::{CpuContention, Launcher};
+use crate::peer::PeerId;
+use crate::pt2pt::Messaging;
+use crate::settings::Settings;
+
+/// A process's means of communication, from start-up to finalize.
+pub struct Device {
+    lock: Lock,
+    contention: CpuContention,
+    launcher: Launcher,
+    /// A label for the host of each rank of the job, and for its node.
+    hosts: Vec<u32>,
+    nodes: Vec<u32>,
+    timeout: Option<Duration>,
+}
+
+impl Device {
+    /// Opens the transports that the job needs. All ranks call it, and must agree on `facts`.
+    ///
+    /// # Safety
+    /// With [`Threads::One`], no two threads may ever be in the device's methods at once.
+    pub unsafe fn open(
+        launcher: Launcher,
+        settings: &Settings,
+        controls: Arc<Controls>,
+        facts: &BTreeMap<String, String>,
+        threads: Threads,
+    ) -> Result<Self, Error> {
+        let Startup { peers, router, hosts, nodes, contention } = startup::start(&launcher, settings, facts)?;
+        let state = State::new(Messaging::new(router, peers, settings.unexpected_bytes), settings, controls);
+        // SAFETY: with `Threads::One`, the caller keeps its threads apart, and only this device's methods use the lock.
+        let lock = unsafe { Lock::new(state, threads) }?;
+        Ok(Self { lock, contention, launcher, hosts, nodes, timeout: settings.timeout })
+    }
+
+    /// The job's launcher.
+    pub fn launcher(&self) -> &Launcher {
+        &self.launcher
+    }
+
+    /// This process.
+    pub fn me(&self) -> PeerId {
+        PeerId::of_rank(self.launcher.rank)
+    }
+
+    /// A label that is the same for the processes that share memory. One of another job shares it with none.
+    pub fn node_of(&self, process: PeerId) -> u32 {
+        self.nodes.get(process.index()).copied().unwrap_or(process.number())
+    }
+}

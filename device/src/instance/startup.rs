@@ -1,0 +1,207 @@
+//! Start-up: bringing up the transports that a job needs. It takes one barrier on one host and two on several, and no work
+//! for each pair of ranks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use rankwise_pmi::Notice;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Error;
+use crate::os::{CpuContention, Deadline, Launcher, PreferredCpu, usable_cores};
+use crate::peer::{Addresses, GlobalName, JobId, PeerId, PeerTable};
+use crate::settings::Settings;
+use crate::transport::shm::{Doorbell, Shm};
+use crate::transport::{Discovered, JobKey, Network, Proposal, Router};
+
+/// The key under which rank 0 publishes its [`JobDescription`].
+const JOB_KEY: &str = "job";
+/// How long a rank that cannot reach another waits for the launcher to say that the other has died.
+const NOTICE_DELAY: Duration = Duration::from_secs(1);
+
+/// What rank 0 tells all ranks.
+#[derive(Serialize, Deserialize)]
+struct JobDescription {
+    /// The settings that must be the same on all ranks.
+    facts: BTreeMap<String, String>,
+    id: JobId,
+    key: JobKey,
+    /// The network that rank 0 has chosen, if the job needs one.
+    network: Option<Proposal>,
+}
+
+pub(super) struct Startup {
+    pub(super) peers: PeerTable,
+    pub(super) router: Router,
+    /// A label for the host of each process.
+    pub(super) hosts: Vec<u32>,
+    /// The node of each process: its host, or the part of its host that the settings make of it.
+    pub(super) nodes: Vec<u32>,
+    pub(super) contention: CpuContention,
+}
+
+/// `facts` are the names and values that must be the same on all ranks; a name that is left out has its default.
+pub(super) fn start(
+    launcher: &Launcher,
+    settings: &Settings,
+    facts: &BTreeMap<String, String>,
+) -> Result<Startup, Error> {
+    let deadline = Deadline::after(settings.timeout);
+    let (me, hosts) = (launcher.rank as usize, launcher.lock().hosts()?);
+    let nodes = divide(&hosts, settings);
+    let here = hosts.iter().filter(|&&host| host == hosts[me]).count();
+    let locals: Vec<u32> = (0..launcher.size).filter(|&process| nodes[process as usize] == nodes[me]).collect();
+
+    // Whatever the settings, which may yet turn out to differ between ranks.
+    let doorbell = (here > 1).then(|| Doorbell::open(launcher)).transpose()?;
+    let one_host = here == hosts.len();
+    let discovered =
+        (locals.len() < nodes.len()).then(|| Discovered::find(settings, launcher.size, one_host)).transpose()?;
+    if me == 0 {
+        publish_job(launcher, settings, facts, discovered.as_ref())?;
+    }
+    barrier(launcher, deadline)?;
+    let published = launcher.lock().get(0, JOB_KEY);
+    let job: JobDescription =
+        postcard::from_bytes(&published.map_err(|error| prefer_peer_failure(launcher, error.into()))?)
+            .map_err(|_| Error::Setup("rank 0 runs another version of Rankwise".to_owned()))?;
+    compare(facts, &job.facts, launcher.rank)?;
+
+    let scarce_cores = Some(usable_cores(launcher).max(1)).filter(|&cores| here > cores);
+    let is_oversubscribed = scarce_cores.is_some();
+    let shm = doorbell
+        .filter(|_| locals.len() > 1)
+        .map(|doorbell| Shm::attach(doorbell, launcher, &locals, settings.single_copy, scarce_cores, deadline));
+    let shm = shm.transpose().map_err(|error| prefer_peer_failure(launcher, error))?;
+    let network = discovered.zip(job.network).map(|(discovered, proposal)| {
+        exchange_addresses(discovered.open(&proposal, settings, launcher, one_host, job.key)?, launcher, deadline)
+    });
+    tracing::info!(ranks = launcher.size, on_node = locals.len(), is_oversubscribed, "started");
+    let place = hosts[..me].iter().filter(|&&host| host == hosts[me]).count();
+    let contention =
+        CpuContention::new(is_oversubscribed, PreferredCpu::new(place, here).filter(|_| is_oversubscribed));
+    let peers = PeerTable::new(GlobalName { job: job.id, rank: launcher.rank }, launcher.size);
+    Ok(Startup { router: Router::new(peers.me(), shm, network.transpose()?), peers, hosts, nodes, contention })
+}
+
+fn publish_job(
+    launcher: &Launcher,
+    settings: &Settings,
+    facts: &BTreeMap<String, String>,
+    discovered: Option<&Discovered>,
+) -> Result<(), Error> {
+    if let Some(Discovered::Ofi(_, Some(warning))) = discovered {
+        eprintln!("rankwise: warning: {warning}");
+    }
+    let (key, network) = (JobKey::draw()?, discovered.map(|discovered| discovered.proposals(settings).swap_remove(0)));
+    let job = JobDescription { facts: facts.clone(), id: JobId::MIN | key.derive(0), key, network };
+    Ok(launcher.lock().put(JOB_KEY, &postcard::to_allocvec(&job).expect("text and numbers can be encoded"))?)
+}
+
+/// Publishes this process's address. Those of its peers are fetched at first use.
+fn exchange_addresses(mut network: Network, launcher: &Launcher, deadline: Deadline) -> Result<Network, Error> {
+    launcher.lock().put(Addresses::PMI_KEY, network.own_address())?;
+    barrier(launcher, deadline)?;
+    // The provider's collectives need the addresses of all members at once.
+    if network.offloader().is_some() {
+        for rank in 0..launcher.size {
+            let address = launcher.lock().get(rank, Addresses::PMI_KEY).map_err(|error| error.to_string());
+            network.addresses().insert(PeerId::of_rank(rank), address);
+        }
+    }
+    Ok(network)
+}
+
+/// Sleeps until the launcher has something to say, or for `longest`.
+fn listen(launcher: &Launcher, longest: Duration) {
+    // SAFETY: the launcher's descriptor stays open until finalize.
+    let fd = launcher.fd().map(|fd| unsafe { BorrowedFd::borrow_raw(fd) });
+    let mut fds = Vec::from_iter(fd.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
+    // A signal only ends the sleep early.
+    let _ = poll(&mut fds, Timespec::try_from(longest).ok().as_ref());
+}
+
+fn barrier(launcher: &Launcher, deadline: Deadline) -> Result<(), Error> {
+    if !deadline.is_set() {
+        return Ok(launcher.lock().barrier()?);
+    }
+    launcher.lock().barrier_enter()?;
+    while !launcher.lock().barrier_test()? {
+        deadline.check("all ranks to call it")?;
+        listen(launcher, Duration::from_millis(250));
+        // A notice that waits to be taken keeps the descriptor readable.
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok(())
+}
+
+/// The error for a step that needed another rank and has failed. If a rank has died, that is the cause.
+///
+/// A death that start-up gets past is no error here. Its notice stays, and the calls that need the rank fail.
+fn prefer_peer_failure(launcher: &Launcher, error: Error) -> Error {
+    let since = Instant::now();
+    loop {
+        let notice = launcher.lock().notice();
+        match (notice, NOTICE_DELAY.checked_sub(since.elapsed())) {
+            (Ok(Some(Notice::Lost { rank, cause })), _) => return Error::Peer { peer: PeerId::of_rank(rank), cause },
+            (Ok(Some(Notice::StatusQuery)), _) => {}
+            (Ok(None), Some(left)) => listen(launcher, left),
+            _ => return error,
+        }
+    }
+}
+
+/// Labels each process with its node.
+fn divide(hosts: &[u32], settings: &Settings) -> Vec<u32> {
+    if settings.no_local {
+        return (0..).take(hosts.len()).collect();
+    }
+    let mut members = vec![Vec::new(); hosts.iter().max().map_or(0, |&last| last as usize + 1)];
+    (0..).zip(hosts).for_each(|(process, &host)| members[host as usize].push(process));
+    let mut nodes = vec![0; hosts.len()];
+    for members in members {
+        let cliques = settings.cliques as usize;
+        let block = members.len().div_ceil(cliques);
+        for (place, &process) in members.iter().enumerate() {
+            // A node goes by its first process.
+            nodes[process as usize] =
+                members[if settings.cliques_by_block { place - place % block } else { place % cliques }];
+        }
+    }
+    nodes
+}
+
+fn compare(ours: &BTreeMap<String, String>, theirs: &BTreeMap<String, String>, rank: u32) -> Result<(), Error> {
+    let names: BTreeSet<_> = ours.keys().chain(theirs.keys()).map(String::as_str).collect();
+    let values = |name| (name, ours.get(name).map(String::as_str), theirs.get(name).map(String::as_str));
+    let Some((name, here, there)) = names.into_iter().map(values).find(|(_, here, there)| here != there) else {
+        return Ok(());
+    };
+    let [here, there] = [here, there].map(|value| value.unwrap_or("at its default"));
+    Err(Error::Setup(format!(
+        "{name} is {here} on rank {rank}, but {there} on rank 0; it must be the same on all ranks"
+    )))
+}
+
+#[cfg(test)]
+mod tests {
+    use rankwise_cvars::{Env, Reader};
+
+    use super::*;
+
+    fn nodes(hosts: &[u32], variables: &[(&str, &str)]) -> Vec<u32> {
+        divide(hosts, &Settings::read(&mut Reader::new(&Env::from_pairs(variables.iter().copied()))).unwrap())
+    }
+
+    #[test]
+    fn cliques_divide_each_host() {
+        let (hosts, two) = ([0, 0, 1, 0, 0, 1, 0], ("MPIR_CVAR_NUM_CLIQUES", "2"));
+        assert_eq!(nodes(&hosts, &[]), [0, 0, 2, 0, 0, 2, 0]);
+        assert_eq!(nodes(&hosts, &[two]), [0, 1, 2, 0, 1, 5, 0]);
+        assert_eq!(nodes(&hosts, &[two, ("MPIR_CVAR_CLIQUES_BY_BLOCK", "1")]), [0, 0, 2, 0, 4, 5, 4]);
+        assert_eq!(nodes(&hosts, &[two, ("MPIR_CVAR_NOLOCAL", "1")]), [0, 1, 2, 3, 4, 5, 6]);
+    }
+}

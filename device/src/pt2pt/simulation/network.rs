@@ -1,0 +1,268 @@
+//! A transport that does, by a seed, everything that a real one may: delay, reorder, refuse, and decline zero-copy.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use crate::memory::{IoVec, Stores};
+use crate::peer::{Cause, PeerId};
+use crate::transport::{
+    Capabilities, HEADER_BYTES, Handler, Posted, Registration, RemoteAddress, Token, Transport, Usage,
+};
+
+/// A process's number in the network, which is not what its peers call it.
+pub(super) type Process = usize;
+
+enum Event {
+    Frame {
+        from: Process,
+        number: u64,
+        bytes: Vec<u8>,
+    },
+    /// Copies for a get or a tagged send, and then tells the receiver, and the sender if it has a token.
+    Copy {
+        source: (Process, RemoteAddress, Option<Token>),
+        into: IoVec,
+        token: Token,
+    },
+    Completed(Token, Result<(), Cause>),
+    Failed(Process),
+}
+
+/// How often each hazard arose, so that a test can tell that it met them.
+#[derive(Debug, Default)]
+pub(super) struct Hazards {
+    pub(super) reordered: u64,
+    pub(super) refused: u64,
+    pub(super) sent_in_place: u64,
+    /// Gets that completed at once, gets that completed later, tagged receives, and buffers that were declined.
+    pub(super) ways: [u64; 4],
+    /// Gets of a later part of a message that was too long for one.
+    pub(super) later_parts: u64,
+}
+
+pub(super) struct Network {
+    random: fastrand::Rng,
+    capabilities: Capabilities,
+    /// One in this many operations is refused.
+    refusal: u32,
+    pub(super) hazards: Hazards,
+    /// What awaits each process.
+    events: Vec<Vec<Event>>,
+    sent: u64,
+    /// The buffers that each process has registered.
+    registered: Vec<Vec<IoVec>>,
+    tagged_receives: HashMap<(Process, Token), IoVec>,
+    dead: Option<Process>,
+}
+
+impl Network {
+    pub(super) fn new(processes: usize, capabilities: Capabilities, mut random: fastrand::Rng) -> Self {
+        let (events, registered) = ((0..processes).map(|_| Vec::new()).collect(), vec![Vec::new(); processes]);
+        let (refusal, hazards, tagged_receives) = (random.u32(2..40), Hazards::default(), HashMap::new());
+        Self { random, capabilities, refusal, hazards, events, sent: 0, registered, tagged_receives, dead: None }
+    }
+
+    /// Cuts a process off. Each of the others learns of it in its own time.
+    pub(super) fn kill(&mut self, process: Process) {
+        self.dead = Some(process);
+        self.events.iter_mut().for_each(|events| events.push(Event::Failed(process)));
+    }
+
+    /// Whether `process` has memory registered, or any operation could still touch its memory.
+    pub(super) fn holds_memory_of(&self, process: Process) -> bool {
+        !self.registered[process].is_empty()
+            || self.tagged_receives.keys().any(|key| key.0 == process)
+            || self.events[process].iter().any(|event| matches!(event, Event::Copy { .. }))
+    }
+
+    fn refuses(&mut self) -> bool {
+        let refuses = self.random.u32(..self.refusal) == 0;
+        self.hazards.refused += u64::from(refuses);
+        refuses
+    }
+
+    fn copy(&mut self, owner: Process, source: RemoteAddress, into: IoVec) -> Result<(), Cause> {
+        if self.dead == Some(owner) {
+            return Err("killed".into());
+        }
+        let offset_in = |buffer: &IoVec| {
+            (source.address as usize).checked_sub(buffer.start().addr()).filter(|&at| at < buffer.len())
+        };
+        let found = self.registered[owner].iter().find_map(|buffer| Some((buffer, offset_in(buffer)?)));
+        let (buffer, offset) = found.expect("only registered memory is read");
+        // It panics if the operation reaches beyond the buffer, so a transport never sees truncation.
+        let from = buffer.slice(offset, into.len());
+        // SAFETY: both are buffers of the test's, which it keeps to the end.
+        unsafe { into.start().copy_from_nonoverlapping(from.start(), into.len()) };
+        Ok(())
+    }
+}
+
+/// One process's end.
+pub(super) struct Port {
+    pub(super) me: Process,
+    /// The process that each of its peer ids stands for.
+    pub(super) peers: Vec<Process>,
+    pub(super) network: Rc<RefCell<Network>>,
+}
+
+impl Port {
+    pub(super) fn id_of(&self, process: Process) -> PeerId {
+        PeerId::of_rank(self.peers.iter().position(|&other| other == process).expect("all are known") as u32)
+    }
+}
+
+impl Transport for Port {
+    fn capabilities(&self, _: PeerId) -> Capabilities {
+        self.network.borrow().capabilities
+    }
+
+    fn send(&mut self, peer: PeerId, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
+        let (peer, network) = (self.peers[peer.index()], &mut *self.network.borrow_mut());
+        assert!(len <= network.capabilities.frame_bytes + HEADER_BYTES);
+        let mut bytes = vec![0; len];
+        fill(&mut bytes, Stores::Streaming);
+        if network.dead == Some(peer) {
+            return if network.random.bool() { Err("killed".into()) } else { Ok(true) };
+        }
+        if network.refuses() {
+            return Ok(false);
+        }
+        network.sent += 1;
+        let events = &mut network.events[peer];
+        events.push(Event::Frame { from: self.me, number: network.sent, bytes });
+        // A frame whose id is 1 only returns credits, and takes none.
+        let is_counted =
+            |event: &&Event| matches!(event, Event::Frame { from, bytes, .. } if *from == self.me && bytes[0] != 1);
+        assert!(
+            events.iter().filter(is_counted).count() <= network.capabilities.credits.into(),
+            "more frames than credits"
+        );
+        Ok(true)
+    }
+
+    fn send_zero_copy(&mut self, peer: PeerId, header: &[u8], payload: IoVec, token: Token) -> Result<Posted, Cause> {
+        // SAFETY: the payload is a buffer of the test's, which it keeps to the end.
+        let bytes = [header, unsafe { std::slice::from_raw_parts(payload.start(), payload.len()) }].concat();
+        if !self.send(peer, bytes.len(), |frame, _| frame.copy_from_slice(&bytes))? {
+            return Ok(Posted::NoRoom);
+        }
+        let network = &mut *self.network.borrow_mut();
+        network.hazards.sent_in_place += 1;
+        network.events[self.me].push(Event::Completed(token, Ok(())));
+        Ok(Posted::InFlight)
+    }
+
+    fn poll(&mut self, handler: &mut impl Handler) -> bool {
+        let network = &mut *self.network.borrow_mut();
+        let count = network.random.usize(..4).min(network.events[self.me].len());
+        for _ in 0..count {
+            let events = &mut network.events[self.me];
+            match events.swap_remove(network.random.usize(..events.len())) {
+                Event::Frame { from, number, bytes } => {
+                    let earlier = |event: &Event| matches!(*event, Event::Frame { from: f, number: n, .. } if f == from && n < number);
+                    network.hazards.reordered += u64::from(events.iter().any(earlier));
+                    handler.on_frame(&network.capabilities, &bytes);
+                }
+                Event::Copy { source: (owner, address, send), into, token } => {
+                    let result = network.copy(owner, address, into);
+                    network.events[owner].extend(send.map(|send| Event::Completed(send, Ok(()))));
+                    handler.on_completion(token, result);
+                }
+                Event::Completed(token, result) => handler.on_completion(token, result),
+                Event::Failed(process) => handler.on_peer_failure(self.id_of(process), "killed".into()),
+            }
+        }
+        count > 0
+    }
+
+    fn register(&mut self, _: PeerId, buffer: IoVec, _: Usage) -> Option<Registration> {
+        let network = &mut *self.network.borrow_mut();
+        if network.random.u32(..5) == 0 {
+            network.hazards.ways[3] += 1;
+            return None;
+        }
+        let registered = &mut network.registered[self.me];
+        assert!(registered.iter().all(|other| other.start() != buffer.start()), "a buffer is registered twice");
+        registered.push(buffer);
+        Some(Registration::by_address(buffer))
+    }
+
+    fn deregister(&mut self, _: PeerId, Registration { buffer, .. }: Registration) {
+        let registered = &mut self.network.borrow_mut().registered[self.me];
+        registered.swap_remove(
+            registered.iter().position(|other| other.start() == buffer.start()).expect("it is registered"),
+        );
+    }
+
+    fn get(
+        &mut self,
+        peer: PeerId,
+        (local, offset, len): (&Registration, usize, usize),
+        remote: RemoteAddress,
+        token: Token,
+    ) -> Result<Posted, Cause> {
+        let (owner, into, network) =
+            (self.peers[peer.index()], local.buffer.slice(offset, len), &mut *self.network.borrow_mut());
+        assert!(len <= network.capabilities.largest_operation, "a get is longer than the transport's limit");
+        network.hazards.later_parts += u64::from(offset > 0);
+        if network.refuses() {
+            return Ok(Posted::NoRoom);
+        }
+        match network.random.u32(..10) {
+            0 => Ok(Posted::Unsupported),
+            1..5 => {
+                network.hazards.ways[0] += 1;
+                network.copy(owner, remote, into).map(|()| Posted::Completed)
+            }
+            _ => {
+                network.hazards.ways[1] += 1;
+                network.events[self.me].push(Event::Copy { source: (owner, remote, None), into, token });
+                Ok(Posted::InFlight)
+            }
+        }
+    }
+
+    fn tagged_receive(&mut self, _: PeerId, local: &Registration, token: Token) -> Option<u64> {
+        let network = &mut *self.network.borrow_mut();
+        (!network.refuses()).then(|| {
+            network.hazards.ways[2] += 1;
+            network.tagged_receives.insert((self.me, token), local.buffer);
+            token as u64
+        })
+    }
+
+    fn tagged_send(
+        &mut self,
+        peer: PeerId,
+        (local, len): (&Registration, usize),
+        tag: u64,
+        token: Token,
+    ) -> Result<Posted, Cause> {
+        let (peer, network) = (self.peers[peer.index()], &mut *self.network.borrow_mut());
+        assert!(len <= network.capabilities.largest_operation, "a tagged send is longer than the transport's limit");
+        if network.refuses() {
+            return Ok(Posted::NoRoom);
+        }
+        let into =
+            network.tagged_receives.remove(&(peer, tag as Token)).expect("data goes only to a receive that is posted");
+        assert_eq!(len, into.len());
+        network.events[peer].push(Event::Copy {
+            source: (self.me, local.remote, Some(token)),
+            into,
+            token: tag as Token,
+        });
+        Ok(Posted::InFlight)
+    }
+
+    fn abort(&mut self, peer: PeerId, token: Token) {
+        let (peer, network) = (self.peers[peer.index()], &mut *self.network.borrow_mut());
+        let is_its_send = |event: &mut Event| matches!(event, Event::Copy { source: (owner, _, send), .. } if (*owner, *send) == (self.me, Some(token)));
+        if network.events[peer].extract_if(.., is_its_send).count() > 0
+            || network.tagged_receives.remove(&(self.me, token)).is_some()
+        {
+            network.events[self.me].push(Event::Completed(token, Err("cancelled".into())));
+        }
+    }
+}

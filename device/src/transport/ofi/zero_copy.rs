@@ -1,0 +1,196 @@
+//! Operations on the program's own buffers: their registration, RDMA reads, and tagged sends and receives.
+
+use std::collections::BTreeSet;
+use std::ffi::c_void;
+use std::time::{Duration, Instant};
+
+use libfabric_sys as sys;
+use rustc_hash::FxHashMap;
+
+use super::endpoint::{Context, Endpoint, MemoryRegion, Purpose};
+use super::fid::call;
+use crate::memory::{Access, CacheCounters, IoVec, RegistrationCache};
+use crate::peer::{Cause, PeerId};
+use crate::transport::{Handler, Posted, Registration, RemoteAddress, Token, Usage, ZeroCopy};
+
+/// How long the provider has to fail an operation whose peer is lost.
+pub(super) const FAILING_TIME: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Read(RemoteAddress),
+    Send { tag: u64 },
+    Receive { tag: u64 },
+}
+
+/// The state of a token. It is kept for the token's next operation.
+struct Operation {
+    /// It must not move.
+    context: Box<Context>,
+    /// `None` while the provider has no operation under this token.
+    in_flight: Option<(PeerId, Kind)>,
+}
+
+pub(super) struct Operations {
+    method: ZeroCopy,
+    operations: FxHashMap<Token, Operation>,
+    /// How many tagged receives have been posted, so that no late send can match another than its own.
+    receives: u64,
+    /// The operations in flight whose peers have failed, and since when.
+    aborted: FxHashMap<Token, Instant>,
+    /// The peers that have died, or whose connections the provider has reported broken.
+    disconnected: BTreeSet<PeerId>,
+    /// Those of them from which nothing more can arrive.
+    silent: BTreeSet<PeerId>,
+    /// The contexts of operations that were released without a completion. The provider may use them until it is closed.
+    #[expect(clippy::vec_box, reason = "a context must not move")]
+    released: Vec<Box<Context>>,
+    /// The bytes that have been sent with a tag, or registered for a peer to read.
+    pub(super) sent_bytes: u64,
+    cache: RegistrationCache<MemoryRegion>,
+}
+
+impl Operations {
+    pub(super) fn new(method: ZeroCopy, cache: RegistrationCache<MemoryRegion>) -> Self {
+        let (operations, aborted, disconnected, silent, released) = Default::default();
+        Self { method, operations, receives: 0, aborted, disconnected, silent, released, sent_bytes: 0, cache }
+    }
+
+    pub(super) fn cache_counters(&self) -> CacheCounters {
+        self.cache.counters()
+    }
+
+    pub(super) fn register(&mut self, endpoint: &mut Endpoint, buffer: IoVec, usage: Usage) -> Option<Registration> {
+        let is_read_by_peer = self.method == ZeroCopy::Get && usage == Usage::Source;
+        let lease = if usage == Usage::PutTarget {
+            let region = endpoint.register(buffer.start(), buffer.len(), sys::FI_REMOTE_WRITE);
+            let region = region.inspect_err(|cause| tracing::info!(cause, "cannot register a put target")).ok()??;
+            self.cache.adopt(region, buffer.start().addr())
+        } else if is_read_by_peer || endpoint.info.needs(sys::FI_MR_LOCAL) {
+            let (reading, writing) = match self.method {
+                ZeroCopy::Get => (sys::FI_REMOTE_READ, sys::FI_READ),
+                _ => (sys::FI_SEND, sys::FI_RECV),
+            };
+            let access = if usage == Usage::Source { Access::Read } else { Access::Write };
+            self.cache.acquire(buffer, access, |start, len, access| {
+                let flags = if access == Access::Write { reading | writing } else { reading };
+                Ok(endpoint.register(start, len, flags)?.expect("the provider needs it"))
+            })?
+        } else {
+            return Some(Registration { buffer, remote: RemoteAddress::default(), lease: None });
+        };
+        self.sent_bytes += if is_read_by_peer { buffer.len() as u64 } else { 0 };
+        let (region, start) = self.cache.get(&lease);
+        let origin = if endpoint.info.needs(sys::FI_MR_VIRT_ADDR) { 0 } else { start };
+        let remote = RemoteAddress { address: (buffer.start().addr() - origin) as u64, rkey: region.key() };
+        Some(Registration { buffer, remote, lease: Some(lease) })
+    }
+
+    pub(super) fn deregister(&mut self, registration: Registration) {
+        if let Some(lease) = registration.lease {
+            self.cache.release(lease);
+        }
+    }
+
+    /// A tag that no other receive has, and that an outsider cannot guess.
+    pub(super) fn next_tag(&mut self, endpoint: &Endpoint) -> u64 {
+        self.receives += 1;
+        (self.receives ^ endpoint.key.derive(2)) & endpoint.info.tag_mask()
+    }
+
+    /// Posts an operation on `len` bytes at `offset` of `local`.
+    pub(super) fn post(
+        &mut self,
+        endpoint: &mut Endpoint,
+        peer: PeerId,
+        kind: Kind,
+        (local, offset, len): (&Registration, usize, usize),
+        token: Token,
+    ) -> Result<Posted, Cause> {
+        let address = match kind {
+            Kind::Receive { .. } => Some(sys::FI_ADDR_UNSPEC),
+            _ => endpoint.address(peer)?,
+        };
+        let Some(address) = address else { return Ok(Posted::NoRoom) };
+        let operation = self.operations.entry(token).or_insert_with(|| Operation {
+            context: Box::new(Context::new(Purpose::ZeroCopy { token })),
+            in_flight: None,
+        });
+        assert!(operation.in_flight.is_none(), "a token has one operation at a time");
+        let start = local.buffer.slice(offset, len).start().cast::<c_void>();
+        let descriptor = MemoryRegion::descriptor(local.lease.as_ref().map(|lease| self.cache.get(lease).0));
+        let (raw, context) = (endpoint.raw(), operation.context.raw());
+        // SAFETY: the buffer is an `IoVec`'s, which stays valid while this operation lasts, and the context is boxed and
+        // kept until the endpoint is shut.
+        let code = unsafe {
+            match kind {
+                Kind::Read(remote) => {
+                    call!(raw, rma.read(start, len, descriptor, address, remote.address, remote.rkey, context))
+                }
+                Kind::Send { tag } => call!(raw, tagged.send(start, len, descriptor, address, tag, context)),
+                Kind::Receive { tag } => call!(raw, tagged.recv(start, len, descriptor, address, tag, 0, context)),
+            }
+        };
+        if !endpoint.posted(code)? {
+            return Ok(Posted::NoRoom);
+        }
+        operation.in_flight = Some((peer, kind));
+        self.sent_bytes += if matches!(kind, Kind::Send { .. }) { len as u64 } else { 0 };
+        Ok(Posted::InFlight)
+    }
+
+    pub(super) fn complete(&mut self, token: Token, result: Result<(), Cause>, handler: &mut impl Handler) {
+        let operation = self.operations.get_mut(&token).and_then(|operation| operation.in_flight.take());
+        let (peer, _) = operation.expect("only an operation in flight completes");
+        let was_aborted = self.has_aborted() && self.aborted.remove(&token).is_some();
+        if result.is_err() && !was_aborted {
+            self.note_disconnection(peer);
+        }
+        handler.on_completion(token, result);
+    }
+
+    pub(super) fn abort(&mut self, endpoint: &Endpoint, token: Token) {
+        let Some(Operation { context, in_flight: Some((_, kind)) }) = self.operations.get_mut(&token) else { return };
+        if let Kind::Receive { .. } = kind {
+            // SAFETY: the context is that of a posted receive, and is kept until the endpoint is shut.
+            let _ = unsafe { call!(endpoint.raw(), ops.cancel(context.raw())) };
+        }
+        self.aborted.entry(token).or_insert_with(Instant::now);
+    }
+
+    pub(super) fn has_aborted(&self) -> bool {
+        !self.aborted.is_empty()
+    }
+
+    pub(super) fn note_disconnection(&mut self, peer: PeerId) {
+        self.disconnected.insert(peer);
+    }
+
+    pub(super) fn has_disconnections(&self) -> bool {
+        !self.disconnected.is_empty()
+    }
+
+    /// Notes that nothing more can arrive from `peer`, once the provider has read what its sockets hold.
+    pub(super) fn note_silence(&mut self, peer: PeerId) {
+        self.silent.insert(peer);
+    }
+
+    /// Ends the aborted operations that the provider has had time to fail, and has not.
+    ///
+    /// rxm moves a long tagged message by a rendezvous of its own. When the connection breaks it forgets the operations that
+    /// wait for the peer's next step, and `fi_cancel` does not find them. A send is released once its peer is
+    /// disconnected, and a receive once its peer is silent.
+    pub(super) fn release_stuck(&mut self, handler: &mut impl Handler) {
+        let is_stuck = |token: &Token, since: &mut Instant| {
+            let (peer, kind) = self.operations[token].in_flight.expect("an aborted operation is in flight");
+            let gone = if matches!(kind, Kind::Send { .. }) { &self.disconnected } else { &self.silent };
+            since.elapsed() > FAILING_TIME && gone.contains(&peer)
+        };
+        for (token, _) in self.aborted.extract_if(is_stuck).collect::<Vec<_>>() {
+            let mut context = self.operations.remove(&token).expect("it was found just now").context;
+            context.purpose = Purpose::Released;
+            self.released.push(context);
+            handler.on_completion(token, Err("the provider has dropped the transfer".to_owned()));
+        }
+    }
+}

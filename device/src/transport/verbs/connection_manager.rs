@@ -1,0 +1,109 @@
+//! The connection manager, which sets up RC queue pairs on demand by exchanging their numbers over one UD queue pair.
+//!
+//! The exchange is symmetric, so it does not matter who starts, or whether both do at once. A process that gets a
+//! connection request makes its own queue pair if it has none, connects it, and answers. It repeats its own request until
+//! it hears that the peer has connected too, since datagrams may be lost.
+
+use bytemuck::{Pod, Zeroable};
+use verbs_sys as sys;
+
+use super::adapter::{Adapter, Address, Pool};
+use super::objects::{Owned, QueuePair, Work};
+use crate::peer::Cause;
+use crate::transport::JobKey;
+
+/// The number of slots in each direction.
+pub(super) const SLOTS: u32 = 64;
+/// A received datagram begins with room for its routing header.
+const ROUTING_BYTES: usize = 40;
+const REQUEST_BYTES: usize = JobKey::BYTES + size_of::<ConnectionRequest>();
+const SLOT_BYTES: usize = ROUTING_BYTES + REQUEST_BYTES;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct ConnectionRequest {
+    /// The sender's rank in the job.
+    pub(super) from: u32,
+    /// The number of the sender's queue pair for the receiver.
+    pub(super) pair: u32,
+    /// Whether that queue pair is connected, and so may be sent to.
+    pub(super) connected: u32,
+    /// Whether the sender has yet to on_request the same of the receiver's.
+    pub(super) asks: u32,
+    /// The sender's, so that the receiver need not fetch it from the launcher.
+    pub(super) address: Address,
+}
+
+/// The fields are in the order in which they must close.
+pub(super) struct ConnectionManager {
+    pair: QueuePair,
+    /// The slots for receiving, and then those for sending.
+    pool: Pool,
+    idle: Vec<u32>,
+    /// Every connection request begins with it. Queue pairs connect only through connection requests, so frames need none.
+    job_key: JobKey,
+    pub(super) address: Address,
+}
+
+impl ConnectionManager {
+    pub(super) fn open(adapter: &Adapter, job_key: JobKey) -> Result<Self, Cause> {
+        // It keeps out a stray request meant for an earlier owner of the queue pair's number. The top bit is privileged.
+        let key = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()) as u32 >> 1;
+        let pool = adapter.pool(2 * SLOTS, SLOT_BYTES, 0)?;
+        let cap = sys::ibv_qp_cap {
+            max_send_wr: SLOTS,
+            max_recv_wr: SLOTS,
+            max_send_sge: 1,
+            max_recv_sge: 1,
+            max_inline_data: 0,
+        };
+        let pair = adapter.create_queue_pair(cap, Some(key))?;
+        pair.enter(sys::ibv_qp_attr { qp_state: sys::IBV_QPS_RTR, ..Default::default() }, 0)?;
+        pair.enter(sys::ibv_qp_attr { qp_state: sys::IBV_QPS_RTS, ..Default::default() }, sys::IBV_QP_SQ_PSN)?;
+        let port = &adapter.port;
+        let reads = port.limits.max_qp_rd_atom.min(port.limits.max_qp_init_rd_atom).clamp(1, 16) as u8;
+        let address =
+            Address { gid: port.gid, pair: pair.number(), key, lid: port.attributes.lid, mtu: port.mtu as u8, reads };
+        let manager = Self { pair, pool, idle: (SLOTS..2 * SLOTS).collect(), job_key, address };
+        (0..SLOTS).try_for_each(|slot| manager.listen(slot))?;
+        Ok(manager)
+    }
+
+    fn listen(&self, slot: u32) -> Result<(), Cause> {
+        // SAFETY: the pool outlives the queue pair.
+        unsafe { self.pair.post_receive(Work::RequestReceived(slot), self.pool.sge(slot, SLOT_BYTES)) }
+    }
+
+    /// Sends a request if there is room. If not, it counts as lost.
+    pub(super) fn send_request(
+        &mut self,
+        peer: &Address,
+        handle: &Owned<sys::ibv_ah>,
+        message: ConnectionRequest,
+    ) -> Result<(), Cause> {
+        let Some(slot) = self.idle.pop() else { return Ok(()) };
+        let (wr_id, send_flags) = (Work::RequestSent(slot).id(), sys::IBV_SEND_SIGNALED);
+        let mut request = sys::ibv_send_wr { wr_id, opcode: sys::IBV_WR_SEND, send_flags, ..Default::default() };
+        (request.wr.ud.ah, request.wr.ud.remote_qpn, request.wr.ud.remote_qkey) = (handle.raw(), peer.pair, peer.key);
+        // SAFETY: the slot is idle until the completion, and connections keep their address handles for as long as the queue pair lives.
+        unsafe {
+            let bytes = std::slice::from_raw_parts_mut(self.pool.start(slot), REQUEST_BYTES);
+            self.job_key.prefix(bytes).copy_from_slice(bytemuck::bytes_of(&message));
+            self.pair.post(request, self.pool.sge(slot, REQUEST_BYTES))
+        }
+    }
+
+    pub(super) fn sent(&mut self, slot: u32) {
+        self.idle.push(slot);
+    }
+
+    /// The request that has come in `slot`, which then listens again.
+    pub(super) fn read(&self, slot: u32, len: u32) -> Result<Option<ConnectionRequest>, Cause> {
+        // SAFETY: the receive has completed, so the adapter has let go of the slot.
+        let bytes = unsafe { std::slice::from_raw_parts(self.pool.start(slot), SLOT_BYTES) };
+        let signed = bytes.get(ROUTING_BYTES..len as usize).and_then(|bytes| self.job_key.check(bytes));
+        let request = signed.and_then(|bytes| bytemuck::try_pod_read_unaligned(bytes).ok());
+        self.listen(slot)?;
+        Ok(request)
+    }
+}
