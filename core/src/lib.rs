@@ -48,7 +48,7 @@ pub use instance::{Instance, Poll};
 pub use job::abort;
 pub use memory::{Allocation, zeroed_copy_buffer};
 pub use op::{Op, UserFunction, reduce_local};
-pub use point_to_point::{Matched, Mode, TAG_UB};
+pub use point_to_point::{Matched, Mode, PlainMessage, TAG_UB};
 pub use rankwise_algorithms::{Collective, Root};
 pub use rankwise_device::Threads;
 pub use request::{GeneralizedCallbacks, Parked, Request};

@@ -8,7 +8,7 @@ use rankwise_core::{Buffer, Matched, Mode, Request, Source, Status};
 use crate::class::Class;
 use crate::error::Result;
 use crate::handle::{Handle, Reservation};
-use crate::objects::{Comm, Datatype, ErrorTarget, Form, Message, Reserved};
+use crate::objects::{Comm, Datatype, ErrorTarget, Form, Message, NewRequest, Reserved};
 use crate::pointer::{Address, StatusOut, unsigned};
 use crate::{Abi, lifecycle, table};
 
@@ -28,6 +28,13 @@ fn pattern<A: Abi>(rank: c_int, tag: c_int) -> Result<(Source, Option<u32>)> {
         _ => Source::Rank(unsigned(rank, "source", Class::Rank)? as u32),
     };
     Ok((source, if tag == A::ANY_TAG { None } else { Some(unsigned(tag, "tag", Class::Tag)? as u32) }))
+}
+
+/// Runs a call whose arguments are no plain message's, out of line, where it takes none of the common case's registers.
+#[cold]
+#[inline(never)]
+fn outlined(call: impl FnOnce() -> Result) -> Result {
+    call()
 }
 
 #[inline(always)]
@@ -61,8 +68,28 @@ pub fn send<A: Abi>(
     comm: Handle<A, Comm>,
     form: Form<A>,
 ) -> Result {
-    let form = form.reserve(|| ErrorTarget::of(comm))?;
-    send_in_mode(Mode::Standard, buf.buffer(count, datatype)?, destination::<A>(dest, tag)?, comm, form)
+    // A negative rank or tag is out of range as an unsigned number.
+    let plain = if let Some(core) = comm.unheld()
+        && let Some(data) = buf.plain(count, datatype)
+    {
+        // SAFETY: MPI forbids the program to change or free the buffer until the send has completed.
+        unsafe { core.plain_send(data, dest.cast_unsigned(), tag.cast_unsigned()) }
+    } else {
+        None
+    };
+    let general = move |form: Form<A>| {
+        let form = form.reserve(|| ErrorTarget::of(comm))?;
+        send_in_mode(Mode::Standard, buf.buffer(count, datatype)?, destination::<A>(dest, tag)?, comm, form)
+    };
+    match (plain, form) {
+        (Some(message), Form::Blocking(_)) => Ok(message.complete().result().map(drop)?),
+        (Some(message), Form::Nonblocking(out)) => {
+            NewRequest::reserve(out, ErrorTarget::of(comm))?.publish(message.start())
+        }
+        (None, Form::Blocking(status)) => outlined(move || general(Form::Blocking(status))),
+        (None, Form::Nonblocking(out)) => outlined(move || general(Form::Nonblocking(out))),
+        (_, form @ Form::Persistent(_)) => general(form),
+    }
 }
 
 #[inline(always)]
@@ -84,6 +111,38 @@ pub use send as rsend;
 
 #[inline(always)]
 pub fn recv<A: Abi>(
+    buf: Address,
+    count: isize,
+    datatype: Handle<A, Datatype>,
+    source: c_int,
+    tag: c_int,
+    comm: Handle<A, Comm>,
+    form: Form<A>,
+) -> Result {
+    // Any other negative source or tag is out of range as an unsigned number.
+    let unless = |value: c_int, wildcard| (value != wildcard).then_some(value.cast_unsigned());
+    let plain = if let Some(core) = comm.unheld()
+        && let Some(into) = buf.plain(count, datatype)
+    {
+        // SAFETY: MPI forbids the program to touch the buffer until the receive has completed.
+        unsafe { core.plain_receive(into, unless(source, A::ANY_SOURCE), unless(tag, A::ANY_TAG)) }
+    } else {
+        None
+    };
+    let general = move |form| recv_general(buf, count, datatype, source, tag, comm, form);
+    match (plain, form) {
+        (Some(message), Form::Blocking(status)) => status.report(message.complete()),
+        (Some(message), Form::Nonblocking(out)) => {
+            NewRequest::reserve(out, ErrorTarget::of(comm))?.publish(message.start())
+        }
+        (None, Form::Blocking(status)) => outlined(move || general(Form::Blocking(status))),
+        (None, Form::Nonblocking(out)) => outlined(move || general(Form::Nonblocking(out))),
+        (_, form @ Form::Persistent(_)) => general(form),
+    }
+}
+
+#[inline(always)]
+fn recv_general<A: Abi>(
     buf: Address,
     count: isize,
     datatype: Handle<A, Datatype>,

@@ -1,7 +1,7 @@
 //! Datatypes, and the buffers that they describe.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use rankwise_core::{Attributes, Buffer, ObjectKind};
@@ -18,6 +18,8 @@ use crate::{Abi, lock};
 pub struct Datatype {
     pub(crate) layout: Arc<Layout>,
     is_committed: AtomicBool,
+    /// Its size, if it is committed and its elements are one run from a buffer's address on. Otherwise it is negative.
+    plain_size: AtomicIsize,
     pub(crate) definition: Arc<Definition>,
     pub(crate) name: Mutex<Vec<u8>>,
     pub(crate) attributes: Attributes,
@@ -46,6 +48,7 @@ impl Datatype {
         let new = Self {
             layout: definition.layout.clone(),
             is_committed: false.into(),
+            plain_size: AtomicIsize::new(-1),
             definition,
             name: Mutex::default(),
             attributes: Attributes::new(ObjectKind::Datatype),
@@ -91,6 +94,9 @@ impl Datatype {
 
     pub(crate) fn commit(&self) {
         self.is_committed.store(true, Ordering::Relaxed);
+        if self.layout.dense() == Some(0) {
+            self.plain_size.store(self.layout.size().cast_signed(), Ordering::Relaxed);
+        }
     }
 
     #[inline]
@@ -135,6 +141,20 @@ impl<A: Abi> Handle<A, Datatype> {
 }
 
 impl Address {
+    /// This address and a number of bytes, if the three are valid and that is all there is to them.
+    #[inline(always)]
+    pub(crate) fn plain<A: Abi>(self, count: isize, datatype: Handle<A, Datatype>) -> Option<(*const u8, usize)> {
+        let size = datatype.find()?.plain_size.load(Ordering::Relaxed);
+        if self.pointer.is_null() || self.is_in_place::<A>() {
+            std::hint::cold_path();
+            return (count == 0 && size >= 0).then_some((std::ptr::dangling(), 0));
+        }
+        if count | size < 0 {
+            return None;
+        }
+        Some((self.pointer, count.checked_mul(size)?.cast_unsigned()))
+    }
+
     /// Checks this address, a count and a datatype together.
     #[inline(always)]
     pub(crate) fn buffer<'call, A: Abi>(self, count: isize, datatype: Handle<A, Datatype>) -> Result<Buffer<'call>> {

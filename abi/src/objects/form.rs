@@ -58,13 +58,28 @@ impl<'call, A: Abi> NewRequest<'call, A> {
 }
 
 impl<A: Abi> Handle<A, Comm> {
+    #[inline(always)]
+    fn may_be_freed(self) -> bool {
+        if !table::is_shared() {
+            return false;
+        }
+        std::hint::cold_path();
+        A::slot(self.bits()) >= PREDEFINED_SLOTS
+    }
+
+    /// The core's communicator, if the handle is valid and need not be [held](Self::while_held).
+    #[inline(always)]
+    pub(crate) fn unheld<'call>(self) -> Option<&'call core::Comm> {
+        let core: &Arc<core::Comm> = self.find()?;
+        if self.may_be_freed() { None } else { Some(core) }
+    }
+
     /// Runs `call` on the core's communicator. Another thread may free the handle as soon as it learns that the operation
     /// has started, so the communicator and its error target are kept until `call` returns.
     #[inline(always)]
     pub(crate) fn while_held(self, call: impl FnOnce(&core::Comm) -> Result) -> Result {
         let core: &Arc<core::Comm> = self.get()?;
-        let may_be_freed = table::is_shared() && A::slot(self.bits()) >= PREDEFINED_SLOTS;
-        let held = may_be_freed.then(|| (core.clone(), ErrorTarget::of(self)));
+        let held = self.may_be_freed().then(|| (core.clone(), ErrorTarget::of(self)));
         match (call(core), &held) {
             (Err(error), Some((_, target))) => Err(error.raised_on(*target)),
             (result, _) => result,

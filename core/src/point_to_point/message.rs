@@ -113,6 +113,26 @@ impl Message {
     }
 }
 
+/// A standard send or a receive of contiguous host memory, with a real peer or a wildcard. Nearly every message is one.
+///
+/// A binding that checks for this case first, on plain numbers, leaves the code that describes errors out of line. From
+/// here on the message takes the same way as any other.
+pub struct PlainMessage<'a>(pub(super) Message, pub(super) &'a Instance);
+
+impl PlainMessage<'_> {
+    /// Starts it and waits for it.
+    #[inline(always)]
+    pub fn complete(self) -> Status {
+        self.0.complete_in_host_memory(self.1)
+    }
+
+    /// Starts it.
+    #[inline(always)]
+    pub fn start(self) -> Request {
+        self.0.start_in_host_memory(self.1, None)
+    }
+}
+
 struct PersistentMessage {
     message: Message,
     instance: Instance,

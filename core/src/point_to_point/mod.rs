@@ -4,16 +4,17 @@ mod message;
 mod probe;
 mod sendrecv;
 
-use rankwise_device::{Destination, Pattern};
+use rankwise_device::{Destination, Pattern, Region};
 
 pub(crate) use self::message::Message;
+pub use self::message::PlainMessage;
 pub use self::probe::Matched;
 use crate::buffer::Buffer;
 use crate::comm::Comm;
-use crate::ensure;
 use crate::error::Result;
 use crate::request::Request;
 use crate::status::{Source, Status, StatusKind};
+use crate::{ensure, gpu};
 
 /// The greatest tag.
 pub const TAG_UB: u32 = i32::MAX as u32;
@@ -64,6 +65,42 @@ impl Comm {
         let Some(pattern) = self.pattern(source, tag)? else { return Ok(Message::Null(StatusKind::NullReceive)) };
         // SAFETY: the caller keeps `into` writable and otherwise unused until the receive has ended.
         Ok(Message::Receive { pattern, into: unsafe { into.region() }? })
+    }
+
+    /// The send of `len` bytes at `start`, if that is a [`PlainMessage`] and its arguments are valid.
+    ///
+    /// # Safety
+    /// The buffer contract.
+    #[inline(always)]
+    pub unsafe fn plain_send(&self, (start, len): (*const u8, usize), to: u32, tag: u32) -> Option<PlainMessage<'_>> {
+        if tag > TAG_UB || gpu::may_be_loaded() {
+            return None;
+        }
+        let to =
+            Destination { peer: *self.peers().get(to as usize)?, context: self.context, tag, source_rank: self.rank() };
+        // SAFETY: the caller keeps the bytes readable until the send has ended.
+        let data = unsafe { Region::bytes(start, len) };
+        Some(PlainMessage(Message::Send { to, data, mode: Mode::Standard }, self.instance()))
+    }
+
+    /// The receive of up to `len` bytes at `start`, on the same terms. `None` among the arguments is a wildcard.
+    ///
+    /// # Safety
+    /// The buffer contract.
+    #[inline(always)]
+    pub unsafe fn plain_receive(
+        &self,
+        (start, len): (*const u8, usize),
+        source: Option<u32>,
+        tag: Option<u32>,
+    ) -> Option<PlainMessage<'_>> {
+        if tag > Some(TAG_UB) || gpu::may_be_loaded() {
+            return None;
+        }
+        let sender = if let Some(rank) = source { Some(*self.peers().get(rank as usize)?) } else { None };
+        // SAFETY: the caller keeps the bytes writable and otherwise unused until the receive has ended.
+        let into = unsafe { Region::bytes(start, len) };
+        Some(PlainMessage(Message::Receive { pattern: Pattern::new(self.context, sender, tag), into }, self.instance()))
     }
 
     /// Sends to rank `to`; `None` is `MPI_PROC_NULL`.

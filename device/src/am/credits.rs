@@ -59,15 +59,18 @@ impl EagerBudget {
 pub(crate) struct Credits {
     next_out: u16,
     next_in: u16,
+    /// Once this many credits are owed, they are returned in a frame of their own: half of the peer's.
+    update_credits: u16,
     credits: u16,
-    initial_credits: u16,
+    /// The same for eager credits.
+    update_eager_credits: u16,
     owed_credits: u16,
-    eager_credits: u16,
     /// The eager credits that the peer has in all.
     granted: u16,
-    owed_eager_credits: u16,
+    eager_credits: u16,
     /// The peer's eager credits that its messages in the unexpected queue hold.
     withheld: u16,
+    owed_eager_credits: u16,
 }
 
 impl Credits {
@@ -80,7 +83,8 @@ impl Credits {
             next_out: 0,
             next_in: 0,
             credits,
-            initial_credits: credits,
+            update_credits: credits / 2,
+            update_eager_credits: granted / 2,
             owed_credits: 0,
             eager_credits: granted,
             granted,
@@ -184,12 +188,13 @@ impl Credits {
         let more = usize::from(self.granted.min(GREATEST_GRANT - self.granted)).min(budget.ungranted) as u16;
         budget.ungranted -= usize::from(more);
         self.granted += more;
+        self.update_eager_credits = self.granted / 2;
         self.owed_eager_credits = self.owed_eager_credits.saturating_add(more);
     }
 
     /// Whether so much is owed that it should not wait to be piggybacked on another frame.
     #[inline]
     pub(super) fn is_update_due(&self) -> bool {
-        self.owed_credits >= self.initial_credits / 2 || self.owed_eager_credits >= self.granted / 2
+        self.owed_credits >= self.update_credits || self.owed_eager_credits >= self.update_eager_credits
     }
 }

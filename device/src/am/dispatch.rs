@@ -2,9 +2,9 @@
 
 use std::hint::cold_path;
 
-use super::Worker;
 use super::header::{CONTROL, CREDITS, Header, OTHER_JOB, Reader};
 use super::send::LAST_PIECE;
+use super::{Endpoint, Worker};
 use crate::memory::memcheck;
 use crate::peer::{Cause, GlobalName, JobId, PeerId};
 use crate::request::Event;
@@ -76,6 +76,7 @@ impl Worker {
     #[inline(always)]
     pub(crate) fn consume_eager(&mut self, peer: PeerId, header: &Header, len: usize) -> bool {
         let Some(endpoint) = self.endpoints.get_mut(peer) else { return false };
+        let endpoint: &mut Endpoint = endpoint;
         if header.sequence != endpoint.credits.expected() || !endpoint.out_of_order.is_empty() || endpoint.is_down() {
             return false;
         }

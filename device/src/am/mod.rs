@@ -18,6 +18,7 @@ pub(crate) use self::dispatch::{Dispatcher, Fault, MALFORMED, Message, NO_MEMORY
 use self::endpoint::Blocker;
 pub(crate) use self::endpoint::Endpoint;
 pub(crate) use self::header::{FIRST_PROTOCOL_ID, Header, Packet, Reader, Writer};
+use crate::context::ContextId;
 use crate::error::Error;
 use crate::memory::BufferPool;
 use crate::peer::{Cause, PeerId, PeerTable, PerPeer};
@@ -30,6 +31,8 @@ pub(crate) struct Worker {
     pub(crate) requests: RequestTable,
     pub(crate) events: EventQueue,
     endpoints: PerPeer<Box<Endpoint>>,
+    /// The context ids that other jobs have made begin here.
+    first_foreign_context: ContextId,
     budget: EagerBudget,
     /// The peers whose endpoints have replies, control messages or credits to send.
     backlog: Vec<PeerId>,
@@ -46,8 +49,27 @@ impl Worker {
     /// `unexpected_bytes` bounds the unexpected data that a process keeps, and is the same on all of them.
     pub(crate) fn new(peers: PeerTable, unexpected_bytes: usize) -> Self {
         let budget = EagerBudget::new(unexpected_bytes, peers.job_size());
+        let first_foreign_context = ContextId::first_of(PeerId::of_rank(peers.job_size()));
         let (requests, events, endpoints, backlog, failures, pool) = Default::default();
-        Self { peers, requests, events, endpoints, budget, backlog, needs_flush: false, failures, blockers: 0, pool }
+        Self {
+            peers,
+            requests,
+            events,
+            endpoints,
+            first_foreign_context,
+            budget,
+            backlog,
+            needs_flush: false,
+            failures,
+            blockers: 0,
+            pool,
+        }
+    }
+
+    /// Whether a process of this job has made `context`, so that all of the job know it by the same id.
+    #[inline(always)]
+    pub(crate) fn is_own_context(&self, context: ContextId) -> bool {
+        context < self.first_foreign_context
     }
 
     /// The endpoint of `peer`, which is created at first use.

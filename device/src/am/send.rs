@@ -6,7 +6,7 @@
 use bytemuck::Pod;
 
 use super::Worker;
-use super::endpoint::{Blocker, Reply};
+use super::endpoint::{Blocker, Endpoint, Reply};
 use super::header::{CONTROL, CREDITS, Header, OTHER_JOB, Packet, Writer};
 use crate::memory::{IoVec, Stores};
 use crate::peer::{JobId, PeerId};
@@ -26,10 +26,11 @@ impl Worker {
         (id, header): (u8, impl Fn(Header) -> H),
         payload: IoVec,
     ) -> bool {
-        let Some(endpoint) = self.endpoints.get_mut(peer).filter(|endpoint| endpoint.is_clear_for(payload.len()))
-        else {
+        let Some(endpoint) = self.endpoints.get_mut(peer) else { return false };
+        let endpoint: &mut Endpoint = endpoint;
+        if !endpoint.is_clear_for(payload.len()) {
             return false;
-        };
+        }
         let sent = transport.inject(
             peer,
             #[inline(always)]

@@ -39,7 +39,12 @@ impl ContextId {
 
     /// The id with this `count` among those of `maker`, unless the count is beyond the 2³⁷ that each process has.
     pub const fn new(maker: PeerId, count: u64) -> Option<Self> {
-        if count >> COUNT_BITS == 0 { Some(Self((maker.number() as u64) << COUNT_BITS | count)) } else { None }
+        if count >> COUNT_BITS == 0 { Some(Self::first_of(maker).plus(count)) } else { None }
+    }
+
+    /// The lowest id that `maker` could make.
+    pub(crate) const fn first_of(maker: PeerId) -> Self {
+        Self((maker.number() as u64) << COUNT_BITS)
     }
 
     /// The id that its maker counts `steps` after this one, and has set aside with it.

@@ -45,7 +45,10 @@ impl Diagnostics {
                 }
                 ControlMessage::Failure { context, error } => {
                     let (context, error) = (context.to_local(&mut worker.peers)?, error.to_local(&mut worker.peers)?);
-                    worker.events.push_collective_failure(context, error);
+                    // Each rank hears of a failure several times, and acting on one takes a pass over all plans.
+                    if communicators.failure(context).is_none() {
+                        worker.events.push_collective_failure(context, error);
+                    }
                 }
                 ControlMessage::WaitStateQuery => self.hangs.on_query(from),
                 ControlMessage::WaitState(state) => self.hangs.on_wait_state(from, state),

@@ -83,12 +83,7 @@ impl Lock {
 
     #[inline(always)]
     pub(super) fn acquire(&self) -> Guard<'_> {
-        self.enter(self.is_needed().then(|| self.mutex.lock().unwrap_or_else(PoisonError::into_inner)))
-    }
-
-    /// `held` is `None` only if the lock is not needed.
-    #[inline(always)]
-    fn enter<'a>(&'a self, held: Option<MutexGuard<'a, ()>>) -> Guard<'a> {
+        let held = self.is_needed().then(|| self.mutex.lock().unwrap_or_else(PoisonError::into_inner));
         // SAFETY: no other thread is here, and only this field is touched until it shows that this thread is not either.
         let is_reentered = unsafe { (&raw mut (*self.guarded.get()).is_entered).replace(true) };
         assert!(
@@ -203,21 +198,23 @@ impl Device {
         )
     }
 
-    /// As [`locked`](Self::locked), for the fast path. `body` is compiled twice, so that a process which needs no lock
-    /// runs code without a trace of one.
+    /// Runs `body` if no other thread can be in the device, with no trace of the lock in its code. Otherwise the result is
+    /// `None`, and the caller takes the lock.
     #[inline(always)]
-    pub(super) fn locked_briefly<R>(&self, body: impl FnOnce(&mut Guard) -> R) -> R {
-        #[cold]
-        #[inline(never)]
-        fn with_mutex<R>(device: &Device, body: impl FnOnce(&mut Guard) -> R) -> R {
-            device.locked(|mut guard| body(&mut guard))
+    pub(super) fn if_lock_is_unneeded<R>(&self, body: impl FnOnce(&mut State) -> Option<R>) -> Option<R> {
+        let guarded = self.lock.guarded.get();
+        // SAFETY: no other thread is here, and only `is_entered` is touched until it shows that this thread is not either.
+        unsafe {
+            if self.lock.is_needed() || (*guarded).is_entered {
+                return None;
+            }
+            (*guarded).is_entered = true;
+            let result = self.without_unwinding(
+                #[inline(always)]
+                || body(&mut (*guarded).state),
+            );
+            (*guarded).is_entered = false;
+            result
         }
-        if self.lock.is_needed() {
-            return with_mutex(self, body);
-        }
-        self.without_unwinding(
-            #[inline(always)]
-            || body(&mut self.lock.enter(None)),
-        )
     }
 }

@@ -1,7 +1,9 @@
 //! Sends, receives and probes.
 //!
-//! Every binding, form and thread level comes through these functions. The fast path is their first branch, and the rest
-//! is not inlined, so that it takes none of the fast path's registers.
+//! Every binding, form and thread level comes through these functions. The fast path is their first branch. A process
+//! that needs no lock runs it inline; any other runs it as soon as it has the lock.
+
+use std::hint::cold_path;
 
 use super::periodic::Caller;
 use super::{Device, State};
@@ -11,99 +13,129 @@ use crate::memory::{Region, memcheck};
 use crate::pt2pt::{self, Destination, MatchedMessage, Pattern, Receive};
 use crate::request::{Completion, Started};
 
+/// Runs a slow path out of line. Its arguments and its result then pass through memory only if it is taken.
+#[inline(always)]
+fn outlined<R>(slow_path: impl FnOnce() -> R) -> R {
+    #[inline(never)]
+    fn call<R>(slow_path: impl FnOnce() -> R) -> (R,) {
+        (slow_path(),)
+    }
+    cold_path();
+    call(slow_path).0
+}
+
 impl State {
-    fn probe(&mut self, pattern: &Pattern) -> Option<Completion> {
-        self.diagnostics.hangs.awaiting.set(Awaiting::Probe(*pattern));
-        self.layers.messaging.probe(pattern)
+    /// Returns whether the message has left by the fast path.
+    #[inline(always)]
+    fn inject(&mut self, to: Destination, data: &Region, is_synchronous: bool) -> bool {
+        match data.iovec() {
+            Some(payload) if !is_synchronous => self.layers.messaging.inject(to, payload),
+            _ => false,
+        }
+    }
+
+    /// The fast path of a blocking receive. Polling for one message alone would hold up other operations.
+    #[inline(always)]
+    fn poll_receive(&mut self, pattern: Pattern, into: &Region, spins: impl FnOnce() -> u32) -> Option<Completion> {
+        if self.has_unfinished_collective() {
+            return None;
+        }
+        let (rank, tag, bytes) = self.layers.messaging.poll_receive(pattern, into.iovec()?, spins)?;
+        Some(Completion { rank, tag, bytes, ..Completion::default() })
     }
 
     #[inline(always)]
     fn receive(&mut self, pattern: Pattern, into: Region) -> Started {
         self.layers.messaging.receive(Receive::new(pattern, into), pt2pt::Caller)
     }
+
+    fn probe(&mut self, pattern: &Pattern) -> Option<Completion> {
+        self.diagnostics.hangs.awaiting.set(Awaiting::Probe(*pattern));
+        self.layers.messaging.probe(pattern)
+    }
 }
 
 impl Device {
-    /// The fast path of a send. If the message has left, returns whether other operations are in flight.
-    #[inline(always)]
-    fn inject(&self, to: Destination, data: &Region, is_synchronous: bool) -> Option<bool> {
-        memcheck::check(data);
-        let payload = data.iovec().filter(|_| !is_synchronous)?;
-        self.locked_briefly(
-            #[inline(always)]
-            move |state| state.layers.messaging.inject(to, payload).then(|| state.has_unfinished()),
-        )
-    }
-
     /// A blocking send. A synchronous one completes only after its receive has matched.
     #[inline(always)]
     pub fn send(&self, to: Destination, data: Region, is_synchronous: bool) -> Completion {
-        #[inline(never)]
-        fn slow_path(device: &Device, to: Destination, data: Region, is_synchronous: bool) -> Completion {
-            device.complete(|state| state.layers.messaging.send(to, &data, is_synchronous))
-        }
-        #[cold]
-        #[inline(never)]
-        fn advance_others(device: &Device) {
-            device.advance_others();
-        }
-        match self.inject(to, &data, is_synchronous) {
-            // With nothing in flight no pass is needed, since a sender that never polls runs out of credits.
+        memcheck::check(&data);
+        let has_other_work = self.if_lock_is_unneeded(
+            #[inline(always)]
+            |state| {
+                if state.inject(to, &data, is_synchronous) {
+                    Some(state.has_unfinished() | state.layers.messaging.worker.needs_flush)
+                } else {
+                    None
+                }
+            },
+        );
+        match has_other_work {
+            // With nothing else to do no pass is needed, since a sender that never polls runs out of credits.
             Some(false) => {}
-            Some(true) => advance_others(self),
-            None => return slow_path(self, to, data, is_synchronous),
+            Some(true) => outlined(move || self.advance_others()),
+            None => return outlined(move || self.send_with_lock(to, &data, is_synchronous)),
         }
         Completion::default()
+    }
+
+    fn send_with_lock(&self, to: Destination, data: &Region, is_synchronous: bool) -> Completion {
+        self.complete(|state| self.send_holding(state, to, data, is_synchronous))
     }
 
     /// Starts a [`send`](Self::send).
     #[inline(always)]
     pub fn start_send(&self, to: Destination, data: Region, is_synchronous: bool) -> Started {
-        #[inline(never)]
-        fn slow_path(device: &Device, to: Destination, data: Region, is_synchronous: bool) -> Started {
-            device.start(|state| state.layers.messaging.send(to, &data, is_synchronous))
+        memcheck::check(&data);
+        let sent = self.if_lock_is_unneeded(
+            #[inline(always)]
+            |state| state.inject(to, &data, is_synchronous).then_some(()),
+        );
+        match sent {
+            Some(()) => Started::Done(Completion::default()),
+            None => outlined(move || self.start_send_with_lock(to, &data, is_synchronous)),
         }
-        match self.inject(to, &data, is_synchronous) {
-            Some(_) => Started::Done(Completion::default()),
-            None => slow_path(self, to, data, is_synchronous),
+    }
+
+    fn start_send_with_lock(&self, to: Destination, data: &Region, is_synchronous: bool) -> Started {
+        self.start(|state| self.send_holding(state, to, data, is_synchronous))
+    }
+
+    #[inline(always)]
+    fn send_holding(&self, state: &mut State, to: Destination, data: &Region, is_synchronous: bool) -> Started {
+        if self.lock.is_needed() && state.inject(to, data, is_synchronous) {
+            return Started::Done(Completion::default());
         }
+        state.layers.messaging.send(to, data, is_synchronous)
     }
 
     /// A blocking receive.
     #[inline(always)]
     pub fn receive(&self, pattern: Pattern, into: Region) -> Completion {
-        #[inline(never)]
-        fn slow_path(device: &Device, pattern: Pattern, into: Region) -> Completion {
-            device.complete(|state| state.receive(pattern, into))
-        }
-        let polled = into.iovec().and_then(
+        let received = self.if_lock_is_unneeded(
             #[inline(always)]
-            |buffer| {
-                self.locked_briefly(
-                    #[inline(always)]
-                    move |state| {
-                        // Polling for one message alone would hold up other operations, and spinning other threads.
-                        if state.has_unfinished() {
-                            return None;
-                        }
-                        let spins = if state.is_shared() { 0 } else { self.contention.spin_count() };
-                        state.layers.messaging.poll_receive(pattern, buffer, spins)
-                    },
-                )
-            },
+            |state| state.poll_receive(pattern, &into, || self.contention.spin_count()),
         );
-        match polled {
-            Some((rank, tag, bytes)) => Completion { rank, tag, bytes, ..Completion::default() },
-            None => slow_path(self, pattern, into),
+        match received {
+            Some(completion) => completion,
+            None => outlined(move || self.receive_with_lock(pattern, into)),
         }
+    }
+
+    fn receive_with_lock(&self, pattern: Pattern, into: Region) -> Completion {
+        self.complete(|state| {
+            // Spinning with the lock would hold up the other threads.
+            let received = if state.is_shared() { state.poll_receive(pattern, &into, || 0) } else { None };
+            received.map_or_else(|| state.receive(pattern, into), Started::Done)
+        })
     }
 
     /// Starts a [`receive`](Self::receive).
     #[inline(always)]
     pub fn start_receive(&self, pattern: Pattern, into: Region) -> Started {
-        self.locked_briefly(
+        self.start(
             #[inline(always)]
-            move |state| state.receive(pattern, into),
+            |state| state.receive(pattern, into),
         )
     }
 
@@ -119,14 +151,16 @@ impl Device {
         pattern: Pattern,
         mut allocate: impl FnMut(usize) -> Result<Region, E>,
     ) -> Result<Started, E> {
-        self.wait_for_state(Caller::Waits(None), |state| {
+        let started = self.wait_for_state(Caller::Waits(None), |state| {
             let found = state.probe(&pattern)?;
             Some(if found.error.is_some() {
                 Ok(Started::Done(found))
             } else {
                 allocate(found.bytes).map(|into| state.receive(pattern, into))
             })
-        })
+        });
+        // The answer to an RTS may need the sender's address.
+        self.start(|_| started)
     }
 
     /// Describes the message that a receive with `pattern` would take. Unless it `is_blocking`, there may be none.

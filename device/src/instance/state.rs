@@ -86,6 +86,11 @@ impl State {
         self.layers.messaging.unfinished() | self.layers.executor.unfinished() | self.communicators.active() != 0
     }
 
+    #[inline(always)]
+    pub(super) fn has_unfinished_collective(&self) -> bool {
+        self.layers.executor.unfinished() | self.communicators.active() != 0
+    }
+
     /// Whether a blocking call that has completed without a pass of progress must make one: if there is anything to advance,
     /// and otherwise now and then.
     #[inline(always)]

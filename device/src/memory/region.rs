@@ -34,7 +34,7 @@ impl Region {
     /// by anything else. If an operation receives into them, they must be writable and must not be read either.
     #[inline(always)]
     pub unsafe fn bytes(base: *const u8, len: usize) -> Self {
-        Self { base: if len == 0 { ptr::dangling_mut() } else { base.cast_mut() }, len, strided: None }
+        Self { base: if base.is_null() { ptr::dangling_mut() } else { base.cast_mut() }, len, strided: None }
     }
 
     /// The first `len` packed bytes of `layout`, repeated from `base`.

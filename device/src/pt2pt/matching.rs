@@ -3,6 +3,7 @@
 //! Both are hash tables of first-in, first-out chains, so a look-up costs the same however many other keys wait.
 
 use std::collections::BTreeMap;
+use std::hint::cold_path;
 
 use slab::Slab;
 
@@ -62,9 +63,20 @@ impl Pattern {
 
     #[inline(always)]
     pub(super) fn covers(&self, message: &Self) -> bool {
+        // The hints keep an exact match down to three comparisons.
+        if self.peer != message.peer {
+            cold_path();
+            if self.peer != PeerId::ANY {
+                return false;
+            }
+        }
+        if self.tag != message.tag {
+            cold_path();
+            if self.tag != ANY_TAG {
+                return false;
+            }
+        }
         self.channel == message.channel
-            && (self.peer == PeerId::ANY || self.peer == message.peer)
-            && (self.tag == ANY_TAG || self.tag == message.tag)
     }
 
     #[inline]

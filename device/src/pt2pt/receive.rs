@@ -91,7 +91,12 @@ impl<T: Transport> Messaging<T> {
     /// Taking a message straight from the transport keeps MPI's order while no other receive is posted and no unexpected
     /// message matches. Whatever else arrives is handled as usual, and ends the attempt.
     #[inline(always)]
-    pub(crate) fn poll_receive(&mut self, pattern: Pattern, into: IoVec, spins: u32) -> Option<(u32, u32, usize)> {
+    pub(crate) fn poll_receive(
+        &mut self,
+        pattern: Pattern,
+        into: IoVec,
+        spins: impl FnOnce() -> u32,
+    ) -> Option<(u32, u32, usize)> {
         if into.len() > LONGEST_POLLED
             || self.pt2pt.unfinished > 0
             || self.worker.needs_flush
@@ -100,12 +105,17 @@ impl<T: Transport> Messaging<T> {
             return None;
         }
         let mut receive = PollingReceive { pattern, into, received: (0, 0, 0) };
-        let polled = match self.poll_one(&mut receive) {
-            Polled::Nothing => self.spin_for(&mut receive, spins),
-            polled => polled,
+        let is_received = match self.poll_one(&mut receive) {
+            Polled::Received => true,
+            Polled::Nothing => self.spin_for(&mut receive, spins()) == Polled::Received,
+            Polled::Other => false,
         };
+        // After anything else, the slow path flushes.
+        if !is_received {
+            return None;
+        }
         self.flush();
-        (polled == Polled::Received).then_some(receive.received)
+        Some(receive.received)
     }
 
     #[inline(always)]
@@ -130,7 +140,8 @@ impl<T: Transport> Messaging<T> {
     #[inline(always)]
     pub(crate) fn receive<S: Starter>(&mut self, receive: Receive, starter: S) -> Started<S::Id> {
         if self.pt2pt.has_unexpected(receive.pattern) {
-            return self.receive_unexpected(receive, starter);
+            // In a tuple, the arguments are stored for this call alone.
+            return self.receive_unexpected((receive, starter));
         }
         if let Some(failure) = self.failure_of(&receive.pattern) {
             return Started::Done(failure);
@@ -159,7 +170,7 @@ impl<T: Transport> Messaging<T> {
 
     /// Gives an unexpected message to a new receive, which needs no transfer if the data is here.
     #[inline(never)]
-    fn receive_unexpected<S: Starter>(&mut self, receive: Receive, starter: S) -> Started<S::Id> {
+    fn receive_unexpected<S: Starter>(&mut self, (receive, starter): (Receive, S)) -> Started<S::Id> {
         let Self { pt2pt, worker, .. } = self;
         if pt2pt.phase == Phase::Closed {
             return Started::Done(Completion::failed(Error::Finalized));

@@ -40,7 +40,7 @@ impl<T: Transport> Messaging<T> {
     #[inline(always)]
     pub(crate) fn inject(&mut self, to: Destination, payload: IoVec) -> bool {
         let (channel, rank, tag) = (to.context.channel(Channel::PointToPoint), to.source_rank, to.tag.into());
-        self.worker.peers.is_in_own_job(channel.maker())
+        self.worker.is_own_context(to.context)
             && self.worker.inject_eager(
                 &mut self.transport,
                 to.peer,

@@ -151,7 +151,7 @@ impl Process {
                 }
             }
             Call::Receive(pattern, room) => {
-                match (room % 3 > 0).then(|| messaging.poll_receive(pattern, iovec, room as u32 % 3)).flatten() {
+                match (room % 3 > 0).then(|| messaging.poll_receive(pattern, iovec, || room as u32 % 3)).flatten() {
                     Some((rank, tag, bytes)) => Started::Done(Completion { rank, tag, bytes, ..Completion::default() }),
                     None => messaging.receive(Receive::new(pattern, region), Caller),
                 }

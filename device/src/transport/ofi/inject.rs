@@ -52,9 +52,11 @@ impl Ofi {
 
     #[inline(always)]
     pub(super) fn read_one<H: Handler>(&mut self, handler: &mut H, receiver: &mut impl Receiver<H>) -> Polled {
-        // One receive is posted for the one that completes. Any others are posted at the next poll.
-        if let Some(&buffer) = self.inbound.idle.last() {
-            self.post_receive(buffer);
+        if let Some(buffer) = self.last_consumed.take()
+            && !self.post_receive(buffer)
+        {
+            cold_path();
+            self.inbound.idle.push(buffer);
         }
         let mut entry = MaybeUninit::uninit();
         let entry = match self.endpoint.read(slice::from_mut(&mut entry)) {
@@ -76,7 +78,7 @@ impl Ofi {
                 if let Some(frame) = self.endpoint.key.check(bytes)
                     && receiver.try_receive(handler, frame)
                 {
-                    self.inbound.idle.push(buffer);
+                    self.last_consumed = Some(buffer);
                     return Polled::Received;
                 }
             }
@@ -88,6 +90,7 @@ impl Ofi {
             _ => {}
         }
         cold_path();
+        self.repost();
         self.complete(entry.op_context, Ok(entry.len), handler);
         Polled::Other
     }

@@ -58,6 +58,8 @@ pub(crate) struct Ofi {
     collectives: Option<Collectives>,
     operations: Operations,
     inbound: Pool,
+    /// The buffer of the frame that the fast path has consumed last. It is posted again at the next poll of either kind.
+    last_consumed: Option<usize>,
     outbound: Pool,
     endpoint: Endpoint,
     capabilities: Capabilities,
@@ -149,6 +151,7 @@ impl Ofi {
             has_sent_from_pool: false,
             on_sockets,
             inbound: Pool::new(&mut endpoint, receives, buffer_bytes)?,
+            last_consumed: None,
             outbound: Pool::new(&mut endpoint, sends, buffer_bytes)?,
             inject_bytes: endpoint.info.transmit().inject_size.min(INJECT_BYTES),
             endpoint,
@@ -284,10 +287,15 @@ impl Ofi {
 
     #[inline]
     fn repost(&mut self) {
-        while self.inbound.idle.last().copied().is_some_and(|buffer| self.post_receive(buffer)) {}
+        if let Some(buffer) = self.last_consumed.take() {
+            self.inbound.idle.push(buffer);
+        }
+        while self.inbound.idle.last().copied().is_some_and(|buffer| self.post_receive(buffer)) {
+            self.inbound.idle.pop();
+        }
     }
 
-    /// Gives the provider the last of the idle buffers. Returns whether it took it.
+    /// Posts a receive into an idle buffer. Returns whether it took it.
     #[inline(always)]
     fn post_receive(&mut self, buffer: usize) -> bool {
         let (start, len) = (self.inbound.start(buffer).cast(), self.capabilities.frame_bytes + HEADER_BYTES);
@@ -295,9 +303,7 @@ impl Ofi {
         // SAFETY: the pool keeps the buffer and its context until the endpoint is shut.
         let code =
             unsafe { call!(self.endpoint.raw(), msg.recv(start, len, descriptor, sys::FI_ADDR_UNSPEC, context)) };
-        if code == 0 {
-            self.inbound.idle.pop();
-        } else {
+        if code != 0 {
             self.note_refusal(code);
         }
         code == 0
