@@ -34,6 +34,7 @@ mod tuning;
 pub use call::{Call, Group, Key, Level, Neighbors, Root};
 pub use collective::{Collective, Form};
 pub use nodes::NodeMap;
+pub use pattern::{Hypercube, LinkStep};
 pub use plan::{Action, Buffer, Builder, Done, Plan, Side, Span, Step};
 pub use registry::{Algorithm, Param, Restriction, Scope};
 pub use select::{Configured, Controls, Fallback, Planned, Rule, Selection, Selector};

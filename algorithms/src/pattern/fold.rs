@@ -18,8 +18,12 @@ pub(crate) struct Fold {
 
 impl Fold {
     pub(crate) fn new(team: &Team, radix: u32, root: u32) -> Self {
-        let radix = radix.min(team.size).max(2);
-        Self { radix, groups: powers(radix, team.size + 1).last().unwrap_or(1), size: team.size, root }
+        Self::of_size(team.size, radix, root)
+    }
+
+    pub(super) fn of_size(size: u32, radix: u32, root: u32) -> Self {
+        let radix = radix.min(size).max(2);
+        Self { radix, groups: powers(radix, size + 1).last().unwrap_or(1), size, root }
     }
 
     /// The members of `group`.

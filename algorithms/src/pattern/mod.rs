@@ -4,6 +4,7 @@ mod blocks;
 pub(crate) mod butterfly;
 pub(crate) mod circulant;
 mod fold;
+mod hypercube;
 mod pieces;
 pub(crate) mod ring;
 mod scratch;
@@ -12,6 +13,7 @@ mod tree;
 
 pub(crate) use blocks::Blocks;
 pub(crate) use fold::Fold;
+pub use hypercube::{Hypercube, LinkStep};
 pub(crate) use scratch::{Alternating, Slots};
 pub(crate) use team::{Team, reverse_digits};
 pub(crate) use tree::{Tree, knomial_subtree};

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use rankwise_algorithms::{Collective, Controls, Level};
 use slab::Slab;
 
+use super::component::{Overrides, Shared};
 use super::operation::CheckedInput;
-use super::overrides::{Overrides, Shared};
 use super::{Failure, Layer, Layers, Operation, Origin, RankMap, Schedule, Team};
 use crate::context::ContextId;
 use crate::error::Error;
@@ -129,7 +129,7 @@ impl Communicators {
     pub(crate) fn try_override(&mut self, id: usize, operation: &Operation, layers: &mut Layers) -> Option<Started> {
         let Communicator { team, overrides, is_active, .. } = &mut *self.table[id];
         CheckedInput::of(operation, &team.ranks).check();
-        let started = overrides.offer(team, operation, layers, &mut self.shared);
+        let started = overrides.try_start(team, operation, layers, &mut self.shared);
         if !*is_active && !overrides.is_idle() {
             *is_active = true;
             self.polled.push(id);
@@ -194,7 +194,7 @@ impl Communicators {
 
     /// Whether some override waits for what wakes nobody.
     pub(crate) fn needs_polling(&self) -> bool {
-        self.polled.iter().any(|&id| self.table[id].overrides.is_writing())
+        self.polled.iter().any(|&id| self.table[id].overrides.needs_polling())
     }
 
     /// Returns whether anything happened.

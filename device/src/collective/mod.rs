@@ -1,12 +1,18 @@
 //! Collectives: the communicators that they run on, the executor of the generic layer's plans, and the overrides.
+//!
+//! `component` has the interface of an override. `shm`, `hier`, `rdma` and `offload` implement it.
 
 mod communicators;
+mod component;
 mod counters;
 mod executor;
+mod hier;
 mod history;
+mod offload;
 mod operation;
-mod overrides;
 mod plan_cache;
+mod rdma;
+mod shm;
 mod team;
 
 pub(crate) use self::communicators::{Communicator, Communicators};

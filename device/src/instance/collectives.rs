@@ -74,7 +74,7 @@ impl Device {
     /// must do the same, before its first collective.
     pub fn force_selection(&self, CommunicatorId(id): CommunicatorId, uses_overrides: bool, controls: Arc<Controls>) {
         self.start(|state| {
-            state.communicators.table[id].overrides.steer(uses_overrides);
+            state.communicators.table[id].overrides.force(uses_overrides);
             state.communicators.table[id].team.set_controls(controls);
         });
     }

@@ -3,24 +3,24 @@
 //! The sources are compiled here a second time, over loom's atomics. A process that waits goes to sleep at once, so a lost
 //! wake-up is a deadlock, which loom reports.
 
-#[path = "../../src/transport/shm/bell.rs"]
-mod bell;
-#[path = "../../src/transport/shm/inbox.rs"]
-mod inbox;
-#[path = "../../src/transport/shm/lane.rs"]
-mod lane;
+#[path = "../../src/transport/shm/fifo.rs"]
+mod fifo;
+#[path = "../../src/transport/shm/slot_ring.rs"]
+mod slot_ring;
 mod sync;
+#[path = "../../src/transport/shm/wake_flag.rs"]
+mod wake_flag;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::Rc;
 
 use loom::thread;
 
-use self::inbox::{Cell, Known, Position, Pushed};
-use self::lane::Slot;
+use self::fifo::{Cell, Position, Pushed, WriterCache};
+use self::slot_ring::Slot;
 
-type Inbox = inbox::Inbox<2, 256>;
-type Lane = lane::Lane<2, 8>;
+type Fifo = fifo::Fifo<2, 256>;
+type SlotRing = slot_ring::SlotRing<2, 8>;
 
 /// Stands for the socket that a process sleeps on.
 #[derive(Default)]
@@ -30,39 +30,46 @@ struct Doorbell {
 }
 
 struct Process {
-    inbox: Inbox,
-    lane: Lane,
+    fifo: Fifo,
+    ring: SlotRing,
     doorbell: Doorbell,
 }
 
 impl Process {
     fn new() -> Self {
-        let cells =
-            [(); 2].map(|()| Cell { stamp: Default::default(), len: Default::default(), inline: Default::default() });
-        let slots = [(); 2].map(|()| Slot { stamp: Default::default(), bytes: Default::default() });
-        let (tail, head, room, heap, finished, leavers, bell, doorbell) = Default::default();
-        Self { inbox: Inbox { tail, head, room, cells, heap }, lane: Lane { finished, leavers, bell, slots }, doorbell }
+        let cells = [(); 2].map(|()| Cell {
+            sequence: Default::default(),
+            len: Default::default(),
+            inline: Default::default(),
+        });
+        let slots = [(); 2].map(|()| Slot { sequence: Default::default(), bytes: Default::default() });
+        let (tail, head, space_flag, heap, finished, detached, wake_flag, doorbell) = Default::default();
+        Self {
+            fifo: Fifo { tail, head, space_flag, cells, heap },
+            ring: SlotRing { finished, detached, wake_flag, slots },
+            doorbell,
+        }
     }
 
-    fn ring(&self) {
+    fn ring_doorbell(&self) {
         self.doorbell.rung.set(true);
         self.doorbell.sleeper.take().iter().for_each(thread::Thread::unpark);
     }
 
-    fn rouse(&self) {
-        if self.inbox.rouse() {
-            self.ring();
+    fn wake(&self) {
+        if self.fifo.clear_asleep() {
+            self.ring_doorbell();
         }
     }
 
-    /// Waits as the device does: one look, a last look that asks to be woken, and then sleep.
+    /// Waits as the device does: it polls, polls again with its wake-up flags set, and then sleeps.
     fn wait<R>(&self, head: impl Fn() -> Position, mut ready: impl FnMut(bool) -> Option<R>) -> R {
         loop {
             if let Some(result) = ready(false) {
                 return result;
             }
             self.doorbell.rung.set(false);
-            if !self.inbox.fall_asleep(head()) {
+            if !self.fifo.mark_asleep(head()) {
                 thread::yield_now();
                 continue;
             }
@@ -71,8 +78,8 @@ impl Process {
                 self.doorbell.sleeper.replace(Some(thread::current()));
                 thread::park();
             }
-            self.inbox.rouse();
-            assert!(!self.inbox.is_asleep(), "only the reader marks itself");
+            self.fifo.clear_asleep();
+            assert!(!self.fifo.is_asleep(), "only the reader marks itself");
             if let Some(result) = result {
                 return result;
             }
@@ -97,15 +104,15 @@ fn model(count: usize, preemptions: [usize; 2], body: impl Fn(usize, &[Process])
 fn exchange_frames(me: usize, all: &[Process], lengths: &[&[usize]]) {
     let reader = &all[0];
     if me > 0 {
-        let mut known = Known::default();
+        let mut cache = WriterCache::default();
         for (index, &len) in lengths[me - 1].iter().enumerate() {
-            let pushed = all[me].wait(Position::default, |drowsy| {
+            let pushed = all[me].wait(Position::default, |is_arming| {
                 let pushed =
-                    reader.inbox.push(&mut known, drowsy, len, |_| {}, |frame| frame.fill((me << 4 | index) as u8));
+                    reader.fifo.push(&mut cache, is_arming, len, |_| {}, |frame| frame.fill((me << 4 | index) as u8));
                 (pushed != Pushed::Full).then_some(pushed)
             });
             if pushed == Pushed::Wake {
-                reader.ring();
+                reader.ring_doorbell();
             }
         }
         return;
@@ -114,12 +121,12 @@ fn exchange_frames(me: usize, all: &[Process], lengths: &[&[usize]]) {
     for _ in lengths.concat() {
         let pop = |_| {
             let mut next = head.get();
-            // SAFETY: this is the one reader.
-            unsafe { reader.inbox.pop(&mut next, <[u8]>::to_vec) }.inspect(|_| head.set(next))
+            // SAFETY: only this process pops from the FIFO, from the position that it last reached.
+            unsafe { reader.fifo.pop(&mut next, <[u8]>::to_vec) }.inspect(|_| head.set(next))
         };
         let frame = reader.wait(|| head.get(), pop);
-        if reader.inbox.room.is_watched() {
-            all[1..].iter().for_each(Process::rouse);
+        if reader.fifo.space_flag.take_waiters() {
+            all[1..].iter().for_each(Process::wake);
         }
         let (writer, index) = (usize::from(frame[0] >> 4) - 1, usize::from(frame[0] & 15));
         assert_eq!((index, &frame), (seen[writer], &vec![frame[0]; lengths[writer][index]]));
@@ -128,68 +135,66 @@ fn exchange_frames(me: usize, all: &[Process], lengths: &[&[usize]]) {
 }
 
 #[test]
-fn an_inbox_reuses_cells_and_wakes_both_ends() {
+fn a_fifo_reuses_cells_and_wakes_both_ends() {
     model(2, [2, 3], |me, all| exchange_frames(me, all, &[&[8, 8, 8]]));
 }
 
 #[test]
-fn an_inbox_wraps_its_heap() {
+fn a_fifo_wraps_its_heap() {
     model(2, [2, 3], |me, all| exchange_frames(me, all, &[&[64, 128, 128]]));
 }
 
 #[test]
-fn writers_share_an_inbox() {
+fn writers_share_a_fifo() {
     model(3, [1, 2], |me, all| exchange_frames(me, all, &[&[8, 100], &[100]]));
 }
 
-/// Goes through rounds as a board does. Returns whether all sources posted.
-fn take_part(me: usize, all: &[Process], rounds: u64, posts: impl Fn(usize, u64) -> bool) {
-    let (own, mut horizon) = (&all[me], 2);
-    let announce = || {
-        own.lane
-            .bell
-            .is_watched()
-            .then(|| all.iter().filter(|other| !std::ptr::eq(*other, own)).for_each(Process::rouse))
+/// Goes through rounds as a member of a shared-memory team does.
+fn run_rounds(me: usize, all: &[Process], rounds: u64, posts: impl Fn(usize, u64) -> bool) {
+    let (own, mut free_until) = (&all[me], 2);
+    let wake_waiters = || {
+        own.ring.take_waiters().then(|| all.iter().filter(|other| !std::ptr::eq(*other, own)).for_each(Process::wake))
     };
     for round in 0..rounds {
         if posts(me, round) {
-            if round >= horizon {
-                let clear = |other: &Process| own.wait(Position::default, |drowsy| other.lane.clears(round, drowsy));
-                horizon = all.iter().map(clear).min().unwrap();
+            if round >= free_until {
+                let free_until_of =
+                    |other: &Process| own.wait(Position::default, |is_arming| other.ring.free_until(round, is_arming));
+                free_until = all.iter().map(free_until_of).min().unwrap();
             }
-            // SAFETY: all lanes have cleared the round.
-            unsafe { own.lane.post(round, 8, |slot| slot.fill(round as u8 + 1)) };
-            announce();
+            // SAFETY: this process owns the ring, and every member has finished the previous round in the slot.
+            unsafe { own.ring.post(round, 8, |slot| slot.fill(round as u8 + 1)) };
+            wake_waiters();
         }
         for (_, other) in all.iter().enumerate().filter(|&(other, _)| other != me && posts(other, round)) {
-            own.wait(Position::default, |drowsy| other.lane.has_posted(round, drowsy).then_some(()));
+            own.wait(Position::default, |is_arming| other.ring.has_posted(round, is_arming).then_some(()));
             // SAFETY: the round is posted, and not finished here.
-            assert_eq!(unsafe { other.lane.read(round, 0..8) }, [round as u8 + 1; 8]);
+            assert_eq!(unsafe { other.ring.read(round, 0..8) }, [round as u8 + 1; 8]);
         }
-        own.lane.finish_before(round + 1);
-        announce();
+        own.ring.finish_before(round + 1);
+        wake_waiters();
     }
 }
 
 #[test]
 fn a_root_that_runs_ahead_waits_for_its_slots() {
-    model(2, [2, 3], |me, all| take_part(me, all, 3, |member, _| member == 0));
-    model(3, [1, 2], |me, all| take_part(me, all, 3, |member, _| member == 0));
+    model(2, [2, 3], |me, all| run_rounds(me, all, 3, |member, _| member == 0));
+    model(3, [1, 2], |me, all| run_rounds(me, all, 3, |member, _| member == 0));
 }
 
 #[test]
 fn members_that_all_post_wake_each_other() {
-    model(2, [2, 3], |me, all| take_part(me, all, 3, |_, _| true));
+    model(2, [2, 3], |me, all| run_rounds(me, all, 3, |_, _| true));
 }
 
 #[test]
-fn a_lane_is_reused_only_after_all_have_left() {
+fn a_slot_ring_is_reused_only_after_all_have_detached() {
     model(2, [4, 6], |me, all| {
-        take_part(me, all, 1, |member, _| member == 0);
-        all[0].lane.leave();
-        if me == 0 && all[0].lane.reclaim(2) {
-            // SAFETY: the lane is as new.
-            unsafe { all[0].lane.post(0, 8, |slot| slot.fill(9)) };
+        run_rounds(me, all, 1, |member, _| member == 0);
+        all[0].ring.detach();
+        if me == 0 && all[0].ring.reclaim(2) {
+            // SAFETY: all members have detached and the owner has reset the ring, so nobody else accesses it.
+            unsafe { all[0].ring.post(0, 8, |slot| slot.fill(9)) };
         }
     });
 }
@@ -197,22 +202,22 @@ fn a_lane_is_reused_only_after_all_have_left() {
 #[test]
 fn a_reader_gets_past_the_frame_of_a_dead_writer() {
     model(1, [2, 2], |_, all| {
-        let (inbox, intended, mut head) = (&all[0].inbox, std::cell::Cell::new(None), Position::default());
+        let (fifo, reserved, mut head) = (&all[0].fifo, std::cell::Cell::new(None), Position::default());
         let die = || {
-            inbox.push(
-                &mut Known::default(),
+            fifo.push(
+                &mut WriterCache::default(),
                 false,
                 60,
-                |cell| intended.set(Some(cell)),
+                |cell| reserved.set(Some(cell)),
                 |_| resume_unwind(Box::new(())),
             )
         };
         assert!(catch_unwind(AssertUnwindSafe(die)).is_err());
-        assert_eq!(inbox.push(&mut Known::default(), false, 60, |_| {}, |frame| frame.fill(7)), Pushed::Queued);
-        assert_eq!((inbox.unfinished(head), intended.get()), (Some(0), Some(0)));
-        inbox.skip(&mut head, 60);
-        assert_eq!(inbox.unfinished(head), None);
-        // SAFETY: this is the one reader.
-        assert_eq!(unsafe { inbox.pop(&mut head, <[u8]>::to_vec) }, Some(vec![7; 60]));
+        assert_eq!(fifo.push(&mut WriterCache::default(), false, 60, |_| {}, |frame| frame.fill(7)), Pushed::Queued);
+        assert_eq!((fifo.unfinished(head), reserved.get()), (Some(0), Some(0)));
+        fifo.skip(&mut head, 60);
+        assert_eq!(fifo.unfinished(head), None);
+        // SAFETY: only this process pops from the FIFO, from the position that it last reached.
+        assert_eq!(unsafe { fifo.pop(&mut head, <[u8]>::to_vec) }, Some(vec![7; 60]));
     });
 }

@@ -25,7 +25,7 @@ impl<const N: usize> Bytes<N> {
         &self.lines[range.start / LINE..range.end.div_ceil(LINE)]
     }
 
-    pub(super) fn claim(&self) {}
+    pub(super) fn prefetch_for_write(&self) {}
 
     pub(super) unsafe fn read(&self, range: Range<usize>) -> &[u8] {
         self.lines(&range).iter().for_each(|line| line.with(|_| ()));

@@ -1,7 +1,7 @@
 //! The provider's own collectives (`FI_COLLECTIVE`): groups, and one operation at a time on each.
 //!
-//! rxm runs them in software and has faults that corrupt data, so everything is fenced in here. No transfer exceeds its
-//! eager size, operations work on padded buffers of ours, joins go one at a time, and group ids are never exhausted.
+//! rxm runs them in software and has faults that corrupt data. To avoid those, no transfer exceeds its eager size,
+//! operations work on padded buffers of ours, joins go one at a time, and group ids are never exhausted.
 
 use std::ptr;
 
@@ -43,8 +43,8 @@ pub(crate) enum Offloaded {
 struct Group {
     joined: Option<Fid<sys::fid_mc>>,
     set: Fid<sys::fid_av_set>,
-    /// The address that the join goes through.
-    through: sys::fi_addr_t,
+    /// The collective address that is passed to the join.
+    coll_addr: sys::fi_addr_t,
     registration: Option<MemoryRegion>,
     /// The input buffer and then the output buffer, aligned for any element.
     buffers: Box<[u128]>,
@@ -63,7 +63,7 @@ pub(super) struct Collectives {
     joining: Option<usize>,
     busy: usize,
     /// Whether the last attempt to post found no room.
-    refused: bool,
+    needs_retry: bool,
 }
 
 impl Collectives {
@@ -75,13 +75,13 @@ impl Collectives {
             limit: if hardware { CXI_BYTES } else { eager_bytes },
             joining: None,
             busy: 0,
-            refused: false,
+            needs_retry: false,
         }
     }
 
     /// rxm takes a collective's next step only when polled, and no descriptor says when that is due.
     pub(super) fn is_busy(&self) -> bool {
-        self.busy > 0 || self.refused
+        self.busy > 0 || self.needs_retry
     }
 
     pub(super) fn complete(&mut self, group: usize, result: Result<(), Cause>) {
@@ -165,7 +165,8 @@ impl Offloader<'_> {
         code == 0 && members <= attributes.max_members
     }
 
-    /// Does all of joining these processes that can fail on this one alone.
+    /// Makes a group of these processes, ready to join. It does every step that can fail locally, so that the ranks can
+    /// vote before any of them joins.
     pub(crate) fn prepare(&mut self, processes: &[PeerId]) -> Result<usize, Cause> {
         let endpoint = &mut *self.endpoint;
         let address_of =
@@ -186,18 +187,18 @@ impl Offloader<'_> {
             // SAFETY: the set is open, and the address is in its vector.
             check(endpoint, unsafe { call!(set.raw(), ops.insert(member)) })?;
         }
-        // cxi must be given no address to join through, and rxm crashes without one.
-        let mut through = sys::FI_ADDR_NOTAVAIL;
+        // cxi must be given no collective address for a join, and rxm crashes without one.
+        let mut coll_addr = sys::FI_ADDR_NOTAVAIL;
         if !self.state.hardware {
             // SAFETY: the set is open.
-            check(endpoint, unsafe { call!(set.raw(), ops.addr(&raw mut through)) })?;
+            check(endpoint, unsafe { call!(set.raw(), ops.addr(&raw mut coll_addr)) })?;
         }
         let mut buffers = vec![0u128; 2 * self.state.limit.div_ceil(16)].into_boxed_slice();
         let registration =
             endpoint.register(buffers.as_mut_ptr().cast(), size_of_val(&*buffers), sys::FI_SEND | sys::FI_RECV)?;
 
         let context = Box::new(Context::new(Purpose::Collective { group: 0 }));
-        let group = Group { joined: None, set, through, registration, buffers, context, members, result: None };
+        let group = Group { joined: None, set, coll_addr, registration, buffers, context, members, result: None };
         let id = self.state.groups.insert(group);
         self.state.groups[id].context.purpose = Purpose::Collective { group: id };
         Ok(id)
@@ -206,21 +207,21 @@ impl Offloader<'_> {
     /// Starts the join, as all members do, with no other under way on any of them. Returns `false` if there is no room now.
     pub(crate) fn join(&mut self, id: usize) -> Result<bool, Cause> {
         let group = &mut self.state.groups[id];
-        let through = sys::fi_collective_addr { set: group.set.raw(), coll_addr: group.through };
-        let (through, context) = ((&raw const through).cast(), group.context.raw());
+        let address = sys::fi_collective_addr { set: group.set.raw(), coll_addr: group.coll_addr };
+        let (address, context) = ((&raw const address).cast(), group.context.raw());
         // SAFETY: the group keeps the set and the context until the join has completed.
         let joined =
-            unsafe { Fid::open(|out| call!(self.endpoint.raw(), cm.join(through, sys::FI_COLLECTIVE, out, context))) };
+            unsafe { Fid::open(|out| call!(self.endpoint.raw(), cm.join(address, sys::FI_COLLECTIVE, out, context))) };
         let code = joined.as_ref().err().map_or(0, |&code| code as isize);
         group.joined = joined.ok();
         self.state.joining = (code == 0).then_some(id);
-        self.note(id, code)
+        self.record_post(id, code)
     }
 
     /// Records whether the provider has taken an operation.
-    fn note(&mut self, group: usize, code: isize) -> Result<bool, Cause> {
+    fn record_post(&mut self, group: usize, code: isize) -> Result<bool, Cause> {
         let posted = self.endpoint.posted(code)?;
-        self.state.refused = !posted;
+        self.state.needs_retry = !posted;
         if posted {
             self.state.groups[group].result = None;
             self.state.busy += 1;
@@ -245,7 +246,7 @@ impl Offloader<'_> {
         // SAFETY: the queue is open, and an error entry is larger than any other that this endpoint produces.
         let code = unsafe { call!(events, ops.read(&raw mut event, (&raw mut entry).cast(), size_of_val(&entry), 0)) };
         if code == -(sys::FI_EAVAIL as isize) {
-            // SAFETY: as above.
+            // SAFETY: the event queue is open, and `entry` is the error entry that this call fills.
             unsafe { call!(events, ops.readerr(&raw mut entry, 0)) };
             return Some(Err(self.endpoint.describe(entry.err.into())));
         }
@@ -295,7 +296,7 @@ impl Offloader<'_> {
                 }
             }
         };
-        self.note(id, code)
+        self.record_post(id, code)
     }
 
     /// Closes a group on which nothing is under way.

@@ -3,19 +3,19 @@
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
-use super::LANES;
+use super::MAX_SLOT_RINGS;
 use crate::error::Error;
 
-/// Under a limit on address space, the segment takes no more than one part in this many, unless it needs more for one lane.
+/// Under a limit on address space, the segment takes no more than one part in this many, unless it needs more for one slot ring.
 const ADDRESS_SHARE: u64 = 4;
 
-/// How many lanes each process gets, where the areas take `areas_len` bytes and one lane for each process `row_len`.
-pub(super) fn lanes(areas_len: usize, row_len: usize) -> Result<usize, Error> {
+/// How many slot rings each process gets, where the areas take `areas_len` bytes and one slot ring for each process `row_len`.
+pub(super) fn slot_rings(areas_len: usize, row_len: usize) -> Result<usize, Error> {
     let [file_size, address_space] = [Resource::Fsize, Resource::As].map(|resource| getrlimit(resource).current);
-    lanes_within([areas_len, row_len].map(|len| len as u64), file_size, address_space)
+    slot_rings_within([areas_len, row_len].map(|len| len as u64), file_size, address_space)
 }
 
-fn lanes_within(
+fn slot_rings_within(
     [areas_len, row_len]: [u64; 2],
     file_size: Option<u64>,
     address_space: Option<u64>,
@@ -30,7 +30,7 @@ fn lanes_within(
         )));
     }
     let most = file_size.into_iter().chain(address_space.map(|limit| limit / ADDRESS_SHARE)).min().unwrap_or(u64::MAX);
-    Ok((most.saturating_sub(areas_len) / row_len).clamp(1, LANES as u64) as usize)
+    Ok((most.saturating_sub(areas_len) / row_len).clamp(1, MAX_SLOT_RINGS as u64) as usize)
 }
 
 /// What to do about an error that means a limit has been reached.
@@ -55,10 +55,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_tighter_limit_sets_the_number_of_lanes() {
-        let lanes = |file_size, address_space| lanes_within([1000, 100], file_size, address_space).ok();
-        assert_eq!(lanes(None, None), Some(LANES));
-        assert_eq!([1099, 1100, 1599].map(|limit| lanes(Some(limit), None)), [None, Some(1), Some(5)]);
-        assert_eq!([100, 4 * 1300].map(|limit| lanes(Some(1599), Some(limit))), [Some(1), Some(3)]);
+    fn the_tighter_limit_sets_the_number_of_slot_rings() {
+        let rings = |file_size, address_space| slot_rings_within([1000, 100], file_size, address_space).ok();
+        assert_eq!(rings(None, None), Some(MAX_SLOT_RINGS));
+        assert_eq!([1099, 1100, 1599].map(|limit| rings(Some(limit), None)), [None, Some(1), Some(5)]);
+        assert_eq!([100, 4 * 1300].map(|limit| rings(Some(1599), Some(limit))), [Some(1), Some(3)]);
     }
 }

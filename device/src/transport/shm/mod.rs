@@ -1,27 +1,30 @@
-//! The transport between the processes of one host, and the lanes that collective overrides use beside it.
+//! The transport between the processes of one host.
+//!
+//! Each process has a receive FIFO (`fifo`) in the host's shared segment (`segment`). The transport also lends slot
+//! rings, exchange buffers and wake-ups to the shared-memory collectives (`lend`).
 
-mod bell;
-mod board;
-mod death;
-mod gauge;
-mod inbox;
-mod lane;
+mod copy_tuner;
+mod exchange_buffer;
+mod fifo;
+mod lend;
 mod limits;
+mod peer_failure;
 mod segment;
+mod slot_ring;
 mod sync;
-mod tray;
+mod wake_flag;
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-pub(crate) use board::{Board, Posts, Standing};
+pub(crate) use exchange_buffer::{BufferId, EXCHANGE_LENGTHS};
+pub(crate) use lend::ExchangeBuffers;
 pub(crate) use segment::Doorbell;
 
-use self::board::Tenancy;
-use self::death::Intent;
-use self::gauge::Gauge;
-use self::inbox::{Known, Position, Pushed};
+use self::copy_tuner::CopyTuner;
+use self::exchange_buffer::{BufferStack, FilledBuffer};
+use self::fifo::{Position, Pushed, WriterCache};
+use self::peer_failure::Reservation;
 use self::segment::Area;
-use self::tray::{Load, Stack};
 use super::{
     Capabilities, HEADER_BYTES, Handler, Polled, Posted, Receiver, Registration, RemoteAddress, Token, Transport,
     Usage, WaitObject,
@@ -32,30 +35,33 @@ use crate::os::{Deadline, Launcher};
 use crate::peer::{Cause, PeerId};
 use crate::settings::Switch;
 
-const INBOX_CELLS: usize = 1024;
-const INBOX_HEAP: usize = 512 << 10;
-/// How many communicators of a process can have shared-memory collectives at once, unless a resource limit allows fewer.
-const LANES: usize = 32;
+const FIFO_CELLS: usize = 1024;
+const FIFO_HEAP: usize = 512 << 10;
+/// The slot rings of each process, unless a resource limit allows fewer.
+pub(crate) const MAX_SLOT_RINGS: usize = 32;
 const SLOTS: usize = 16;
-const SLOT_BYTES: usize = 32 << 10;
+/// The bytes of a slot that share a cache line with its sequence number.
+pub(crate) const SLOT_HEAD_BYTES: usize = 64 - 8;
+/// The bytes of a slot after its first cache line, and the size of an exchange buffer.
+pub(crate) const SLOT_BYTES: usize = 32 << 10;
 
-type Lane = lane::Lane<SLOTS, { board::LONG_START + SLOT_BYTES }>;
+pub(crate) type SlotRing = slot_ring::SlotRing<SLOTS, { SLOT_HEAD_BYTES + SLOT_BYTES }>;
 
 const CAPABILITIES: Capabilities = Capabilities {
     fragment_bytes: 16 * FRAGMENT_ALIGN,
     prefers_zero_copy: false,
     ..Capabilities::in_memory(32 * FRAGMENT_ALIGN)
 };
-const _: () = assert!(CAPABILITIES.frame_bytes + HEADER_BYTES <= *tray::LENGTHS.end());
-const FINE_CAPABILITIES: Capabilities = Capabilities { fragment_bytes: 8 * FRAGMENT_ALIGN, ..CAPABILITIES };
-/// The most frames taken in one poll, so that a flood starves nothing else.
+const _: () = assert!(CAPABILITIES.frame_bytes + HEADER_BYTES <= *EXCHANGE_LENGTHS.end());
+const SMALL_CHUNK_CAPABILITIES: Capabilities = Capabilities { fragment_bytes: 8 * FRAGMENT_ALIGN, ..CAPABILITIES };
+/// The most frames taken in one poll, so that a busy sender cannot starve the other transports.
 const BATCH: usize = 64;
 
-const ELSEWHERE: u32 = u32::MAX;
+const REMOTE: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Default)]
 struct Peer {
-    inbox: Known,
+    fifo: WriterCache,
     /// Whether its memory can be read, once that has been tried.
     readable: Option<bool>,
 }
@@ -63,29 +69,28 @@ struct Peer {
 pub(crate) struct Shm {
     areas: &'static [Area],
     /// Equally many for each process, in the order of the areas.
-    lanes: &'static [Lane],
+    rings: &'static [SlotRing],
     capabilities: Capabilities,
     me: usize,
-    /// Each process's number on this host, or `ELSEWHERE`.
-    numbers: Vec<u32>,
+    /// Each process's local rank on this host, or `REMOTE`.
+    local_ranks: Vec<u32>,
     peers: Vec<Peer>,
     head: Position,
-    tenancies: [Tenancy; LANES],
     doorbell: Doorbell,
-    /// Sleepers whose doorbells could not be rung yet.
-    unrung: Vec<usize>,
-    /// Set for the last pass before a sleep, in which every wait asks to be woken.
-    drowsy: bool,
+    /// The local ranks whose doorbells must be rung again, because the socket had no room.
+    pending_wakeups: Vec<usize>,
+    /// Set during the last pass of progress before a sleep. Every wait in that pass sets its wake-up flag.
+    is_arming: bool,
     /// Whether long messages are read straight from their senders, where the kernel allows that.
     single_copy: Switch,
-    gauge: Gauge,
-    trays: Stack,
+    copy_tuner: CopyTuner,
+    buffers: BufferStack,
     sent_bytes: u64,
 }
 
 impl Shm {
     /// Joins the processes `locals`, all of which opened their doorbells before the launcher's last barrier. If the
-    /// host is crowded, they have `cores` between them.
+    /// host is oversubscribed, `cores` is the number of cores that they share.
     pub(crate) fn attach(
         doorbell: Doorbell,
         launcher: &Launcher,
@@ -94,79 +99,83 @@ impl Shm {
         cores: Option<usize>,
         deadline: Deadline,
     ) -> Result<Self, Error> {
-        let mut numbers = vec![ELSEWHERE; launcher.size as usize];
-        (0..).zip(locals).for_each(|(number, &process)| numbers[process as usize] = number);
-        let me = numbers[launcher.rank as usize] as usize;
-        let (areas, lanes) = doorbell.share(launcher, locals, me, cores, deadline)?;
+        let mut local_ranks = vec![REMOTE; launcher.size as usize];
+        (0..).zip(locals).for_each(|(number, &process)| local_ranks[process as usize] = number);
+        let me = local_ranks[launcher.rank as usize] as usize;
+        let (areas, rings) = doorbell.share(launcher, locals, me, cores, deadline)?;
         Ok(Self {
             areas,
-            lanes,
-            capabilities: if areas[0].cuts_finely.load(Relaxed) == 0 { CAPABILITIES } else { FINE_CAPABILITIES },
+            rings,
+            capabilities: if areas[0].uses_small_chunks.load(Relaxed) == 0 {
+                CAPABILITIES
+            } else {
+                SMALL_CHUNK_CAPABILITIES
+            },
             me,
-            numbers,
+            local_ranks,
             peers: vec![Peer::default(); locals.len()],
             head: Position::default(),
-            tenancies: [Tenancy::Free; LANES],
             doorbell,
-            unrung: Vec::new(),
-            drowsy: false,
+            pending_wakeups: Vec::new(),
+            is_arming: false,
             single_copy,
-            gauge: Gauge::default(),
-            trays: Stack::first_of(me),
+            copy_tuner: CopyTuner::default(),
+            buffers: BufferStack::initial(me),
             sent_bytes: 0,
         })
     }
 
-    /// The number of `peer` on this host, if it is here.
+    /// The local rank of `peer`, if it is on this host.
     #[inline]
     pub(crate) fn local(&self, peer: PeerId) -> Option<usize> {
-        self.numbers.get(peer.index()).filter(|&&number| number != ELSEWHERE).map(|&number| number as usize)
+        self.local_ranks.get(peer.index()).filter(|&&number| number != REMOTE).map(|&number| number as usize)
     }
 
-    /// The bytes of frames and posts.
+    /// The bytes sent in frames and written to slot rings.
     pub(crate) fn sent_bytes(&self) -> u64 {
         self.sent_bytes
     }
 
     fn is_drained(&self) -> bool {
-        self.unrung.is_empty()
+        self.pending_wakeups.is_empty()
     }
 
     /// Begins the last pass before a sleep. Returns `false` if a frame is on its way.
     pub(crate) fn request_wakeup(&mut self) -> bool {
-        self.doorbell.silence();
-        self.drowsy = self.areas[self.me].inbox.fall_asleep(self.head);
-        self.drowsy
+        self.doorbell.drain();
+        self.is_arming = self.areas[self.me].fifo.mark_asleep(self.head);
+        self.is_arming
     }
 
-    /// Ends that pass.
+    /// Ends the last pass before a sleep, and returns what to sleep on.
     pub(crate) fn arm(&mut self) -> WaitObject {
-        self.drowsy = false;
+        self.is_arming = false;
         WaitObject { fd: Some(self.doorbell.fd()), needs_polling: !self.is_drained() }
     }
 
-    /// Spares peers the cost of waking a process that is awake.
+    /// Marks this process as awake, so that peers do not pay for ringing its doorbell.
     pub(crate) fn disarm(&mut self) {
-        self.drowsy = false;
-        self.areas[self.me].inbox.rouse();
+        self.is_arming = false;
+        self.areas[self.me].fifo.clear_asleep();
     }
 
     #[cold]
     fn ring(&mut self, local: usize) {
         if !self.doorbell.ring(&self.areas[local]) {
-            self.unrung.push(local);
+            self.pending_wakeups.push(local);
         }
     }
 
-    fn rouse(&mut self, local: usize) {
-        if local != self.me && self.areas[local].inbox.rouse() {
+    /// Wakes the process with this local rank, if it sleeps.
+    pub(crate) fn wake(&mut self, local: usize) {
+        if local != self.me && self.areas[local].fifo.clear_asleep() {
             self.ring(local);
         }
     }
 
     #[cold]
-    fn rouse_all(&mut self) {
-        (0..self.areas.len()).for_each(|local| self.rouse(local));
+    fn wake_all(&mut self) {
+        (0..self.areas.len()).for_each(|local| self.wake(local));
     }
 
     /// A poll that is not inlined.
@@ -175,21 +184,23 @@ impl Shm {
         self.poll(handler);
     }
 
-    /// How many cores the processes have, if that is too few. All of them get the same answer.
-    pub(crate) fn scarce_cores(&self) -> Option<usize> {
-        Some(self.areas[0].scarce_cores.load(Relaxed) as usize).filter(|&cores| cores > 0)
+    /// If the host is oversubscribed, the number of cores that its processes share. All of them get the same answer.
+    pub(crate) fn oversubscribed_cores(&self) -> Option<usize> {
+        Some(self.areas[0].oversubscribed_cores.load(Relaxed) as usize).filter(|&cores| cores > 0)
     }
 
     /// Whether data of a few pages is worth cutting up, so that its reader copies one piece while its writer copies the
     /// next. All processes get the same answer.
-    pub(crate) fn cuts_finely(&self) -> bool {
-        self.areas[0].cuts_finely.load(Relaxed) != 0
+    pub(crate) fn uses_small_chunks(&self) -> bool {
+        self.areas[0].uses_small_chunks.load(Relaxed) != 0
     }
 
-    /// Two copies on two cores are quicker than the kernel's one, but only while the cores are free.
+    /// Whether to read a long message with `process_vm_readv`. Two pipelined copies on two cores are quicker than the
+    /// kernel's single copy, but only while each process that is awake has a core.
     fn wants_single_copy(&self) -> bool {
-        let are_taken = |cores| self.areas.iter().filter(|area| !area.inbox.is_asleep()).nth(cores).is_some();
-        self.single_copy == Switch::On || self.single_copy == Switch::Auto && self.scarce_cores().is_some_and(are_taken)
+        let are_all_busy = |cores| self.areas.iter().filter(|area| !area.fifo.is_asleep()).nth(cores).is_some();
+        self.single_copy == Switch::On
+            || self.single_copy == Switch::Auto && self.oversubscribed_cores().is_some_and(are_all_busy)
     }
 
     /// Copies from the address space of process `local`. Fails where the kernel forbids that.
@@ -208,13 +219,14 @@ impl Shm {
         true
     }
 
-    /// A process id means another process in another namespace, so the first read is of something that we know.
+    /// Whether this process may read the memory of `local`. In another PID namespace its process id names some other
+    /// process, so the first read fetches its doorbell id, whose value is known.
     fn is_readable(&mut self, local: usize) -> bool {
         let readable = self.peers[local].readable.unwrap_or_else(|| {
-            let (area, mut token) = (&self.areas[local], segment::Token::default());
-            // SAFETY: `token` outlives the read, which is over when `read_from` returns.
-            let memory = unsafe { IoVec::new(token.as_mut_ptr().cast(), size_of_val(&token)) };
-            self.read_from(local, area.token_address.load(Relaxed), memory) && token == area.token()
+            let (area, mut doorbell_id) = (&self.areas[local], segment::DoorbellId::default());
+            // SAFETY: `doorbell_id` outlives the read, which is over when `read_from` returns.
+            let memory = unsafe { IoVec::new(doorbell_id.as_mut_ptr().cast(), size_of_val(&doorbell_id)) };
+            self.read_from(local, area.doorbell_id_address.load(Relaxed), memory) && doorbell_id == area.doorbell_id()
         });
         *self.peers[local].readable.insert(readable)
     }
@@ -228,28 +240,29 @@ impl Transport for Shm {
 
     #[inline(always)]
     fn send(&mut self, peer: PeerId, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
-        let local = self.numbers[peer.index()] as usize;
-        let (inbox, known, gauge) = (&self.areas[local].inbox, &mut self.peers[local].inbox, &mut self.gauge);
-        let (areas, trays, intent) = (self.areas, &mut self.trays, &self.areas[self.me].intent.0);
-        let is_on_tray = trays.can_carry(len);
-        let entry_len = if is_on_tray { size_of::<Load>() } else { len };
-        match inbox.push(
-            known,
-            self.drowsy,
+        let local = self.local_ranks[peer.index()] as usize;
+        let (fifo, cache, copy_tuner) = (&self.areas[local].fifo, &mut self.peers[local].fifo, &mut self.copy_tuner);
+        let (areas, buffers, reservation) = (self.areas, &mut self.buffers, &self.areas[self.me].reservation.0);
+        let uses_buffer = buffers.can_carry(len);
+        let entry_len = if uses_buffer { size_of::<FilledBuffer>() } else { len };
+        match fifo.push(
+            cache,
+            self.is_arming,
             entry_len,
             #[inline(always)]
-            |cell| intent.store(Intent { reader: local, cell, len: entry_len }.pack(), Release),
+            |cell| reservation.store(Reservation { reader: local, cell, len: entry_len }.pack(), Release),
             #[inline(always)]
             |mut frame| {
                 let mut is_warm = false;
-                if is_on_tray {
-                    let tray;
-                    (tray, is_warm) = trays.take(len);
-                    frame.copy_from_slice(bytemuck::bytes_of(&Load { tray, len: len as u16 }));
-                    // SAFETY: this process held the tray.
-                    frame = unsafe { tray.bytes(areas).write(0..len) };
+                if uses_buffer {
+                    let buffer;
+                    (buffer, is_warm) = buffers.take(len);
+                    frame.copy_from_slice(bytemuck::bytes_of(&FilledBuffer { id: buffer, len: len as u16 }));
+                    // SAFETY: the buffer came off this process's stack, so no other process uses it before this frame
+                    // is published.
+                    frame = unsafe { buffer.bytes(areas).write(0..len) };
                 }
-                gauge.write(
+                copy_tuner.write(
                     if is_warm { 0 } else { len },
                     #[inline(always)]
                     |stores| fill(frame, stores),
@@ -257,7 +270,7 @@ impl Transport for Shm {
             },
         ) {
             Pushed::Full => {
-                intent.store(0, Release);
+                reservation.store(0, Release);
                 return Ok(false);
             }
             Pushed::Queued => {}
@@ -269,14 +282,14 @@ impl Transport for Shm {
 
     #[inline(always)]
     fn poll(&mut self, handler: &mut impl Handler) -> bool {
-        let (inbox, before) = (&self.areas[self.me].inbox, self.head);
+        let (fifo, before) = (&self.areas[self.me].fifo, self.head);
         for _ in 0..BATCH {
-            // SAFETY: this process is its inbox's one reader.
+            // SAFETY: only its owner pops from a FIFO, and `self.head` is the owner's position.
             if unsafe {
-                inbox.pop(
+                fifo.pop(
                     &mut self.head,
                     #[inline(always)]
-                    |entry| handler.on_frame(&self.capabilities, self.trays.open(entry, self.areas)),
+                    |entry| handler.on_frame(&self.capabilities, self.buffers.resolve(entry, self.areas)),
                 )
             } != Some(true)
             {
@@ -284,25 +297,25 @@ impl Transport for Shm {
             }
         }
         let busy = self.head != before;
-        if busy && inbox.room.is_watched() {
-            self.rouse_all();
+        if busy && fifo.space_flag.take_waiters() {
+            self.wake_all();
         }
         if !self.is_drained() {
-            std::mem::take(&mut self.unrung).into_iter().for_each(|local| self.ring(local));
+            std::mem::take(&mut self.pending_wakeups).into_iter().for_each(|local| self.ring(local));
         }
         busy
     }
 
     #[inline(always)]
     fn poll_one<H: Handler>(&mut self, handler: &mut H, receiver: &mut impl Receiver<H>) -> Polled {
-        let inbox = &self.areas[self.me].inbox;
-        // SAFETY: this process is its inbox's one reader.
+        let fifo = &self.areas[self.me].fifo;
+        // SAFETY: only its owner pops from a FIFO, and `self.head` is the owner's position.
         let popped = unsafe {
-            inbox.pop(
+            fifo.pop(
                 &mut self.head,
                 #[inline(always)]
                 |entry| {
-                    let frame = self.trays.open(entry, self.areas);
+                    let frame = self.buffers.resolve(entry, self.areas);
                     if receiver.try_receive(handler, frame) {
                         return Polled::Received;
                     }
@@ -312,8 +325,8 @@ impl Transport for Shm {
             )
         };
         let Some(polled) = popped else { return Polled::Nothing };
-        if inbox.room.is_watched() {
-            self.rouse_all();
+        if fifo.space_flag.take_waiters() {
+            self.wake_all();
         }
         polled
     }
@@ -329,7 +342,7 @@ impl Transport for Shm {
         remote: RemoteAddress,
         _: Token,
     ) -> Result<Posted, Cause> {
-        let (source, into) = (self.numbers[peer.index()] as usize, local.buffer.slice(offset, len));
+        let (source, into) = (self.local_ranks[peer.index()] as usize, local.buffer.slice(offset, len));
         let is_done = self.is_readable(source) && self.read_from(source, remote.address, into);
         Ok(if is_done { Posted::Completed } else { Posted::Unsupported })
     }

@@ -15,43 +15,45 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{self, RecvAncillaryMessage, SendAncillaryMessage, SocketAddrUnix};
 use rustix::{fs, mm, process};
 
-use super::tray::{Surface, TRAYS};
-use super::{INBOX_CELLS, INBOX_HEAP, Lane, bell::Apart, inbox::Inbox, limits};
+use super::exchange_buffer::{BUFFERS_PER_PROCESS, BufferMemory};
+use super::{FIFO_CELLS, FIFO_HEAP, SlotRing, fifo::Fifo, limits, wake_flag::CachePadded};
 use crate::error::Error;
 use crate::os::{Deadline, Launcher};
 
 const DOORBELL_KEY: &str = "doorbell";
 
-/// How often a process that waits for the segment looks whether the one that is to send it lives.
+/// How often a process that waits for the segment checks that its sender is still alive.
 const LIVENESS_PERIOD: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
 
 /// The random part of a doorbell's name.
-pub(super) type Token = [u64; 2];
+pub(super) type DoorbellId = [u64; 2];
 
 /// One process's part of the segment. All zeros is its state at the start.
 #[repr(C, align(4096))]
 pub(super) struct Area {
-    token: [AtomicU64; 2],
-    /// Where the process keeps its token in its own memory. Reading it there proves that `pid` means that process.
-    pub(super) token_address: AtomicU64,
+    doorbell_id: [AtomicU64; 2],
+    /// The address of the doorbell id in the process's private memory. A peer that reads the right id there knows that
+    /// `pid` names this process.
+    pub(super) doorbell_id_address: AtomicU64,
     pub(super) pid: AtomicU32,
-    /// In the first area, the cores that its process counts on a crowded host.
-    pub(super) scarce_cores: AtomicU32,
-    /// In the first area, whether short pipelines pay, which is 0 or 1.
-    pub(super) cuts_finely: AtomicU32,
-    /// The frame that it has last begun to write, by which a reader gets past it if it dies there.
-    pub(super) intent: Apart<AtomicU64>,
-    pub(super) inbox: Inbox<INBOX_CELLS, INBOX_HEAP>,
-    pub(super) trays: [Surface; TRAYS],
+    /// In the first area only: the number of cores if the host is oversubscribed, and otherwise 0.
+    pub(super) oversubscribed_cores: AtomicU32,
+    /// In the first area only: 1 if pipelines should use small chunks, and otherwise 0.
+    pub(super) uses_small_chunks: AtomicU32,
+    /// The FIFO cell that the process last tried to reserve. If it dies while writing there, the reader uses this to
+    /// skip the cell.
+    pub(super) reservation: CachePadded<AtomicU64>,
+    pub(super) fifo: Fifo<FIFO_CELLS, FIFO_HEAP>,
+    pub(super) buffers: [BufferMemory; BUFFERS_PER_PROCESS],
 }
 
 impl Area {
-    pub(super) fn token(&self) -> Token {
-        self.token.each_ref().map(|half| half.load(Relaxed))
+    pub(super) fn doorbell_id(&self) -> DoorbellId {
+        self.doorbell_id.each_ref().map(|half| half.load(Relaxed))
     }
 }
 
-fn address([high, low]: Token) -> SocketAddrUnix {
+fn address([high, low]: DoorbellId) -> SocketAddrUnix {
     let mut name = [0; 41];
     write!(&mut name[..], "rankwise-{high:016x}{low:016x}").expect("the name fits exactly");
     SocketAddrUnix::new_abstract_name(&name).expect("the name is short")
@@ -69,40 +71,41 @@ fn failure(action: &str) -> impl Fn(Errno) -> Error {
 }
 
 /// The doorbell that `process` has published.
-fn token_of(launcher: &Launcher, process: u32) -> Result<Token, Error> {
+fn doorbell_id_of(launcher: &Launcher, process: u32) -> Result<DoorbellId, Error> {
     bytemuck::try_pod_read_unaligned(&launcher.lock().get(process, DOORBELL_KEY)?)
         .map_err(|_| Error::Setup(format!("rank {process} runs another version of Rankwise")))
 }
 
-/// Whether the doorbell with this token has gone with its process. One that is stopped or busy still has it.
-fn is_closed(token: Token) -> bool {
+/// Whether the doorbell with this id is closed, which means that its process has ended. A stopped or busy process keeps
+/// its doorbell open.
+fn is_closed(doorbell_id: DoorbellId) -> bool {
     let probe = net::socket_with(net::AddressFamily::UNIX, net::SocketType::DGRAM, net::SocketFlags::CLOEXEC, None);
-    probe.and_then(|probe| net::connect(probe, &address(token))) == Err(Errno::CONNREFUSED)
+    probe.and_then(|probe| net::connect(probe, &address(doorbell_id))) == Err(Errno::CONNREFUSED)
 }
 
-/// A process's doorbell.
+/// The datagram socket on which a process sleeps, and through which it receives the segment.
 pub(crate) struct Doorbell {
     socket: OwnedFd,
-    token: Box<Token>,
+    doorbell_id: Box<DoorbellId>,
 }
 
 impl Doorbell {
     /// Opens one and publishes its name, which the host's first process can read after the launcher's next barrier.
     pub(crate) fn open(launcher: &Launcher) -> Result<Self, Error> {
-        let mut token = Box::new(Token::default());
+        let mut doorbell_id = Box::new(DoorbellId::default());
         let mut open = || {
-            rustix::rand::getrandom(bytemuck::bytes_of_mut(&mut *token), rustix::rand::GetRandomFlags::empty())?;
+            rustix::rand::getrandom(bytemuck::bytes_of_mut(&mut *doorbell_id), rustix::rand::GetRandomFlags::empty())?;
             let socket =
                 net::socket_with(net::AddressFamily::UNIX, net::SocketType::DGRAM, net::SocketFlags::CLOEXEC, None)?;
             net::sockopt::set_socket_passcred(&socket, true)?;
-            net::bind(&socket, &address(*token)).map(|()| socket)
+            net::bind(&socket, &address(*doorbell_id)).map(|()| socket)
         };
         let socket = open().map_err(failure("open a local socket"))?;
-        launcher.lock().put(DOORBELL_KEY, bytemuck::bytes_of(&*token))?;
-        Ok(Self { socket, token })
+        launcher.lock().put(DOORBELL_KEY, bytemuck::bytes_of(&*doorbell_id))?;
+        Ok(Self { socket, doorbell_id })
     }
 
-    /// Maps the segment of the processes `locals`, of which this is number `me`. It holds their areas and then their lanes,
+    /// Maps the segment of the processes `locals`, of which this is number `me`. It holds their areas and then their slot rings,
     /// and stays mapped until the process ends.
     pub(super) fn share(
         &self,
@@ -111,10 +114,10 @@ impl Doorbell {
         me: usize,
         cores: Option<usize>,
         deadline: Deadline,
-    ) -> Result<(&'static [Area], &'static [Lane]), Error> {
-        let (areas_len, row_len) = (size_of::<Area>() * locals.len(), size_of::<Lane>() * locals.len());
+    ) -> Result<(&'static [Area], &'static [SlotRing]), Error> {
+        let (areas_len, row_len) = (size_of::<Area>() * locals.len(), size_of::<SlotRing>() * locals.len());
         let file = if me == 0 {
-            let len = areas_len + row_len * limits::lanes(areas_len, row_len)?;
+            let len = areas_len + row_len * limits::slot_rings(areas_len, row_len)?;
             let file = fs::memfd_create("rankwise", fs::MemfdFlags::CLOEXEC).and_then(|file| {
                 fs::fchmod(&file, fs::Mode::RUSR | fs::Mode::WUSR)?;
                 fs::ftruncate(&file, len as u64).map(|()| file)
@@ -124,39 +127,39 @@ impl Doorbell {
             self.await_file(launcher, locals[0], deadline)?
         };
         let len = fs::fstat(&file).map_err(failure("get shared memory"))?.st_size as usize;
-        let lanes = len.saturating_sub(areas_len) / row_len * locals.len();
-        if lanes == 0 {
+        let rings = len.saturating_sub(areas_len) / row_len * locals.len();
+        if rings == 0 {
             return Err(Error::Setup(format!("rank {} runs another version of Rankwise", locals[0])));
         }
         let protection = mm::ProtFlags::READ | mm::ProtFlags::WRITE;
         // SAFETY: this is a new mapping of a file that holds both slices, and is never unmapped. An area is a whole number of
-        // pages, so the lanes are aligned. Zeros are valid in both, and other processes change them only through their
+        // pages, so the slot rings are aligned. Zeros are valid in both, and other processes change them only through their
         // atomics and cells.
-        let (areas, lanes) = unsafe {
+        let (areas, rings) = unsafe {
             let start = mm::mmap(std::ptr::null_mut(), len, protection, mm::MapFlags::SHARED, &file, 0);
             let start = start.map_err(failure(&format!("map {} MiB of shared memory", len >> 20)))?.cast::<Area>();
             let areas = std::slice::from_raw_parts(start, locals.len());
-            (areas, std::slice::from_raw_parts(start.add(locals.len()).cast::<Lane>(), lanes))
+            (areas, std::slice::from_raw_parts(start.add(locals.len()).cast::<SlotRing>(), rings))
         };
         // Peers read these only after a frame from this process.
         areas[me].pid.store(std::process::id(), Relaxed);
-        areas[me].token_address.store((&raw const *self.token).expose_provenance() as u64, Relaxed);
+        areas[me].doorbell_id_address.store((&raw const *self.doorbell_id).expose_provenance() as u64, Relaxed);
         if me == 0 {
-            areas[0].scarce_cores.store(cores.unwrap_or(0) as u32, Relaxed);
-            areas[0].cuts_finely.store((cores.is_none() && !is_amd()).into(), Relaxed);
+            areas[0].oversubscribed_cores.store(cores.unwrap_or(0) as u32, Relaxed);
+            areas[0].uses_small_chunks.store((cores.is_none() && !is_amd()).into(), Relaxed);
             for (area, &process) in areas.iter().zip(locals) {
-                let token = token_of(launcher, process)?;
-                area.token.iter().zip(token).for_each(|(half, value)| half.store(value, Relaxed));
+                let doorbell_id = doorbell_id_of(launcher, process)?;
+                area.doorbell_id.iter().zip(doorbell_id).for_each(|(half, value)| half.store(value, Relaxed));
             }
             for (area, process) in areas.iter().zip(locals).skip(1) {
-                self.send_file(&file, area.token())
+                self.send_file(&file, area.doorbell_id())
                     .map_err(failure(&format!("pass shared memory to rank {process}")))?;
             }
         }
-        Ok((areas, lanes))
+        Ok((areas, rings))
     }
 
-    fn send_file(&self, file: &OwnedFd, to: Token) -> rustix::io::Result<usize> {
+    fn send_file(&self, file: &OwnedFd, to: DoorbellId) -> rustix::io::Result<usize> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let (mut control, files) = (net::SendAncillaryBuffer::new(&mut space), [file.as_fd()]);
         control.push(SendAncillaryMessage::ScmRights(&files));
@@ -171,18 +174,19 @@ impl Doorbell {
         loop {
             // A signal only ends the sleep early.
             let _ = poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], Some(&LIVENESS_PERIOD));
-            // It may send the file and then die, so this comes before the last look.
+            // The sender may send the file and then die, so its liveness is checked before the socket is read.
             let has_gone = sender.is_some_and(is_closed);
             match self.receive_file() {
                 Err(Errno::AGAIN) if has_gone => return Err(failure(&action)(Errno::CONNREFUSED)),
                 Err(Errno::AGAIN) => deadline.check(&format!("rank {first}"))?,
                 received => return received.map_err(failure(&action)),
             }
-            sender = Some(sender.map_or_else(|| token_of(launcher, first), Ok)?);
+            sender = Some(sender.map_or_else(|| doorbell_id_of(launcher, first), Ok)?);
         }
     }
 
-    /// Takes a file from a process of this user. Rings that come before it are of no account, as nobody sleeps yet.
+    /// Receives a file from a process of this user. Wake-ups that arrive before it are discarded, since nobody sleeps
+    /// yet.
     fn receive_file(&self) -> rustix::io::Result<OwnedFd> {
         loop {
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1), ScmCredentials(1))];
@@ -215,15 +219,16 @@ impl Doorbell {
 
     /// Wakes the owner of `area`. Returns `false` if this socket has no room now; a process that has ended needs no waking.
     pub(super) fn ring(&self, area: &Area) -> bool {
-        net::sendto(&self.socket, &[0], net::SendFlags::DONTWAIT, &address(area.token())) != Err(Errno::AGAIN)
+        net::sendto(&self.socket, &[0], net::SendFlags::DONTWAIT, &address(area.doorbell_id())) != Err(Errno::AGAIN)
     }
 
     /// Whether the owner of `area` has ended.
     pub(super) fn is_gone(area: &Area) -> bool {
-        is_closed(area.token())
+        is_closed(area.doorbell_id())
     }
 
-    pub(super) fn silence(&self) {
+    /// Discards the wake-ups that have arrived.
+    pub(super) fn drain(&self) {
         while net::recv(&self.socket, &mut [0; 1], net::RecvFlags::DONTWAIT).is_ok() {}
     }
 }

@@ -5,11 +5,11 @@ use std::ops::Range;
 use std::slice;
 pub(super) use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
-/// Bytes that processes take turns at, as some atomic variable arranges.
+/// Shared bytes, access to which is ordered by some atomic variable outside them.
 #[repr(transparent)]
-pub(super) struct Bytes<const N: usize>(UnsafeCell<[u8; N]>);
+pub(crate) struct Bytes<const N: usize>(UnsafeCell<[u8; N]>);
 
-// SAFETY: the accessors are unsafe, and demand that their callers take turns.
+// SAFETY: the bytes are reached only through `read` and `write`, whose callers must rule out data races.
 unsafe impl<const N: usize> Sync for Bytes<N> {}
 
 impl<const N: usize> Bytes<N> {
@@ -21,7 +21,7 @@ impl<const N: usize> Bytes<N> {
 
     /// Starts to fetch their first cache line, for this core to write.
     #[inline(always)]
-    pub(super) fn claim(&self) {
+    pub(super) fn prefetch_for_write(&self) {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: a prefetch changes nothing, and processors that lack this one pass over it.
         unsafe {
@@ -32,8 +32,8 @@ impl<const N: usize> Bytes<N> {
     /// # Safety
     /// Every write to the range happened before, and none happens while the slice is in use.
     #[inline(always)]
-    pub(super) unsafe fn read(&self, range: Range<usize>) -> &[u8] {
-        // SAFETY: the range is in bounds, and the caller's turn.
+    pub(crate) unsafe fn read(&self, range: Range<usize>) -> &[u8] {
+        // SAFETY: `start` checks the bounds, and the caller excludes writes to the range while the slice lives.
         unsafe { slice::from_raw_parts(self.start(&range), range.len()) }
     }
 
@@ -41,8 +41,8 @@ impl<const N: usize> Bytes<N> {
     /// Every other use of the range happened before, and none happens while the slice is in use.
     #[inline(always)]
     #[allow(clippy::mut_from_ref)]
-    pub(super) unsafe fn write(&self, range: Range<usize>) -> &mut [u8] {
-        // SAFETY: the range is in bounds, and the caller's turn.
+    pub(crate) unsafe fn write(&self, range: Range<usize>) -> &mut [u8] {
+        // SAFETY: `start` checks the bounds, and the caller excludes all other access while the slice lives.
         unsafe { slice::from_raw_parts_mut(self.start(&range), range.len()) }
     }
 }

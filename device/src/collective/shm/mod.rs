@@ -1,0 +1,156 @@
+//! The shared-memory component: collectives among the ranks of one host, through slot rings and with no matching.
+//!
+//! It serves a communicator on one host by itself, and does the work inside each host for `hier`.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `call` | Turns a call into the fast path or a pipeline. |
+//! | `pipeline/` | The algorithms, as rounds of posts and reads. |
+//! | `team` | The slot rings of a communicator's ranks on this host, and the layout of a post. |
+//! | `ring_pool` | Which of this process's slot rings are in use. |
+//! | `resources` | A team, and the private memory of its reductions. |
+
+mod call;
+mod pipeline;
+mod resources;
+mod ring_pool;
+mod team;
+
+use rankwise_algorithms::{Collective, NodeMap};
+
+pub(super) use self::pipeline::{Data, Merge, Pipeline, Shape};
+pub(super) use self::resources::ShmResources;
+use self::ring_pool::RingPool;
+use super::component::{
+    Attempt, Call, CallState, Component, Components, Progress, SetUpStep, Stage, Task, Vote, Votes,
+};
+use super::{Layers, Operation, Team};
+use crate::peer::PeerId;
+use crate::settings::Sizes;
+
+/// Whether no node has too many ranks for a shared-memory team.
+pub(super) fn fits(nodes: &NodeMap) -> bool {
+    (0..nodes.node_count()).all(|node| nodes.ranks_on(node).len() <= pipeline::MAX_MEMBERS)
+}
+
+pub(super) struct ShmComponent {
+    is_one_node: bool,
+    /// The slot ring that this rank has reserved, during the vote.
+    reserved: Option<u8>,
+    is_ready: bool,
+    resources: Option<ShmResources>,
+}
+
+impl ShmComponent {
+    /// Whether every node with several ranks has a team. It is the same on all ranks.
+    pub(super) fn is_ready(&self) -> bool {
+        self.is_ready
+    }
+
+    /// `None` also if the caller is alone on its node.
+    pub(super) fn resources(&self) -> Option<&ShmResources> {
+        self.resources.as_ref()
+    }
+}
+
+impl Component for ShmComponent {
+    type Shared = RingPool;
+    type Task = Pipeline;
+
+    const SETS_UP_WORLD: bool = true;
+
+    fn new(team: &Team, _: &RingPool, _: &mut Layers) -> Option<Self> {
+        let nodes = &team.ranks.nodes;
+        let is_one_node = nodes.node_count() == 1;
+        let applies = (is_one_node || nodes.is_hierarchical()) && fits(nodes);
+        applies.then_some(Self { is_one_node, reserved: None, is_ready: false, resources: None })
+    }
+
+    fn supports(&self, collective: Collective) -> bool {
+        use Collective::*;
+        let moves_data = matches!(collective, Bcast | Scatter | Gather | Allgather | Alltoall);
+        self.is_one_node && (collective == Barrier || moves_data || collective.is_reduction())
+    }
+
+    /// On an oversubscribed host a long message is copied once, by its receiver. A block with a single reader would be copied
+    /// both into a slot and out of it, so messages are quicker.
+    fn declined_sizes(&self, collective: Collective, layers: &Layers) -> Sizes {
+        let shm = layers.messaging.transport.shm.as_ref();
+        let is_oversubscribed = shm.is_some_and(|shm| shm.oversubscribed_cores().is_some());
+        match collective {
+            Collective::Scatter | Collective::Gather | Collective::Alltoall if is_oversubscribed => {
+                Sizes::above(64 << 10)
+            }
+            _ => Sizes::NONE,
+        }
+    }
+
+    /// Each rank votes with the index of the slot ring that it has reserved.
+    fn set_up(&mut self, votes: Option<Votes>, team: &Team, pool: &mut RingPool, layers: &mut Layers) -> SetUpStep {
+        let (ranks, shm) = (&team.ranks, layers.messaging.transport.shm.as_ref());
+        let Some(votes) = votes else {
+            let has_neighbors = ranks.nodes.ranks_on(ranks.nodes.node_of(ranks.rank)).len() > 1;
+            // A rank that is alone on its node needs no ring, and nobody reads its value.
+            let Some(shm) = shm.filter(|_| has_neighbors) else { return SetUpStep::Vote(Vote::new(Some(0u8))) };
+            self.reserved = pool.reserve(shm);
+            return SetUpStep::Vote(Vote::new(self.reserved));
+        };
+        self.is_ready = votes.is_unanimous();
+        if let Some((ring, shm)) = self.reserved.take().zip(shm) {
+            if self.is_ready {
+                self.resources = Some(ShmResources::new(shm, ranks, |rank| votes.value_of(rank)));
+            } else if !votes.has_failed() {
+                pool.cancel(ring);
+            }
+        }
+        SetUpStep::Done
+    }
+
+    /// Every process gets its first slot ring.
+    fn set_up_world(&mut self, team: &Team, pool: &mut RingPool, layers: &mut Layers) {
+        let shm = layers.messaging.transport.shm.as_ref();
+        self.resources =
+            shm.and_then(|shm| pool.reserve(shm).map(|ring| ShmResources::new(shm, &team.ranks, |_| ring)));
+        self.is_ready = true;
+    }
+
+    #[inline(always)]
+    fn try_fast_path(&mut self, operation: &Operation, state: &mut CallState, layers: &mut Layers) -> Attempt {
+        let (Some(resources), Some(shm)) = (&mut self.resources, &mut layers.messaging.transport.shm) else {
+            return Attempt::NotStarted;
+        };
+        call::try_fast_path(resources, shm, operation, state, layers.spin_count)
+    }
+
+    #[inline]
+    fn start(components: &mut Components, call: &mut Call, _: &mut Layers) -> Option<&'static str> {
+        let resources = components.shm.as_ref()?.resources()?;
+        let pipeline = call::pipeline(resources, call.operation).after_fast_path(call.is_started);
+        let name = pipeline.name();
+        call.stages.push_back(Stage::Task(Task::Shm(pipeline)));
+        Some(name)
+    }
+
+    #[inline(always)]
+    fn progress(
+        &mut self,
+        task: &mut Pipeline,
+        state: &mut CallState,
+        _: &mut RingPool,
+        layers: &mut Layers,
+    ) -> Progress {
+        let both = self.resources.as_mut().zip(layers.messaging.transport.shm.as_mut());
+        let (resources, shm) = both.expect("a pipeline is queued only where there is a shared-memory team");
+        task.advance(&mut resources.team, shm, state)
+    }
+
+    fn awaited(&self, task: &Pipeline) -> Vec<PeerId> {
+        self.resources().map(|resources| task.awaited(&resources.team)).unwrap_or_default()
+    }
+
+    fn release(self, pool: &mut RingPool, _: &mut Layers) {
+        if let Some(resources) = self.resources {
+            resources.team.detach(pool);
+        }
+    }
+}

@@ -1,0 +1,340 @@
+//! Collectives among the members of a [`ShmTeam`], as rounds of posts and reads with no matching.
+//!
+//! A long vector is cut into pieces, one for each round, so that one core fills a slot while others read the previous
+//! one. Operands are combined in rank order straight out of the slots, so all ranks get the same bits.
+
+mod chain;
+mod fast_path;
+mod flat;
+mod shape;
+mod split;
+
+use std::ops::Range;
+
+use rankwise_datatype::Kernel;
+
+use self::chain::Chain;
+pub(super) use self::fast_path::FastPath;
+use self::flat::Flat;
+pub(in crate::collective) use self::shape::{Merge, Shape};
+use self::split::Split;
+use super::team::{Posts, ShmTeam};
+use crate::collective::component::{CallState, Progress};
+use crate::memory::{Region, copy};
+use crate::peer::PeerId;
+use crate::transport::shm::Shm;
+
+/// The size of the private memory that a pipeline may use.
+pub(super) const TEMPORARY_BYTES: usize = 2 * ShmTeam::POST_BYTES;
+/// The most members whose pieces all fit in one post.
+pub(super) const MAX_MEMBERS: usize = ShmTeam::POST_BYTES / 64;
+
+/// Cutting a vector into shorter posts would spend more time on flags than pipelining saves.
+const SHORTEST_POST: usize = 8 << 10;
+/// The rounds by which the copy of a member's own block may lag, and still find its input in the cache.
+const OWN_COPY_LAG: u64 = 4;
+/// Up to this many bytes from all members together, each member combines all operands itself.
+const SHORT_REDUCTION: usize = 16 << 10;
+
+/// The caller's rank in its shared-memory team, and what all members know of the team.
+#[derive(Clone, Copy)]
+pub(in crate::collective) struct LocalRank {
+    pub(super) me: usize,
+    pub(super) members: usize,
+    /// As [`Shm::uses_small_chunks`].
+    pub(super) uses_small_chunks: bool,
+}
+
+/// The buffers of one pipeline.
+pub(in crate::collective) struct Data {
+    pub(in crate::collective) input: Region,
+    pub(in crate::collective) output: Region,
+    /// The length of one member's block; where they differ, of the longest.
+    pub(in crate::collective) bytes: usize,
+    /// Where they differ, where each begins in the input, and then the end.
+    pub(in crate::collective) starts: Option<Box<[usize]>>,
+    /// Whether the input lies in the output buffer.
+    pub(in crate::collective) in_place: bool,
+}
+
+/// The operation of a reduction.
+#[derive(Clone)]
+pub(in crate::collective) struct Combiner {
+    pub(super) kernel: Kernel,
+    pub(super) element_bytes: usize,
+    /// [`TEMPORARY_BYTES`] of private memory.
+    pub(super) temporary: Region,
+}
+
+/// Stores the combination of `operands`, in their order, at `dst`.
+///
+/// # Safety
+/// All are valid for `len` bytes. The first or second operand may be exactly `dst`; otherwise they are apart from it.
+#[inline(always)]
+unsafe fn fold(kernel: Kernel, dst: *mut u8, len: usize, mut operands: impl Iterator<Item = *const u8>) {
+    let Some(first) = operands.next() else { return };
+    // SAFETY: every pointer is valid for `len` bytes. Only the first two operands may be `dst`, and both are consumed
+    // by the operation that first writes it.
+    unsafe {
+        match operands.next() {
+            None => copy(first, dst, len),
+            Some(second) => kernel.apply(dst, first, second, len),
+        }
+        operands.for_each(|next| kernel.apply(dst, dst, next, len));
+    }
+}
+
+impl Combiner {
+    fn fold(&self, into: &Region, operands: impl Iterator<Item = *const u8>) {
+        // SAFETY: every operand is as long as `into`, and lies in a slot or in the caller's input. The algorithms first
+        // copy an input that the result would overwrite to the temporary buffer.
+        unsafe { fold(self.kernel, into.at(0, into.len()), into.len(), operands) }
+    }
+
+    /// The address of the caller's own operand. With `needs_copy`, that of a copy which the result cannot overwrite.
+    #[inline(always)]
+    fn own(&self, operand: &Region, needs_copy: bool) -> *const u8 {
+        if needs_copy {
+            self.temporary.copy_from(operand);
+        }
+        if needs_copy { &self.temporary } else { operand }.at(0, operand.len())
+    }
+}
+
+/// The bytes of a block that one round carries, where a post holds a piece of `parts` blocks.
+#[inline(always)]
+fn piece_bytes(bytes: usize, parts: usize, element_bytes: usize, uses_small_chunks: bool) -> usize {
+    let shortest = if uses_small_chunks { SHORTEST_POST } else { ShmTeam::POST_BYTES };
+    if bytes.saturating_mul(parts) <= shortest {
+        return bytes;
+    }
+    let piece = (bytes / 4).clamp(shortest / parts, ShmTeam::POST_BYTES / parts).max(element_bytes);
+    let lines = 64 * element_bytes;
+    piece - piece % if piece >= lines { lines } else { element_bytes }
+}
+
+#[inline(always)]
+fn rounds_for(bytes: usize, piece: usize) -> u64 {
+    if bytes <= piece { 1 } else { bytes.div_ceil(piece) as u64 }
+}
+
+/// The offset and length of piece `index` of `bytes`, which past the end is empty.
+#[inline(always)]
+fn piece_of(bytes: usize, piece: usize, index: u64) -> (usize, usize) {
+    let offset = (index as usize * piece).min(bytes);
+    (offset, piece.min(bytes - offset))
+}
+
+/// The posts that a member has waited for in one round.
+struct Incoming<'a> {
+    posts: Posts<'a>,
+    sources: Range<usize>,
+    me: usize,
+}
+
+impl<'a> Incoming<'a> {
+    #[inline(always)]
+    fn of(&self, member: usize) -> &'a [u8] {
+        assert!(self.sources.contains(&member) && member != self.me, "an algorithm reads only from its sources");
+        // SAFETY: `sources` holds only members whose posts in this round have been seen and accepted.
+        unsafe { self.posts.of(member) }
+    }
+}
+
+/// When a member posts and reads. The rounds and their widths are the same on all members.
+struct RoundLayout {
+    rounds: u64,
+    /// The length of a post.
+    width: usize,
+    /// The length of the last round's post.
+    last_width: usize,
+    posts: bool,
+    /// The members whose posts it reads in each round. It skips itself.
+    sources: Range<usize>,
+    /// How many rounds its posts may run ahead of its reads. With 0, a post is made from the round's sources.
+    lead: u64,
+}
+
+impl RoundLayout {
+    #[inline(always)]
+    fn width_in(&self, round: u64) -> usize {
+        if round + 1 == self.rounds { self.last_width } else { self.width }
+    }
+}
+
+enum Algorithm {
+    Flat(Flat),
+    Split(Split),
+    Chain(Chain),
+}
+
+/// One member's part in a collective on its shared-memory team.
+pub(in crate::collective) struct Pipeline {
+    algorithm: Algorithm,
+    layout: RoundLayout,
+    me: usize,
+    posted: u64,
+    finished: u64,
+    /// The sources before this one have posted in round `finished`.
+    next_source: usize,
+    /// The rounds whose pieces of the caller's own block have been copied to its output.
+    own_copied: u64,
+}
+
+impl Pipeline {
+    #[inline(always)]
+    fn new(local: LocalRank, (algorithm, layout): (Algorithm, RoundLayout)) -> Self {
+        Self {
+            next_source: layout.sources.start,
+            algorithm,
+            layout,
+            me: local.me,
+            posted: 0,
+            finished: 0,
+            own_copied: 0,
+        }
+    }
+
+    /// The name of the flat algorithm in the statistics.
+    pub(super) const FLAT: &str = "shm_flat";
+
+    /// A shape that reduces needs a `combiner`.
+    pub(in crate::collective) fn flat(local: LocalRank, shape: Shape, data: Data, combiner: Option<Combiner>) -> Self {
+        Self::new(local, Flat::plan(local, shape, data, combiner))
+    }
+
+    /// A reduction to `root`, or to all members.
+    pub(in crate::collective) fn reduce(local: LocalRank, root: Option<usize>, data: Data, combiner: Combiner) -> Self {
+        if is_long(local, data.bytes) {
+            return Self::new(local, Split::plan(local, root, data, combiner));
+        }
+        Self::flat(local, Shape::fan_in(local, root, Merge::Reduce), data, Some(combiner))
+    }
+
+    pub(super) fn scan(local: LocalRank, inclusive: bool, data: Data, combiner: Combiner) -> Self {
+        if is_long(local, data.bytes) {
+            return Self::new(local, Chain::plan(local, inclusive, data, combiner));
+        }
+        Self::flat(local, Shape::scan(local, inclusive), data, Some(combiner))
+    }
+
+    /// Continues a call whose only round the [`FastPath`] may have posted.
+    pub(super) fn after_fast_path(self, has_posted: bool) -> Self {
+        Self { posted: has_posted.into(), ..self }
+    }
+
+    /// The name that the statistics give it.
+    pub(super) fn name(&self) -> &'static str {
+        match self.algorithm {
+            Algorithm::Flat(_) => Self::FLAT,
+            Algorithm::Split(_) => "shm_split",
+            Algorithm::Chain(_) => "shm_chain",
+        }
+    }
+
+    #[inline(always)]
+    fn have_sources_posted(&mut self, team: &mut ShmTeam, shm: &Shm, state: &mut CallState) -> bool {
+        while self.next_source < self.layout.sources.end {
+            if self.next_source != self.me && team.is_waiting_for(shm, self.finished, self.next_source, state) {
+                return false;
+            }
+            self.next_source += 1;
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn incoming<'a>(&self, team: &'a ShmTeam) -> Incoming<'a> {
+        Incoming {
+            posts: team.posts(self.finished, self.layout.width_in(self.finished)),
+            sources: self.layout.sources.start..self.next_source,
+            me: self.me,
+        }
+    }
+
+    #[inline(always)]
+    fn try_post(&mut self, team: &mut ShmTeam, shm: &mut Shm, state: &mut CallState) -> bool {
+        let (RoundLayout { rounds, posts, lead, .. }, round) = (&self.layout, self.posted);
+        let (width, needs_sources) = (self.layout.width_in(round), *lead == 0);
+        if round == *rounds || round >= self.finished + lead.max(&1) {
+            return false;
+        }
+        if *posts {
+            if needs_sources && !self.have_sources_posted(team, shm, state) || !team.is_slot_free(shm, round) {
+                return false;
+            }
+            team.post(shm, round, width, state, |slot, stores| match &self.algorithm {
+                Algorithm::Flat(flat) => flat.post(round, slot, stores),
+                Algorithm::Split(split) => split.post(round, slot, stores),
+                Algorithm::Chain(chain) => chain.post(round, slot, &self.incoming(team)),
+            });
+        }
+        self.posted += 1;
+        true
+    }
+
+    #[inline(always)]
+    fn try_read(&mut self, team: &mut ShmTeam, shm: &mut Shm, state: &mut CallState) -> bool {
+        if self.finished == self.posted || !self.have_sources_posted(team, shm, state) {
+            return false;
+        }
+        let incoming = self.incoming(team);
+        match &self.algorithm {
+            Algorithm::Flat(flat) => flat.read(self.finished, &incoming),
+            Algorithm::Split(split) => split.read(self.finished, &incoming),
+            Algorithm::Chain(chain) => chain.read(self.finished, &incoming),
+        }
+        team.finish(shm, self.finished, self.layout.width_in(self.finished));
+        (self.finished, self.next_source) = (self.finished + 1, self.layout.sources.start);
+        true
+    }
+
+    /// Copies a piece of the caller's own block. No other member waits for that, so it is done while the caller would
+    /// be idle.
+    #[inline(always)]
+    fn try_copy_own(&mut self) -> bool {
+        let Algorithm::Flat(flat) = &self.algorithm else { return false };
+        let copies = self.own_copied < self.layout.rounds && flat.copy_own(self.own_copied);
+        self.own_copied += u64::from(copies);
+        copies
+    }
+
+    /// Goes as far as the other members allow.
+    #[inline(always)]
+    pub(super) fn advance(&mut self, team: &mut ShmTeam, shm: &mut Shm, state: &mut CallState) -> Progress {
+        let mut moved = false;
+        while self.finished < self.layout.rounds {
+            let advanced = self.try_post(team, shm, state) | self.try_read(team, shm, state);
+            moved |= advanced;
+            let own_copied = (!advanced || self.finished > self.own_copied + OWN_COPY_LAG) && self.try_copy_own();
+            if !(advanced || own_copied) {
+                break;
+            }
+        }
+        let done = self.finished == self.layout.rounds;
+        if done {
+            team.end_collective(self.layout.rounds);
+        }
+        if moved {
+            team.wake_waiters(shm);
+        }
+        while done && self.try_copy_own() {}
+        match (done, moved) {
+            (true, _) => Progress::Done,
+            (false, true) => Progress::Advanced,
+            (false, false) => Progress::Waiting,
+        }
+    }
+
+    /// The processes whose posts it waits for, or else those that still read the slot that it needs for its own.
+    pub(super) fn awaited(&self, team: &ShmTeam) -> Vec<PeerId> {
+        let missing_posts = team.missing_posts(self.finished, self.layout.sources.clone());
+        if missing_posts.is_empty() { team.slow_readers(self.posted) } else { missing_posts }
+    }
+}
+
+/// Whether a reduction is worth dividing. Between two members there is nothing to divide.
+#[inline(always)]
+fn is_long(local: LocalRank, bytes: usize) -> bool {
+    local.members > 2 && bytes.saturating_mul(local.members) > SHORT_REDUCTION
+}

@@ -1,0 +1,61 @@
+//! Failed peers on this host: detecting them, and skipping a FIFO cell that one has abandoned.
+
+use std::sync::atomic::Ordering::Acquire;
+
+use super::{CAPABILITIES, Doorbell, REMOTE, Shm};
+use crate::peer::PeerId;
+use crate::transport::HEADER_BYTES;
+
+/// The FIFO cell that a writer is about to reserve. No frame is empty, so a length of zero stands for none.
+#[derive(Clone, Copy)]
+pub(super) struct Reservation {
+    pub(super) reader: usize,
+    pub(super) cell: u32,
+    pub(super) len: usize,
+}
+
+const _: () = assert!(CAPABILITIES.frame_bytes + HEADER_BYTES < 1 << 16);
+
+impl Reservation {
+    #[inline(always)]
+    pub(super) fn pack(self) -> u64 {
+        (self.reader as u64) << 48 | (self.len as u64) << 32 | u64::from(self.cell)
+    }
+
+    fn unpack(word: u64) -> Self {
+        Self { reader: (word >> 48) as usize, len: usize::from((word >> 32) as u16), cell: word as u32 }
+    }
+}
+
+impl Shm {
+    /// Those of `processes` that were on this host and have ended. With none given, all on this host are looked at.
+    pub(crate) fn dead_among(&self, processes: &[PeerId]) -> Vec<PeerId> {
+        let all = (0..)
+            .zip(&self.local_ranks)
+            .filter(|&(_, &number)| number != REMOTE)
+            .map(|(rank, _)| PeerId::of_rank(rank));
+        let suspects = all.filter(|process| processes.is_empty() || processes.binary_search(process).is_ok());
+        suspects.filter(|&process| Doorbell::is_gone(&self.areas[self.local_ranks[process.index()] as usize])).collect()
+    }
+
+    /// Unblocks the receive FIFO if a writer has died between reserving a cell and completing its frame.
+    ///
+    /// A writer publishes its [`Reservation`] before it tries for a cell. Several may have tried for the same cell, so
+    /// it is skipped only once all of them are dead.
+    pub(crate) fn skip_abandoned_cell(&mut self) {
+        let fifo = &self.areas[self.me].fifo;
+        let Some(cell) = fifo.unfinished(self.head) else { return };
+        let reservations = self.areas.iter().map(|area| (area, Reservation::unpack(area.reservation.0.load(Acquire))));
+        let contenders: Vec<_> = reservations
+            .filter(|(_, reservation)| reservation.len > 0 && (reservation.reader, reservation.cell) == (self.me, cell))
+            .collect();
+        // A live writer names another cell only after it has finished this one, so the cell is looked at again.
+        if let Some((_, reservation)) = contenders.first()
+            && contenders.iter().all(|(area, _)| Doorbell::is_gone(area))
+            && fifo.unfinished(self.head).is_some()
+        {
+            fifo.skip(&mut self.head, reservation.len);
+            self.wake_all();
+        }
+    }
+}
