@@ -1,7 +1,7 @@
 //! Checks the shared-memory structures under the C++ memory model, which is weaker than any processor's.
 //!
-//! The sources are compiled here a second time, over loom's atomics. A process that waits goes to sleep at once, so a lost
-//! wake-up is a deadlock, which loom reports.
+//! The sources are compiled here a second time, over loom's atomics. A process that waits goes to sleep at once, so a
+//! lost wake-up is a deadlock, which loom reports.
 
 #[path = "../../src/transport/shm/fifo.rs"]
 mod fifo;

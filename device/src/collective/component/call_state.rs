@@ -20,8 +20,8 @@ impl CallState {
         }
     }
 
-    /// Checks the signature and the error flag of data from `peer`. Returns whether the call may consume the data, which then
-    /// has the expected size.
+    /// Checks the signature and the error flag of data from `peer`. Returns whether the call may consume the data,
+    /// which then has the expected size.
     #[inline(always)]
     pub(in crate::collective) fn accept(&mut self, signature: Signature, has_error: bool, peer: PeerId) -> bool {
         let Err(error) = Error::check_signature(self.signature, signature, has_error, peer) else { return true };

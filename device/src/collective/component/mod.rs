@@ -7,8 +7,8 @@
 //! | `set_up` | The votes by which ranks reserve resources together. |
 //! | `queue` | One communicator's calls, as stages that run in order. |
 //!
-//! All ranks must take the same path. So whether a component applies, supports a collective or accepts a call may depend
-//! only on what is equal on all ranks: the settings, the layout, the call's signature and the result of a vote.
+//! All ranks must take the same path. So whether a component applies, supports a collective or accepts a call may
+//! depend only on what is equal on all ranks: the settings, the layout, the call's signature and the result of a vote.
 
 mod call_state;
 mod overrides;
@@ -46,8 +46,8 @@ pub(super) trait Component: Sized {
         Self::Shared::default()
     }
 
-    /// Its state on a new intracommunicator of several ranks, or `None` if it is of no use there, either by itself or as a
-    /// part of another component. It takes no resources yet.
+    /// Its state on a new intracommunicator of several ranks, or `None` if it is of no use there, either by itself or
+    /// as a part of another component. It takes no resources yet.
     fn new(team: &Team, shared: &Self::Shared, layers: &mut Layers) -> Option<Self>;
 
     /// Whether calls of `collective` should be offered to it. This is asked once, when the communicator is made.
@@ -69,11 +69,12 @@ pub(super) trait Component: Sized {
         layers: &mut Layers,
     ) -> SetUpStep;
 
-    /// Gets its resources for `MPI_COMM_WORLD` without communication. It is called in place of [`set_up`](Self::set_up) if
-    /// all of that communicator's components have [`SETS_UP_WORLD`](Self::SETS_UP_WORLD).
+    /// Gets its resources for `MPI_COMM_WORLD` without communication. It is called in place of [`set_up`](Self::set_up)
+    /// if all of that communicator's components have [`SETS_UP_WORLD`](Self::SETS_UP_WORLD).
     fn set_up_world(&mut self, _: &Team, _: &mut Self::Shared, _: &mut Layers) {}
 
-    /// The fast path: runs a call straight from its arguments. It is tried on the preferred component if nothing is queued.
+    /// The fast path: runs a call straight from its arguments. It is tried on the preferred component if nothing is
+    /// queued.
     #[inline(always)]
     fn try_fast_path(&mut self, _: &Operation, _: &mut CallState, _: &mut Layers) -> Attempt {
         Attempt::NotStarted
@@ -98,8 +99,8 @@ pub(super) trait Component: Sized {
         Vec::new()
     }
 
-    /// The communicator has failed, and its tasks are dropped. Forgets the resources that peers may still write to, so that
-    /// they are never reused.
+    /// The communicator has failed, and its tasks are dropped. Forgets the resources that peers may still write to, so
+    /// that they are never reused.
     fn abandon(&mut self) {}
 
     /// Gives back its resources. The communicator has been freed, and has no call or set-up under way.

@@ -1,7 +1,8 @@
 //! One communicator's overrides: which component takes a call, and when the components are set up.
 //!
 //! A communicator gets resources only once it is in use. Its ranks count the calls that a component could serve. At
-//! [`SET_UP_CALL`] they start the set-up in the background, and from [`FIRST_SERVED_CALL`] on they all rely on its result.
+//! [`SET_UP_CALL`] they start the set-up in the background, and from [`FIRST_SERVED_CALL`] on they all rely on its
+//! result.
 
 use std::collections::VecDeque;
 
@@ -228,8 +229,8 @@ impl Overrides {
         true
     }
 
-    /// Queues the generic plan for a deferred call that no component accepts. Ranks whose set-up ended sooner have declined
-    /// the call and started the same plan.
+    /// Queues the generic plan for a deferred call that no component accepts. Ranks whose set-up ended sooner have
+    /// declined the call and started the same plan.
     fn queue_generic(
         &mut self,
         team: &mut Team,

@@ -1,8 +1,8 @@
 //! The queue in which one communicator's overridden calls run.
 //!
 //! A call is a list of stages. They run strictly one after another, in the order of the calls, so all ranks go through
-//! shared-memory rounds and provider collectives in the same order. A generic plan runs beside the stages that lie between
-//! its `Launch` and its `Await`.
+//! shared-memory rounds and provider collectives in the same order. A generic plan runs beside the stages that lie
+//! between its `Launch` and its `Await`.
 
 use std::collections::VecDeque;
 

@@ -1,8 +1,8 @@
 //! How a communicator's ranks get the resources of its components, in the background.
 //!
-//! A component reserves what it needs and votes on whether it could. It uses the resource only if every rank could, so all
-//! ranks fall back together. Once no component is [pending](SetUpStep::Pending), their votes go out in one allgather. A
-//! component may vote again after it has seen the result.
+//! A component reserves what it needs and votes on whether it could. It uses the resource only if every rank could, so
+//! all ranks fall back together. Once no component is [pending](SetUpStep::Pending), their votes go out in one
+//! allgather. A component may vote again after it has seen the result.
 
 use bytemuck::Pod;
 use rankwise_algorithms::{Collective, Form, Key};
@@ -47,8 +47,8 @@ impl Votes<'_> {
         !has_failed && blocks.chunks(*block_bytes).all(|block| block[self.offset] == 1)
     }
 
-    /// Whether the allgather failed here. Other ranks may have got all the votes and may use what this rank reserved, so it
-    /// must not be reused.
+    /// Whether the allgather failed here. Other ranks may have got all the votes and may use what this rank reserved,
+    /// so it must not be reused.
     pub(in crate::collective) fn has_failed(self) -> bool {
         self.allgather.has_failed
     }
@@ -74,7 +74,8 @@ impl Allgather {
         let mut blocks = block.repeat(team.ranks.processes.len());
         let key =
             Key { form: Form::Nonblocking, in_place: true, ..Key::new(Collective::Allgather, block.len() as u64) };
-        // SAFETY: the returned value owns the vector, which is neither read nor dropped until the request has completed.
+        // SAFETY: the returned value owns the vector, which is neither read nor dropped until the request has
+        // completed.
         let recv = unsafe { Region::bytes(blocks.as_mut_ptr(), blocks.len()) };
         let operation = Operation { key, send_counts: &[], recv_counts: &[], send: Region::EMPTY, recv, reducer: None };
         let id = team.next(Channel::Setup, operation.signature(false, Origin::Library));

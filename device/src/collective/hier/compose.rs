@@ -1,7 +1,7 @@
 //! The stages of one hierarchical call.
 //!
-//! A long vector goes in segments, so that one crosses the network while the hosts work on the segments before and after
-//! it. Each node's operands are combined first, wherever its ranks lie, which needs an operation that commutes.
+//! A long vector goes in segments, so that one crosses the network while the hosts work on the segments before and
+//! after it. Each node's operands are combined first, wherever its ranks lie, which needs an operation that commutes.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

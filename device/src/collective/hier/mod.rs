@@ -1,7 +1,7 @@
 //! The hierarchical component, for a communicator with several hosts and several ranks on some of them.
 //!
-//! It composes the others: `shm` inside each host, then `rdma` or a generic plan among the hosts' leaders, then `shm` again.
-//! It has no resources of its own.
+//! It composes the others: `shm` inside each host, then `rdma` or a generic plan among the hosts' leaders, then `shm`
+//! again. It has no resources of its own.
 
 mod compose;
 

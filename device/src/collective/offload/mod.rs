@@ -1,6 +1,7 @@
 //! The offload component, which hands short collectives to libfabric's provider (`FI_COLLECTIVE`).
 //!
-//! Its set-up has two votes: on whether every rank could prepare a provider group, and then on whether every rank joined it.
+//! Its set-up has two votes: on whether every rank could prepare a provider group, and then on whether every rank
+//! joined it.
 
 mod task;
 

@@ -1,9 +1,9 @@
 //! One leader's links to its recursive-doubling peers, and the call that is under way on them.
 //!
-//! All leaders count calls in the same way, and call `n` uses slot `n % DEPTH` of each link. Writes are not acknowledged.
-//! Instead, a leader that finishes a recursive doubling knows that all leaders have read the writes of earlier calls. A
-//! bcast goes down a binomial tree, unless it would use the last slot known to be free; then it uses recursive doubling.
-//! Each write is read in its own call, so none outlives the communicator.
+//! All leaders count calls in the same way, and call `n` uses slot `n % DEPTH` of each link. Writes are not
+//! acknowledged. Instead, a leader that finishes a recursive doubling knows that all leaders have read the writes of
+//! earlier calls. A bcast goes down a binomial tree, unless it would use the last slot known to be free; then it uses
+//! recursive doubling. Each write is read in its own call, so none outlives the communicator.
 
 use bytemuck::{Pod, Zeroable};
 use rankwise_algorithms::{Hypercube, LinkStep};
@@ -107,7 +107,7 @@ impl Links {
         let (slot, mut copy) = ((self.calls % DEPTH) as usize, SlotCopy::default());
         while let Some(&step) = self.steps.last() {
             let (LinkStep::Send(link) | LinkStep::Receive(link) | LinkStep::Reduce(link)) = step;
-            let neighbor = self.neighbors[link].expect("a pattern uses only the links that there are");
+            let neighbor = self.neighbors[link].expect("steps use only links that have a neighbour");
             if step == LinkStep::Send(link) {
                 if !self.write(neighbor, (link, slot), state, layers)? {
                     return Ok(false);

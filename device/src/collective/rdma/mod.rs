@@ -1,5 +1,6 @@
 //! The RDMA component, which writes a short collective straight into registered slots of the nodes' leaders, with no
-//! matching. It serves a communicator with one rank on each host by itself, and does the work among the leaders for `hier`.
+//! matching. It serves a communicator with one rank on each host by itself, and does the work among the leaders for
+//! `hier`.
 //!
 //! Cost: ⌊log₂ p⌋ writes in a row, and up to two more where p is not a power of two.
 

@@ -72,8 +72,8 @@ impl Component for ShmComponent {
         self.is_one_node && (collective == Barrier || moves_data || collective.is_reduction())
     }
 
-    /// On an oversubscribed host a long message is copied once, by its receiver. A block with a single reader would be copied
-    /// both into a slot and out of it, so messages are quicker.
+    /// On an oversubscribed host a long message is copied once, by its receiver. A block with a single reader would be
+    /// copied both into a slot and out of it, so messages are quicker.
     fn declined_sizes(&self, collective: Collective, layers: &Layers) -> Sizes {
         let shm = layers.messaging.transport.shm.as_ref();
         let is_oversubscribed = shm.is_some_and(|shm| shm.oversubscribed_cores().is_some());

@@ -91,6 +91,9 @@ impl<'a> Posts<'a> {
 }
 
 impl ShmTeam {
+    /// The most data in one post.
+    pub(super) const POST_BYTES: usize = SLOT_BYTES;
+
     /// The team of these processes, each with the index of its ring. This process is one of them.
     pub(super) fn new(shm: &Shm, members: impl Iterator<Item = (PeerId, u8)>) -> Self {
         let mut own = None;
@@ -110,9 +113,6 @@ impl ShmTeam {
         self.members.iter().for_each(|member| member.ring.detach());
         pool.release(self.own_ring, self.members.len() as u32);
     }
-
-    /// The most data in one post.
-    pub(super) const POST_BYTES: usize = SLOT_BYTES;
 
     /// The processes of those other `members` that have not posted in `round`.
     pub(super) fn missing_posts(&self, round: u64, members: Range<usize>) -> Vec<PeerId> {

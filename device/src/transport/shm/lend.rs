@@ -41,7 +41,8 @@ impl Shm {
         ExchangeBuffers(self.areas)
     }
 
-    /// Takes an exchange buffer for `len` bytes, if this process holds one, and says whether it is in this core's cache.
+    /// Takes an exchange buffer for `len` bytes, if this process holds one, and says whether it is in this core's
+    /// cache.
     #[inline(always)]
     pub(crate) fn take_exchange_buffer(&mut self, len: usize) -> Option<(BufferId, bool)> {
         if self.buffers.can_carry(len) { Some(self.buffers.take(len)) } else { None }

@@ -6,10 +6,12 @@ use rustix::process::{Resource, getrlimit};
 use super::MAX_SLOT_RINGS;
 use crate::error::Error;
 
-/// Under a limit on address space, the segment takes no more than one part in this many, unless it needs more for one slot ring.
+/// Under a limit on address space, the segment takes no more than one part in this many, unless it needs more for one
+/// slot ring.
 const ADDRESS_SHARE: u64 = 4;
 
-/// How many slot rings each process gets, where the areas take `areas_len` bytes and one slot ring for each process `row_len`.
+/// How many slot rings each process gets, where the areas take `areas_len` bytes and one slot ring for each process
+/// `row_len`.
 pub(super) fn slot_rings(areas_len: usize, row_len: usize) -> Result<usize, Error> {
     let [file_size, address_space] = [Resource::Fsize, Resource::As].map(|resource| getrlimit(resource).current);
     slot_rings_within([areas_len, row_len].map(|len| len as u64), file_size, address_space)

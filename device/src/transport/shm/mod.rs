@@ -100,7 +100,7 @@ impl Shm {
         deadline: Deadline,
     ) -> Result<Self, Error> {
         let mut local_ranks = vec![REMOTE; launcher.size as usize];
-        (0..).zip(locals).for_each(|(number, &process)| local_ranks[process as usize] = number);
+        (0..).zip(locals).for_each(|(local, &process)| local_ranks[process as usize] = local);
         let me = local_ranks[launcher.rank as usize] as usize;
         let (areas, rings) = doorbell.share(launcher, locals, me, cores, deadline)?;
         Ok(Self {
@@ -128,7 +128,7 @@ impl Shm {
     /// The local rank of `peer`, if it is on this host.
     #[inline]
     pub(crate) fn local(&self, peer: PeerId) -> Option<usize> {
-        self.local_ranks.get(peer.index()).filter(|&&number| number != REMOTE).map(|&number| number as usize)
+        self.local_ranks.get(peer.index()).filter(|&&local| local != REMOTE).map(|&local| local as usize)
     }
 
     /// The bytes sent in frames and written to slot rings.

@@ -30,10 +30,8 @@ impl Reservation {
 impl Shm {
     /// Those of `processes` that were on this host and have ended. With none given, all on this host are looked at.
     pub(crate) fn dead_among(&self, processes: &[PeerId]) -> Vec<PeerId> {
-        let all = (0..)
-            .zip(&self.local_ranks)
-            .filter(|&(_, &number)| number != REMOTE)
-            .map(|(rank, _)| PeerId::of_rank(rank));
+        let all =
+            (0..).zip(&self.local_ranks).filter(|&(_, &local)| local != REMOTE).map(|(rank, _)| PeerId::of_rank(rank));
         let suspects = all.filter(|process| processes.is_empty() || processes.binary_search(process).is_ok());
         suspects.filter(|&process| Doorbell::is_gone(&self.areas[self.local_ranks[process.index()] as usize])).collect()
     }

@@ -1,8 +1,8 @@
 //! The host's shared memory, and how its processes come to share it.
 //!
-//! It is one anonymous file, so it has no name for another user to find, takes no room in `/dev/shm`, and is gone with the
-//! last process however that ends. The host's first process makes it and passes it to the others through their doorbells:
-//! datagram sockets with random abstract names, which later wake them from sleep.
+//! It is one anonymous file, so it has no name for another user to find, takes no room in `/dev/shm`, and is gone with
+//! the last process however that ends. The host's first process makes it and passes it to the others through their
+//! doorbells: datagram sockets with random abstract names, which later wake them from sleep.
 
 use std::io::{self, IoSlice, IoSliceMut, Write};
 use std::mem::MaybeUninit;
@@ -105,8 +105,8 @@ impl Doorbell {
         Ok(Self { socket, doorbell_id })
     }
 
-    /// Maps the segment of the processes `locals`, of which this is number `me`. It holds their areas and then their slot rings,
-    /// and stays mapped until the process ends.
+    /// Maps the segment of the processes `locals`, of which this is number `me`. It holds their areas and then their
+    /// slot rings, and stays mapped until the process ends.
     pub(super) fn share(
         &self,
         launcher: &Launcher,
@@ -132,9 +132,9 @@ impl Doorbell {
             return Err(Error::Setup(format!("rank {} runs another version of Rankwise", locals[0])));
         }
         let protection = mm::ProtFlags::READ | mm::ProtFlags::WRITE;
-        // SAFETY: this is a new mapping of a file that holds both slices, and is never unmapped. An area is a whole number of
-        // pages, so the slot rings are aligned. Zeros are valid in both, and other processes change them only through their
-        // atomics and cells.
+        // SAFETY: this is a new mapping of a file that holds both slices, and is never unmapped. An area is a whole
+        // number of pages, so the slot rings are aligned. Zeros are valid in both, and other processes change them only
+        // through their atomics and cells.
         let (areas, rings) = unsafe {
             let start = mm::mmap(std::ptr::null_mut(), len, protection, mm::MapFlags::SHARED, &file, 0);
             let start = start.map_err(failure(&format!("map {} MiB of shared memory", len >> 20)))?.cast::<Area>();
@@ -217,7 +217,8 @@ impl Doorbell {
         self.socket.as_raw_fd()
     }
 
-    /// Wakes the owner of `area`. Returns `false` if this socket has no room now; a process that has ended needs no waking.
+    /// Wakes the owner of `area`. Returns `false` if this socket has no room now; a process that has ended needs no
+    /// waking.
     pub(super) fn ring(&self, area: &Area) -> bool {
         net::sendto(&self.socket, &[0], net::SendFlags::DONTWAIT, &address(area.doorbell_id())) != Err(Errno::AGAIN)
     }

@@ -1,7 +1,8 @@
 //! A ring of slots that one process writes and the others of its communicator read, with no matching.
 //!
-//! The members go through the same numbered *rounds*. In each, a member may post into its own slot ring, reads the posts that
-//! it needs, and then counts the round as finished. A slot is written again once all have finished its last round.
+//! The members go through the same numbered *rounds*. In each, a member may post (write) into its own ring, reads the
+//! posts that it needs, and then counts the round as finished. A slot is written again once all have finished its last
+//! round.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};

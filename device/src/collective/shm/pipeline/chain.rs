@@ -1,4 +1,5 @@
-//! A long scan: each member adds its operand to its predecessor's prefix, piece by piece, so that all cores work at once.
+//! A long scan: each member adds its operand to its predecessor's prefix, piece by piece, so that all cores work at
+//! once.
 //!
 //! Cost: two passes over the vector on each member, and one piece's delay for each member before it.
 

@@ -109,7 +109,7 @@ impl FastPath {
     #[inline(always)]
     fn block(&self, posts: &Posts, member: usize) -> *const u8 {
         let me = self.local.me;
-        // An operand that the result would clobber is read back from the caller's own post.
+        // An operand that the result would overwrite is read back from the caller's own post.
         if member == me && !(self.in_place && self.shape.overwrites_operand(self.local)) {
             return self.input.wrapping_add(if self.shape.is_personalized { me * self.bytes } else { 0 });
         }

@@ -23,7 +23,7 @@ impl Flat {
     ) -> (Algorithm, RoundLayout) {
         let parts = shape.parts(local);
         let element_bytes = combiner.as_ref().map_or(1, |combiner| combiner.element_bytes);
-        // Where all members post, none is idle for a pipeline to employ.
+        // Small chunks let an idle reader overlap with its writer. Where all members post, none is idle.
         let piece = piece_bytes(data.bytes, parts, element_bytes, local.uses_small_chunks && !shape.all_post);
         let rounds = rounds_for(data.bytes, piece);
         let last_width = piece * (parts - 1) + piece_of(data.bytes, piece, rounds - 1).1;
@@ -38,7 +38,7 @@ impl Flat {
         (Algorithm::Flat(Self { local, shape, data, combiner, piece }), layout)
     }
 
-    /// Where the piece that `member` gets in `round` lies in an input, where in its block, and its length.
+    /// For the piece that `member` gets in `round`: its offset in an input, its offset in the block, and its length.
     fn locate(&self, member: usize, round: u64) -> (usize, usize, usize) {
         let (start, bytes) = match &self.data.starts {
             Some(starts) => (starts[member], starts[member + 1] - starts[member]),

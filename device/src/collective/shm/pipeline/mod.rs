@@ -49,9 +49,9 @@ pub(in crate::collective) struct LocalRank {
 pub(in crate::collective) struct Data {
     pub(in crate::collective) input: Region,
     pub(in crate::collective) output: Region,
-    /// The length of one member's block; where they differ, of the longest.
+    /// The length of one member's block, or of the longest if they differ.
     pub(in crate::collective) bytes: usize,
-    /// Where they differ, where each begins in the input, and then the end.
+    /// If the blocks differ in length: the offset of each in the input, and then the end of the last.
     pub(in crate::collective) starts: Option<Box<[usize]>>,
     /// Whether the input lies in the output buffer.
     pub(in crate::collective) in_place: bool,
@@ -306,8 +306,8 @@ impl Pipeline {
         while self.finished < self.layout.rounds {
             let advanced = self.try_post(team, shm, state) | self.try_read(team, shm, state);
             moved |= advanced;
-            let own_copied = (!advanced || self.finished > self.own_copied + OWN_COPY_LAG) && self.try_copy_own();
-            if !(advanced || own_copied) {
+            let has_copied = (!advanced || self.finished > self.own_copied + OWN_COPY_LAG) && self.try_copy_own();
+            if !(advanced || has_copied) {
                 break;
             }
         }

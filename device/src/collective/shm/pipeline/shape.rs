@@ -9,13 +9,13 @@ use super::LocalRank;
 pub(in crate::collective) enum Merge {
     /// The one block is the output.
     Copy,
-    /// They go side by side.
+    /// The blocks go side by side in the output.
     Concatenate,
-    /// They are combined, in order.
+    /// The blocks are combined in rank order.
     Reduce,
 }
 
-/// One member's part.
+/// One member's role in a flat collective.
 #[derive(Clone)]
 pub(in crate::collective) struct Shape {
     pub(super) posts: bool,

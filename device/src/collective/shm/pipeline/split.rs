@@ -1,10 +1,11 @@
 //! A long reduction, divided among the members' cores.
 //!
-//! Each round takes a chunk of the vector, of which each member combines one piece. A member's post holds its operands for
-//! the others' pieces and, in the place of its own, the result that it worked out `lag` rounds before. So members need not
-//! keep in step, which matters most when they share cores.
+//! Each round takes a chunk of the vector, of which each member combines one piece. A member's post holds its operands
+//! for the others' pieces and, in the place of its own, the result that it worked out `lag` rounds before. So members
+//! need not keep in step, which matters most when they share cores.
 //!
-//! Cost: each member copies the vector in once and out once, and combines as many bytes as it has, whatever their number.
+//! Cost: each member copies the vector in once and out once, and combines as many bytes as it has, whatever their
+//! number.
 
 use super::{Algorithm, Combiner, Data, Incoming, LocalRank, RoundLayout, TEMPORARY_BYTES, piece_of, rounds_for};
 use crate::collective::shm::team::ShmTeam;
