@@ -5,7 +5,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use crate::harness::{Job, Libfabric, full_or_sample};
-use crate::host::Network;
+use crate::host::{Network, User};
 use crate::shell::shared_folder;
 
 on_both_networks!(
@@ -42,7 +42,15 @@ fn a_message_of_20_mib(network: Network) {
 
 #[test]
 fn a_message_is_cut_at_the_largest_operation() {
-    Network::Verbs.run(Network::Verbs.job(2, "ping-pong 20 1").with("RANKWISE_MAX_MESSAGE=300k"));
+    let job = Network::Verbs.job(2, "ping-pong 20 1");
+    let log = Network::Verbs
+        .run_as(User::Tester, job.with("RANKWISE_MAX_MESSAGE=300k RANKWISE_LOG=rankwise_device::pt2pt=trace"))
+        .stderr;
+    let reads =
+        log.lines().filter(|line| line.starts_with("[rank 1 ") && line.contains("posted a zero-copy operation"));
+    let lengths: Vec<usize> = reads.map(|line| line.rsplit_once("len=").unwrap().1.parse().unwrap()).collect();
+    let (whole, largest) = (20 << 20, 300 << 10);
+    assert_eq!(lengths, [vec![largest; whole / largest], vec![whole % largest]].concat());
 }
 
 fn a_slow_receiver(network: Network) {
