@@ -10,7 +10,8 @@
 //! | `pt2pt` | Tag matching, and the eager and rendezvous protocols. |
 //! | `am` | Active messages: headers, sequence numbers, credits and dispatch. |
 //! | `transport` | The fabric interface, and shared memory, libfabric and verbs behind it. |
-//! | `request`, `memory` | Requests and the event queue; buffers, pools and the registration cache. |
+//! | `request` | The request table and the event queue. |
+//! | `memory` | Buffers, pools and the registration cache. |
 //! | `settings`, `os` | Settings; affinity, limits, back-off and the connection to the launcher. |
 //! | `error`, `context`, `peer` | Errors, context ids and the peer table. |
 

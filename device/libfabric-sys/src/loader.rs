@@ -90,9 +90,9 @@ fn open(name: &OsStr) -> Result<Library, String> {
 ///
 /// `handle` must come from `dlopen`, and `T` must be a pointer that suits the symbol.
 unsafe fn symbol<T>(handle: *mut c_void, name: &CStr, version: &CStr) -> Result<T, String> {
-    // SAFETY: the caller vouches for the handle, and both names are C strings.
+    // SAFETY: the handle is one that `dlopen` has returned, and both names are C strings.
     let address = unsafe { libc::dlvsym(handle, name.as_ptr(), version.as_ptr()) };
-    // SAFETY: the address is not null, and the caller vouches for its type.
+    // SAFETY: the address is not null, and `T` is the type of pointer that this symbol has.
     if address.is_null() { Err(linker_error()) } else { Ok(unsafe { mem::transmute_copy(&address) }) }
 }
 

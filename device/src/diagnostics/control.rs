@@ -44,7 +44,7 @@ impl RemoteError {
         }
     }
 
-    pub(super) fn to_local(self, peers: &mut PeerTable) -> Option<Error> {
+    pub(super) fn into_local(self, peers: &mut PeerTable) -> Option<Error> {
         Some(match self {
             Self::Peer { peer, cause } => Error::Peer { peer: peers.id(peer)?, cause },
             Self::NoScratch { peer, bytes } => Error::NoScratch { peer: peers.id(peer)?, bytes },

@@ -44,7 +44,7 @@ impl Diagnostics {
                     self.consistency.on_excerpt(context, from, excerpt, communicators, layers);
                 }
                 ControlMessage::Failure { context, error } => {
-                    let (context, error) = (context.to_local(&mut worker.peers)?, error.to_local(&mut worker.peers)?);
+                    let (context, error) = (context.to_local(&mut worker.peers)?, error.into_local(&mut worker.peers)?);
                     // Each rank hears of a failure several times, and acting on one takes a pass over all plans.
                     if communicators.failure(context).is_none() {
                         worker.events.push_collective_failure(context, error);

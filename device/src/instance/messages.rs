@@ -133,10 +133,19 @@ impl Device {
     /// Starts a [`receive`](Self::receive).
     #[inline(always)]
     pub fn start_receive(&self, pattern: Pattern, into: Region) -> Started {
-        self.start(
+        let mut into = Some(into);
+        let posted = self.if_lock_is_unneeded(
             #[inline(always)]
-            |state| state.receive(pattern, into),
-        )
+            |state| {
+                let messaging = &mut state.layers.messaging;
+                let into = into.take_if(|_| messaging.must_post(pattern))?;
+                Some(messaging.post(Receive::new(pattern, into), pt2pt::Caller))
+            },
+        );
+        match (posted, into) {
+            (_, Some(into)) => outlined(move || self.start(|state| state.receive(pattern, into))),
+            (posted, None) => Started::Pending(posted.expect("the buffer has gone into a receive")),
+        }
     }
 
     /// Starts a receive, into memory without gaps, whose message is not lost if it is [cancelled](super::Requests::restore).

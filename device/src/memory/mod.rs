@@ -7,6 +7,7 @@ mod pool;
 mod reduction;
 mod region;
 mod registration;
+mod table;
 
 pub(crate) use copy::{Stores, copy};
 pub(crate) use iovec::IoVec;
@@ -16,3 +17,4 @@ pub use reduction::{Reducer, UserReduction};
 pub use region::Region;
 pub use registration::CacheCounters;
 pub(crate) use registration::{Access, Lease, RegistrationCache};
+pub(crate) use table::Table;

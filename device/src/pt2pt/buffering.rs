@@ -51,7 +51,7 @@ impl Pt2pt {
             // SAFETY: the transfer owns the block, and reads it only once it has ended.
             let region = unsafe { block.region() };
             let envelope = Envelope { channel: ContextId::WORLD.channel(Channel::Internal), ..Envelope::default() };
-            let (id, ()) = self.begin(worker, (), |owner| Transfer::new(owner, peer, region, envelope));
+            let (id, ()) = self.begin(worker, (), || Transfer::new(peer, region, envelope));
             let transfer = &mut self.transfers[id];
             (transfer.completion.bytes, transfer.forward) = (len, Some(Forward::Queue(place)));
             transfer.own_buffer = Some(Box::new(block));

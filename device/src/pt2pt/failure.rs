@@ -62,11 +62,16 @@ impl<T: Transport> Messaging<T> {
         }
     }
 
+    /// Whether no peer has failed, and the transports are open.
+    #[inline(always)]
+    pub(super) fn is_sound(&self) -> bool {
+        self.worker.failures().is_empty() && self.pt2pt.phase != Phase::Closed
+    }
+
     /// The result of a receive that has found no message, if a failure or finalize rules one out.
     #[inline(always)]
     pub(super) fn failure_of(&mut self, pattern: &Pattern) -> Option<Completion> {
-        let is_sound = self.worker.failures().is_empty() && self.pt2pt.phase != Phase::Closed;
-        if is_sound { None } else { self.find_failure(*pattern).map(Completion::failed) }
+        if self.is_sound() { None } else { self.find_failure(*pattern).map(Completion::failed) }
     }
 
     #[cold]

@@ -5,10 +5,9 @@
 use std::collections::BTreeMap;
 use std::hint::cold_path;
 
-use slab::Slab;
-
 use super::Envelope;
 use crate::context::{Channel, ChannelId, ContextId};
+use crate::memory::Table;
 use crate::peer::PeerId;
 
 /// `MPI_ANY_TAG`, in a [`Pattern`].
@@ -105,19 +104,19 @@ struct Node<T> {
 
 /// A chained hash table whose chains keep the order of insertion.
 struct Queues<T> {
-    nodes: Slab<Node<T>>,
+    nodes: Table<Node<T>>,
     buckets: Vec<Links>,
     clock: u64,
 }
 
 impl<T> Default for Queues<T> {
     fn default() -> Self {
-        Self { nodes: Slab::default(), buckets: vec![UNLINKED; 64], clock: 0 }
+        Self { nodes: Table::default(), buckets: vec![UNLINKED; 64], clock: 0 }
     }
 }
 
 #[inline(always)]
-fn append<T>(nodes: &mut Slab<Node<T>>, chain: &mut Links, place: u32) {
+fn append<T>(nodes: &mut Table<Node<T>>, chain: &mut Links, place: u32) {
     match std::mem::replace(&mut chain.before, place) {
         NONE => chain.after = place,
         last => {
@@ -130,7 +129,7 @@ fn append<T>(nodes: &mut Slab<Node<T>>, chain: &mut Links, place: u32) {
 impl<T> Queues<T> {
     #[inline]
     fn is_empty(&self) -> bool {
-        self.nodes.is_empty()
+        self.nodes.len() == 0
     }
 
     #[inline]
@@ -145,7 +144,7 @@ impl<T> Queues<T> {
             self.grow();
         }
         self.clock += 1;
-        let place = self.nodes.insert(Node { key, age: self.clock, links: UNLINKED, value }) as u32;
+        let place = self.nodes.insert_with(|_| Node { key, age: self.clock, links: UNLINKED, value }) as u32;
         let bucket = self.bucket(&key);
         append(&mut self.nodes, &mut self.buckets[bucket], place);
         place
@@ -244,7 +243,7 @@ impl<T> MessageQueue<T> {
     /// Queues a message ahead of those that arrived after number `sequence`, and returns its place.
     pub(super) fn restore(&mut self, key: Pattern, sequence: u64, message: T) -> u32 {
         let node = Node { key, age: sequence, links: UNLINKED, value: (message, [NONE; 3]) };
-        let place = self.messages.nodes.insert(node) as u32;
+        let place = self.messages.nodes.insert_with(|_| node) as u32;
         self.restored.extend(key.patterns().map(|pattern| ((pattern, sequence), place)));
         place
     }

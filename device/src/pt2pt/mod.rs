@@ -28,8 +28,6 @@ mod zero_copy;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use slab::Slab;
-
 pub(crate) use self::buffering::HeldBack;
 use self::finalize::Phase;
 pub(crate) use self::finalize::Unreceived;
@@ -50,6 +48,7 @@ use self::zero_copy::ZeroCopyTable;
 use crate::am::{Dispatcher, Worker};
 use crate::context::ChannelId;
 use crate::error::Error;
+use crate::memory::Table;
 use crate::peer::{PeerId, PeerTable, PerPeer};
 use crate::request::{Completion, Event, RequestId, Work};
 use crate::transport::Transport;
@@ -68,7 +67,7 @@ enum PendingOperation {
 
 /// The state of the protocol, which is all that its handlers need besides the worker.
 struct Pt2pt {
-    transfers: Slab<Transfer>,
+    transfers: Table<Transfer>,
     /// How many of them have not completed.
     unfinished: usize,
     posted: PostedQueue,
@@ -199,12 +198,15 @@ impl Pt2pt {
         &mut self,
         worker: &mut Worker,
         starter: S,
-        make: impl FnOnce(Owner) -> Transfer,
+        make: impl FnOnce() -> Transfer,
     ) -> (usize, S::Id) {
         self.unfinished += 1;
-        let entry = self.transfers.vacant_entry();
-        let (id, (owner, known_as)) = (entry.key(), starter.own(&mut worker.requests, entry.key()));
-        entry.insert(make(owner));
+        let id = self.transfers.insert_with(
+            #[inline(always)]
+            |_| make(),
+        );
+        let (owner, known_as) = starter.own(&mut worker.requests, id);
+        self.transfers[id].owner = owner;
         (id, known_as)
     }
 

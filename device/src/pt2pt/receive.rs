@@ -8,7 +8,7 @@ use super::buffering::Forward;
 use super::matching::Pattern;
 use super::unexpected::{Content, Dequeued};
 use super::wire::{EAGER, PlainEager};
-use super::{Caller, Envelope, Messaging, Owner, Phase, Pt2pt, Stage, Starter, Transfer};
+use super::{Caller, Envelope, Messaging, Phase, Pt2pt, Stage, Starter, Transfer};
 use crate::am::{Dispatcher, Worker};
 use crate::context::{Channel, ChannelId, ContextId, Signature};
 use crate::error::Error;
@@ -38,10 +38,10 @@ impl Receive {
     }
 
     #[inline(always)]
-    fn into_transfer(self, owner: Owner) -> Transfer {
+    fn into_transfer(self) -> Transfer {
         let Self { pattern, region, signature, fold } = self;
         let envelope = Envelope { channel: pattern.channel, signature, ..Envelope::default() };
-        Transfer { fold, ..Transfer::new(owner, pattern.peer, region, envelope) }
+        Transfer { fold, ..Transfer::new(pattern.peer, region, envelope) }
     }
 }
 
@@ -136,6 +136,18 @@ impl<T: Transport> Messaging<T> {
         Polled::Nothing
     }
 
+    /// Whether a receive with `pattern` would only be posted: no message is here for it, and no failure rules one out.
+    #[inline(always)]
+    pub(crate) fn must_post(&mut self, pattern: Pattern) -> bool {
+        self.is_sound() && !self.pt2pt.has_unexpected(pattern)
+    }
+
+    /// Starts a receive that [must be posted](Self::must_post).
+    #[inline(always)]
+    pub(crate) fn post<S: Starter>(&mut self, receive: Receive, starter: S) -> S::Id {
+        self.pt2pt.post(&mut self.worker, receive, starter).1
+    }
+
     /// Starts a receive.
     #[inline(always)]
     pub(crate) fn receive<S: Starter>(&mut self, receive: Receive, starter: S) -> Started<S::Id> {
@@ -146,7 +158,7 @@ impl<T: Transport> Messaging<T> {
         if let Some(failure) = self.failure_of(&receive.pattern) {
             return Started::Done(failure);
         }
-        Started::Pending(self.pt2pt.post(&mut self.worker, receive, starter).1)
+        Started::Pending(self.post(receive, starter))
     }
 
     /// Starts a receive whose message can be [restored](Self::restore) until its request is freed. Its buffer has no gaps.
@@ -161,7 +173,7 @@ impl<T: Transport> Messaging<T> {
                 Started::Pending(request)
             });
         };
-        let make = |owner| Transfer { is_restorable: true, ..receive.into_transfer(owner) };
+        let make = || Transfer { is_restorable: true, ..receive.into_transfer() };
         let (id, request) = self.pt2pt.begin(&mut self.worker, Caller, make);
         self.pt2pt.match_unexpected(&mut self.worker, place, id);
         self.flush();
@@ -176,7 +188,7 @@ impl<T: Transport> Messaging<T> {
             return Started::Done(Completion::failed(Error::Finalized));
         }
         let place = pt2pt.unexpected.messages.first_covered(&receive.pattern).expect("the caller has found it");
-        let (dequeued, mut transfer) = (pt2pt.dequeue(worker, place), receive.into_transfer(Owner::Nobody));
+        let (dequeued, mut transfer) = (pt2pt.dequeue(worker, place), receive.into_transfer());
         let Dequeued { key, sequence, ref arrival, .. } = dequeued;
         transfer.on_match(key.peer, &arrival.envelope(&key), arrival.content.len(), sequence);
         let started = if let Content::Here(payload) = dequeued.arrival.content {
@@ -185,7 +197,7 @@ impl<T: Transport> Messaging<T> {
             pt2pt.unexpected.recycle(payload);
             Started::Done(transfer.completion)
         } else {
-            let (id, known_as) = pt2pt.begin(worker, starter, |owner| Transfer { owner, ..transfer });
+            let (id, known_as) = pt2pt.begin(worker, starter, || transfer);
             pt2pt.take_content(worker, id, dequeued);
             Started::Pending(known_as)
         };
@@ -234,13 +246,15 @@ impl Pt2pt {
     /// Puts a receive in the posted queue. Returns its id, and what its starter knows it by.
     #[inline(always)]
     fn post<S: Starter>(&mut self, worker: &mut Worker, receive: Receive, starter: S) -> (usize, S::Id) {
-        let place = self.posted.push(receive.pattern, self.transfers.vacant_key());
-        self.begin(
+        let pattern = receive.pattern;
+        let (id, known_as) = self.begin(
             worker,
             starter,
             #[inline(always)]
-            |owner| Transfer { stage: Stage::Posted(place), ..receive.into_transfer(owner) },
-        )
+            || receive.into_transfer(),
+        );
+        self.transfers[id].stage = Stage::Posted(self.posted.push(pattern, id));
+        (id, known_as)
     }
 
     /// Gives the unexpected message at `place` to the receive `id`, which is not posted.

@@ -110,8 +110,7 @@ impl<T: Transport> Messaging<T> {
         if let Some(cause) = self.worker.failures().get(&peer) {
             return Started::Done(Completion::failed(Error::Peer { peer, cause: cause.clone() }));
         }
-        let (id, known_as) =
-            self.pt2pt.begin(&mut self.worker, starter, |owner| Transfer::new(owner, peer, data, envelope));
+        let (id, known_as) = self.pt2pt.begin(&mut self.worker, starter, || Transfer::new(peer, data, envelope));
         let position = self.pt2pt.push_send(&mut self.worker, peer, id);
         self.pt2pt.transfers[id].stage = Stage::Queued { is_synchronous, position };
         self.flush();

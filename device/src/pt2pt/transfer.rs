@@ -114,12 +114,12 @@ pub(super) struct Transfer {
 }
 
 impl Transfer {
-    /// The caller sets its stage.
+    /// The caller sets its stage and its owner.
     #[inline(always)]
-    pub(super) fn new(owner: Owner, peer: PeerId, region: Region, envelope: Envelope) -> Self {
+    pub(super) fn new(peer: PeerId, region: Region, envelope: Envelope) -> Self {
         Self {
             stage: Stage::Done,
-            owner,
+            owner: Owner::Nobody,
             peer,
             region,
             envelope,

@@ -4,10 +4,9 @@ mod event;
 
 use std::collections::VecDeque;
 
-use slab::Slab;
-
 pub(crate) use self::event::{Event, EventQueue};
 use crate::error::Error;
+use crate::memory::Table;
 
 /// Whether an operation ran its course. It fills a word, since copying a completion around a byte and its padding stalls.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -92,14 +91,14 @@ struct Request {
 /// The requests of sends, receives and collectives alike.
 #[derive(Default)]
 pub(crate) struct RequestTable {
-    requests: Slab<Request>,
+    requests: Table<Request>,
     tokens: VecDeque<u64>,
 }
 
 impl RequestTable {
     #[inline(always)]
     pub(crate) fn insert(&mut self, work: Work) -> RequestId {
-        RequestId(self.requests.insert(Request { work: Some(work), waiter: Waiter::None, completion: None }))
+        RequestId(self.requests.insert_with(|_| Request { work: Some(work), waiter: Waiter::None, completion: None }))
     }
 
     /// Records the result. A worker that `keeps_state` for the request is still named by [`work`](Self::work).
@@ -112,7 +111,11 @@ impl RequestTable {
         events: &mut EventQueue,
     ) {
         let request = &mut self.requests[id.0];
-        (request.work, request.completion) = (request.work.filter(|_| keeps_state), Some(completion));
+        if !keeps_state {
+            request.work = None;
+        }
+        // A request completes once, so there is nothing to drop.
+        std::mem::forget(request.completion.replace(completion));
         match request.waiter {
             Waiter::None => {}
             Waiter::Token(token) => self.tokens.push_back(token),

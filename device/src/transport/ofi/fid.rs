@@ -24,7 +24,7 @@ pub(super) fn describe(library: &Library, code: i64) -> String {
 /// # Safety
 /// `string` is null, or a C string that outlives `'a`.
 pub(super) unsafe fn text<'a>(string: *const c_char) -> &'a str {
-    // SAFETY: the caller's promise.
+    // SAFETY: a string that is not null is terminated, and outlives the result.
     (!string.is_null()).then(|| unsafe { CStr::from_ptr(string) }.to_str().ok()).flatten().unwrap_or("")
 }
 
@@ -102,7 +102,7 @@ impl Info {
     /// # Safety
     /// `entry` is null or a live `fi_info` of this library.
     unsafe fn copy(library: &'static Library, entry: *const sys::fi_info) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: `fi_dupinfo` takes null or a live entry, and only reads it.
         Self { raw: NonNull::new(unsafe { (library.dupinfo)(entry) }).expect("memory for one fi_info"), library }
     }
 
