@@ -173,7 +173,7 @@ pub fn testall<A: Abi>(
     all(Action::Complete, count, requests, flag, statuses)
 }
 
-/// Lends a copy of an array that must not change to a function that takes one which may.
+/// Passes a copy of an array that must not change to a function that may change its argument.
 fn with_copy<A: Abi>(
     count: c_int,
     requests: Array<Handle<A, Request>>,

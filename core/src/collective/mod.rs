@@ -19,7 +19,7 @@ use crate::error::{Class, Error, Result};
 use crate::request::Request;
 use crate::status::StatusKind;
 
-/// Lends empty lists of counts. A thread keeps their memory from call to call.
+/// Calls a function with empty lists of counts. A thread keeps their memory from call to call.
 #[inline(always)]
 fn with_counts<R>(arguments: &Arguments, body: impl FnOnce(&mut Counts) -> R) -> R {
     thread_local!(static CACHE: Cell<Counts> = const { Cell::new([Vec::new(), Vec::new()]) });

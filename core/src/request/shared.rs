@@ -185,7 +185,7 @@ fn exclusively<R>(instance: &Instance, is_borrowed: impl Fn() -> bool, change: i
     if instance.is_threaded() { instance.lock_when(|_| !is_borrowed(), |_| change()) } else { change() }
 }
 
-/// Lends a request to `work`, unless its owner has just freed it.
+/// Calls `work` with a request, unless its owner has just freed it.
 ///
 /// A generalized request may have several borrowers, since they leave its state alone, and its callbacks may call MPI.
 fn borrow<'a, R>(

@@ -79,9 +79,13 @@ impl Allgather {
         let recv = unsafe { Region::bytes(blocks.as_mut_ptr(), blocks.len()) };
         let operation = Operation { key, send_counts: &[], recv_counts: &[], send: Region::EMPTY, recv, reducer: None };
         let id = team.next(Channel::Setup, operation.signature(false, Origin::Library));
-        let request = team
-            .schedule(id, &operation, Origin::Library)
-            .and_then(|(schedule, _)| layers.run(schedule, (operation.send, operation.recv), None));
+        let request = match &team.failure {
+            // Nothing would end it: a failure ends the plans that run when it is noticed.
+            Some(failure) => Err(failure.error.clone()),
+            None => team
+                .schedule(id, &operation, Origin::Library)
+                .and_then(|(schedule, _)| layers.run(schedule, (operation.send, operation.recv), None)),
+        };
         Self { has_failed: request.is_err(), request: request.ok(), blocks, block_bytes: block.len() }
     }
 
