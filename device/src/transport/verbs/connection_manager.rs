@@ -28,7 +28,7 @@ pub(super) struct ConnectionRequest {
     pub(super) pair: u32,
     /// Whether that queue pair is connected, and so may be sent to.
     pub(super) connected: u32,
-    /// Whether the sender has yet to on_request the same of the receiver's.
+    /// Whether the sender has yet to hear the same of the receiver's.
     pub(super) asks: u32,
     /// The sender's, so that the receiver need not fetch it from the launcher.
     pub(super) address: Address,
