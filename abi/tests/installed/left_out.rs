@@ -47,7 +47,7 @@ impl Checkout {
         let mut script = command(self.path(name));
         script.env("PATH", format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap()));
         script.env("RANKWISE_TEST_PEERS", self.path("peers")).env("RANKWISE_TEST_SUITES", self.path("suites"));
-        script.env_remove("CI").env_remove("MAKEFLAGS");
+        script.env_remove("CI").env_remove("MAKEFLAGS").env_remove("RANKWISE_TEST_FULL");
         script
     }
 }
