@@ -46,8 +46,7 @@ fn a_message_is_cut_at_the_largest_operation() {
     let log = Network::Verbs
         .run_as(User::Tester, job.with("RANKWISE_MAX_MESSAGE=300k RANKWISE_LOG=rankwise_device::pt2pt=trace"))
         .stderr;
-    let reads =
-        log.lines().filter(|line| line.starts_with("[rank 1 ") && line.contains("posted a zero-copy operation"));
+    let reads = log.lines().filter(|line| line.contains("[rank 1 ") && line.contains("posted a zero-copy operation"));
     let lengths: Vec<usize> = reads.map(|line| line.rsplit_once("len=").unwrap().1.parse().unwrap()).collect();
     let (whole, largest) = (20 << 20, 300 << 10);
     assert_eq!(lengths, [vec![largest; whole / largest], vec![whole % largest]].concat());
