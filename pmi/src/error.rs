@@ -20,7 +20,7 @@ pub enum Error {
     /// The launcher speaks PMIx, but the library that does cannot be loaded, or cannot reach it.
     #[error(
         "cannot join a job started by {launcher}: {problem}; install PMIx (on Debian, libpmix2), put the launcher's own \
-         libpmix.so.2 on LD_LIBRARY_PATH, or use `rankwise run` or `srun --mpi=pmi2`"
+         libpmix.so.2 on LD_LIBRARY_PATH or name it in RANKWISE_PMIX_LIBRARY, or use `rankwise run` or `srun --mpi=pmi2`"
     )]
     NoPmix {
         /// Who started the process.

@@ -23,7 +23,7 @@ pub mod server;
 mod wait_state;
 mod wire;
 
-pub use client::{Client, Notice, abort_exit_status, connect};
+pub use client::{Client, Notice, PMIX_LIBRARY_VARIABLE, abort_exit_status, connect};
 pub use detect::{LAUNCHER_NAME, LAUNCHER_VARIABLE, Launch, detect};
 pub use error::{Error, Result};
 pub use parent_rank::ancestors;

@@ -87,6 +87,20 @@ fn the_provider_serves_what_it_gets_right() {
 }
 
 #[test]
+fn a_provider_may_store_its_group_only_when_the_join_ends() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("versions"), "FABRIC_1.1 { global: fi_fabric; local: *; };").unwrap();
+    let mut cc = std::process::Command::new("cc");
+    cc.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/jobs/late_join.c")).current_dir(&folder);
+    cc.args("-shared -fPIC -o late_join.so -Wl,--version-script=versions,--no-as-needed -lfabric -ldl".split(' '));
+    assert!(cc.status().unwrap().success());
+    let job = job(3, "communicators 1 6 5").networked().with("RANKWISE_OFFLOAD=on");
+    let ended = job.set("RANKWISE_OFI_LIBRARY", folder.path().join("late_join.so")).succeed();
+    // Each communicator makes two calls on its group.
+    assert_eq!(ended.overridden("allreduce", "offload"), 10, "{:?}", ended.calls(0));
+}
+
+#[test]
 fn software_offload_is_not_the_default() {
     assert_served(&job(3, SHORT).networked().succeed(), "", &[]);
 }

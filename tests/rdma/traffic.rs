@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
-use crate::harness::{Job, Libfabric, full_or_sample};
+use crate::harness::{Job, LIBFABRICS, Libfabric, full_or_sample};
 use crate::host::{Network, User};
 use crate::shell::shared_folder;
 
@@ -29,6 +29,14 @@ fn collectives(network: Network) {
 #[test]
 fn the_system_libfabric_chooses_verbs_too() {
     Network::Ofi.run(Network::Ofi.job(2, "replace").libfabric(Libfabric::System));
+}
+
+/// A job of more than 32 ranks sets this variable itself.
+#[test]
+fn rxm_works_with_a_shared_receive_queue() {
+    for libfabric in LIBFABRICS {
+        Network::Ofi.run(Network::Ofi.job(3, "straggler").libfabric(libfabric).with("FI_OFI_RXM_USE_SRX=1"));
+    }
 }
 
 #[test]

@@ -160,15 +160,17 @@ pub(crate) fn rerun_test(mut command: Command, marker: &str) -> Command {
     command
 }
 
-/// Whether this process runs under `script`, one of those in `ci/` that make namespaces. If not, it runs the calling
-/// test there and checks that it passed, so that the caller has nothing left to do.
+/// Whether this process runs under `script`, one of those in `ci/` that make namespaces, with any options. If not, it
+/// runs the calling test there and checks that it passed, so that the caller has nothing left to do.
 pub(crate) fn in_namespaces(script: &str) -> bool {
     const INSIDE: &str = "TEST_IN_NAMESPACES";
     const NOT_ALLOWED: i32 = 77;
     if env::var_os(INSIDE).is_some() {
         return true;
     }
-    let script = Command::new(format!("{}/../ci/{script}", env!("CARGO_MANIFEST_DIR")));
+    let mut words = script.split(' ');
+    let mut script = Command::new(format!("{}/../ci/{}", env!("CARGO_MANIFEST_DIR"), words.next().unwrap()));
+    script.args(words);
     let ended = Running::within(4 * LIMIT, rerun_test(script, INSIDE).stdin(Stdio::null())).finish();
     assert_ne!(ended.status, Some(NOT_ALLOWED), "this user lacks a privilege that the test needs: {}", ended.stderr);
     assert!(String::from_utf8_lossy(&ended.succeeded().stdout).contains("1 passed"));

@@ -13,5 +13,6 @@ mod lost_ranks;
 mod options;
 mod output;
 mod pmi;
+mod pmix;
 mod printed_lines;
 mod tune;

@@ -13,8 +13,11 @@ mod loader;
 pub use bindings::*;
 pub use loader::{Library, LoadError, load, load_from};
 
-/// The API version that these bindings describe, to be passed to [`Library::getinfo`].
-pub const API_VERSION: u32 = FI_MAJOR_VERSION << 16 | FI_MINOR_VERSION;
+/// The API version that these bindings describe.
+const API_VERSION: u32 = FI_MAJOR_VERSION << 16 | FI_MINOR_VERSION;
+/// The version to pass to [`Library::getinfo`] if the library has it. Its structures are those of 1.17, and below it the
+/// `efa` provider does without RDMA reads on its first two adapters.
+pub const NEWEST_API_VERSION: u32 = 1 << 16 | 18;
 
 // bindgen leaves out macros that hold a cast.
 

@@ -25,6 +25,10 @@ pub(super) enum ControlMessage {
     /// Asks what the receiver is waiting for.
     WaitStateQuery,
     WaitState(WaitState),
+    /// The sender has reached this round of the barrier in finalize.
+    FinalizeBarrier {
+        round: u8,
+    },
 }
 
 /// An error that fails a communicator, in a form that means the same to every process.

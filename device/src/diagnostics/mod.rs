@@ -1,11 +1,12 @@
 //! Finding out and saying why a job is stuck or has failed: consistency checks, failure propagation and hang reports.
 //!
 //! The three talk to other processes through control messages. None is sent while all goes well, but for one as each
-//! communicator ends.
+//! communicator ends. The barrier that finalize needs under some launchers uses them too.
 
 mod consistency;
 mod control;
 mod failure;
+mod finalize_barrier;
 mod hang;
 mod unreceived;
 
@@ -14,6 +15,7 @@ use self::control::ControlMessage;
 #[cfg(feature = "fuzzing")]
 pub use self::control::fuzz_control_message;
 pub(crate) use self::failure::FailurePropagation;
+use self::finalize_barrier::FinalizeBarrier;
 pub(crate) use self::hang::Awaiting;
 use self::hang::HangReports;
 pub(crate) use self::unreceived::describe_unreceived;
@@ -24,6 +26,7 @@ use crate::peer::PeerId;
 pub(crate) struct Diagnostics {
     pub(crate) consistency: ConsistencyCheck,
     pub(crate) failures: FailurePropagation,
+    pub(crate) finalize_barrier: FinalizeBarrier,
     pub(crate) hangs: HangReports,
 }
 
@@ -52,6 +55,7 @@ impl Diagnostics {
                 }
                 ControlMessage::WaitStateQuery => self.hangs.on_query(from),
                 ControlMessage::WaitState(state) => self.hangs.on_wait_state(from, state),
+                ControlMessage::FinalizeBarrier { round } => self.finalize_barrier.on_round(round),
             }
             Some(())
         });

@@ -29,6 +29,9 @@ impl Device {
             state.diagnostics.consistency.close_histories(&mut state.communicators, &mut state.layers);
             state.handle_events();
         });
+        if self.launcher.lock().barrier_times_out() {
+            self.wait_in_finalize(|state| state.have_all_entered().then_some(()));
+        }
         self.wait_in_finalize(|state| state.is_drained().then_some(()));
         self.wait_briefly(|state| state.layers.messaging.transport.flush());
         let met = self.barrier();
@@ -87,6 +90,13 @@ impl Device {
 }
 
 impl State {
+    /// Whether all ranks are in finalize. After a failure some may never be, and the launcher's barrier decides.
+    fn have_all_entered(&mut self) -> bool {
+        let messaging = &mut self.layers.messaging;
+        let has_failed = !messaging.worker.failures().is_empty() || self.communicators.has_failures();
+        self.diagnostics.finalize_barrier.advance(messaging, has_failed)
+    }
+
     /// Whether no peer is owed anything. What a transport has for a peer that has failed may never leave.
     fn is_drained(&mut self) -> bool {
         let messaging = &mut self.layers.messaging;

@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
-use crate::os::{CpuContention, Deadline, Launcher, PreferredCpu, usable_cores};
+use crate::os::{CpuContention, Deadline, Launcher, PreferredCpu, publish_affinity, usable_cores};
 use crate::peer::{Addresses, GlobalName, JobId, PeerId, PeerTable};
 use crate::settings::Settings;
 use crate::transport::shm::{Doorbell, Shm};
@@ -57,6 +57,9 @@ pub(super) fn start(
 
     // Whatever the settings, which may yet turn out to differ between ranks.
     let doorbell = (here > 1).then(|| Doorbell::open(launcher)).transpose()?;
+    if here > 1 {
+        publish_affinity(launcher)?;
+    }
     let one_host = here == hosts.len();
     let discovered =
         (locals.len() < nodes.len()).then(|| Discovered::find(settings, launcher.size, one_host)).transpose()?;
@@ -70,7 +73,8 @@ pub(super) fn start(
             .map_err(|_| Error::Setup("rank 0 runs another version of Rankwise".to_owned()))?;
     compare(facts, &job.facts, launcher.rank)?;
 
-    let scarce_cores = Some(usable_cores(launcher).max(1)).filter(|&cores| here > cores);
+    let neighbours = (0..launcher.size).filter(|&rank| rank as usize != me && hosts[rank as usize] == hosts[me]);
+    let scarce_cores = Some(usable_cores(launcher, neighbours).max(1)).filter(|&cores| here > cores);
     let is_oversubscribed = scarce_cores.is_some();
     let shm = doorbell
         .filter(|_| locals.len() > 1)

@@ -2,6 +2,7 @@
 
 mod copy;
 mod iovec;
+mod mapping;
 pub(crate) mod memcheck;
 mod pool;
 mod reduction;
@@ -11,6 +12,7 @@ mod table;
 
 pub(crate) use copy::{Stores, copy};
 pub(crate) use iovec::IoVec;
+pub(crate) use mapping::map_for_adapter;
 pub(crate) use pool::{Block, BufferPool};
 pub(crate) use reduction::{FRAGMENT_ALIGN, Fold};
 pub use reduction::{Reducer, UserReduction};

@@ -1,20 +1,47 @@
 //! How many cores a host's ranks can use, by their affinity masks and their cgroup's quota.
 
+use std::collections::BTreeSet;
+
+use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::Launcher;
+use crate::error::Error;
 
-/// How many cores the host's ranks have between them.
+/// The key under which a rank publishes its affinity mask, as a list of CPUs.
+const AFFINITY_KEY: &str = "cpus";
+
+/// The CPUs on which `process`, or else this one, may run. Empty if that cannot be found out.
+fn affinity(process: Option<Pid>) -> Vec<u16> {
+    let mask = sched_getaffinity(process).unwrap_or_default();
+    (0..CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).map(|cpu| cpu as u16).collect()
+}
+
+/// Publishes what the host's other ranks need for [`usable_cores`], after the next barrier.
+pub(crate) fn publish_affinity(launcher: &Launcher) -> Result<(), Error> {
+    let mut client = launcher.lock();
+    if client.launcher_pid().is_none() {
+        client.put(AFFINITY_KEY, bytemuck::cast_slice(&affinity(None)))?;
+    }
+    Ok(())
+}
+
+/// How many cores this rank and the `neighbours` on its host have between them.
 ///
-/// A rank that is bound to one core cannot tell that from its own mask, so the launcher's counts too.
-pub(crate) fn usable_cores(launcher: &Launcher) -> usize {
-    let launcher_pid = launcher.lock().launcher_pid();
-    let masks = [
-        sched_getaffinity(None).ok(),
-        launcher_pid.and_then(|launcher_pid| sched_getaffinity(Some(launcher_pid)).ok()),
-    ];
-    let allowed = (0..CpuSet::MAX_CPU).filter(|&cpu| masks.iter().flatten().any(|mask| mask.is_set(cpu))).count();
-    let allowed = if masks[0].is_some() { allowed } else { usize::MAX };
+/// A rank that is bound to one core cannot tell that from its own mask. It adds the launcher's, or, where it does not know
+/// the launcher's process, those of its neighbours. Its parent may be a wrapper script that is bound as it is.
+pub(crate) fn usable_cores(launcher: &Launcher, neighbours: impl Iterator<Item = u32>) -> usize {
+    let (mut client, own) = (launcher.lock(), affinity(None));
+    let mut cpus = BTreeSet::from_iter(own.iter().copied());
+    match client.launcher_pid() {
+        Some(process) => cpus.extend(affinity(Some(process))),
+        None => {
+            for list in neighbours.filter_map(|rank| client.get(rank, AFFINITY_KEY).ok()) {
+                cpus.extend(list.as_chunks().0.iter().copied().map(u16::from_ne_bytes));
+            }
+        }
+    }
+    let allowed = if own.is_empty() { usize::MAX } else { cpus.len() };
     quota().map_or(allowed, |quota| quota.min(allowed))
 }
 

@@ -85,7 +85,7 @@ impl Settings {
             "RANKWISE_OFFLOAD",
             Switch::Auto,
             &SWITCH,
-            "Use libfabric's collectives; auto does so only where hardware backs them.",
+            "Use libfabric's collectives; auto does not, since they have never run on hardware.",
         );
         let single_copy = Setting::choice(
             "RANKWISE_SHM_SINGLE_COPY",
@@ -105,6 +105,9 @@ impl Settings {
             "The most memory that stays registered between transfers; 0 registers for each.",
         );
         let libfabric = Setting::path("RANKWISE_OFI_LIBRARY", "The file to load in place of libfabric.so.1.");
+        // The PMIx client reads it before any other setting. It is declared here to be listed and checked.
+        reader
+            .read(&Setting::path(rankwise_pmi::PMIX_LIBRARY_VARIABLE, "The file to load in place of libpmix.so.2."))?;
         let methods = [
             ("auto", BulkMethod::Auto),
             ("read", BulkMethod::Read),

@@ -34,7 +34,10 @@ impl VerbsSettings {
             ("4096", Some(5)),
         ];
         let mtu = Setting::choice("RANKWISE_VERBS_MTU", None, &mtus, "Lowers the port's MTU.");
-        let pkey = Setting::text("RANKWISE_VERBS_PKEY", "The partition key, such as 0x8001; unset, the port's first.");
+        let pkey = Setting::text(
+            "RANKWISE_VERBS_PKEY",
+            "The partition key, such as 0x8001; unset, rank 0's first as a full member.",
+        );
         let level = Setting::integer("RANKWISE_VERBS_SERVICE_LEVEL", 0, 0..=15, "The service level.");
         let class = Setting::integer(
             "RANKWISE_VERBS_TRAFFIC_CLASS",

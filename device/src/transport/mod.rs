@@ -2,6 +2,7 @@
 //!
 //! A transport offers operations and reports its [`Capabilities`]. It knows nothing of matching, of rendezvous or of MPI.
 
+mod adapters;
 mod capabilities;
 pub(crate) mod checksum;
 mod fallback;

@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::ofi::{Ofi, Providers, has_rdma_adapter};
+use super::adapters::Adapters;
+use super::ofi::{Ofi, Providers};
 use super::verbs::{self, Port, Verbs};
 use super::{JobKey, Network};
 use crate::error::Error;
@@ -14,7 +15,7 @@ use crate::settings::{NetworkKind, Settings, Switch};
 /// What two ranks must have in common to talk.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Fabric {
-    Verbs { is_roce: bool },
+    Verbs { is_roce: bool, partition: u16 },
     Ofi { provider: String, address_format: u32, frame_bytes: usize, has_collectives: bool },
 }
 
@@ -29,7 +30,8 @@ pub(crate) struct Proposal {
 impl fmt::Display for Proposal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.fabric {
-            Fabric::Verbs { is_roce } => write!(f, "native verbs ({})", if *is_roce { "RoCE" } else { "InfiniBand" }),
+            Fabric::Verbs { is_roce: true, .. } => write!(f, "native verbs (RoCE)"),
+            Fabric::Verbs { partition, .. } => write!(f, "native verbs (InfiniBand, partition {partition:#06x})"),
             Fabric::Ofi { provider, address_format, frame_bytes, has_collectives } => {
                 let collectives = if *has_collectives { ", collectives" } else { "" };
                 write!(f, "{provider} (address format {address_format}, frames of {frame_bytes} bytes{collectives})")
@@ -44,10 +46,11 @@ impl Proposal {
     fn choose(&self, own: &[Self]) -> Result<usize, Error> {
         let same = own.iter().position(|own| own == self);
         same.or_else(|| own.iter().position(|own| own.fabric == self.fabric)).ok_or_else(|| {
-            Error::Setup(format!(
-                "rank 0 uses {self}, which this host lacks (its best is {}); set FI_PROVIDER to a provider that all hosts have",
-                own[0]
-            ))
+            let remedy = match self.fabric {
+                Fabric::Verbs { .. } => "set RANKWISE_VERBS_DEVICE or RANKWISE_VERBS_PKEY to what all hosts have",
+                Fabric::Ofi { .. } => "set FI_PROVIDER to a provider that all hosts have",
+            };
+            Error::Setup(format!("rank 0 uses {self}, which this host lacks (its best is {}); {remedy}", own[0]))
         })
     }
 }
@@ -67,9 +70,16 @@ impl Discovered {
         // Naming a provider, or asking for its collectives, is asking for libfabric.
         let wants_libfabric =
             settings.offload == Switch::On || settings.fabric_filters.iter().any(|(name, _)| *name == "FI_PROVIDER");
+        let adapters = Adapters::here();
+        if settings.network == NetworkKind::Auto && !wants_libfabric && adapters.needs_libfabric() {
+            let found = through_libfabric().ok();
+            if let Some(providers) = found.filter(|found| ["cxi", "efa"].contains(&found.candidates[0].provider())) {
+                return Ok(Self::Ofi(providers, None));
+            }
+        }
         let obstacle = match settings.network {
             NetworkKind::Verbs => return Self::ports(settings).map(Self::Verbs),
-            NetworkKind::Auto if !wants_libfabric && has_rdma_adapter() => match Port::discover(&settings.verbs) {
+            NetworkKind::Auto if !wants_libfabric && adapters.has_rdma => match Port::discover(&settings.verbs) {
                 Ok(ports) if !ports[0].is_better_through_libfabric() => return Ok(Self::Verbs(ports)),
                 Ok(_) => "libfabric has no provider for it".to_owned(),
                 Err(obstacle) => obstacle,
@@ -109,17 +119,20 @@ impl Discovered {
         one_host: bool,
         key: JobKey,
     ) -> Result<Network, Error> {
-        let of_that_kind = match (&proposal.fabric, self) {
+        let mut of_that_kind = match (&proposal.fabric, self) {
             (Fabric::Verbs { .. }, Self::Ofi(..)) => Self::Verbs(Self::ports(settings)?),
             (Fabric::Ofi { .. }, Self::Verbs(_)) => {
                 Self::Ofi(Providers::discover(settings, launcher.size, one_host)?, None)
             }
             (_, discovered) => discovered,
         };
+        if let (Fabric::Verbs { partition, .. }, Self::Verbs(ports)) = (&proposal.fabric, &mut of_that_kind) {
+            ports.iter_mut().for_each(|port| port.prefer_partition(*partition));
+        }
         let chosen = proposal.choose(&of_that_kind.proposals(settings))?;
         Ok(match of_that_kind {
             Self::Verbs(mut ports) => {
-                Network::Verbs(Box::new(Verbs::open(ports.swap_remove(chosen), settings, launcher.rank, key)?))
+                Network::Verbs(Box::new(Verbs::open(ports.swap_remove(chosen), settings, launcher, key)?))
             }
             Self::Ofi(Providers { mut candidates, .. }, _) => {
                 Network::Ofi(Box::new(Ofi::open(candidates.swap_remove(chosen), settings, launcher, key)?))
@@ -134,11 +147,25 @@ mod tests {
 
     #[test]
     fn a_rank_follows_the_fabric_of_rank_0_and_its_subnet_if_it_can() {
-        let on = |is_roce, subnet: &str| Proposal { fabric: Fabric::Verbs { is_roce }, subnet: subnet.to_owned() };
+        let on = |is_roce, subnet: &str| Proposal {
+            fabric: Fabric::Verbs { is_roce, partition: 0x7fff },
+            subnet: subnet.to_owned(),
+        };
         let own = [on(false, "fe80::"), on(true, "10.0.1.0"), on(true, "10.0.2.0")];
         assert_eq!(on(true, "10.0.2.0").choose(&own), Ok(2));
         assert_eq!(on(true, "10.0.3.0").choose(&own), Ok(1));
         let error = on(true, "10.0.2.0").choose(&own[..1]).unwrap_err().to_string();
         assert!(error.starts_with("rank 0 uses native verbs (RoCE) on 10.0.2.0, which this host lacks"), "{error}");
+    }
+
+    #[test]
+    fn a_rank_outside_the_partition_of_rank_0_says_so() {
+        let within =
+            |partition| Proposal { fabric: Fabric::Verbs { is_roce: false, partition }, subnet: "fe80::".into() };
+        let error = within(0x12).choose(&[within(0x7fff)]).unwrap_err().to_string();
+        assert!(
+            ["partition 0x0012", "partition 0x7fff", "RANKWISE_VERBS_PKEY"].iter().all(|part| error.contains(part)),
+            "{error}"
+        );
     }
 }

@@ -13,12 +13,19 @@ use std::sync::LazyLock;
 
 pub use bindings::*;
 
+/// The flag of a port that requires a global route header. The header defines it as another name for the kernel's.
+pub const IBV_QPF_GRH_REQUIRED: u8 = 1;
+
+type RegMrIova2 = unsafe extern "C" fn(*mut ibv_pd, *mut c_void, usize, u64, c_uint) -> *mut ibv_mr;
+
 macro_rules! library {
     ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
         /// libibverbs' exported functions, without their prefix. It is never unloaded.
         #[derive(Debug)]
         pub struct Library {
             $(#[doc = concat!("`ibv_", stringify!($name), "`.")] pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+            /// `ibv_reg_mr_iova2`, which came with the optional access flags, and drops them where the kernel lacks them.
+            pub reg_mr_iova2: Option<RegMrIova2>,
         }
 
         /// # Safety
@@ -30,6 +37,10 @@ macro_rules! library {
                     let address = libc::dlsym(handle, concat!("ibv_", stringify!($name), "\0").as_ptr().cast());
                     std::mem::transmute::<*mut c_void, Option<unsafe extern "C" fn($($argument),*) $(-> $result)?>>(address)?
                 },)*
+                // SAFETY: the same holds here.
+                reg_mr_iova2: unsafe {
+                    std::mem::transmute::<*mut c_void, Option<RegMrIova2>>(libc::dlsym(handle, c"ibv_reg_mr_iova2".as_ptr()))
+                },
             })
         }
     };

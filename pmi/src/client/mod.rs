@@ -55,7 +55,7 @@ pub trait Client: Send {
         None
     }
 
-    /// The launcher's process on this host. Its affinity mask is what the host's ranks share.
+    /// The launcher's process on this host, if that is known. Its affinity mask is what the host's ranks share.
     fn launcher_pid(&self) -> Option<Pid> {
         None
     }
@@ -76,6 +76,11 @@ pub trait Client: Send {
     /// Waits until all ranks have entered the barrier. After [`barrier_enter`](Self::barrier_enter), it waits for
     /// that barrier rather than entering another.
     fn barrier(&mut self) -> Result<()>;
+
+    /// Whether a barrier fails if ranks enter it too far apart.
+    fn barrier_times_out(&self) -> bool {
+        false
+    }
 
     /// Enters a barrier without waiting. Entering again does nothing until a test or a wait has seen it end.
     fn barrier_enter(&mut self) -> Result<()>;
@@ -105,6 +110,9 @@ pub trait Client: Send {
     /// The message appears on standard error as given, with a newline. `rankwise run` shows only the first rank's.
     fn abort(&mut self, code: i32, message: Option<&str>) -> !;
 }
+
+/// The variable that names the file to load in place of `libpmix.so.2`.
+pub const PMIX_LIBRARY_VARIABLE: &str = "RANKWISE_PMIX_LIBRARY";
 
 /// Joins the job that the environment describes, or makes one of a single rank if there is no launcher.
 ///

@@ -1,11 +1,13 @@
 //! The process's RDMA slots: one registered block, from which each communicator gets the slots of its links.
 
 use std::ops::Range;
+use std::slice;
 use std::sync::atomic::AtomicU64;
 
 use bytemuck::{Pod, Zeroable};
+use memmap2::MmapRaw;
 
-use crate::memory::IoVec;
+use crate::memory::{IoVec, map_for_adapter};
 use crate::peer::PeerId;
 use crate::transport::{Network, RemoteAddress, Transport, Usage};
 
@@ -14,9 +16,6 @@ pub(super) const SLOT_BYTES: usize = 256;
 pub(super) const SLOTS_PER_LINK: usize = 8;
 const LINK_BYTES: usize = SLOTS_PER_LINK * SLOT_BYTES;
 const LINKS: usize = (512 << 10) / LINK_BYTES;
-
-#[repr(align(256))]
-struct Slot([AtomicU64; SLOT_BYTES / 8]);
 
 /// What a peer must know to write to a member's slots.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -44,8 +43,8 @@ pub(super) struct SlotRange {
 /// Peers may write to the slots at any time, so the pool must outlive the network.
 #[derive(Default)]
 pub(super) struct SlotPool {
-    /// Empty until the first need.
-    slots: Box<[Slot]>,
+    /// `None` until the first need.
+    slots: Option<MmapRaw>,
     /// `None` also if they could not be registered.
     remote: Option<RemoteAddress>,
     is_reserved: Vec<bool>,
@@ -55,11 +54,11 @@ pub(super) struct SlotPool {
 
 impl SlotPool {
     pub(super) fn reserve(&mut self, links: usize, network: &mut Network) -> Option<SlotRange> {
-        if self.slots.is_empty() {
-            self.slots = (0..LINKS * SLOTS_PER_LINK).map(|_| Slot(Default::default())).collect();
+        if self.slots.is_none() {
+            let memory = self.slots.insert(map_for_adapter(LINKS * LINK_BYTES).ok()?);
             self.is_reserved = vec![false; LINKS];
-            // SAFETY: the slots outlive the network, and are atomics, which peers may write at any time.
-            let slots = unsafe { IoVec::new(self.slots.as_ptr().cast_mut().cast(), size_of_val(&*self.slots)) };
+            // SAFETY: the slots outlive the network, and are read only as atomics, so peers may write them at any time.
+            let slots = unsafe { IoVec::new(memory.as_mut_ptr(), memory.len()) };
             self.remote =
                 network.register(PeerId::ANY, slots, Usage::PutTarget).map(|registration| registration.remote);
         }
@@ -79,6 +78,9 @@ impl SlotPool {
 
     #[inline]
     pub(super) fn slot(&self, range: &SlotRange, link: usize, slot: usize) -> &[AtomicU64] {
-        &self.slots[(range.links.start + link) * SLOTS_PER_LINK + slot].0
+        let memory = self.slots.as_ref().expect("a range has been reserved");
+        // SAFETY: the mapping is aligned to a page, lives as long as `self`, and is only ever accessed as atomics.
+        let words = unsafe { slice::from_raw_parts(memory.as_ptr().cast::<AtomicU64>(), LINKS * LINK_BYTES / 8) };
+        &words[((range.links.start + link) * SLOTS_PER_LINK + slot) * SLOT_BYTES / 8..][..SLOT_BYTES / 8]
     }
 }

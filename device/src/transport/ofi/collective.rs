@@ -3,14 +3,17 @@
 //! rxm runs them in software and has faults that corrupt data. To avoid those, no transfer exceeds its eager size,
 //! operations work on padded buffers of ours, joins go one at a time, and group ids are never exhausted.
 
-use std::ptr;
+use std::cell::Cell;
+use std::{ptr, slice};
 
 use libfabric_sys as sys;
+use memmap2::MmapRaw;
 use rankwise_datatype::{Op, Primitive};
 use slab::Slab;
 
 use super::endpoint::{Context, Endpoint, MemoryRegion, Purpose};
 use super::fid::{Fid, Info, call};
+use crate::memory::map_for_adapter;
 use crate::peer::{Cause, PeerId};
 
 /// The most that cxi's switches carry in one operation.
@@ -39,15 +42,29 @@ pub(crate) enum Offloaded {
     },
 }
 
+/// Where a join stores its multicast group. rxm does so in the call. cxi stores null there, keeps the address, and stores
+/// the group when the join ends.
+struct JoinSlot(Box<Cell<*mut sys::fid_mc>>);
+
+// SAFETY: the provider writes the slot and uses the group only inside calls, which are made under the device's lock.
+unsafe impl Send for JoinSlot {}
+
+impl Drop for JoinSlot {
+    fn drop(&mut self) {
+        // SAFETY: the slot holds null or an open group, which nothing else owns.
+        drop(unsafe { Fid::adopt(self.0.get()) });
+    }
+}
+
 /// The fields are in the order in which they must close.
 struct Group {
-    joined: Option<Fid<sys::fid_mc>>,
+    joined: JoinSlot,
     set: Fid<sys::fid_av_set>,
     /// The collective address that is passed to the join.
     coll_addr: sys::fi_addr_t,
     registration: Option<MemoryRegion>,
     /// The input buffer and then the output buffer, aligned for any element.
-    buffers: Box<[u128]>,
+    buffers: MmapRaw,
     context: Box<Context>,
     members: Vec<sys::fi_addr_t>,
     /// `None` while the provider works on the join or an operation.
@@ -168,6 +185,10 @@ impl Offloader<'_> {
     /// Makes a group of these processes, ready to join. It does every step that can fail locally, so that the ranks can
     /// vote before any of them joins.
     pub(crate) fn prepare(&mut self, processes: &[PeerId]) -> Result<usize, Cause> {
+        // A communicator that fails leaves its join behind. cxi refuses others until that has ended.
+        if self.state.joining.is_some_and(|group| self.result(group).is_none()) {
+            return Err("an earlier join has not ended".into());
+        }
         let endpoint = &mut *self.endpoint;
         let address_of =
             |&peer: &PeerId| endpoint.address(peer)?.ok_or_else(|| format!("rank {peer} has no address yet"));
@@ -193,12 +214,12 @@ impl Offloader<'_> {
             // SAFETY: the set is open.
             check(endpoint, unsafe { call!(set.raw(), ops.addr(&raw mut coll_addr)) })?;
         }
-        let mut buffers = vec![0u128; 2 * self.state.limit.div_ceil(16)].into_boxed_slice();
-        let registration =
-            endpoint.register(buffers.as_mut_ptr().cast(), size_of_val(&*buffers), sys::FI_SEND | sys::FI_RECV)?;
+        let buffers = map_for_adapter(2 * self.state.limit.next_multiple_of(16)).map_err(|error| error.to_string())?;
+        let registration = endpoint.register(buffers.as_mut_ptr(), buffers.len(), sys::FI_SEND | sys::FI_RECV)?;
 
         let context = Box::new(Context::new(Purpose::Collective { group: 0 }));
-        let group = Group { joined: None, set, coll_addr, registration, buffers, context, members, result: None };
+        let joined = JoinSlot(Box::new(Cell::new(ptr::null_mut())));
+        let group = Group { joined, set, coll_addr, registration, buffers, context, members, result: None };
         let id = self.state.groups.insert(group);
         self.state.groups[id].context.purpose = Purpose::Collective { group: id };
         Ok(id)
@@ -209,11 +230,9 @@ impl Offloader<'_> {
         let group = &mut self.state.groups[id];
         let address = sys::fi_collective_addr { set: group.set.raw(), coll_addr: group.coll_addr };
         let (address, context) = ((&raw const address).cast(), group.context.raw());
-        // SAFETY: the group keeps the set and the context until the join has completed.
-        let joined =
-            unsafe { Fid::open(|out| call!(self.endpoint.raw(), cm.join(address, sys::FI_COLLECTIVE, out, context))) };
-        let code = joined.as_ref().err().map_or(0, |&code| code as isize);
-        group.joined = joined.ok();
+        let slot = group.joined.0.as_ptr();
+        // SAFETY: the group keeps the set, the slot and the context until the join has completed.
+        let code = unsafe { call!(self.endpoint.raw(), cm.join(address, sys::FI_COLLECTIVE, slot, context)) } as isize;
         self.state.joining = (code == 0).then_some(id);
         self.record_post(id, code)
     }
@@ -235,11 +254,14 @@ impl Offloader<'_> {
             && let Some(result) = self.read_join()
         {
             self.state.joining = None;
-            self.state.complete(group, result);
+            let has_group = !self.state.groups[group].joined.0.get().is_null();
+            let stored = if has_group { Ok(()) } else { Err("the join has given no group".into()) };
+            self.state.complete(group, result.and(stored));
         }
         self.state.groups[group].result.clone()
     }
 
+    /// Reading the event queue is also what advances a join on cxi.
     fn read_join(&mut self) -> Option<Result<(), Cause>> {
         let events = self.endpoint.events.as_ref()?.raw();
         let (mut event, mut entry) = (0, sys::fi_eq_err_entry::default());
@@ -257,7 +279,8 @@ impl Offloader<'_> {
     pub(crate) fn buffers(&mut self, group: usize) -> (&mut [u8], &mut [u8]) {
         let group = &mut self.state.groups[group];
         assert!(group.result.is_some(), "the provider holds the buffers");
-        let bytes = bytemuck::cast_slice_mut(&mut group.buffers);
+        // SAFETY: the group owns the mapping, and the provider has let go of it.
+        let bytes = unsafe { slice::from_raw_parts_mut(group.buffers.as_mut_ptr(), group.buffers.len()) };
         bytes.split_at_mut(bytes.len() / 2)
     }
 
@@ -271,7 +294,8 @@ impl Offloader<'_> {
         let (desc, context) = (MemoryRegion::descriptor(group.registration.as_ref()), group.context.raw());
         // rxm takes a root's place in the set for its address.
         let address_of = |root: u32| if hardware { group.members[root as usize] } else { root.into() };
-        let joined = group.joined.as_ref().expect("a group is kept only if its join started").raw();
+        let joined = group.joined.0.get();
+        assert!(!joined.is_null(), "a group is kept only if its join has succeeded");
         // SAFETY: the group is joined, and keeps its buffers and context until the completion; `supports` bounds the sizes.
         let code = unsafe {
             let (to, raw) = ((*joined).fi_addr, sys::FI_UINT8);

@@ -2,24 +2,25 @@
 
 use std::cmp::Reverse;
 use std::env;
-use std::ffi::OsString;
 use std::path::Path;
 
 use libfabric_sys as sys;
 
 use super::fid::Info;
 use super::preference::{self, Interface, Provider};
+use super::variables::{Needs, is_cache_requested};
 use crate::error::Error;
 use crate::memory::FRAGMENT_ALIGN;
 use crate::os::lockable_bytes;
 use crate::settings::{Settings, Switch};
 use crate::transport::HEADER_BYTES;
+use crate::transport::adapters::Adapters;
 use crate::transport::selection::{Fabric, Proposal};
 
 /// The size of rxm's eager buffers, if it is not rxm's default: the user's, or else the least that works if the limit on
 /// locked memory leaves no room for 2048 of 16 KiB.
 fn rxm_buffer_bytes(settings: &Settings) -> Option<usize> {
-    let is_tight = || lockable_bytes().is_some_and(|limit| limit < 64 << 20) && preference::has_rdma_adapter();
+    let is_tight = || lockable_bytes().is_some_and(|limit| limit < 64 << 20) && Adapters::here().has_rdma;
     settings.rxm_buffer_bytes.or_else(|| is_tight().then_some(FRAGMENT_ALIGN + HEADER_BYTES))
 }
 
@@ -114,71 +115,16 @@ pub struct Providers {
     pub candidates: Vec<Candidate>,
 }
 
-/// libfabric's variables for its own registration cache, each with the value that turns it off.
-const CACHE_OFF: [(&str, &str); 2] = [("FI_MR_CACHE_MAX_COUNT", "0"), ("FI_MR_CACHE_MONITOR", "disabled")];
-
-/// Whether the environment asks for libfabric's cache, if it speaks of it at all.
-fn is_cache_requested() -> Option<bool> {
-    let requests = CACHE_OFF.into_iter().filter_map(|(name, off)| Some(env::var_os(name)? != off));
-    requests.reduce(|one, other| one && other).or_else(|| env::var_os("FI_MR_CACHE_MAX_SIZE").map(|size| size != "0"))
-}
-
 fn search(library: &'static sys::Library, capabilities: u64, one_host: bool) -> Vec<Candidate> {
     let inspect = |info: Info| {
         let (place, known) = preference::look_up(info.provider());
         let (kind, speed) = Interface::inspect(Path::new("/sys"), info.interface(), one_host);
-        let caches = is_cache_requested().unwrap_or(!known.sockets);
+        let caches = is_cache_requested(&|name| env::var_os(name)).unwrap_or(!known.sockets);
         Candidate { info, known, caches, place, kind, speed }
     };
     let mut found: Vec<_> = Info::search(library, capabilities).into_iter().map(inspect).collect();
     found.sort_by_key(|c| (c.place, c.kind, Reverse(c.speed), c.info.get().addr_format == sys::FI_SOCKADDR_IN6));
     found
-}
-
-/// One of libfabric's variables, set for as long as it takes libfabric to read it: during its first search.
-struct TemporaryVariable(&'static str, Option<OsString>);
-
-impl TemporaryVariable {
-    fn new(name: &'static str, value: String) -> Self {
-        let variable = Self(name, env::var_os(name));
-        // SAFETY: Rust's own readers take a lock. A C thread in getenv at this instant is at risk, and libfabric offers no
-        // other way, so a variable is set only for an RDMA adapter, or for offload that was asked for.
-        unsafe { env::set_var(name, value) };
-        variable
-    }
-
-    /// From 1.18 on, rxm's collectives live in a helper provider, which a list of providers hides unless it names it.
-    fn of_helper() -> Option<Self> {
-        let list = env::var("FI_PROVIDER").ok().filter(|list| !list.is_empty() && !list.starts_with('^'))?;
-        Some(Self::new("FI_PROVIDER", format!("{list},off_coll")))
-    }
-
-    /// The size for rxm's buffers, where the limit on locked memory sets it.
-    fn of_rxm_buffers(settings: &Settings) -> Option<Self> {
-        let name = "FI_OFI_RXM_BUFFER_SIZE";
-        rxm_buffer_bytes(settings)
-            .filter(|_| env::var_os(name).is_none())
-            .map(|bytes| Self::new(name, bytes.to_string()))
-    }
-
-    /// rxm sizes the adapter's completion queue for this many peers, and its default is more than some adapters hold.
-    fn of_universe(processes: u32) -> Option<Self> {
-        let name = "FI_UNIVERSE_SIZE";
-        (preference::has_rdma_adapter() && env::var_os(name).is_none()).then(|| Self::new(name, processes.to_string()))
-    }
-
-    /// Two caches would hold each buffer twice, and compete to watch it. libfabric's may also patch `munmap`.
-    fn of_cache() -> Option<[Self; 2]> {
-        let ours = preference::has_rdma_adapter() && is_cache_requested() != Some(true);
-        ours.then(|| CACHE_OFF.map(|(name, off)| Self::new(name, off.to_owned())))
-    }
-}
-
-impl Drop for TemporaryVariable {
-    fn drop(&mut self) {
-        // SAFETY: this restores what `new` has changed, and has the same one risk: a C thread in getenv at this instant.
-        unsafe { self.1.as_ref().map_or_else(|| env::remove_var(self.0), |value| env::set_var(self.0, value)) }
-    }
 }
 
 impl Providers {
@@ -189,21 +135,15 @@ impl Providers {
         let version = (library.version)();
         let name = format!("{} ({}.{})", library.path.display(), version >> 16, version & 0xffff);
 
-        let _variables = [
-            TemporaryVariable::of_universe(processes),
-            (settings.offload == Switch::On).then(TemporaryVariable::of_helper).flatten(),
-        ];
-        let _cache_variables = TemporaryVariable::of_cache();
-        let _buffer_variable = TemporaryVariable::of_rxm_buffers(settings);
+        // No provider's collectives have run on hardware, so they must be asked for.
+        let offloads = settings.offload == Switch::On;
+        let needs =
+            Needs { adapters: Adapters::here(), processes, offloads, rxm_buffer_bytes: rxm_buffer_bytes(settings) };
+        let _variables = needs.set_variables();
         let all = sys::FI_MSG | sys::FI_TAGGED | sys::FI_RMA;
         let mut searches = [all, sys::FI_MSG].into_iter().map(|capabilities| search(library, capabilities, one_host));
         let Some(mut candidates) = searches.find(|found| !found.is_empty()) else {
             return Err(Error::Setup(nothing_found(&name, settings)));
-        };
-        let offloads = match settings.offload {
-            Switch::Auto => candidates[0].provider() == "cxi",
-            Switch::On => true,
-            Switch::Off => false,
         };
         if offloads {
             let mut able = search(library, all | sys::FI_COLLECTIVE, one_host);

@@ -101,7 +101,12 @@ pub(super) struct Endpoint {
 impl Endpoint {
     /// Opens it, with an address vector that is sized for this many `processes`.
     pub(super) fn open(candidate: Candidate, launcher: Launcher, processes: u32, key: JobKey) -> Result<Self, Error> {
-        let Candidate { info, known, .. } = candidate;
+        let Candidate { mut info, known, .. } = candidate;
+        // PSM needs a UUID that no other job on the host has or has had, and takes it as the authorization key.
+        let variable = format!("FI_{}_UUID", info.provider().to_uppercase());
+        if ["psm2", "psm3"].contains(&info.provider()) && std::env::var_os(variable).is_none() {
+            info.set_auth_key(bytemuck::bytes_of(&[key.derive(3), key.derive(4)]));
+        }
         let failed = |step: &'static str| {
             let info = &info;
             move |code: i32| {

@@ -48,6 +48,14 @@ impl<T> Fid<T> {
         }
     }
 
+    /// Takes `object`, unless it is null.
+    ///
+    /// # Safety
+    /// It is null, or an open object that nothing else owns.
+    pub(super) unsafe fn adopt(object: *mut T) -> Option<Self> {
+        NonNull::new(object).map(Self)
+    }
+
     #[inline]
     pub(super) fn raw(&self) -> *mut T {
         self.0.as_ptr()
@@ -126,7 +134,8 @@ impl Info {
                 | sys::FI_MR_ALLOCATED
                 | sys::FI_MR_PROV_KEY
                 | sys::FI_MR_ENDPOINT;
-            if (library.getinfo)(sys::API_VERSION, ptr::null(), ptr::null(), 0, hints.raw(), &raw mut found) != 0 {
+            let version = (library.version)().min(sys::NEWEST_API_VERSION);
+            if (library.getinfo)(version, ptr::null(), ptr::null(), 0, hints.raw(), &raw mut found) != 0 {
                 return Vec::new();
             }
             let list = NonNull::new(found).map(|raw| Self { raw, library });
@@ -169,6 +178,18 @@ impl Info {
     pub(super) fn network(&self) -> &str {
         // SAFETY: `self` owns the string.
         unsafe { text(self.fabric().name) }
+    }
+
+    /// Gives the endpoint that is opened from this an authorization key.
+    pub(super) fn set_auth_key(&mut self, key: &[u8]) {
+        // SAFETY: `self` owns the attributes. `fi_freeinfo` frees the key with `free`, so it comes from `malloc`.
+        unsafe {
+            let (attributes, copy) = (&mut *self.get().ep_attr, libc::malloc(key.len()).cast::<u8>());
+            assert!(!copy.is_null(), "memory for one key");
+            copy.copy_from_nonoverlapping(key.as_ptr(), key.len());
+            libc::free(attributes.auth_key.cast());
+            (attributes.auth_key, attributes.auth_key_size) = (copy, key.len());
+        }
     }
 
     pub(super) fn has(&self, capabilities: u64) -> bool {

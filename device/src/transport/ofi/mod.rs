@@ -12,6 +12,7 @@ mod fid;
 mod inject;
 mod pool;
 mod preference;
+mod variables;
 mod zero_copy;
 
 use std::ffi::c_void;
@@ -22,7 +23,6 @@ use std::{ptr, slice};
 pub(crate) use collective::{Offloaded, Offloader};
 pub use discovery::{Candidate, Providers};
 use libfabric_sys as sys;
-pub(crate) use preference::has_rdma_adapter;
 
 use self::collective::Collectives;
 use self::endpoint::{Context, Endpoint, Purpose};

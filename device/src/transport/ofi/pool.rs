@@ -3,10 +3,11 @@
 use std::ffi::c_void;
 
 use libfabric_sys as sys;
-use memmap2::{MmapMut, MmapRaw};
+use memmap2::MmapRaw;
 
 use super::endpoint::{Context, Endpoint, MemoryRegion, Purpose};
 use crate::error::Error;
+use crate::memory::map_for_adapter;
 use crate::os::lockable_bytes;
 
 /// The fields are in the order in which they must go.
@@ -35,7 +36,7 @@ impl Pool {
         // An odd number of lines spreads the headers over the cache's sets.
         let stride = (bytes.div_ceil(64) | 1) * 64;
         let len = count * stride;
-        let memory = MmapRaw::from(MmapMut::map_anon(len).map_err(|_| Error::NoMemory(len))?);
+        let memory = map_for_adapter(len).map_err(|_| Error::NoMemory(len))?;
         let registered = endpoint.register(memory.as_mut_ptr(), len, sys::FI_SEND | sys::FI_RECV | sys::FI_WRITE);
         let registration = registered.map_err(|cause| {
             let kib = len >> 10;

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::transport::adapters::Adapters;
+
 /// What we know of a provider beyond what it reports.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Provider {
@@ -21,11 +23,13 @@ const fn provider(name: &'static str, sockets: bool, eager_kib: usize, sleeps: b
 
 /// In order of preference. Others are used only when `FI_PROVIDER` leaves nothing else.
 const PROVIDERS: [Provider; 9] = [
-    provider("cxi", false, 16, true),
+    // It has a wait descriptor, but a completion queue with one is slower to poll.
+    provider("cxi", false, 16, false),
     provider("efa", false, 8, false),
     provider("opx", false, 8, false),
-    provider("verbs;ofi_rxm", false, 16, true),
+    // It finds only Omni-Path, whose verbs are an emulation.
     provider("psm2", false, 16, false),
+    provider("verbs;ofi_rxm", false, 16, true),
     provider("psm3", false, 16, false),
     provider("tcp", true, 65, true),
     provider("tcp;ofi_rxm", true, 16, true),
@@ -37,7 +41,7 @@ const PROVIDERS: [Provider; 9] = [
 pub(super) fn look_up(name: &str) -> (usize, Provider) {
     match PROVIDERS.iter().position(|provider| provider.name == name) {
         // With no adapter psm3 runs on sockets, and worse than tcp does.
-        Some(place) if name != "psm3" || has_rdma_adapter() => (place, PROVIDERS[place]),
+        Some(place) if name != "psm3" || Adapters::here().has_rdma => (place, PROVIDERS[place]),
         _ => (PROVIDERS.len(), provider("", false, 8, false)),
     }
 }
@@ -45,10 +49,6 @@ pub(super) fn look_up(name: &str) -> (usize, Provider) {
 /// The providers in order, for messages.
 pub(super) fn order() -> String {
     PROVIDERS.map(|provider| provider.name).join(", ")
-}
-
-pub(crate) fn has_rdma_adapter() -> bool {
-    fs::read_dir("/sys/class/infiniband").is_ok_and(|mut adapters| adapters.next().is_some())
 }
 
 /// Kinds of interface, best first.
@@ -133,7 +133,8 @@ mod tests {
 
     #[test]
     fn any_fabric_comes_before_tcp_and_unknown_providers_last() {
-        let places = ["cxi", "efa", "verbs;ofi_rxm", "tcp", "tcp;ofi_rxm", "udp;ofi_rxd"].map(|name| look_up(name).0);
+        let places = ["cxi", "efa", "opx", "psm2", "verbs;ofi_rxm", "tcp", "tcp;ofi_rxm", "udp;ofi_rxd"]
+            .map(|name| look_up(name).0);
         assert!(places.is_sorted_by(|a, b| a < b), "{places:?}");
     }
 }

@@ -4,12 +4,14 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::ptr;
 
 use bytemuck::{Pod, Zeroable};
-use memmap2::{MmapMut, MmapRaw};
+use memmap2::MmapRaw;
 use rustix::event::epoll;
 use verbs_sys as sys;
 
+use super::choice::{self, PathEnd};
 use super::objects::{MemoryRegion, Owned, QueuePair, Work, check, op, text};
 use super::port::{Port, format_gid};
+use crate::memory::map_for_adapter;
 use crate::peer::Cause;
 use crate::settings::VerbsSettings;
 
@@ -25,6 +27,8 @@ pub(super) struct Address {
     pub(super) mtu: u8,
     /// How many reads of one peer's it serves at once.
     pub(super) reads: u8,
+    /// 1 if its port requires a global route header.
+    pub(super) requires_grh: u32,
 }
 
 impl std::fmt::Display for Address {
@@ -111,7 +115,7 @@ impl Adapter {
 
     /// The result must be dropped before the adapter, and after any queue pair that may use it.
     pub(super) fn pool(&self, buffers: u32, stride: usize, access: u32) -> Result<Pool, Cause> {
-        let memory = MmapRaw::from(MmapMut::map_anon(buffers as usize * stride).map_err(|error| error.to_string())?);
+        let memory = map_for_adapter(buffers as usize * stride).map_err(|error| error.to_string())?;
         let registration = self.register(memory.as_mut_ptr(), memory.len(), access | sys::IBV_ACCESS_LOCAL_WRITE)?;
         Ok(Pool { registration, memory, stride })
     }
@@ -137,7 +141,7 @@ impl Adapter {
         Ok(pair)
     }
 
-    /// The path to `peer`: by LID inside an InfiniBand subnet, and otherwise by GID.
+    /// The path to `peer`: by LID where that is enough, and otherwise by GID.
     pub(super) fn address_attributes(&self, peer: &Address) -> sys::ibv_ah_attr {
         let port = &self.port;
         let grh = sys::ibv_global_route {
@@ -147,8 +151,8 @@ impl Adapter {
             hop_limit: 64,
             traffic_class: self.settings.traffic_class,
         };
-        let is_global =
-            (port.is_ethernet() || peer.gid[..8] != port.gid[..8] || self.settings.traffic_class != 0).into();
+        let far_end = PathEnd { gid: peer.gid, requires_grh: peer.requires_grh != 0 };
+        let is_global = choice::is_global(port.path_end(), far_end, self.settings.traffic_class).into();
         sys::ibv_ah_attr {
             grh,
             dlid: peer.lid,

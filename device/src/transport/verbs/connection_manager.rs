@@ -12,12 +12,12 @@ use super::objects::{Owned, QueuePair, Work};
 use crate::peer::Cause;
 use crate::transport::JobKey;
 
-/// The number of slots in each direction.
-pub(super) const SLOTS: u32 = 64;
+/// The most requests that are being sent at once.
+pub(super) const SEND_SLOTS: u32 = 64;
 /// A received datagram begins with room for its routing header.
 const ROUTING_BYTES: usize = 40;
 const REQUEST_BYTES: usize = JobKey::BYTES + size_of::<ConnectionRequest>();
-const SLOT_BYTES: usize = ROUTING_BYTES + REQUEST_BYTES;
+pub(super) const SLOT_BYTES: usize = ROUTING_BYTES + REQUEST_BYTES;
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -46,13 +46,14 @@ pub(super) struct ConnectionManager {
 }
 
 impl ConnectionManager {
-    pub(super) fn open(adapter: &Adapter, job_key: JobKey) -> Result<Self, Cause> {
+    /// Opens it, with this many `receives` always posted.
+    pub(super) fn open(adapter: &Adapter, receives: u32, job_key: JobKey) -> Result<Self, Cause> {
         // It keeps out a stray request meant for an earlier owner of the queue pair's number. The top bit is privileged.
         let key = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()) as u32 >> 1;
-        let pool = adapter.pool(2 * SLOTS, SLOT_BYTES, 0)?;
+        let pool = adapter.pool(receives + SEND_SLOTS, SLOT_BYTES, 0)?;
         let cap = sys::ibv_qp_cap {
-            max_send_wr: SLOTS,
-            max_recv_wr: SLOTS,
+            max_send_wr: SEND_SLOTS,
+            max_recv_wr: receives,
             max_send_sge: 1,
             max_recv_sge: 1,
             max_inline_data: 0,
@@ -62,16 +63,20 @@ impl ConnectionManager {
         pair.enter(sys::ibv_qp_attr { qp_state: sys::IBV_QPS_RTS, ..Default::default() }, sys::IBV_QP_SQ_PSN)?;
         let port = &adapter.port;
         let reads = port.limits.max_qp_rd_atom.min(port.limits.max_qp_init_rd_atom).clamp(1, 16) as u8;
-        let address =
-            Address { gid: port.gid, pair: pair.number(), key, lid: port.attributes.lid, mtu: port.mtu as u8, reads };
-        let manager = Self { pair, pool, idle: (SLOTS..2 * SLOTS).collect(), job_key, address };
-        (0..SLOTS).try_for_each(|slot| manager.listen(slot))?;
+        let (lid, mtu, requires_grh) = (port.attributes.lid, port.mtu as u8, port.path_end().requires_grh.into());
+        let address = Address { gid: port.gid, pair: pair.number(), key, lid, mtu, reads, requires_grh };
+        let manager = Self { pair, pool, idle: (receives..receives + SEND_SLOTS).collect(), job_key, address };
+        (0..receives).try_for_each(|slot| manager.listen(slot))?;
         Ok(manager)
     }
 
     fn listen(&self, slot: u32) -> Result<(), Cause> {
         // SAFETY: the pool outlives the queue pair.
         unsafe { self.pair.post_receive(Work::RequestReceived(slot), self.pool.sge(slot, SLOT_BYTES)) }
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        !self.idle.is_empty()
     }
 
     /// Sends a request if there is room. If not, it counts as lost.

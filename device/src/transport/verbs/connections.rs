@@ -101,7 +101,8 @@ impl Connections {
     pub(super) fn request_connection(&mut self, peer: PeerId) -> Result<(), Cause> {
         let connection = self.by_peer.get_mut(peer).expect("its queue pair has been created");
         let (waited, [shortest, longest]) = (connection.since.elapsed(), RETRY_PAUSES);
-        if waited < connection.due {
+        // A request that could not leave must not lengthen the pause.
+        if waited < connection.due || !self.manager.has_room() {
             return Ok(());
         }
         connection.due = waited + waited.clamp(shortest, longest);

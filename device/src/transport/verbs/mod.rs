@@ -1,12 +1,14 @@
 //! The native transport for InfiniBand and RoCE: an RC queue pair to each peer in use, all on one shared receive queue.
 
 mod adapter;
+mod choice;
 mod connection_manager;
 mod connections;
 mod eager_ring;
 mod objects;
 mod port;
 mod queue_pair;
+mod sizes;
 
 use std::mem::MaybeUninit;
 use std::slice;
@@ -21,6 +23,7 @@ use self::connections::{Connections, Target};
 use self::eager_ring::{Rings, Writer};
 use self::objects::{MemoryRegion, Work};
 use self::queue_pair::{Holds, State};
+use self::sizes::{BUFFER_BYTES, Sizes};
 use super::checksum::{CHECKSUM_BYTES, write_checksum};
 use super::{
     Capabilities, HEADER_BYTES, Handler, JobKey, Posted, Put, Registration, RemoteAddress, Token, Transport, Usage,
@@ -28,16 +31,11 @@ use super::{
 };
 use crate::error::Error;
 use crate::memory::{Access, CacheCounters, FRAGMENT_ALIGN, IoVec, RegistrationCache, Stores};
-use crate::os::lockable_bytes;
+use crate::os::{Launcher, lockable_bytes};
 use crate::peer::{Addresses, Cause, PeerId};
 use crate::settings::Settings;
 
-const BUFFER_BYTES: usize = 8 << 10;
 const FRAME_BYTES: usize = BUFFER_BYTES - HEADER_BYTES;
-/// The buffers in each of the two pools, where the device and the limit on locked memory allow it.
-const BUFFERS: u32 = 128;
-/// The most signalled requests in flight.
-const REQUESTS: u32 = 2048;
 /// Events cost a system call to read, so that is done before a sleep and once in this many polls.
 const EVENT_POLLS: u32 = 1 << 14;
 
@@ -55,38 +53,33 @@ pub(crate) struct Verbs {
 }
 
 impl Verbs {
-    /// Opens `port` for the process that has this `rank` in the job.
-    pub(crate) fn open(port: Port, settings: &Settings, rank: u32, key: JobKey) -> Result<Self, Error> {
+    pub(crate) fn open(port: Port, settings: &Settings, launcher: &Launcher, key: JobKey) -> Result<Self, Error> {
         let name = port.to_string();
         tracing::info!(port = name, "opening verbs");
-        Self::try_open(port, settings, rank, key).map_err(|cause| {
+        Self::try_open(port, settings, launcher, key).map_err(|cause| {
             Error::Setup(format!(
                 "{name}: {cause}; check `ulimit -l`, or choose another adapter with RANKWISE_VERBS_DEVICE"
             ))
         })
     }
 
-    fn try_open(port: Port, settings: &Settings, rank: u32, key: JobKey) -> Result<Self, Cause> {
-        // The pools take at most half of what may be locked.
-        let affordable = lockable_bytes().map_or(u64::MAX, |bytes| (bytes / 4 / BUFFER_BYTES) as u64).max(16);
-        let buffers = affordable.min(BUFFERS.into()).min(port.limits.max_srq_wr as u64) as u32;
-        // A queue pair that fails completes its unsignalled requests too.
-        let reserved = buffers + 2 * connection_manager::SLOTS + 4 * queue_pair::DEPTH;
-        let budget = (port.limits.max_cqe as u32).saturating_sub(reserved).clamp(1, REQUESTS);
+    fn try_open(port: Port, settings: &Settings, launcher: &Launcher, key: JobKey) -> Result<Self, Cause> {
+        let (sizes, rank) = (Sizes::new(&port.limits, lockable_bytes(), launcher.size), launcher.rank);
         let largest = (port.attributes.max_msg_sz as usize).min(settings.largest_message);
 
-        let adapter = Adapter::open(port, &settings.verbs, buffers, reserved + budget)?;
-        let (inbound, outbound) = (adapter.pool(buffers, BUFFER_BYTES, 0)?, adapter.pool(buffers, BUFFER_BYTES, 0)?);
-        let (rings, manager) = (Rings::new(&adapter)?, ConnectionManager::open(&adapter, key)?);
+        let adapter = Adapter::open(port, &settings.verbs, sizes.receives, sizes.completions)?;
+        let inbound = adapter.pool(sizes.receives, BUFFER_BYTES, 0)?;
+        let outbound = (adapter.pool(sizes.send_buffers, BUFFER_BYTES, 0)?, sizes.send_buffers);
+        let (rings, manager) = (Rings::new(&adapter)?, ConnectionManager::open(&adapter, sizes.request_receives, key)?);
         let eager_bytes = settings.eager_bytes.unwrap_or(16 << 10);
         let frame_bytes = FRAME_BYTES.min(eager_bytes.max(FRAGMENT_ALIGN));
         let mut verbs = Self {
-            connections: Connections::new(manager, (outbound, buffers), budget, PeerId::of_rank(rank)),
+            connections: Connections::new(manager, outbound, sizes.signalled, PeerId::of_rank(rank)),
             cache: RegistrationCache::new(settings.registered_bytes, rank),
             rings,
             inbound,
             adapter,
-            consumed: (0..buffers).collect(),
+            consumed: (0..sizes.receives).collect(),
             capabilities: Capabilities {
                 frame_bytes,
                 fragment_bytes: frame_bytes,
@@ -344,7 +337,12 @@ impl Transport for Verbs {
             let access = if usage == Usage::Source { Access::Read } else { Access::Write };
             self.cache.acquire(buffer, access, |start, len, access| {
                 let writing = if access == Access::Write { sys::IBV_ACCESS_LOCAL_WRITE } else { 0 };
-                self.adapter.register(start, len, sys::IBV_ACCESS_REMOTE_READ | writing)
+                // Nobody looks at the buffer before a completion, so PCIe may reorder the transfers to and from it.
+                self.adapter.register(
+                    start,
+                    len,
+                    sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_RELAXED_ORDERING | writing,
+                )
             })?
         };
         self.connections.sent_bytes += if usage == Usage::Source { buffer.len() as u64 } else { 0 };

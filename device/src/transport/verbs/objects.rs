@@ -83,9 +83,14 @@ impl MemoryRegion {
         len: usize,
         access: u32,
     ) -> Result<Self, Cause> {
-        // SAFETY: registering reads and writes nothing.
-        unsafe { Owned::new((library.reg_mr)(domain, start.cast(), len, access), library.dereg_mr, "register memory") }
-            .map(Self)
+        // SAFETY: registering reads and writes nothing, and `dereg_mr` destroys what either function makes.
+        unsafe {
+            let region = match library.reg_mr_iova2 {
+                Some(register) => register(domain, start.cast(), len, start.addr() as u64, access),
+                None => (library.reg_mr)(domain, start.cast(), len, access & !sys::IBV_ACCESS_RELAXED_ORDERING),
+            };
+            Owned::new(region, library.dereg_mr, "register memory").map(Self)
+        }
     }
 
     pub(super) fn remote_key(&self) -> u32 {

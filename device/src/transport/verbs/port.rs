@@ -1,4 +1,4 @@
-//! Finding the adapters' active ports, and choosing among them and their addresses.
+//! Finding and describing the adapters' active ports. The rules that choose among them are in `choice`.
 
 use std::cmp::Reverse;
 use std::net::Ipv6Addr;
@@ -7,6 +7,7 @@ use std::{fmt, fs};
 
 use verbs_sys::{self as sys, Library};
 
+use super::choice::{self, PathEnd, PortRank, gid_rank};
 use super::objects::{Owned, check, text};
 use crate::os::lockable_bytes;
 use crate::peer::Cause;
@@ -26,6 +27,8 @@ pub struct Port {
     pub(super) attributes: sys::ibv_port_attr,
     pub(super) gid_index: u8,
     pub(super) gid: [u8; 16],
+    /// Its table of partition keys.
+    pkeys: Vec<u16>,
     pub(super) pkey_index: u16,
     /// As libibverbs counts: 1 is 256 bytes, and each step doubles.
     pub(super) mtu: u32,
@@ -61,13 +64,6 @@ fn lists(list: &str, cpu: usize) -> bool {
     list.trim().split(',').filter_map(bounds).any(|range| range.contains(&cpu))
 }
 
-/// Lower is better: RoCE v2 can be routed, and an IPv4 address is the likeliest to be the one that the site set up.
-fn gid_rank(kind: &str, gid: [u8; 16]) -> Option<(bool, bool, bool)> {
-    let address = Ipv6Addr::from(gid);
-    (!address.is_unspecified())
-        .then(|| (!kind.contains("v2"), address.to_ipv4_mapped().is_none(), address.is_unicast_link_local()))
-}
-
 /// Why the user's limit on locked memory rules RDMA out, if it does.
 pub(crate) fn too_little_locked_memory() -> Option<String> {
     let limit = lockable_bytes()?;
@@ -80,7 +76,7 @@ pub(crate) fn too_little_locked_memory() -> Option<String> {
 }
 
 impl Port {
-    /// The usable ports, best first: InfiniBand, then the fastest, then the nearest. Never empty.
+    /// The usable ports, best first. Never empty.
     pub(crate) fn discover(settings: &VerbsSettings) -> Result<Vec<Self>, Cause> {
         // What can be told without libibverbs is told first, since a libfabric that brings its own cannot load after ours.
         too_little_locked_memory().map_or(Ok(()), Err)?;
@@ -114,12 +110,19 @@ impl Port {
             );
         }
         let cpu = rustix::thread::sched_getcpu();
-        ports.sort_by_cached_key(|port| {
-            let rate = sysfs(&port.device, &format!("ports/{}/rate", port.number));
-            let rate = rate.split([' ', '.']).next().and_then(|gigabits| gigabits.parse::<u32>().ok());
-            (port.is_ethernet(), Reverse(rate), !lists(&sysfs(&port.device, "device/local_cpulist"), cpu))
-        });
+        ports.sort_by_cached_key(|port| port.rank(cpu));
         if ports.is_empty() { Err(format!("{}; see `ibv_devinfo`", faults.join("; "))) } else { Ok(ports) }
+    }
+
+    /// How it ranks for a process that runs on `cpu`.
+    fn rank(&self, cpu: usize) -> PortRank {
+        let rate = sysfs(&self.device, &format!("ports/{}/rate", self.number));
+        PortRank {
+            is_software: sysfs(&self.device, "node_desc").trim() == "rxe",
+            is_ethernet: self.is_ethernet(),
+            gigabits: Reverse(rate.split([' ', '.']).next().and_then(|gigabits| gigabits.parse().ok())),
+            is_far: !lists(&sysfs(&self.device, "device/local_cpulist"), cpu),
+        }
     }
 
     /// Each port of a device, or why it will not do.
@@ -159,6 +162,7 @@ impl Port {
                 attributes,
                 gid_index: 0,
                 gid: [0; 16],
+                pkeys: Vec::new(),
                 pkey_index: 0,
                 mtu,
             };
@@ -210,19 +214,35 @@ impl Port {
             ));
         };
         (self.gid_index, self.gid) = (gid_index, self.gid_at(gid_index));
-        if let Some(wanted) = settings.pkey {
-            let has = |&index: &u16| {
-                let mut key = 0;
-                // SAFETY: the context is open.
-                let code = unsafe { (self.library.query_pkey)(self.context.raw(), number, index.into(), &raw mut key) };
-                // The top bit is the kind of membership.
-                code == 0 && (u16::from_be(key) ^ wanted) & 0x7fff == 0
-            };
-            let index = (0..self.attributes.pkey_tbl_len).find(has);
-            self.pkey_index = index
-                .ok_or_else(|| format!("port {number} is not in partition {wanted:#x}; correct RANKWISE_VERBS_PKEY"))?;
-        }
+        self.pkeys = if self.is_ethernet() {
+            vec![choice::ROCE_PKEY]
+        } else {
+            (0..self.attributes.pkey_tbl_len).map(|index| self.pkey_at(index)).collect()
+        };
+        self.pkey_index = choice::pkey_index(&self.pkeys, settings.pkey).ok_or_else(|| match settings.pkey {
+            Some(wanted) => format!("port {number} is not in partition {wanted:#x}; correct RANKWISE_VERBS_PKEY"),
+            None => format!("port {number} is in no partition; have the subnet manager put it in one"),
+        })?;
         Ok(self)
+    }
+
+    fn pkey_at(&self, index: u16) -> u16 {
+        let mut key = 0;
+        // SAFETY: the context is open; a failed query leaves the zero, which is an empty entry.
+        unsafe { (self.library.query_pkey)(self.context.raw(), self.number, index.into(), &raw mut key) };
+        u16::from_be(key)
+    }
+
+    /// Uses this partition instead of its own choice, if it is a member.
+    pub(crate) fn prefer_partition(&mut self, partition: u16) {
+        self.pkey_index = choice::pkey_index(&self.pkeys, Some(partition)).unwrap_or(self.pkey_index);
+    }
+
+    pub(super) fn path_end(&self) -> PathEnd {
+        PathEnd {
+            gid: self.gid,
+            requires_grh: self.is_ethernet() || self.attributes.flags & sys::IBV_QPF_GRH_REQUIRED != 0,
+        }
     }
 
     pub(super) fn is_ethernet(&self) -> bool {
@@ -241,26 +261,14 @@ impl Port {
     pub(crate) fn proposal(&self) -> Proposal {
         let prefix = if Ipv6Addr::from(self.gid).to_ipv4_mapped().is_some() { 15 } else { 8 };
         let subnet = std::array::from_fn(|index| if index < prefix { self.gid[index] } else { 0 });
-        Proposal { fabric: Fabric::Verbs { is_roce: self.is_ethernet() }, subnet: format_gid(subnet) }
+        let partition = choice::partition_of(self.pkeys[usize::from(self.pkey_index)]);
+        Proposal { fabric: Fabric::Verbs { is_roce: self.is_ethernet(), partition }, subnet: format_gid(subnet) }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn roce_v2_and_ipv4_come_first() {
-        let best_first = [
-            ("RoCE v2", "::ffff:10.0.0.1"),
-            ("RoCE v2", "fd00::1"),
-            ("RoCE v2", "fe80::1"),
-            ("IB/RoCE v1", "::ffff:10.0.0.1"),
-        ];
-        let ranks = best_first.map(|(kind, gid)| gid_rank(kind, gid.parse::<Ipv6Addr>().unwrap().octets()).unwrap());
-        assert!(ranks.is_sorted_by(|a, b| a < b));
-        assert_eq!(gid_rank("RoCE v2", [0; 16]), None);
-    }
 
     #[test]
     fn cpu_lists_have_ranges_and_single_cpus() {

@@ -1,9 +1,11 @@
 //! The few calls of `libpmix` that a rank needs, behind safe functions. Their ABI is the same from PMIx 3 on.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::{fs, ptr, slice};
+use std::{env, fs, ptr, slice};
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+
+use crate::PMIX_LIBRARY_VARIABLE;
 
 pub(super) type Status = c_int;
 pub(super) const SUCCESS: Status = 0;
@@ -16,6 +18,7 @@ const EVENT_ACTION_COMPLETE: Status = -334;
 pub(super) const RANK_WILDCARD: u32 = u32::MAX - 1;
 const GLOBAL_SCOPE: u8 = 3;
 const BOOL: u16 = 1;
+const INT: u16 = 6;
 const UINT32: u16 = 14;
 const BYTE_OBJECT: u16 = 27;
 
@@ -160,7 +163,8 @@ impl LibPmix {
         // its bytes, which libpmix took from `malloc`.
         unsafe {
             let found = match value.as_ref() {
-                Some(&Value { kind: UINT32, data: Data { number } }) => Some(Found::Number(number)),
+                // Slurm gives some of the numbers that the standard defines as unsigned the type `int`.
+                Some(&Value { kind: INT | UINT32, data: Data { number } }) => Some(Found::Number(number)),
                 Some(&Value { kind: BYTE_OBJECT, data: Data { bytes: Bytes { start, length } } }) => {
                     let bytes =
                         if start.is_null() { Vec::new() } else { slice::from_raw_parts(start, length).to_vec() };
@@ -207,10 +211,14 @@ extern "C" fn on_loss(
     }
 }
 
-/// Takes the system's library or, failing that, the one that the launcher has loaded, as Open MPI bundles its own.
+/// Takes the library that the user names, or the system's, or else the one that the launcher has loaded, as Open MPI
+/// bundles its own.
 fn load() -> Result<Library, libloading::Error> {
     // SAFETY: loading libpmix has no preconditions. Its plug-ins need its symbols to be global.
     let open = |path: &str| unsafe { Library::open(Some(path), RTLD_NOW | RTLD_GLOBAL) };
+    if let Some(path) = env::var(PMIX_LIBRARY_VARIABLE).ok().filter(|path| !path.trim().is_empty()) {
+        return open(&path);
+    }
     open("libpmix.so.2").or_else(|error| {
         let maps =
             fs::read_to_string(format!("/proc/{}/maps", std::os::unix::process::parent_id())).unwrap_or_default();

@@ -8,7 +8,6 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::io::{read, retry_on_intr, write};
-use rustix::process::{Pid, getppid};
 
 use self::library::{Found, LibPmix, RANK_WILDCARD, SERVER_LOST, SUCCESS, Status};
 use super::{Client, abort_exit_status, await_stderr_reader, check_key, exchange_host_names, print_abort_message};
@@ -92,10 +91,6 @@ impl Client for Pmix {
         self.universe_size
     }
 
-    fn launcher_pid(&self) -> Option<Pid> {
-        getppid()
-    }
-
     fn hosts(&mut self) -> Result<Vec<u32>> {
         match (0..self.size).map(|rank| number(&self.library, rank, c"pmix.nodeid")).collect::<Option<Vec<_>>>() {
             Some(nodes) => Ok(mapping::number_distinct(nodes)),
@@ -122,6 +117,11 @@ impl Client for Pmix {
             retry_on_intr(|| poll(&mut [PollFd::new(&self.doorbell, PollFlags::IN)], None))?;
         }
         Ok(())
+    }
+
+    /// Slurm gives a fence up after its `PMIxTimeout`, which is 300 s by default.
+    fn barrier_times_out(&self) -> bool {
+        true
     }
 
     fn barrier_enter(&mut self) -> Result<()> {

@@ -1,0 +1,121 @@
+//! The transport's decisions about a port, apart from the calls that describe it: which port, which GID, which partition,
+//! and whether packets need a global route header.
+
+use std::cmp::Reverse;
+use std::net::Ipv6Addr;
+
+/// The bit of a partition key that makes its holder a full member. Two limited members cannot talk to each other.
+const FULL_MEMBER: u16 = 0x8000;
+/// RoCE has no partitions, and always this one key.
+pub(super) const ROCE_PKEY: u16 = 0xffff;
+
+/// What decides between ports. The least is the best, and the fields are in the order of their weight.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct PortRank {
+    /// Soft-RoCE reports the speed of its interface, which it comes nowhere near.
+    pub(super) is_software: bool,
+    pub(super) is_ethernet: bool,
+    pub(super) gigabits: Reverse<Option<u32>>,
+    /// Whether it hangs on another socket than the one that the rank runs on.
+    pub(super) is_far: bool,
+}
+
+/// Lower is better: RoCE v2 can be routed, and an IPv4 address is the likeliest to be the one that the site set up.
+pub(super) fn gid_rank(kind: &str, gid: [u8; 16]) -> Option<(bool, bool, bool)> {
+    let address = Ipv6Addr::from(gid);
+    (!address.is_unspecified())
+        .then(|| (!kind.contains("v2"), address.to_ipv4_mapped().is_none(), address.is_unicast_link_local()))
+}
+
+/// The partition that `key` names, whatever the membership.
+pub(super) fn partition_of(key: u16) -> u16 {
+    key & !FULL_MEMBER
+}
+
+/// The index of the key to use in a port's `table`: the first of a full member, or else the first of a limited one. Empty
+/// entries do not count, nor do those of other partitions than a `wanted` one.
+pub(super) fn pkey_index(table: &[u16], wanted: Option<u16>) -> Option<u16> {
+    let is_usable =
+        |key: u16| partition_of(key) != 0 && wanted.is_none_or(|wanted| partition_of(wanted) == partition_of(key));
+    let usable = (0..).zip(table).filter(|&(_, &key)| is_usable(key));
+    usable.min_by_key(|&(_, key)| key & FULL_MEMBER == 0).map(|(index, _)| index)
+}
+
+/// One end of a path.
+#[derive(Clone, Copy)]
+pub(super) struct PathEnd {
+    pub(super) gid: [u8; 16],
+    /// Whether the port has only GIDs to go by. That is so on RoCE, and for some virtual functions on InfiniBand.
+    pub(super) requires_grh: bool,
+}
+
+/// Whether packets between two ports carry a global route header, which is also where a traffic class goes.
+pub(super) fn is_global(own: PathEnd, peer: PathEnd, traffic_class: u8) -> bool {
+    own.requires_grh || peer.requires_grh || own.gid[..8] != peer.gid[..8] || traffic_class != 0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn gid(text: &str) -> [u8; 16] {
+        text.parse::<Ipv6Addr>().unwrap().octets()
+    }
+
+    #[test]
+    fn soft_roce_comes_last_however_fast_its_interface() {
+        let port = |is_software, is_ethernet, gigabits, is_far| PortRank {
+            is_software,
+            is_ethernet,
+            gigabits: Reverse(Some(gigabits)),
+            is_far,
+        };
+        let best_first = [
+            port(false, false, 200, false),
+            port(false, false, 200, true),
+            port(false, false, 100, false),
+            port(false, true, 400, false),
+            port(false, true, 25, true),
+            port(true, true, 100, false),
+        ];
+        assert!(best_first.is_sorted_by(|a, b| a < b));
+    }
+
+    #[test]
+    fn roce_v2_and_ipv4_come_first() {
+        let best_first = [
+            ("RoCE v2", "::ffff:10.0.0.1"),
+            ("RoCE v2", "fd00::1"),
+            ("RoCE v2", "fe80::1"),
+            ("IB/RoCE v1", "::ffff:10.0.0.1"),
+        ];
+        assert!(best_first.map(|(kind, text)| gid_rank(kind, gid(text)).unwrap()).is_sorted_by(|a, b| a < b));
+        assert_eq!(gid_rank("RoCE v2", [0; 16]), None);
+    }
+
+    #[test]
+    fn a_full_members_key_comes_before_a_limited_one() {
+        assert_eq!(pkey_index(&[0xffff, 0x8001], None), Some(0));
+        assert_eq!(pkey_index(&[0x7fff, 0, 0x8000, 0x8012, 0x8001], None), Some(3));
+        assert_eq!(pkey_index(&[0, 0x7fff, 0x0012], None), Some(1));
+        assert_eq!(pkey_index(&[0, 0x8000], None), None);
+    }
+
+    #[test]
+    fn a_wanted_partition_is_found_whatever_the_membership() {
+        let table = [0xffff, 0x0012, 0x8012, 0x0003];
+        assert_eq!(
+            [0x12, 0x8012, 0x8003, 0x4].map(|key| pkey_index(&table, Some(key))),
+            [Some(2), Some(2), Some(3), None]
+        );
+    }
+
+    #[test]
+    fn a_port_that_requires_a_grh_gets_one_inside_its_subnet() {
+        let end = |text, requires_grh| PathEnd { gid: gid(text), requires_grh };
+        let (physical, neighbour, function) = (end("fe80::1", false), end("fe80::2", false), end("fe80::3", true));
+        assert!(!is_global(physical, neighbour, 0));
+        assert!(is_global(function, physical, 0) && is_global(physical, function, 0));
+        assert!(is_global(physical, end("fec0::2", false), 0) && is_global(physical, neighbour, 96));
+    }
+}
