@@ -71,7 +71,8 @@ impl Discovered {
         let wants_libfabric =
             settings.offload == Switch::On || settings.fabric_filters.iter().any(|(name, _)| *name == "FI_PROVIDER");
         let adapters = Adapters::here();
-        if settings.network == NetworkKind::Auto && !wants_libfabric && adapters.needs_libfabric() {
+        let is_open_choice = settings.network == NetworkKind::Auto && !wants_libfabric;
+        if is_open_choice && adapters.needs_libfabric() && verbs::too_little_locked_memory().is_none() {
             let found = through_libfabric().ok();
             if let Some(providers) = found.filter(|found| ["cxi", "efa"].contains(&found.candidates[0].provider())) {
                 return Ok(Self::Ofi(providers, None));
@@ -79,7 +80,7 @@ impl Discovered {
         }
         let obstacle = match settings.network {
             NetworkKind::Verbs => return Self::ports(settings).map(Self::Verbs),
-            NetworkKind::Auto if !wants_libfabric && adapters.has_rdma => match Port::discover(&settings.verbs) {
+            _ if is_open_choice && adapters.has_rdma => match Port::discover(&settings.verbs) {
                 Ok(ports) if !ports[0].is_better_through_libfabric() => return Ok(Self::Verbs(ports)),
                 Ok(_) => "libfabric has no provider for it".to_owned(),
                 Err(obstacle) => obstacle,
