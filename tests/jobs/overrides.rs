@@ -94,10 +94,10 @@ fn a_provider_may_store_its_group_only_when_the_join_ends() {
     cc.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/jobs/late_join.c")).current_dir(&folder);
     cc.args("-shared -fPIC -o late_join.so -Wl,--version-script=versions,--no-as-needed -lfabric -ldl".split(' '));
     assert!(cc.status().unwrap().success());
-    let job = job(3, "communicators 1 6 5").networked().with("RANKWISE_OFFLOAD=on");
+    let job = job(3, "communicators 1 6 30").networked().with("RANKWISE_OFFLOAD=on");
     let ended = job.set("RANKWISE_OFI_LIBRARY", folder.path().join("late_join.so")).succeed();
-    // Each communicator makes two calls on its group.
-    assert_eq!(ended.overridden("allreduce", "offload"), 10, "{:?}", ended.calls(0));
+    // A communicator makes two calls on its group. It gets none if another is still joining, which depends on timing.
+    assert!(ended.overridden("allreduce", "offload") >= 20, "{:?}", ended.calls(0));
 }
 
 #[test]
