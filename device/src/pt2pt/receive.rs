@@ -193,7 +193,9 @@ impl<T: Transport> Messaging<T> {
         transfer.on_match(key.peer, &arrival.envelope(&key), arrival.content.len(), sequence);
         let started = if let Content::Here(payload) = dequeued.arrival.content {
             transfer.store(0, payload.bytes());
-            worker.release_queued_eager(key.peer, payload.bytes().len());
+            if !dequeued.arrival.is_restored {
+                worker.release_queued_eager(key.peer, payload.bytes().len());
+            }
             pt2pt.unexpected.recycle(payload);
             Started::Done(transfer.completion)
         } else {
@@ -269,7 +271,9 @@ impl Pt2pt {
         match arrival.content {
             Content::Here(payload) => {
                 self.transfers[id].store(0, payload.bytes());
-                worker.release_queued_eager(key.peer, payload.bytes().len());
+                if !arrival.is_restored {
+                    worker.release_queued_eager(key.peer, payload.bytes().len());
+                }
                 self.unexpected.recycle(payload);
                 self.finish(worker, id);
             }

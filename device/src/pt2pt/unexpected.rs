@@ -80,6 +80,8 @@ pub(super) struct Arrival {
     tag: u32,
     has_signature: bool,
     has_error: bool,
+    /// Whether a receive has matched it before. Its eager credits were returned then, and must not be again.
+    pub(super) is_restored: bool,
     pub(super) content: Content,
 }
 
@@ -88,7 +90,7 @@ impl Arrival {
     pub(super) fn new(envelope: &Envelope, content: Content) -> Self {
         let &Envelope { tag, rank, signature, has_error, .. } = envelope;
         let (signature, has_signature) = (signature.unwrap_or(Signature::END), signature.is_some());
-        Self { signature, rank, tag: tag as u32, has_signature, has_error, content }
+        Self { signature, rank, tag: tag as u32, has_signature, has_error, is_restored: false, content }
     }
 
     /// Its envelope, with the low half of its tag.
@@ -166,7 +168,7 @@ impl UnexpectedQueue {
     /// As [`push`](Self::push), for a message that arrived as number `sequence` and has been out of the queue since.
     pub(super) fn restore(&mut self, key: Pattern, sequence: u64, arrival: Arrival) -> u32 {
         self.used_bytes += arrival.content.charge();
-        self.messages.restore(key, sequence, arrival)
+        self.messages.restore(key, sequence, Arrival { is_restored: true, ..arrival })
     }
 
     /// The place of the queued RTS from `peer` that has this id.
