@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 use std::net::Ipv6Addr;
+use std::ops::RangeInclusive;
 
 /// The bit of a partition key that makes its holder a full member. Two limited members cannot talk to each other.
 const FULL_MEMBER: u16 = 0x8000;
@@ -35,10 +36,14 @@ pub(super) fn partition_of(key: u16) -> u16 {
 /// The index of the key to use in a port's `table`: the first of a full member, or else the first of a limited one. Empty
 /// entries do not count, nor do those of other partitions than a `wanted` one.
 pub(super) fn pkey_index(table: &[u16], wanted: Option<u16>) -> Option<u16> {
-    let is_usable =
-        |key: u16| partition_of(key) != 0 && wanted.is_none_or(|wanted| partition_of(wanted) == partition_of(key));
-    let usable = (0..).zip(table).filter(|&(_, &key)| is_usable(key));
-    usable.min_by_key(|&(_, key)| key & FULL_MEMBER == 0).map(|(index, _)| index)
+    let best_in = |partitions: RangeInclusive<u16>| {
+        let usable = (0..).zip(table).filter(|&(_, &key)| partitions.contains(&partition_of(key)));
+        usable.min_by_key(|&(_, key)| key & FULL_MEMBER == 0).map(|(index, _)| index)
+    };
+    match wanted.map(partition_of) {
+        Some(partition) => best_in(partition.max(1)..=partition),
+        None => best_in(1..=!FULL_MEMBER),
+    }
 }
 
 /// One end of a path.
