@@ -77,10 +77,11 @@ impl State {
 
     /// Looks for trouble that a transport does not report when polled. A caller that has waited long gives the peers that
     /// it waits for, or none for all.
-    fn check_transports(&mut self, awaited: Option<&[PeerId]>) {
+    fn check_transports(&mut self, awaited: Option<&[PeerId]>, is_on_this_host: impl Fn(PeerId) -> bool) {
         let messaging = &mut self.layers.messaging;
         if let Some(network) = &mut messaging.transport.network {
-            network.warn_of_unconnected(|peer| !messaging.worker.has_only_control_for(peer));
+            // No route lies between the ranks of one host, so one that does not answer is only busy.
+            network.warn_of_unconnected(|peer| !is_on_this_host(peer) && !messaging.worker.has_only_control_for(peer));
         }
         if let (router, mut handler) = messaging.with_handler()
             && let Some(network) = &mut router.network
@@ -186,7 +187,8 @@ impl Device {
         if let Some((waited, awaited)) = waited.zip(awaited.as_deref()) {
             self.warn_of_full_queue(state, waited, awaited, now);
         }
-        state.check_transports(awaited.as_deref());
+        let host = self.hosts.get(self.launcher.rank as usize);
+        state.check_transports(awaited.as_deref(), |peer| self.hosts.get(peer.index()) == host);
         state.periodic.checks_due = coarse_now() + cpu_time().saturating_sub(began) * CHECK_SHARE;
     }
 

@@ -6,7 +6,7 @@
 
 use super::buffering::Forward;
 use super::matching::Pattern;
-use super::unexpected::{Content, Dequeued};
+use super::unexpected::{Content, Dequeued, Payload};
 use super::wire::{EAGER, PlainEager};
 use super::{Caller, Envelope, Messaging, Phase, Pt2pt, Stage, Starter, Transfer};
 use crate::am::{Dispatcher, Worker};
@@ -193,10 +193,7 @@ impl<T: Transport> Messaging<T> {
         transfer.on_match(key.peer, &arrival.envelope(&key), arrival.content.len(), sequence);
         let started = if let Content::Here(payload) = dequeued.arrival.content {
             transfer.store(0, payload.bytes());
-            if !dequeued.arrival.is_restored {
-                worker.release_queued_eager(key.peer, payload.bytes().len());
-            }
-            pt2pt.unexpected.recycle(payload);
+            pt2pt.release_payload(worker, key.peer, payload, dequeued.arrival.is_restored);
             Started::Done(transfer.completion)
         } else {
             let (id, known_as) = pt2pt.begin(worker, starter, || transfer);
@@ -267,14 +264,20 @@ impl Pt2pt {
         self.take_content(worker, id, dequeued);
     }
 
+    /// Frees what an unexpected message held. A restored message has returned its eager credits before.
+    #[inline(always)]
+    fn release_payload(&mut self, worker: &mut Worker, sender: PeerId, payload: Payload, is_restored: bool) {
+        if !is_restored {
+            worker.release_queued_eager(sender, payload.bytes().len());
+        }
+        self.unexpected.recycle(payload);
+    }
+
     fn take_content(&mut self, worker: &mut Worker, id: usize, Dequeued { key, arrival, rts, .. }: Dequeued) {
         match arrival.content {
             Content::Here(payload) => {
                 self.transfers[id].store(0, payload.bytes());
-                if !arrival.is_restored {
-                    worker.release_queued_eager(key.peer, payload.bytes().len());
-                }
-                self.unexpected.recycle(payload);
+                self.release_payload(worker, key.peer, payload, arrival.is_restored);
                 self.finish(worker, id);
             }
             Content::AtSender { .. } => {
