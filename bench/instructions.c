@@ -2,7 +2,8 @@
  *
  *   instructions CALLS FIFO
  *
- * Word that a message is on its way goes through the FIFO, so that MPI does nothing for it before the receive. */
+ * Word that a message is on its way goes through the FIFO, so that MPI does nothing for it before the receive. A
+ * pause then lets an adapter deliver it. */
 #include <fcntl.h>
 #include <mpi.h>
 #include <stdlib.h>
@@ -28,7 +29,7 @@ int main(int argc, char **argv) {
             failed |= counted_send(&call) || write(fifo, &sent, 1) != 1;
             MPI_Recv(NULL, 0, MPI_BYTE, 1, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         } else {
-            failed |= read(fifo, &sent, 1) != 1 || counted_receive(&word) || word != call;
+            failed |= read(fifo, &sent, 1) != 1 || usleep(500) || counted_receive(&word) || word != call;
             MPI_Send(NULL, 0, MPI_BYTE, 0, 1, MPI_COMM_WORLD);
         }
     }

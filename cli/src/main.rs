@@ -1,6 +1,7 @@
 //! The `rankwise` command. Called as `mpiexec` or `mpirun`, it is `rankwise run`.
 
 mod bench;
+mod check;
 mod explain;
 mod info;
 mod run;
@@ -20,6 +21,7 @@ enum Command {
     Run(Box<run::Options>),
     Status(status::Options),
     Info(info::Options),
+    Check(check::Options),
     Bench(bench::Options),
     Tune(tune::Options),
     Explain(explain::Options),
@@ -42,6 +44,7 @@ fn main() -> ExitCode {
         Command::Status(options) => status::main(&options),
         Command::Proxy => rankwise_launcher::run_proxy().into(),
         Command::Info(options) => info::main(&options),
+        Command::Check(options) => check::main(&options),
         Command::Bench(options) => bench::main(&options),
         Command::Tune(options) => tune::main(&options),
         Command::Explain(options) => explain::main(options),

@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use std::slice;
 
 use memmap2::{Advice, MmapMut};
+use rankwise_device::StableMemory;
 
 use crate::error::{Class, Error, Result};
 
@@ -25,6 +26,8 @@ pub struct Allocation {
     start: NonNull<u8>,
     len: usize,
     backing: Backing,
+    /// Lets the registration cache keep it on any kernel. A short allocation is always copied, and has none.
+    stable: Option<StableMemory>,
 }
 
 // SAFETY: it owns its bytes, as a `Box<[u8]>` does.
@@ -37,7 +40,9 @@ impl Allocation {
     pub fn zeroed<T>(count: usize) -> Result<Self> {
         let allocate = |len| {
             let (start, backing) = if len < OWN_MAPPING { on_heap } else { in_mapping }(len, align_of::<T>())?;
-            Some(Self { start, len, backing })
+            // SAFETY: the bytes are this allocation's alone, which drops this before it frees them.
+            let stable = (len >= PAGE).then(|| unsafe { StableMemory::new(start.as_ptr(), len) });
+            Some(Self { start, len, backing, stable })
         };
         count.checked_mul(size_of::<T>()).and_then(allocate).ok_or_else(|| {
             Error::new(Class::NoMem, format_args!("cannot allocate {} bytes", count as u128 * size_of::<T>() as u128))
@@ -70,6 +75,7 @@ fn in_mapping(bytes: usize, align: usize) -> Option<(NonNull<u8>, Backing)> {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
+        self.stable = None;
         if let Backing::Heap(layout) = self.backing {
             // SAFETY: it was allocated with this layout.
             unsafe { alloc::dealloc(self.start(), layout) };

@@ -32,8 +32,10 @@ mod transport;
 pub use collective::{CommunicatorId, Edges, Layer, Operation, Origin, Prepared, RankMap, Usage};
 pub use context::{ContextId, Signature};
 pub use error::Error;
-pub use instance::{Collectives, Device, Requests, Threads, Traffic};
-pub use memory::{CacheCounters, Reducer, Region, UserReduction};
+pub use instance::{
+    Collectives, Device, HostReport, LinkFault, LinkReport, LinkSpeed, Requests, Threads, Traffic, check_hosts,
+};
+pub use memory::{CacheCounters, Reducer, Region, StableMemory, UserReduction};
 pub use os::Launcher;
 pub use peer::PeerId;
 #[cfg(feature = "fuzzing")]
@@ -41,9 +43,9 @@ pub use pt2pt::fuzz::frames as fuzz_frames;
 pub use pt2pt::{Destination, MatchedMessage, Pattern};
 pub use request::{Completion, Ending, RequestId, Started};
 pub use settings::{Settings, SizeRange, write_tuning_file};
-pub use transport::Discovered;
 pub use transport::ofi::{Candidate, Providers};
 pub use transport::verbs::Port;
+pub use transport::{Discovered, Nic};
 
 #[cfg(feature = "fuzzing")]
 pub use diagnostics::fuzz_control_message;

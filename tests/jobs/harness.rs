@@ -29,6 +29,18 @@ pub(crate) enum Libfabric {
 
 pub(crate) const LIBFABRICS: [Libfabric; 2] = [Libfabric::System, Libfabric::Recent];
 
+/// A new folder with `stand-in.so`, built from the C file `name` to replace the functions of the system's libfabric that
+/// the linker's version script `versions` lists.
+pub(crate) fn build_stand_in(name: &str, versions: &str) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("versions"), versions).unwrap();
+    let mut cc = Command::new("cc");
+    cc.arg(format!("{}/jobs/{name}.c", env!("CARGO_MANIFEST_DIR"))).current_dir(&folder);
+    cc.args("-shared -fPIC -o stand-in.so -Wl,--version-script=versions,--no-as-needed -lfabric -ldl".split(' '));
+    assert!(cc.status().unwrap().success());
+    folder
+}
+
 pub(crate) struct Job(Command);
 
 /// A job of `ranks` that runs the scenario in `arguments`, and whose network is tcp on loopback.
@@ -151,6 +163,12 @@ impl Ended {
 
     pub(crate) fn sent_bytes(&self, transport: &str) -> u64 {
         self.stats.iter().map(|rank| rank["transports"][transport]["sent_bytes"].as_u64().unwrap()).sum()
+    }
+
+    /// The bytes that `rank` has counted on each device that it opened, its preferred one first.
+    pub(crate) fn rails(&self, rank: usize, transport: &str) -> Vec<(&str, u64)> {
+        let rails = self.stats[rank]["transports"][transport]["rails"].as_array().unwrap();
+        rails.iter().map(|rail| (rail["device"].as_str().unwrap(), rail["sent_bytes"].as_u64().unwrap())).collect()
     }
 
     pub(crate) fn calls(&self, rank: usize) -> Calls {

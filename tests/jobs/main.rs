@@ -7,6 +7,8 @@ mod harness;
 mod messages;
 mod mismatches;
 mod overrides;
+mod providers;
+mod rails;
 mod rdma_overrides;
 mod safety;
 mod startup;

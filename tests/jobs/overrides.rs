@@ -1,6 +1,6 @@
 //! The gate, and the device's overrides. Every job checks its data against one model, so both sides give the same.
 
-use crate::harness::{Ended, LIBFABRICS, full_or_sample, job};
+use crate::harness::{Ended, LIBFABRICS, build_stand_in, full_or_sample, job};
 
 const SHM: [&str; 12] = [
     "barrier",
@@ -88,14 +88,9 @@ fn the_provider_serves_what_it_gets_right() {
 
 #[test]
 fn a_provider_may_store_its_group_only_when_the_join_ends() {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("versions"), "FABRIC_1.1 { global: fi_fabric; local: *; };").unwrap();
-    let mut cc = std::process::Command::new("cc");
-    cc.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/jobs/late_join.c")).current_dir(&folder);
-    cc.args("-shared -fPIC -o late_join.so -Wl,--version-script=versions,--no-as-needed -lfabric -ldl".split(' '));
-    assert!(cc.status().unwrap().success());
+    let folder = build_stand_in("late_join", "FABRIC_1.1 { global: fi_fabric; local: *; };");
     let job = job(3, "communicators 1 6 30").networked().with("RANKWISE_OFFLOAD=on");
-    let ended = job.set("RANKWISE_OFI_LIBRARY", folder.path().join("late_join.so")).succeed();
+    let ended = job.set("RANKWISE_OFI_LIBRARY", folder.path().join("stand-in.so")).succeed();
     // A communicator makes two calls on its group. It gets none if another is still joining, which depends on timing.
     assert!(ended.overridden("allreduce", "offload") >= 20, "{:?}", ended.calls(0));
 }

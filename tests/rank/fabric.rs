@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 use std::{fs, ptr, slice};
 
-use rankwise_core::Class;
+use rankwise_core::{Allocation, Class};
 use rankwise_core::{Buffer, Collective, Comm, Mode, Root, Source};
 
 use crate::data::{SUM, Vector, barrier, check_allreduce, layout, sleep_briefly, words};
@@ -20,6 +20,14 @@ pub(crate) enum Scenario {
     PingPong { mebibytes: usize, transfers: u64 },
     /// Two ranks replace the pages behind a buffer in every way, with two transfers after each.
     Replace,
+    /// Two ranks pass a buffer back and forth, and free it, three times over. It may be as from `MPI_Alloc_mem`.
+    Reuse {
+        kibibytes: usize,
+        #[arg(long)]
+        allocated: bool,
+    },
+    /// Every rank sends this many short messages to every other.
+    ShortExchange { rounds: u64 },
     /// Two ranks start processes between transfers.
     Spawn,
     /// Rank 0 is slow to receive more messages than any queue holds.
@@ -46,6 +54,17 @@ impl Scenario {
                 check_allreduce(world, 0, 100);
                 replace(world);
             }
+            &Self::Reuse { kibibytes, allocated } => {
+                for round in 0..3 {
+                    let bytes = kibibytes << 10;
+                    let allocation = allocated.then(|| Allocation::zeroed::<u8>(bytes).unwrap());
+                    let mut pages = allocation
+                        .as_ref()
+                        .map_or_else(|| Pages::new(bytes), |it| Pages { start: it.start().cast(), bytes });
+                    (4 * round..4 * round + 4).for_each(|salt| pages.transfer(world, salt));
+                }
+            }
+            Self::ShortExchange { rounds } => (0..*rounds).for_each(|round| short_exchange(world, round)),
             Self::Spawn => spawn(world),
             Self::SlowReceiver => slow_receiver(world),
             Self::Straggler => straggler(world),
@@ -54,7 +73,7 @@ impl Scenario {
     }
 }
 
-/// A mapping that lasts as long as the process.
+/// Memory that outlasts this.
 struct Pages {
     start: *mut libc::c_void,
     bytes: usize,
@@ -142,6 +161,20 @@ fn spawn(world: &Comm) {
         assert_eq!(libc::WEXITSTATUS(libc::system(c"exit 7".as_ptr())), 7);
     }
     round(3);
+}
+
+fn short_exchange(world: &Comm, round: u64) {
+    let message = |from: u32, to: u32| words([from.into(), to.into(), round], 4);
+    let (me, others) = (world.rank(), || (0..world.size()).filter(|&peer| peer != world.rank()));
+    let sends = Vec::from_iter(
+        others().map(|peer| Vector::new(&message(me, peer), false).isend(world, peer, 0, Mode::Standard)),
+    );
+    for peer in others() {
+        let mut received = Vector::blank(4, false);
+        assert_eq!(received.recv(world, Source::Rank(peer), Some(0)).error, None);
+        received.check(&message(peer, me), (peer, round));
+    }
+    sends.into_iter().for_each(|send| drop(send.succeed()));
 }
 
 fn slow_receiver(world: &Comm) {

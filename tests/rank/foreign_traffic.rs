@@ -29,7 +29,8 @@ impl Scenario {
         let name = [&family[..], &address.port().to_be_bytes(), &address.ip().octets(), &[0; 8]].concat();
         let mut client = rankwise_pmi::connect().unwrap();
         client.hosts().unwrap();
-        client.put("address", &name).unwrap();
+        // One rail, whose network, position and rate are 0, and whose address has this length.
+        client.put("address", &[&[1, 0, 0, 0, name.len() as u8], &name[..]].concat()).unwrap();
         // Two in start-up, and one in finalize.
         (0..3).for_each(|_| client.barrier().unwrap());
         client.finalize().unwrap();

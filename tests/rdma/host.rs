@@ -1,7 +1,7 @@
 //! The host that has the RDMA device, and the proof that a job used it.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use crate::harness::{Ended, Job};
@@ -73,6 +73,12 @@ pub(crate) enum User {
     Ordinary(u64),
 }
 
+/// A path in the installed tree.
+pub(crate) fn installed(path: &str) -> PathBuf {
+    Path::new(&std::env::var_os("RANKWISE_TEST_PREFIX").expect("RANKWISE_TEST_PREFIX is not set; run `make test`"))
+        .join(path)
+}
+
 fn has_active_device() -> bool {
     let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
     let mut ports = entries(Path::new("/sys/class/infiniband")).flat_map(|device| entries(&device.join("ports")));
@@ -109,8 +115,8 @@ pub(crate) fn attempt(user: User, job: Job) -> (Ended, u64) {
         None if has_active_device() => Shell::here(),
         None => Shell::in_guest(&[]),
     };
-    let (wrapper, before) = (wrapper_for(&mut shell, user), shell.packets());
-    let outcome = (shell.run(&wrapper, job, shared_folder().path()), shell.packets() - before);
+    let (wrapper, before) = (wrapper_for(&mut shell, user), shell.packets("*"));
+    let outcome = (shell.run(&wrapper, job, shared_folder().path()), shell.packets("*") - before);
     *host = Some(shell);
     outcome
 }

@@ -34,6 +34,14 @@ fn nothing_is_cached_without_userfaultfd(network: Network) {
     check_registrations(run_limited(network, &format!("--forbid {} replace", libc::SYS_userfaultfd)), [0, 14]);
 }
 
+#[test]
+fn without_userfaultfd_verbs_copies_short_buffers_and_keeps_allocated_ones() {
+    let run = |scenario| run_limited(Network::Verbs, &format!("--forbid {} {scenario}", libc::SYS_userfaultfd));
+    check_registrations(run("reuse 100"), [0, 0]);
+    // Each of the three allocations is registered once, for four transfers.
+    check_registrations(run("reuse 100 --allocated"), [9, 3]);
+}
+
 fn fork_and_system_leave_transfers_right(network: Network) {
     network.run(network.job(2, "spawn"));
 }

@@ -84,12 +84,13 @@ impl Shell {
         line.trim().parse().unwrap()
     }
 
-    /// The packets that the RDMA devices have sent. Soft-RoCE has the first counter, and adapters have the second.
-    pub(crate) fn packets(&mut self) -> u64 {
-        self.ask(
-            "sum=0; for file in /sys/class/infiniband/*/ports/*/{hw_counters/sent_pkts,counters/port_xmit_packets}; \
-             do { read -r count <$file; } 2>/dev/null && ((sum += count)); done; echo $sum",
-        )
+    /// The packets that the RDMA devices whose names match `pattern` have sent. Soft-RoCE has the first counter, and
+    /// adapters have the second.
+    pub(crate) fn packets(&mut self, pattern: &str) -> u64 {
+        self.ask(&format!(
+            "sum=0; for file in /sys/class/infiniband/{pattern}/ports/*/{{hw_counters/sent_pkts,counters/port_xmit_packets}}; \
+             do {{ read -r count <$file; }} 2>/dev/null && ((sum += count)); done; echo $sum",
+        ))
     }
 
     /// Runs `job` behind the words of `wrapper`, with its files in the shared `folder`.

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use crate::harness::{Job, LIBFABRICS, Libfabric, full_or_sample};
-use crate::host::{Network, User};
+use crate::host::{Network, User, installed};
 use crate::shell::shared_folder;
 
 on_both_networks!(
@@ -24,6 +24,18 @@ fn messages(network: Network) {
 
 fn collectives(network: Network) {
     network.run(network.job(3, &format!("collectives --sample {}", full_or_sample(5, 15))));
+}
+
+#[test]
+fn six_ranks_get_by_with_two_queue_pairs_each() {
+    for scenario in ["messages".to_owned(), format!("collectives --sample {}", full_or_sample(15, 60))] {
+        let job = Network::Verbs.job(6, &scenario).with("RANKWISE_VERBS_MAX_CONNECTIONS=2");
+        let log = Network::Verbs
+            .run_as(User::Tester, job.with("RANKWISE_LOG=rankwise_device::transport::verbs::lifecycle=debug"))
+            .stderr;
+        let closings = log.lines().filter(|line| line.contains("closing the least recently used connection")).count();
+        assert!(closings >= 20 && closings == log.lines().count(), "{log}");
+    }
 }
 
 #[test]
@@ -83,14 +95,14 @@ fn overrides_among_leaders_wait_for_a_late_rank(network: Network) {
 }
 
 fn imb_runs_unchanged(network: Network) {
-    let [prefix, peers] = ["RANKWISE_TEST_PREFIX", "RANKWISE_TEST_PEERS"]
-        .map(|name| PathBuf::from(env::var_os(name).unwrap_or_else(|| panic!("{name} is not set; run `make test`"))));
+    let peers =
+        PathBuf::from(env::var_os("RANKWISE_TEST_PEERS").expect("RANKWISE_TEST_PEERS is not set; run `make test`"));
     let folder = shared_folder();
     let lengths = folder.path().join("lengths");
     fs::write(&lengths, "0\n8\n1024\n65536\n").unwrap();
-    let mut command = Command::new(prefix.join("bin/mpiexec"));
+    let mut command = Command::new(installed("bin/mpiexec"));
     command.args(["-n", "2"]).arg(peers.join("impi/bin/IMB-MPI1")).args(["-iter", "2", "-msglen"]).arg(lengths);
-    let job = network.force(Job::new(command)).set("LD_LIBRARY_PATH", prefix.join("lib"));
+    let job = network.force(Job::new(command)).set("LD_LIBRARY_PATH", installed("lib"));
     let output = network.run(job).stdout;
 
     let sections: Vec<_> = output.split("# Benchmarking ").skip(1).collect();

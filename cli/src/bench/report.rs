@@ -23,10 +23,10 @@ impl Job {
     pub(super) fn describe(world: &mut Communicator) -> Result<Self> {
         let mut on_node = [world.as_core().split_shared(true, 0)?.map_or(1, |node| node.size())];
         world.allreduce_in_place(&mut on_node, Max)?;
-        let rankwise_device::Traffic { ofi, verbs, .. } = world.as_core().instance().traffic();
-        let transports =
-            [(on_node[0] > 1).then_some("shm"), ofi.as_ref().map(|_| "ofi"), verbs.as_ref().map(|_| "verbs")];
-        let provider = ofi.or(verbs).map(|(name, _)| name);
+        let traffic = world.as_core().instance().traffic();
+        let (ofi, verbs) = (traffic.provider.as_deref(), traffic.verbs_device());
+        let transports = [(on_node[0] > 1).then_some("shm"), ofi.map(|_| "ofi"), verbs.map(|_| "verbs")];
+        let provider = ofi.or(verbs).map(str::to_owned);
         Ok(Self { ranks: world.size(), transports: transports.into_iter().flatten().collect(), provider })
     }
 

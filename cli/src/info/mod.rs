@@ -63,7 +63,7 @@ fn network(out: &mut impl Write, settings: &rankwise_device::Settings) -> io::Re
         Ok(Discovered::Verbs(ports)) => {
             writeln!(out, "  RDMA ports, best first:")?;
             ports.iter().try_for_each(|port| writeln!(out, "    {port}"))?;
-            writeln!(out, "  Order: native verbs before libfabric; InfiniBand before RoCE, the fastest, the nearest")?;
+            writeln!(out, "  Order: native verbs before libfabric; InfiniBand before RoCE, and then the fastest")?;
         }
         Ok(Discovered::Ofi(providers, warning)) => {
             writeln!(out, "  libfabric: {}", providers.library)?;
@@ -75,6 +75,11 @@ fn network(out: &mut impl Write, settings: &rankwise_device::Settings) -> io::Re
         Err(error) => writeln!(out, "  A job on several hosts cannot start: {error}")?,
     }
     several.iter().try_for_each(|discovered| writeln!(out, "  A job on several hosts: {}", choice(discovered)))?;
+    let rails = several.as_ref().map(|discovered| discovered.rails(settings)).unwrap_or_default();
+    if rails.len() > 1 {
+        let names = Vec::from_iter(rails.iter().map(|nic| nic.name.as_str())).join(", ");
+        writeln!(out, "  Its ranks spread over the nearest of {names}")?;
+    }
     if !settings.splits_hosts() {
         return writeln!(out, "  A job on one host: shared memory, without libfabric");
     }

@@ -3,6 +3,7 @@
 mod allocation;
 mod api;
 mod bench;
+mod check;
 mod children;
 mod cluster;
 mod files;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rankwise_device::{Device, Layer};
+use rankwise_device::{Device, Layer, Nic};
 use serde_json::{Value, json};
 
 use crate::error::{Class, Error, Result};
@@ -28,7 +28,12 @@ pub(super) fn prepare(folder: &Path) -> Result<PathBuf> {
 
 pub(super) fn collect(rank: u32, device: &Device) -> Value {
     let traffic = device.traffic();
-    let ((provider, ofi_bytes), (adapter, verbs_bytes)) = (traffic.ofi.unzip(), traffic.verbs.unzip());
+    let (ofi, verbs) =
+        if traffic.provider.is_some() { (&traffic.rails[..], &[][..]) } else { (&[][..], &traffic.rails[..]) };
+    let sum = |rails: &[(Nic, u64)]| rails.iter().map(|(_, bytes)| bytes).sum::<u64>();
+    let each = |rails: &[(Nic, u64)]| {
+        Value::from_iter(rails.iter().map(|(nic, bytes)| json!({"device": nic.name, "sent_bytes": bytes})))
+    };
     let collectives = device.usage().into_iter().map(|usage| {
         let layer = if usage.layer == Layer::Device { "device" } else { "generic" };
         json!({"name": usage.collective.name(), "layer": layer, "algorithm": usage.algorithm, "calls": usage.calls})
@@ -37,8 +42,8 @@ pub(super) fn collect(rank: u32, device: &Device) -> Value {
         "format": FORMAT,
         "rank": rank,
         "transports": {
-            "ofi": {"provider": provider, "sent_bytes": ofi_bytes.unwrap_or(0)},
-            "verbs": {"device": adapter, "sent_bytes": verbs_bytes.unwrap_or(0)},
+            "ofi": {"provider": traffic.provider, "sent_bytes": sum(ofi), "rails": each(ofi)},
+            "verbs": {"device": traffic.verbs_device(), "sent_bytes": sum(verbs), "rails": each(verbs)},
             "shm": {"sent_bytes": traffic.shm_bytes},
         },
         "registrations": {"hits": traffic.registrations.hits, "misses": traffic.registrations.misses},

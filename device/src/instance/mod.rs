@@ -3,6 +3,7 @@
 //! Nothing under the lock waits for another process, for the launcher or for the user's code. What may is done by the
 //! progress loop between two passes.
 
+mod check;
 mod collectives;
 mod finalize;
 mod lock;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 use rankwise_algorithms::Controls;
 
+pub use self::check::{HostReport, LinkFault, LinkReport, LinkSpeed, check_hosts};
 pub use self::collectives::Collectives;
 use self::lock::Lock;
 pub use self::lock::Threads;

@@ -8,6 +8,7 @@ use super::{Device, State};
 use crate::os::Backoff;
 use crate::peer::Addresses;
 use crate::request::{Completion, RequestId, Started};
+use crate::transport::Network;
 
 /// About what it costs a caller to look at one request.
 const LOOK_AT_REQUEST: Duration = Duration::from_nanos(20);
@@ -46,19 +47,19 @@ impl Device {
     /// Looks up the addresses that the network has asked for, each without the lock, and sends what has waited for them.
     #[cold]
     pub(super) fn fetch_addresses<'a>(&'a self, mut guard: Guard<'a>) -> Guard<'a> {
-        fn addresses(state: &mut State) -> Option<&mut Addresses> {
-            Some(state.layers.messaging.transport.network.as_mut()?.addresses())
+        fn network(state: &mut State) -> Option<&mut Network> {
+            state.layers.messaging.transport.network.as_mut()
         }
-        while let Some(peer) = addresses(&mut guard).and_then(Addresses::next_wanted) {
+        while let Some(peer) = network(&mut guard).and_then(|network| network.wanted_addresses().next_wanted()) {
             guard.wakes_sleepers = true;
             drop(guard);
             let address =
                 self.launcher.lock().get(peer.number(), Addresses::PMI_KEY).map_err(|error| error.to_string());
             guard = self.lock.acquire();
             // Another thread may have finalized meanwhile.
-            if let Some(addresses) = addresses(&mut guard) {
-                addresses.insert(peer, address);
-                if !addresses.has_wanted() {
+            if let Some(network) = network(&mut guard) {
+                network.insert_address(peer, address);
+                if !network.wanted_addresses().has_wanted() {
                     guard.progress();
                 }
             }

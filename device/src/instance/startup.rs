@@ -11,11 +11,13 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
-use crate::os::{CpuContention, Deadline, Launcher, PreferredCpu, publish_affinity, usable_cores};
+use crate::os::{
+    CpuContention, Deadline, Launcher, PreferredCpu, affinity, affinity_of, publish_affinity, usable_cores,
+};
 use crate::peer::{Addresses, GlobalName, JobId, PeerId, PeerTable};
 use crate::settings::Settings;
 use crate::transport::shm::{Doorbell, Shm};
-use crate::transport::{Discovered, JobKey, Network, Proposal, Router};
+use crate::transport::{Discovered, JobKey, Network, Opening, Placement, Proposal, Router};
 
 /// The key under which rank 0 publishes its [`JobDescription`].
 const JOB_KEY: &str = "job";
@@ -58,7 +60,7 @@ pub(super) fn start(
     // Whatever the settings, which may yet turn out to differ between ranks.
     let doorbell = (here > 1).then(|| Doorbell::open(launcher)).transpose()?;
     if here > 1 {
-        publish_affinity(launcher)?;
+        publish_affinity(launcher, locals.len() < nodes.len())?;
     }
     let one_host = here == hosts.len();
     let discovered =
@@ -74,15 +76,21 @@ pub(super) fn start(
     compare(facts, &job.facts, launcher.rank)?;
 
     let neighbours = (0..launcher.size).filter(|&rank| rank as usize != me && hosts[rank as usize] == hosts[me]);
-    let scarce_cores = Some(usable_cores(launcher, neighbours).max(1)).filter(|&cores| here > cores);
+    let scarce_cores = Some(usable_cores(launcher, neighbours.clone()).max(1)).filter(|&cores| here > cores);
     let is_oversubscribed = scarce_cores.is_some();
     let shm = doorbell
         .filter(|_| locals.len() > 1)
         .map(|doorbell| Shm::attach(doorbell, launcher, &locals, settings.single_copy, scarce_cores, deadline));
     let shm = shm.transpose().map_err(|error| prefer_peer_failure(launcher, error))?;
-    let network = discovered.zip(job.network).map(|(discovered, proposal)| {
-        exchange_addresses(discovered.open(&proposal, settings, launcher, one_host, job.key)?, launcher, deadline)
-    });
+    let placement = || {
+        let earlier = neighbours.clone().take_while(|&rank| rank < launcher.rank);
+        Placement { cpus: affinity(None), earlier: earlier.map(|rank| affinity_of(launcher, rank)).collect() }
+    };
+    let opening =
+        Opening { settings, launcher, key: job.key, processes_on_host: here as u32, placement: Some(&placement) };
+    let network = discovered
+        .zip(job.network)
+        .map(|(discovered, proposal)| exchange_addresses(discovered.open(&proposal, &opening)?, launcher, deadline));
     tracing::info!(ranks = launcher.size, on_node = locals.len(), is_oversubscribed, "started");
     let place = hosts[..me].iter().filter(|&&host| host == hosts[me]).count();
     let contention =
@@ -107,20 +115,20 @@ fn publish_job(
 
 /// Publishes this process's address. Those of its peers are fetched at first use.
 fn exchange_addresses(mut network: Network, launcher: &Launcher, deadline: Deadline) -> Result<Network, Error> {
-    launcher.lock().put(Addresses::PMI_KEY, network.own_address())?;
+    launcher.lock().put(Addresses::PMI_KEY, &network.own_address())?;
     barrier(launcher, deadline)?;
     // The provider's collectives need the addresses of all members at once.
     if network.offloader().is_some() {
         for rank in 0..launcher.size {
             let address = launcher.lock().get(rank, Addresses::PMI_KEY).map_err(|error| error.to_string());
-            network.addresses().insert(PeerId::of_rank(rank), address);
+            network.insert_address(PeerId::of_rank(rank), address);
         }
     }
     Ok(network)
 }
 
 /// Sleeps until the launcher has something to say, or for `longest`.
-fn listen(launcher: &Launcher, longest: Duration) {
+pub(super) fn listen(launcher: &Launcher, longest: Duration) {
     // SAFETY: the launcher's descriptor stays open until finalize.
     let fd = launcher.fd().map(|fd| unsafe { BorrowedFd::borrow_raw(fd) });
     let mut fds = Vec::from_iter(fd.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
@@ -158,8 +166,8 @@ fn prefer_peer_failure(launcher: &Launcher, error: Error) -> Error {
     }
 }
 
-/// Labels each process with its node.
-fn divide(hosts: &[u32], settings: &Settings) -> Vec<u32> {
+/// Labels each process with its node, which goes by its first process.
+pub(super) fn divide(hosts: &[u32], settings: &Settings) -> Vec<u32> {
     if settings.no_local {
         return (0..).take(hosts.len()).collect();
     }
@@ -170,7 +178,6 @@ fn divide(hosts: &[u32], settings: &Settings) -> Vec<u32> {
         let cliques = settings.cliques as usize;
         let block = members.len().div_ceil(cliques);
         for (place, &process) in members.iter().enumerate() {
-            // A node goes by its first process.
             nodes[process as usize] =
                 members[if settings.cliques_by_block { place - place % block } else { place % cliques }];
         }

@@ -103,7 +103,7 @@ impl State {
     /// Whether a transport waits for a peer's address.
     #[inline(always)]
     pub(super) fn wants_address(&mut self) -> bool {
-        self.layers.messaging.transport.network.as_mut().is_some_and(|network| network.addresses().has_wanted())
+        self.layers.messaging.transport.network.as_mut().is_some_and(|network| network.wanted_addresses().has_wanted())
     }
 
     #[inline(always)]

@@ -17,6 +17,6 @@ pub(crate) use pool::{Block, BufferPool};
 pub(crate) use reduction::{FRAGMENT_ALIGN, Fold};
 pub use reduction::{Reducer, UserReduction};
 pub use region::Region;
-pub use registration::CacheCounters;
-pub(crate) use registration::{Access, Lease, RegistrationCache};
+pub(crate) use registration::{Access, Lease, Policy, RegistrationCache, Request, can_watch_memory};
+pub use registration::{CacheCounters, StableMemory};
 pub(crate) use table::Table;

@@ -12,18 +12,25 @@ use crate::error::Error;
 const AFFINITY_KEY: &str = "cpus";
 
 /// The CPUs on which `process`, or else this one, may run. Empty if that cannot be found out.
-fn affinity(process: Option<Pid>) -> Vec<u16> {
+pub(crate) fn affinity(process: Option<Pid>) -> Vec<u16> {
     let mask = sched_getaffinity(process).unwrap_or_default();
     (0..CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).map(|cpu| cpu as u16).collect()
 }
 
-/// Publishes what the host's other ranks need for [`usable_cores`], after the next barrier.
-pub(crate) fn publish_affinity(launcher: &Launcher) -> Result<(), Error> {
+/// Publishes this rank's mask for the host's other ranks, if they will need it: for [`usable_cores`], or to choose their
+/// rails if the job `has_network`. They can read it after the next barrier.
+pub(crate) fn publish_affinity(launcher: &Launcher, has_network: bool) -> Result<(), Error> {
     let mut client = launcher.lock();
-    if client.launcher_pid().is_none() {
+    if has_network || client.launcher_pid().is_none() {
         client.put(AFFINITY_KEY, bytemuck::cast_slice(&affinity(None)))?;
     }
     Ok(())
+}
+
+/// The CPUs on which a rank that has [published](publish_affinity) them may run.
+pub(crate) fn affinity_of(launcher: &Launcher, rank: u32) -> Vec<u16> {
+    let list = launcher.lock().get(rank, AFFINITY_KEY).unwrap_or_default();
+    list.as_chunks().0.iter().copied().map(u16::from_ne_bytes).collect()
 }
 
 /// How many cores this rank and the `neighbours` on its host have between them.
@@ -31,15 +38,11 @@ pub(crate) fn publish_affinity(launcher: &Launcher) -> Result<(), Error> {
 /// A rank that is bound to one core cannot tell that from its own mask. It adds the launcher's, or, where it does not know
 /// the launcher's process, those of its neighbours. Its parent may be a wrapper script that is bound as it is.
 pub(crate) fn usable_cores(launcher: &Launcher, neighbours: impl Iterator<Item = u32>) -> usize {
-    let (mut client, own) = (launcher.lock(), affinity(None));
+    let (process, own) = (launcher.lock().launcher_pid(), affinity(None));
     let mut cpus = BTreeSet::from_iter(own.iter().copied());
-    match client.launcher_pid() {
+    match process {
         Some(process) => cpus.extend(affinity(Some(process))),
-        None => {
-            for list in neighbours.filter_map(|rank| client.get(rank, AFFINITY_KEY).ok()) {
-                cpus.extend(list.as_chunks().0.iter().copied().map(u16::from_ne_bytes));
-            }
-        }
+        None => cpus.extend(neighbours.flat_map(|rank| affinity_of(launcher, rank))),
     }
     let allowed = if own.is_empty() { usize::MAX } else { cpus.len() };
     quota().map_or(allowed, |quota| quota.min(allowed))

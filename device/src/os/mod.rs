@@ -9,7 +9,7 @@ mod locked_memory;
 mod preferred_cpu;
 
 pub(crate) use backoff::{Backoff, CpuContention};
-pub(crate) use cores::{publish_affinity, usable_cores};
+pub(crate) use cores::{affinity, affinity_of, publish_affinity, usable_cores};
 pub(crate) use deadline::Deadline;
 pub use launcher::Launcher;
 pub(crate) use locked_memory::{lockable_bytes, unused_lockable_bytes};

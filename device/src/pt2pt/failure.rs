@@ -23,7 +23,7 @@ impl<T: Transport> Messaging<T> {
             match stage {
                 // One that follows another completes with it.
                 Stage::Done | Stage::Following(_) => {}
-                Stage::ZeroCopy if self.pt2pt.zero_copy.is_in_flight(id) => self.transport.abort(peer, id),
+                Stage::ZeroCopy if self.abort_zero_copy(id) => {}
                 _ => self.fail_transfer(id),
             }
         }

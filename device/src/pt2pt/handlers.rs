@@ -49,7 +49,7 @@ impl Pt2pt {
             Packet::EagerRest => self.on_eager_rest(worker, peer, payload)?,
             Packet::Rts(envelope, rts) => {
                 let envelope = to_local(worker, envelope)?;
-                self.on_rts(worker, peer, envelope, rts)?;
+                self.on_rts(worker, peer, envelope, rts, payload)?;
             }
             Packet::Cts { send, len, tag: Some(tag), .. } => {
                 _ = self.on_answer(worker, peer, send, Answer::Tagged { len, tag })?
@@ -58,7 +58,7 @@ impl Pt2pt {
                 _ = self.on_answer(worker, peer, send, Answer::Frames { len, receive })?
             }
             Packet::Data { receive } => _ = self.on_data(worker, peer, receive as usize, payload)?,
-            Packet::Fin { send } => _ = self.on_answer(worker, peer, send, Answer::Done)?,
+            Packet::Fin { send, paths } => _ = self.on_answer(worker, peer, send, Answer::Read { paths })?,
             Packet::Cancel { send } => self.on_cancel(worker, peer, send),
             Packet::Cancelled { send } => self.on_answer(worker, peer, send, Answer::Done)?.ending = Ending::Cancelled,
             Packet::Finalizing => self.on_finalizing(worker, peer),

@@ -21,6 +21,7 @@ mod send;
 mod send_queue;
 #[cfg(test)]
 mod simulation;
+mod stripes;
 mod transfer;
 mod unexpected;
 mod wire;
@@ -59,7 +60,7 @@ enum PendingOperation {
     StartRendezvous(usize),
     /// Acts on the receiver's answer to this send's RTS.
     Answered(usize, Answer),
-    /// Goes on with this transfer, whose zero-copy operation has completed.
+    /// Goes on with this transfer, of which a zero-copy operation has completed.
     AdvanceZeroCopy(usize),
     /// Fetches the short sends that wait for room, since a message ahead of them has left the unexpected queue.
     FetchHeldBack,

@@ -7,7 +7,7 @@
 //! The first two complete within the call, and make neither a transfer nor a request.
 
 use super::wire::{EAGER, Packet, PlainEager};
-use super::zero_copy::Kind;
+use super::zero_copy::{Kind, Stripes, token};
 use super::{Caller, Envelope, Messaging, Phase, Stage, Starter, Transfer};
 use crate::context::{Channel, ContextId};
 use crate::error::Error;
@@ -188,7 +188,7 @@ impl<T: Transport> Messaging<T> {
     /// Sends a whole eager message from the caller's buffer. Returns whether it left, or `None` if it must be copied.
     fn send_in_place(&mut self, send: usize, packet: Packet) -> Option<bool> {
         let (peer, payload) = (self.pt2pt.transfers[send].peer, self.pt2pt.transfers[send].region.iovec()?);
-        let posted = match self.worker.try_send_zero_copy(&mut self.transport, peer, &packet, payload, send) {
+        let posted = match self.worker.try_send_zero_copy(&mut self.transport, peer, &packet, payload, token(send, 0)) {
             Posted::Unsupported => return None,
             Posted::NoRoom => return Some(false),
             posted => posted,
@@ -196,7 +196,7 @@ impl<T: Transport> Messaging<T> {
         self.worker.endpoint(peer).credits.spend_eager(payload.len());
         self.pt2pt.remove_send(&mut self.worker, peer, None);
         if posted == Posted::InFlight {
-            self.pt2pt.begin_zero_copy(send, Kind::Frame, None, payload.len()).set_in_flight(payload.len());
+            self.pt2pt.begin_zero_copy(send, Kind::Frame, Stripes::new()).set_in_flight();
         } else {
             self.pt2pt.finish(&mut self.worker, send);
         }

@@ -106,7 +106,8 @@ pub(super) struct Rts {
     pub(super) lacks_credits: bool,
 }
 
-/// `Eager`, `EagerFirst`, `EagerRest` and `Data` are followed by payload.
+/// `Eager`, `EagerFirst`, `EagerRest` and `Data` are followed by payload. `Rts` is followed by the address of the sender's
+/// buffer for each path after the first that is to carry a stripe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Packet {
     /// A whole message.
@@ -130,6 +131,8 @@ pub(super) enum Packet {
     /// The receiver has read all that it needs of the sender's buffer.
     Fin {
         send: u32,
+        /// The paths that have carried their own stripes, as bits.
+        paths: u8,
     },
     /// The sender wants its RTS dropped, unless that has matched.
     Cancel {
@@ -207,11 +210,8 @@ impl am::Packet for Packet {
             Self::EagerFirst(envelope, _) => envelope.len() + 8,
             Self::Rts(envelope, _) => envelope.len() + 28,
             Self::Cts { .. } => 24,
-            Self::Data { .. }
-            | Self::Fin { .. }
-            | Self::Cancel { .. }
-            | Self::Cancelled { .. }
-            | Self::Refused { .. } => 4,
+            Self::Fin { .. } => 5,
+            Self::Data { .. } | Self::Cancel { .. } | Self::Cancelled { .. } | Self::Refused { .. } => 4,
             Self::EagerRest | Self::Finalizing => 0,
         }
     }
@@ -226,8 +226,8 @@ impl am::Packet for Packet {
                 envelope.write(out).put(len as u64).put(send).put(address).put(rkey)
             }
             Self::Cts { send, receive, len, tag } => out.put(send).put(receive).put(len as u64).put(tag.unwrap_or(0)),
+            Self::Fin { send, paths } => out.put(send).put(paths),
             Self::Data { receive: id }
-            | Self::Fin { send: id }
             | Self::Cancel { send: id }
             | Self::Cancelled { send: id }
             | Self::Refused { send: id } => out.put(id),
@@ -255,7 +255,7 @@ impl Packet {
                 Self::Cts { send, receive, len, tag: is_zero_copy.then_some(tag) }
             }
             DATA => Self::Data { receive: input.get()? },
-            FIN => Self::Fin { send: input.get()? },
+            FIN => Self::Fin { send: input.get()?, paths: input.get()? },
             CANCEL => Self::Cancel { send: input.get()? },
             CANCELLED => Self::Cancelled { send: input.get()? },
             FINALIZING => Self::Finalizing,
@@ -280,7 +280,7 @@ mod tests {
         fn packets_survive_a_round_trip(id in 0..=REFUSED + 1, flags in 0u8..32, body in prop::collection::vec(any::<u8>(), 0..120)) {
             let from = PeerId::default();
             let Some((packet, payload)) = Packet::parse(Message { from, id, flags, body: &body }) else { return Ok(()) };
-            // An RTS has no payload, so it may use some of the room for that. The 16 bytes are a job's key and id.
+            // An RTS has little payload, so it may use some of the room for that. The 16 bytes are a job's key and id.
             prop_assert!(16 + size_of::<Header>() + packet.len() <= HEADER_BYTES || matches!(packet, Packet::Rts(..)));
             prop_assert_eq!(packet.len() + payload.len(), body.len());
 

@@ -1,30 +1,43 @@
 //! Transfers whose data a transport moves between the program's buffers.
 //!
-//! This is where a transfer holds its registration, is cut into operations that the transport can carry, and retries those
-//! for which there was no room. Its operations go one at a time, under the transfer's id as their token.
+//! This is where a transfer holds its registrations, is cut into operations that the transport can carry, and retries those
+//! for which there was no room. A read is [striped](super::stripes) over the paths to its peer, and each stripe has a few
+//! operations in flight at once.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-use super::wire::Packet;
+use super::wire::{Packet, Rts};
 use super::{Messaging, PendingOperation, Pt2pt, Stage};
 use crate::am::{MALFORMED, Worker};
 use crate::memory::memcheck;
-use crate::peer::Cause;
-use crate::transport::{Posted, Registration, RemoteAddress, Transport};
+use crate::peer::{Cause, PeerId};
+use crate::settings::MOST_RAILS;
+use crate::transport::{Posted, Registration, RemoteAddress, Token, Transport};
 
 /// A flush tries no more refused operations than this. They go to the back, so all get their turn, and a flush takes no
 /// longer for their number.
 const MOST_REFUSALS: usize = 16;
+/// The most operations that a stripe has in flight. Each has a slot of its transfer's.
+const WINDOW: usize = 4;
+const SLOTS: usize = WINDOW * MOST_RAILS;
+
+/// The token of the operation in `slot` of the transfer `id`. A transfer of one operation uses slot 0.
+pub(super) fn token(id: usize, slot: usize) -> Token {
+    id * SLOTS + slot
+}
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
     /// A send that is registered, and waits for the answer to its RTS.
     Source,
+    /// A receive that has matched, and waits to learn the paths to its peer.
+    Unrouted(Rts),
     /// A receive that reads the buffer of the peer's `send`.
     Get {
-        remote: RemoteAddress,
         send: u32,
     },
     TaggedSend {
@@ -35,19 +48,47 @@ pub(super) enum Kind {
     Frame,
 }
 
+/// The part of a transfer that is meant for one path.
+pub(super) struct Stripe {
+    /// The whole buffer, for that path.
+    pub(super) registration: Option<Registration>,
+    /// The peer's whole buffer, for that path.
+    pub(super) remote: RemoteAddress,
+    pub(super) unposted: Range<usize>,
+    /// Whether the first path carries it instead.
+    pub(super) is_diverted: bool,
+}
+
+impl Stripe {
+    pub(super) fn new(registration: Option<Registration>, unposted: Range<usize>) -> Self {
+        Self { registration, remote: RemoteAddress::default(), unposted, is_diverted: false }
+    }
+}
+
+pub(super) type Stripes = SmallVec<[Stripe; 2]>;
+/// A sender's buffer, for each path after the first.
+pub(super) type StripeAddresses = SmallVec<[RemoteAddress; 1]>;
+
 pub(super) struct Progress {
     kind: Kind,
-    registration: Option<Registration>,
-    len: usize,
-    /// The bytes of the operations that have been posted.
-    posted: usize,
-    is_in_flight: bool,
+    stripes: Stripes,
+    /// The slots whose operations are in flight, as bits.
+    in_flight: u32,
+    /// Whether it is among the pending operations or the retries, which must not have it twice.
+    is_scheduled: bool,
+    has_failed: bool,
+    /// Whether the transport has declined a read, so that the data must come in frames.
+    is_declined: bool,
 }
 
 impl Progress {
-    /// Notes that the transport has taken an operation of `len` bytes.
-    pub(super) fn set_in_flight(&mut self, len: usize) {
-        (self.posted, self.is_in_flight) = (self.posted + len, true);
+    /// Notes that the transport has taken the transfer's one operation.
+    pub(super) fn set_in_flight(&mut self) {
+        self.in_flight = 1;
+    }
+
+    fn is_posted(&self) -> bool {
+        self.stripes.iter().all(|stripe| stripe.unposted.is_empty())
     }
 }
 
@@ -57,6 +98,8 @@ pub(super) struct ZeroCopyTable {
     transfers: FxHashMap<usize, Progress>,
     /// Those whose next operation was refused.
     pub(super) retries: VecDeque<usize>,
+    /// What came with the RTS of each striped send of a peer's, until a receive takes it or the peer reuses its id.
+    pub(super) offered: FxHashMap<(PeerId, u32), StripeAddresses>,
 }
 
 impl ZeroCopyTable {
@@ -64,100 +107,122 @@ impl ZeroCopyTable {
         !self.retries.is_empty()
     }
 
-    pub(super) fn insert_source(&mut self, send: usize, source: Registration) {
+    pub(super) fn insert(&mut self, id: usize, kind: Kind, stripes: Stripes) -> &mut Progress {
         let progress =
-            Progress { kind: Kind::Source, registration: Some(source), len: 0, posted: 0, is_in_flight: false };
-        self.transfers.insert(send, progress);
+            Progress { kind, stripes, in_flight: 0, is_scheduled: false, has_failed: false, is_declined: false };
+        self.transfers.entry(id).insert_entry(progress).into_mut()
     }
 
-    /// The remote address of a transfer's buffer, if that is registered.
-    pub(super) fn remote(&self, id: usize) -> Option<RemoteAddress> {
-        Some(self.transfers.get(&id)?.registration.as_ref()?.remote)
+    /// The registrations of a transfer's buffer, by path.
+    pub(super) fn registrations(&self, id: usize) -> impl Iterator<Item = &Registration> {
+        let stripes = self.transfers.get(&id).map_or(&[][..], |progress| &progress.stripes);
+        stripes.iter().map_while(|stripe| stripe.registration.as_ref())
     }
 
-    /// Whether the transport may be touching the transfer's buffer.
-    pub(super) fn is_in_flight(&self, id: usize) -> bool {
-        self.transfers.get(&id).is_some_and(|progress| progress.is_in_flight)
-    }
-
-    /// Forgets a transfer, and returns its registration.
-    pub(super) fn take_registration(&mut self, id: usize) -> Option<Registration> {
-        self.transfers.remove(&id)?.registration
+    /// Forgets a transfer, and returns its stripes.
+    pub(super) fn take(&mut self, id: usize) -> Stripes {
+        self.transfers.remove(&id).map(|progress| progress.stripes).unwrap_or_default()
     }
 }
 
 impl Pt2pt {
-    pub(super) fn begin_zero_copy(
-        &mut self,
-        id: usize,
-        kind: Kind,
-        registration: Option<Registration>,
-        len: usize,
-    ) -> &mut Progress {
+    pub(super) fn begin_zero_copy(&mut self, id: usize, kind: Kind, stripes: Stripes) -> &mut Progress {
         self.transfers[id].stage = Stage::ZeroCopy;
-        let progress = Progress { kind, registration, len, posted: 0, is_in_flight: false };
-        self.zero_copy.transfers.entry(id).insert_entry(progress).into_mut()
+        self.zero_copy.insert(id, kind, stripes)
     }
 
-    pub(super) fn on_zero_copy_completion(&mut self, worker: &mut Worker, id: usize, result: Result<(), Cause>) {
+    pub(super) fn on_zero_copy_completion(&mut self, worker: &mut Worker, token: Token, result: Result<(), Cause>) {
+        let id = token / SLOTS;
         let progress =
-            self.zero_copy.transfers.get_mut(&id).expect("a transfer is kept while its operation is in flight");
-        progress.is_in_flight = false;
+            self.zero_copy.transfers.get_mut(&id).expect("a transfer is kept while an operation is in flight");
+        progress.in_flight &= !(1 << (token % SLOTS));
         if let Err(cause) = result {
-            progress.posted = 0;
+            progress.has_failed = true;
             worker.fail_peer(self.transfers[id].peer, cause);
         }
-        self.defer(worker, PendingOperation::AdvanceZeroCopy(id));
+        if !std::mem::replace(&mut progress.is_scheduled, true) {
+            self.defer(worker, PendingOperation::AdvanceZeroCopy(id));
+        }
     }
 }
 
 impl<T: Transport> Messaging<T> {
-    /// Posts the next operation of a transfer that has none in flight, or completes it. Returns `false` if there is no room.
+    /// Posts what operations of a transfer it can, or ends the transfer. Returns `false` if there is no room for some.
     pub(super) fn advance_zero_copy(&mut self, id: usize) -> bool {
         let peer = self.pt2pt.transfers[id].peer;
-        loop {
-            let progress = self.pt2pt.zero_copy.transfers.get_mut(&id).expect("its stage is zero-copy");
-            let (kind, offset) = (progress.kind, progress.posted);
-            if offset == progress.len {
-                self.finish_zero_copy(id, kind);
-                return true;
+        let has_room = self.post_operations(id, peer);
+        let progress = self.pt2pt.zero_copy.transfers.get_mut(&id).expect("its stage is zero-copy");
+        let is_peer_lost = self.worker.failures().contains_key(&peer);
+        progress.is_scheduled = !has_room && !is_peer_lost && !progress.is_declined;
+        match progress.kind {
+            _ if progress.is_scheduled => {
+                self.pt2pt.zero_copy.retries.push_back(id);
+                self.worker.needs_flush = true;
+                return false;
             }
-            if self.worker.failures().contains_key(&peer) {
-                self.fail_transfer(id);
-                return true;
+            _ if progress.in_flight != 0 => {}
+            Kind::Unrouted(rts) => {
+                self.end_zero_copy(id);
+                self.pt2pt.transfers[id].stage = Stage::Matched(rts);
+                self.start_rendezvous(id);
             }
-            let len = (progress.len - offset).min(self.worker.endpoint(peer).capabilities.largest_operation);
-            let posted = match (kind, &progress.registration) {
-                (Kind::Get { remote, .. }, Some(local)) => {
-                    self.transport.get(peer, (local, offset, len), remote.offset(offset), id)
+            _ if progress.is_posted() && !progress.has_failed => self.finish_zero_copy(id),
+            Kind::Get { send } if progress.is_declined && !is_peer_lost => {
+                self.end_zero_copy(id);
+                self.request_frames(id, send);
+            }
+            _ => self.fail_transfer(id),
+        }
+        true
+    }
+
+    /// Returns `false` if there is no room for some.
+    fn post_operations(&mut self, id: usize, peer: PeerId) -> bool {
+        let Self { transport, worker, pt2pt } = self;
+        let progress = pt2pt.zero_copy.transfers.get_mut(&id).expect("its stage is zero-copy");
+        if let Kind::Unrouted(_) = progress.kind {
+            return transport.path_speeds(peer).is_some();
+        }
+        let (largest, mut has_room) = (worker.endpoint(peer).capabilities.largest_operation, true);
+        for path in 0..progress.stripes.len() {
+            while let Stripe { unposted, is_diverted, .. } = &progress.stripes[path]
+                && !(unposted.is_empty() || progress.is_declined || worker.failures().contains_key(&peer))
+                && let Some(slot) = (path * WINDOW..).take(WINDOW).find(|slot| progress.in_flight & 1 << slot == 0)
+            {
+                let (offset, len, carrier) =
+                    (unposted.start, unposted.len().min(largest), if *is_diverted { 0 } else { path });
+                let Stripe { registration, remote, .. } = &progress.stripes[carrier];
+                let posted = match (progress.kind, registration) {
+                    (Kind::Get { .. }, Some(local)) => {
+                        transport.get(peer, (local, offset, len), remote.offset(offset), token(id, slot))
+                    }
+                    (Kind::TaggedSend { tag }, Some(local)) if len == unposted.len() => {
+                        transport.tagged_send(peer, (local, len), tag, token(id, slot))
+                    }
+                    _ => Ok(Posted::Unsupported),
+                };
+                match (posted, progress.kind) {
+                    (Ok(Posted::Completed), _) => progress.stripes[path].unposted.start += len,
+                    (Ok(Posted::InFlight), _) => {
+                        tracing::trace!(%peer, carrier, offset, len, "posted a zero-copy operation");
+                        progress.stripes[path].unposted.start += len;
+                        progress.in_flight |= 1 << slot;
+                    }
+                    (Ok(Posted::NoRoom), _) => {
+                        has_room = false;
+                        break;
+                    }
+                    (Ok(Posted::Unsupported), Kind::Get { .. }) if carrier > 0 => {
+                        progress.stripes[path].is_diverted = true
+                    }
+                    (Ok(Posted::Unsupported), Kind::Get { .. }) => progress.is_declined = true,
+                    // The peer has asked for a tagged send that this transport never offered.
+                    (Ok(Posted::Unsupported), _) => worker.fail_peer(peer, MALFORMED.to_owned()),
+                    (Err(cause), _) => worker.fail_peer(peer, cause),
                 }
-                (Kind::TaggedSend { tag }, Some(local)) if len == progress.len => {
-                    self.transport.tagged_send(peer, (local, len), tag, id)
-                }
-                _ => Ok(Posted::Unsupported),
-            };
-            match (posted, kind) {
-                (Ok(Posted::Completed), _) => progress.posted += len,
-                (Ok(Posted::InFlight), _) => {
-                    tracing::trace!(%peer, offset, len, "posted a zero-copy operation");
-                    progress.set_in_flight(len);
-                    return true;
-                }
-                (Ok(Posted::NoRoom), _) => {
-                    self.pt2pt.zero_copy.retries.push_back(id);
-                    self.worker.needs_flush = true;
-                    return false;
-                }
-                (Ok(Posted::Unsupported), Kind::Get { send, .. }) => {
-                    self.end_zero_copy(id);
-                    self.request_frames(id, send);
-                    return true;
-                }
-                // The peer has asked for a tagged send that this transport never offered.
-                (Ok(Posted::Unsupported), _) => self.worker.fail_peer(peer, MALFORMED.to_owned()),
-                (Err(cause), _) => self.worker.fail_peer(peer, cause),
             }
         }
+        has_room
     }
 
     /// Returns whether any refused operation has now been posted.
@@ -170,19 +235,31 @@ impl<T: Transport> Messaging<T> {
         self.pt2pt.zero_copy.retries.len() < waiting
     }
 
-    fn finish_zero_copy(&mut self, id: usize, kind: Kind) {
-        self.end_zero_copy(id);
-        let transfer = &self.pt2pt.transfers[id];
+    fn finish_zero_copy(&mut self, id: usize) {
+        let (transfer, progress) = (&self.pt2pt.transfers[id], &self.pt2pt.zero_copy.transfers[&id]);
         transfer.region.contiguous().inspect(|&start| memcheck::arrived(start, transfer.completion.bytes));
-        if let Kind::Get { send, .. } = kind {
-            self.worker.reply(transfer.peer, &Packet::Fin { send });
+        if let Kind::Get { send } = progress.kind {
+            let used = progress.stripes.iter().enumerate().filter(|(_, stripe)| !stripe.is_diverted);
+            self.worker.reply(transfer.peer, &Packet::Fin { send, paths: used.map(|(path, _)| 1 << path).sum() });
         }
+        self.end_zero_copy(id);
         self.pt2pt.finish(&mut self.worker, id);
     }
 
-    /// Releases the registration of a transfer that has no operation in flight, if it has one.
+    /// Hastens the completion of a transfer's operations, whose peer has failed. Returns `false` if none is in flight. The
+    /// transfer must be neither among the pending operations nor among the retries.
+    pub(super) fn abort_zero_copy(&mut self, id: usize) -> bool {
+        let Some(progress) = self.pt2pt.zero_copy.transfers.get_mut(&id) else { return false };
+        progress.is_scheduled = false;
+        for slot in (0..SLOTS).filter(|slot| progress.in_flight & 1 << slot != 0) {
+            self.transport.abort(self.pt2pt.transfers[id].peer, token(id, slot));
+        }
+        progress.in_flight != 0
+    }
+
+    /// Releases the registrations of a transfer that has no operation in flight, if it has any.
     pub(super) fn end_zero_copy(&mut self, id: usize) {
-        if let Some(registration) = self.pt2pt.zero_copy.take_registration(id) {
+        for registration in self.pt2pt.zero_copy.take(id).into_iter().filter_map(|stripe| stripe.registration) {
             self.transport.deregister(self.pt2pt.transfers[id].peer, registration);
         }
     }

@@ -12,6 +12,9 @@ pub use self::tuning_file::{SizeRange, write_tuning_file};
 pub(crate) use self::tuning_file::{Sizes, TuningTable};
 pub(crate) use self::verbs::VerbsSettings;
 
+/// The most rails that a rank of a job opens.
+pub(crate) const MOST_RAILS: usize = 8;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum NetworkKind {
     Auto,
@@ -49,6 +52,8 @@ pub struct Settings {
     pub(crate) single_copy: Switch,
     pub(crate) libfabric: Option<PathBuf>,
     pub(crate) verbs: VerbsSettings,
+    /// The most rails over which a long message is striped.
+    pub(crate) stripes: usize,
     pub(crate) rdma_collectives: Switch,
     pub(crate) registered_bytes: usize,
     pub(crate) bulk: BulkMethod,
@@ -81,6 +86,12 @@ impl Settings {
         );
         let networks = [("auto", NetworkKind::Auto), ("ofi", NetworkKind::Ofi), ("verbs", NetworkKind::Verbs)];
         let network = Setting::choice("RANKWISE_NETWORK", NetworkKind::Auto, &networks, "The transport between hosts.");
+        let stripes = Setting::integer(
+            "RANKWISE_RAILS",
+            2,
+            1..=MOST_RAILS as i64,
+            "The most adapters over which a rank stripes a long message.",
+        );
         let offload = Setting::choice(
             "RANKWISE_OFFLOAD",
             Switch::Auto,
@@ -149,6 +160,7 @@ impl Settings {
             single_copy: reader.read(&single_copy)?,
             libfabric: reader.read(&libfabric)?,
             verbs: VerbsSettings::read(reader)?,
+            stripes: reader.read(&stripes.must_agree())? as usize,
             rdma_collectives: reader.read(&rdma_collectives.must_agree())?,
             registered_bytes: size(reader.read(&registered)?),
             bulk: reader.read(&bulk.must_agree())?,

@@ -5,8 +5,9 @@ use rankwise_cvars::{Error, Reader, Setting};
 /// What overrides the native verbs transport's own tuning.
 #[derive(Clone, Debug)]
 pub(crate) struct VerbsSettings {
-    /// An adapter, and perhaps a colon and a port.
-    pub(crate) device: Option<String>,
+    /// Adapters with commas between them, each perhaps with a colon and a port.
+    devices: Option<String>,
+    pub(crate) most_connections: Option<u32>,
     pub(crate) gid_index: Option<u8>,
     /// As libibverbs counts: 1 is 256 bytes, and each step doubles.
     pub(crate) mtu: Option<u32>,
@@ -17,8 +18,25 @@ pub(crate) struct VerbsSettings {
 
 impl VerbsSettings {
     pub(super) fn read(reader: &mut Reader) -> Result<Self, Error> {
-        let device =
-            Setting::text("RANKWISE_VERBS_DEVICE", "The adapter, such as mlx5_0, or its port, such as mlx5_0:1.");
+        let devices = Setting::text(
+            "RANKWISE_VERBS_DEVICE",
+            "The adapters to use, such as mlx5_0,mlx5_1, or their ports, such as mlx5_0:1.",
+        );
+        let connections = Setting::integer(
+            "RANKWISE_VERBS_MAX_CONNECTIONS",
+            0,
+            0..=i32::MAX.into(),
+            "The most queue pairs that a rank keeps, 2 or more; 0 shares the adapter's among the host's ranks.",
+        );
+        let most_connections = match reader.read(&connections)? {
+            0 => None,
+            1 => {
+                let problem =
+                    "too few, since a rank needs one to ask for a connection and one to accept; use 2 or more";
+                return Err(Error { name: connections.name().into(), value: "1".into(), problem: problem.into() });
+            }
+            limit => Some(limit as u32),
+        };
         let gid_index = Setting::integer(
             "RANKWISE_VERBS_GID_INDEX",
             -1,
@@ -55,12 +73,19 @@ impl VerbsSettings {
             })
         });
         Ok(Self {
-            device: reader.read(&device)?,
+            devices: reader.read(&devices)?,
+            most_connections,
             gid_index: reader.read(&gid_index)?.try_into().ok(),
             mtu: reader.read(&mtu)?,
             pkey: key.transpose()?,
             service_level: reader.read(&level)? as u8,
             traffic_class: reader.read(&class)? as u8,
         })
+    }
+
+    /// Whether this port of `device` may be used.
+    pub(crate) fn allows(&self, device: &str, port: u8) -> bool {
+        let names = |entry: &str| [device, &format!("{device}:{port}")].contains(&entry.trim().trim_end_matches(':'));
+        self.devices.as_ref().is_none_or(|list| list.split(',').any(names))
     }
 }

@@ -33,7 +33,7 @@ pub(super) fn inject_outlined<H: Pod>(
 }
 
 /// Shows the first frame of a poll to a receiver, and passes everything else on.
-struct Interceptor<'a, H, R> {
+pub(super) struct Interceptor<'a, H, R> {
     handler: &'a mut H,
     receiver: &'a mut R,
     polled: Polled,
@@ -68,13 +68,14 @@ impl<H: Handler, R: Receiver<H>> Handler for Interceptor<'_, H, R> {
     }
 }
 
+/// `poll` polls the transport with the handler that it is given.
 #[inline(never)]
-pub(super) fn poll_one<H: Handler>(
-    transport: &mut impl Transport,
+pub(super) fn poll_one<H: Handler, R: Receiver<H>>(
     handler: &mut H,
-    receiver: &mut impl Receiver<H>,
+    receiver: &mut R,
+    poll: impl FnOnce(&mut Interceptor<H, R>) -> bool,
 ) -> Polled {
     let mut interceptor = Interceptor { handler, receiver, polled: Polled::Nothing };
-    transport.poll(&mut interceptor);
+    poll(&mut interceptor);
     interceptor.polled
 }

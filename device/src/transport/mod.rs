@@ -6,10 +6,14 @@ mod adapters;
 mod capabilities;
 pub(crate) mod checksum;
 mod fallback;
+mod interface;
 mod job_key;
 mod loopback;
 mod network;
+mod nic;
 pub(crate) mod ofi;
+mod rail;
+mod rails;
 mod router;
 mod selection;
 pub(crate) mod shm;
@@ -19,14 +23,16 @@ use std::fmt::Display;
 use std::os::fd::RawFd;
 use std::time::Duration;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 
 pub(crate) use self::capabilities::{Capabilities, HEADER_BYTES, Put, ZeroCopy};
 pub(crate) use self::job_key::JobKey;
 pub(crate) use self::network::Network;
+pub use self::nic::Nic;
+pub(crate) use self::rails::PutTarget;
 pub(crate) use self::router::Router;
 pub use self::selection::Discovered;
-pub(crate) use self::selection::Proposal;
+pub(crate) use self::selection::{Opening, Placement, Proposal};
 use crate::memory::{IoVec, Lease, Stores};
 use crate::peer::{Cause, PeerId};
 
@@ -34,7 +40,8 @@ use crate::peer::{Cause, PeerId};
 pub(crate) type Token = usize;
 
 /// How a peer names registered memory in a get or a put.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
 pub(crate) struct RemoteAddress {
     pub(crate) address: u64,
     pub(crate) rkey: u64,
@@ -53,24 +60,25 @@ pub(crate) enum Usage {
     Source,
     /// This process will get into it, or post it as a tagged receive.
     Destination,
-    /// Peers will put into it. It is the library's own memory, and is not cached.
-    PutTarget,
 }
 
 /// Memory that a transport has registered. It stays so until it is given to [`Transport::deregister`].
 pub(crate) struct Registration {
     pub(crate) buffer: IoVec,
-    /// For a [`Usage::Source`] that peers get, or a [`Usage::PutTarget`].
+    /// For a [`Usage::Source`] that peers get.
     pub(crate) remote: RemoteAddress,
     /// `None` where the transport needs no registration.
     lease: Option<Lease>,
+    /// The path to the peer that it is for, and this process's rail of that path.
+    path: u8,
+    rail: u8,
 }
 
 impl Registration {
     /// For a transport that reaches any memory by its virtual address.
     pub(crate) fn by_address(buffer: IoVec) -> Self {
         let remote = RemoteAddress { address: buffer.start().expose_provenance() as u64, rkey: 0 };
-        Self { buffer, remote, lease: None }
+        Self { buffer, remote, lease: None, path: 0, rail: 0 }
     }
 }
 
@@ -144,16 +152,31 @@ pub(crate) trait Transport: Sized {
     /// A poll that shows the first frame to `receiver`, and gives it to `handler` only if that does not consume it.
     #[inline(always)]
     fn poll_one<H: Handler>(&mut self, handler: &mut H, receiver: &mut impl Receiver<H>) -> Polled {
-        fallback::poll_one(self, handler, receiver)
+        fallback::poll_one(handler, receiver, |interceptor| self.poll(interceptor))
     }
 
-    /// Readies `buffer` for operations with `peer`. On `None`, its data must go in active messages.
+    /// The rate of each path to `peer`, in any one unit. A transport that has only one may give none. `None` means that
+    /// they are not known yet, and that the caller should try again later.
+    fn path_speeds(&mut self, _: PeerId) -> Option<&[u32]> {
+        Some(&[])
+    }
+
+    /// Readies `buffer` for operations on the first path to `peer`. On `None`, its data must go in active messages.
     fn register(&mut self, peer: PeerId, buffer: IoVec, usage: Usage) -> Option<Registration>;
+
+    /// The same for gets on another of the [paths](Self::path_speeds). On `None`, the first must carry its share, and so
+    /// too if a get on it is [unsupported](Posted::Unsupported).
+    fn register_stripe(&mut self, _: PeerId, _path: usize, _: IoVec, _: Usage) -> Option<Registration> {
+        None
+    }
+
+    /// Counts `bytes` that the peer has got from `source`.
+    fn note_read(&mut self, _: PeerId, _source: &Registration, _bytes: usize) {}
 
     /// Ends a registration that no operation is using.
     fn deregister(&mut self, _: PeerId, _: Registration) {}
 
-    /// An RDMA read from `remote` into `len` bytes at `offset` of `local`.
+    /// An RDMA read from `remote` into `len` bytes at `offset` of `local`, on the path that both are registered for.
     fn get(
         &mut self,
         peer: PeerId,
@@ -161,18 +184,6 @@ pub(crate) trait Transport: Sized {
         remote: RemoteAddress,
         token: Token,
     ) -> Result<Posted, Cause>;
-
-    /// An RDMA write of the `len` bytes that `fill` builds, no more than a frame's. They land in any order and wake nobody.
-    /// It completes within the call, and a later failure is reported as that of the peer.
-    fn put(
-        &mut self,
-        _: PeerId,
-        _: RemoteAddress,
-        _len: usize,
-        _fill: impl FnOnce(&mut [u8]),
-    ) -> Result<Posted, Cause> {
-        Ok(Posted::Unsupported)
-    }
 
     /// Posts a receive into all of `local`, and returns a tag that only it matches. On `None`, nothing has been posted.
     fn tagged_receive(&mut self, _: PeerId, _local: &Registration, _: Token) -> Option<u64> {

@@ -3,17 +3,19 @@
 use bytemuck::Pod;
 
 use super::ofi::{Offloader, Ofi};
+use super::rail::Rail;
+use super::rails::Rails;
 use super::verbs::Verbs;
 use super::{
-    Capabilities, Handler, Polled, Posted, Receiver, Registration, RemoteAddress, Token, Transport, Usage, WaitObject,
-    fallback,
+    Capabilities, Handler, Nic, Polled, Posted, PutTarget, Receiver, Registration, RemoteAddress, Token, Transport,
+    Usage, WaitObject, fallback,
 };
 use crate::memory::{CacheCounters, IoVec, Stores};
 use crate::peer::{Addresses, Cause, PeerId};
 
 pub(crate) enum Network {
-    Ofi(Box<Ofi>),
-    Verbs(Box<Verbs>),
+    Ofi(Box<Rails<Ofi>>),
+    Verbs(Box<Rails<Verbs>>),
 }
 
 /// Evaluates one expression on whichever transport it is.
@@ -27,53 +29,90 @@ macro_rules! either {
 }
 
 impl Network {
-    /// The provider's collectives, if it has them.
+    /// libfabric's provider, unless it is native verbs.
+    pub(crate) fn provider(&self) -> Option<&str> {
+        if let Self::Ofi(rails) = self { Some(rails.first.provider()) } else { None }
+    }
+
+    /// The provider's collectives, if it has them. Then there is one rail.
     pub(crate) fn offloader(&mut self) -> Option<Offloader<'_>> {
-        if let Self::Ofi(ofi) = self { ofi.offloader() } else { None }
+        if let Self::Ofi(rails) = self { rails.first.offloader() } else { None }
     }
 
     /// What this process publishes, so that others can reach it.
-    pub(crate) fn own_address(&self) -> &[u8] {
-        either!(self, transport => transport.own_address())
+    pub(crate) fn own_address(&self) -> Vec<u8> {
+        either!(self, rails => rails.own_address())
     }
 
-    /// Those of its peers, which the caller fetches for it.
+    /// Has the peers whose addresses the caller must fetch, and [insert](Self::insert_address).
     #[inline]
-    pub(crate) fn addresses(&mut self) -> &mut Addresses {
-        either!(self, transport => transport.addresses())
+    pub(crate) fn wanted_addresses(&mut self) -> &mut Addresses {
+        either!(self, rails => rails.wanted_addresses())
     }
 
-    /// The bytes that it has carried, and the look-ups in its registration cache.
-    pub(crate) fn counters(&self) -> (u64, CacheCounters) {
-        either!(self, transport => transport.counters())
+    pub(crate) fn insert_address(&mut self, peer: PeerId, published: Result<Vec<u8>, Cause>) {
+        either!(self, rails => rails.insert_address(peer, published));
     }
 
-    /// Hastens the failure of what is under way to `peers`, which are all the processes of a host that is lost.
-    pub(crate) fn disconnect_host(&self, peers: &[PeerId]) {
-        // An adapter gives up within seconds by itself.
-        if let Self::Ofi(ofi) = self {
-            ofi.disconnect_host(peers);
-        }
+    /// The port of each rail with the bytes that it has carried, the preferred rail first.
+    pub(crate) fn traffic(&self) -> Vec<(Nic, u64)> {
+        either!(self, rails => rails.traffic())
     }
 
-    /// Notes the launcher's report that `peer` has died, or that its host is lost.
+    pub(crate) fn cache_counters(&self) -> CacheCounters {
+        either!(self, rails => rails.cache_counters())
+    }
+
+    /// See [`Rails::register_put_target`].
+    pub(crate) fn register_put_target(&mut self, buffer: IoVec) -> Option<PutTarget> {
+        either!(self, rails => rails.register_put_target(buffer))
+    }
+
+    /// See [`Rails::put`].
+    #[inline]
+    pub(crate) fn put(
+        &mut self,
+        peer: PeerId,
+        at: (&PutTarget, usize),
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<bool, Cause> {
+        either!(self, rails => rails.put(peer, at, len, fill))
+    }
+
+    /// See [`Rails::paths`].
+    pub(crate) fn paths(&self, peer: PeerId) -> Vec<(usize, usize)> {
+        either!(self, rails => rails.paths(peer))
+    }
+
+    /// See [`Rails::send_on`].
+    pub(crate) fn send_on(&mut self, path: (PeerId, usize), frame: &[u8]) -> Result<bool, Cause> {
+        either!(self, rails => rails.send_on(path, frame.len(), |out, _| out.copy_from_slice(frame)))
+    }
+
+    /// See [`Rails::register_on`].
+    pub(crate) fn register_on(&mut self, path: (PeerId, usize), buffer: IoVec, usage: Usage) -> Option<Registration> {
+        either!(self, rails => rails.register_on(path, buffer, usage))
+    }
+
+    /// See [`Rail::disconnect_host`].
+    pub(crate) fn disconnect_host(&mut self, peers: &[PeerId]) {
+        either!(self, rails => rails.all().for_each(|rail| rail.disconnect_host(peers)));
+    }
+
+    /// See [`Rail::note_death`].
     pub(crate) fn note_death(&mut self, peer: PeerId) {
-        if let Self::Ofi(ofi) = self {
-            ofi.note_death(peer);
-        }
+        either!(self, rails => rails.all().for_each(|rail| rail.note_death(peer)));
     }
 
-    /// Deals with the failures that only a timeout shows. Call it a few times a second.
+    /// See [`Rail::check_timeouts`].
     pub(crate) fn check_timeouts(&mut self, handler: &mut impl Handler) {
-        // An adapter flushes the work requests of a queue pair that has failed.
-        if let Self::Ofi(ofi) = self {
-            ofi.check_timeouts(handler);
-        }
+        either!(self, rails => rails.all().for_each(|rail| rail.check_timeouts(handler)));
     }
 
-    /// Warns, once each, of the peers that `matter` and to which a connection has long been tried in vain.
+    /// See [`Rail::warn_of_unconnected`].
     pub(crate) fn warn_of_unconnected(&mut self, matter: impl Fn(PeerId) -> bool) {
-        either!(self, transport => transport.warn_of_unconnected(matter))
+        either!(self, rails => rails.warn_of_unconnected(matter));
     }
 
     #[inline(never)]
@@ -81,17 +120,12 @@ impl Network {
         self.poll_one(handler, receiver)
     }
 
-    pub(super) fn request_wakeup(&mut self) {
-        if let Self::Verbs(verbs) = self {
-            verbs.request_wakeup();
-        }
+    pub(crate) fn request_wakeup(&mut self) {
+        either!(self, rails => rails.request_wakeup());
     }
 
-    pub(super) fn arm(&mut self) -> Option<WaitObject> {
-        match self {
-            Self::Ofi(ofi) => ofi.arm(),
-            Self::Verbs(verbs) => Some(verbs.wait_object()),
-        }
+    pub(crate) fn arm(&mut self) -> Option<WaitObject> {
+        either!(self, rails => rails.arm())
     }
 }
 
@@ -107,8 +141,9 @@ impl Transport for Network {
 
     #[inline(always)]
     fn inject<H: Pod>(&mut self, peer: PeerId, header: impl Fn() -> H, payload: IoVec) -> bool {
-        if let Self::Ofi(ofi) = self
-            && let Some(sent) = ofi.inject_from_stack(peer, &header, payload)
+        // A rail injects only to the peers that it has been given frames for, so this needs no look at the route.
+        if let Self::Ofi(rails) = self
+            && let Some(sent) = rails.first.inject_from_stack(peer, &header, payload)
         {
             return sent;
         }
@@ -133,6 +168,18 @@ impl Transport for Network {
         either!(self, transport => transport.register(peer, buffer, usage))
     }
 
+    fn path_speeds(&mut self, peer: PeerId) -> Option<&[u32]> {
+        either!(self, transport => transport.path_speeds(peer))
+    }
+
+    fn register_stripe(&mut self, peer: PeerId, path: usize, buffer: IoVec, usage: Usage) -> Option<Registration> {
+        either!(self, transport => transport.register_stripe(peer, path, buffer, usage))
+    }
+
+    fn note_read(&mut self, peer: PeerId, source: &Registration, bytes: usize) {
+        either!(self, transport => transport.note_read(peer, source, bytes));
+    }
+
     fn deregister(&mut self, peer: PeerId, registration: Registration) {
         either!(self, transport => transport.deregister(peer, registration));
     }
@@ -145,17 +192,6 @@ impl Transport for Network {
         token: Token,
     ) -> Result<Posted, Cause> {
         either!(self, transport => transport.get(peer, local, remote, token))
-    }
-
-    #[inline]
-    fn put(
-        &mut self,
-        peer: PeerId,
-        remote: RemoteAddress,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Result<Posted, Cause> {
-        either!(self, transport => transport.put(peer, remote, len, fill))
     }
 
     fn tagged_receive(&mut self, peer: PeerId, local: &Registration, token: Token) -> Option<u64> {

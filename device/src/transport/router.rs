@@ -119,6 +119,21 @@ impl Transport for Router {
         route!(self, peer, register(buffer, usage))
     }
 
+    fn path_speeds(&mut self, peer: PeerId) -> Option<&[u32]> {
+        if self.me == peer || self.shm.as_ref().is_some_and(|shm| shm.local(peer).is_some()) {
+            return Some(&[]);
+        }
+        self.network.as_mut().map_or(Some(&[]), |network| network.path_speeds(peer))
+    }
+
+    fn register_stripe(&mut self, peer: PeerId, path: usize, buffer: IoVec, usage: Usage) -> Option<Registration> {
+        route!(self, peer, register_stripe(path, buffer, usage))
+    }
+
+    fn note_read(&mut self, peer: PeerId, source: &Registration, bytes: usize) {
+        route!(self, peer, note_read(source, bytes));
+    }
+
     fn deregister(&mut self, peer: PeerId, registration: Registration) {
         route!(self, peer, deregister(registration));
     }
@@ -131,17 +146,6 @@ impl Transport for Router {
         token: Token,
     ) -> Result<Posted, Cause> {
         route!(self, peer, get(local, remote, token))
-    }
-
-    #[inline]
-    fn put(
-        &mut self,
-        peer: PeerId,
-        remote: RemoteAddress,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Result<Posted, Cause> {
-        route!(self, peer, put(remote, len, fill))
     }
 
     fn tagged_receive(&mut self, peer: PeerId, local: &Registration, token: Token) -> Option<u64> {

@@ -16,7 +16,6 @@ use crate::context::Signature;
 use crate::error::Error;
 use crate::peer::PeerId;
 use crate::transport::checksum::{CHECKSUM_BYTES, read_checked, write_checksum};
-use crate::transport::{Posted, Transport};
 
 const DEPTH: u64 = SLOTS_PER_LINK as u64;
 
@@ -170,7 +169,6 @@ impl Links {
         let network = layers.messaging.transport.network.as_mut().expect("slots exist only where there is a network");
         network
             .put(to.process, to.address.of_slot(link, slot), CHECKSUM_BYTES + size_of::<Header>() + self.len, fill)
-            .map(|posted| posted == Posted::Completed)
             .map_err(|cause| Box::new(Error::Peer { peer: to.process, cause }))
     }
 

@@ -8,8 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use memmap2::MmapRaw;
 
 use crate::memory::{IoVec, map_for_adapter};
-use crate::peer::PeerId;
-use crate::transport::{Network, RemoteAddress, Transport, Usage};
+use crate::transport::{Network, PutTarget};
 
 /// A write of this size is still sent inline.
 pub(super) const SLOT_BYTES: usize = 256;
@@ -21,15 +20,14 @@ const LINKS: usize = (512 << 10) / LINK_BYTES;
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct SlotAddress {
-    start: u64,
-    rkey: u64,
+    start: PutTarget,
     /// The sequence number of the first call. Every write to an earlier user of these slots had a lower one.
     pub(super) first_sequence: u64,
 }
 
 impl SlotAddress {
-    pub(super) fn of_slot(self, link: usize, slot: usize) -> RemoteAddress {
-        RemoteAddress { address: self.start + (link * LINK_BYTES + slot * SLOT_BYTES) as u64, rkey: self.rkey }
+    pub(super) fn of_slot(&self, link: usize, slot: usize) -> (&PutTarget, usize) {
+        (&self.start, link * LINK_BYTES + slot * SLOT_BYTES)
     }
 }
 
@@ -46,7 +44,7 @@ pub(super) struct SlotPool {
     /// `None` until the first need.
     slots: Option<MmapRaw>,
     /// `None` also if they could not be registered.
-    remote: Option<RemoteAddress>,
+    remote: Option<PutTarget>,
     is_reserved: Vec<bool>,
     /// Higher than the sequence number of every write to a range that has been released.
     next_sequence: u64,
@@ -59,14 +57,12 @@ impl SlotPool {
             self.is_reserved = vec![false; LINKS];
             // SAFETY: the slots outlive the network, and are read only as atomics, so peers may write them at any time.
             let slots = unsafe { IoVec::new(memory.as_mut_ptr(), memory.len()) };
-            self.remote =
-                network.register(PeerId::ANY, slots, Usage::PutTarget).map(|registration| registration.remote);
+            self.remote = network.register_put_target(slots);
         }
-        let RemoteAddress { address, rkey } = self.remote?;
+        let remote = self.remote?;
         let start = self.is_reserved.windows(links).position(|run| !run.contains(&true))?;
         self.is_reserved[start..start + links].fill(true);
-        let address =
-            SlotAddress { start: address + (start * LINK_BYTES) as u64, rkey, first_sequence: self.next_sequence };
+        let address = SlotAddress { start: remote.offset(start * LINK_BYTES), first_sequence: self.next_sequence };
         Some(SlotRange { links: start..start + links, address })
     }
 

@@ -2,25 +2,31 @@
 //!
 //! Registering pins pages, which is slow, so a registration is kept for the buffer's next transfer. It names pages and
 //! not addresses, so it must be invalidated before an address that has lost its page is used again. The kernel reports
-//! those through userfaultfd. Memory that it cannot report on is registered for each transfer.
+//! those through userfaultfd. Memory that it cannot report on is registered for each transfer, unless it is
+//! [stable](StableMemory).
 
 mod index;
 mod lru;
+mod mappings;
 mod monitor;
+mod stable;
 #[cfg(test)]
 mod tests;
 mod userfaultfd;
 mod warning;
 
 use std::cell::OnceCell;
+use std::sync::Weak;
 
 use rustix::param::page_size;
 use slab::Slab;
 
 use self::index::IntervalIndex;
 use self::lru::LruList;
+use self::mappings::WatchedMappings;
 use self::monitor::Monitor;
-use self::userfaultfd::Pages;
+pub use self::stable::StableMemory;
+use self::userfaultfd::{Pages, Userfault};
 use super::IoVec;
 use crate::os::unused_lockable_bytes;
 use crate::peer::Cause;
@@ -46,6 +52,32 @@ pub struct CacheCounters {
     pub misses: u64,
 }
 
+/// Whether the kernel reports freed memory to this process.
+pub(crate) fn can_watch_memory() -> bool {
+    Userfault::open().is_ok()
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Policy {
+    /// The most that stays registered between transfers.
+    pub(crate) most_bytes: usize,
+    /// Whether to ask for the kernel's reports. Without them, only stable memory is cached.
+    pub(crate) watches: bool,
+    /// Where the kernel gives no reports, a shorter buffer that is not stable is better copied than registered.
+    pub(crate) least_uncached_bytes: usize,
+}
+
+/// What is to be registered.
+#[derive(Clone, Copy)]
+pub(crate) struct Request {
+    pub(crate) buffer: IoVec,
+    pub(crate) access: Access,
+    /// The rail, for each has registrations of its own.
+    pub(crate) rail: u8,
+    /// Whether the transfer can do nearly as well without. Then a failure neither empties the cache nor is warned of.
+    pub(crate) is_optional: bool,
+}
+
 /// One transfer's reference to a registration.
 pub(crate) struct Lease(usize);
 
@@ -53,52 +85,90 @@ struct Entry<R> {
     registration: R,
     pages: Pages,
     access: Access,
+    rail: u8,
     leases: u32,
     /// Whether look-ups can find it. If not, it ends with its last lease.
     is_cached: bool,
+    /// The stable memory that it is in, if it is cached for that reason and not watched.
+    owner: Option<Weak<()>>,
 }
 
 /// Registrations, each an `R` that deregisters when dropped.
 pub(crate) struct RegistrationCache<R> {
     entries: Slab<Entry<R>>,
-    /// The entries that look-ups can find, by their pages, all of which are watched.
+    /// The entries that look-ups can find, by their pages.
     index: IntervalIndex,
     /// Those of them that have no lease.
     idle: LruList,
+    /// Those of the library's own memory.
+    kept: Vec<R>,
     cached_bytes: usize,
-    most_bytes: usize,
-    /// Started at first need. `None` within means that nothing is ever cached.
+    policy: Policy,
+    /// What the locked-memory limit left at the first look-up.
+    lockable_bytes: usize,
+    /// Started at the first look-up. `None` within means that nothing is watched.
     monitor: OnceCell<Option<&'static Monitor>>,
+    watched: WatchedMappings,
+    /// The counts of freed stable memory and of forks that have been acted on.
+    frees: u64,
+    forks: u64,
     rank: u32,
     counters: CacheCounters,
 }
 
 impl<R> RegistrationCache<R> {
-    /// A cache that keeps at most `most_bytes` registered between transfers. Its warning names `rank`.
-    pub(crate) fn new(most_bytes: usize, rank: u32) -> Self {
-        let (entries, index, idle, monitor, counters) = Default::default();
-        Self { entries, index, idle, cached_bytes: 0, most_bytes, monitor, rank, counters }
+    /// Its warning names `rank`.
+    pub(crate) fn new(policy: Policy, rank: u32) -> Self {
+        let (entries, index, idle, kept, monitor, watched, counters) = Default::default();
+        let (cached_bytes, lockable_bytes, frees, forks) = (0, usize::MAX, 0, 0);
+        Self {
+            entries,
+            index,
+            idle,
+            kept,
+            cached_bytes,
+            policy,
+            lockable_bytes,
+            monitor,
+            watched,
+            frees,
+            forks,
+            rank,
+            counters,
+        }
     }
 
-    /// A registration that covers `buffer`, made by `register` of an address and a length if need be. On `None`, the data
+    /// Whether the locked-memory limit lets this many bytes be registered at once.
+    pub(crate) fn could_hold(&self, bytes: usize) -> bool {
+        bytes <= self.lockable_bytes
+    }
+
+    /// A registration that covers the buffer, made by `register` of an address and a length if need be. On `None`, the data
     /// must be copied.
     pub(crate) fn acquire(
         &mut self,
-        buffer: IoVec,
-        access: Access,
+        Request { buffer, access, rail, is_optional }: Request,
         mut register: impl FnMut(*mut u8, usize, Access) -> Result<R, Cause>,
     ) -> Option<Lease> {
         let (address, page) = (buffer.start().addr(), page_size());
-        let pages = address / page * page..address.checked_add(buffer.len())?.checked_next_multiple_of(page)?;
-        let monitor = self.apply_invalidations();
-        if let Some(lease) = monitor.and_then(|_| self.find(&pages, access)) {
+        let bytes = address..address.checked_add(buffer.len())?;
+        let pages = address / page * page..bytes.end.checked_next_multiple_of(page)?;
+        let (monitor, is_settled) = self.apply_invalidations();
+        if let Some(lease) = is_settled.then(|| self.find(&pages, access, rail)).flatten() {
             return Some(lease);
         }
 
-        let monitor = monitor.filter(|_| pages.len() <= self.most_bytes);
-        if monitor.is_some() {
-            self.evict_overlapping(&pages, |entry| entry.leases == 0 && contains(&pages, &entry.pages));
-            self.shrink(self.most_bytes - pages.len(), MOST_CACHED - 1);
+        let (Policy { most_bytes, least_uncached_bytes, .. }, owner) = (self.policy, stable::owner_of(&bytes));
+        let can_be_trusted = monitor.is_some() || owner.is_some();
+        if !can_be_trusted && most_bytes > 0 && buffer.len() < least_uncached_bytes {
+            return None;
+        }
+        let may_be_cached = can_be_trusted && is_settled && pages.len() <= most_bytes;
+        if may_be_cached {
+            self.evict_overlapping(&pages, |entry| {
+                entry.leases == 0 && entry.rail == rail && contains(&pages, &entry.pages)
+            });
+            self.shrink(most_bytes - pages.len(), MOST_CACHED - 1);
         }
         let start = buffer.start().with_addr(pages.start);
         // A buffer that is sent is often received into next, so it is registered for both unless it is read-only.
@@ -106,17 +176,31 @@ impl<R> RegistrationCache<R> {
             Err(_) if access == Access::Read => register(start, pages.len(), access).map(|made| (made, access)),
             result => result.map(|made| (made, Access::Write)),
         };
-        let registered = attempt().or_else(|_| {
-            self.shrink(0, 0);
-            attempt()
-        });
-        let (registration, access) =
-            registered.inspect_err(|cause| warning::warn_once(self.rank, buffer.len(), cause)).ok()?;
+        let (registration, access) = match attempt() {
+            Ok(registered) => registered,
+            Err(_) if is_optional => return None,
+            Err(_) => {
+                self.shrink(0, 0);
+                attempt().inspect_err(|cause| warning::warn_once(self.rank, buffer.len(), cause)).ok()?
+            }
+        };
         self.counters.misses += 1;
 
         // Each of these pages holds some of the caller's buffer, so none can go before the watch begins.
-        let is_cached = monitor.is_some_and(|Monitor { kernel, .. }| kernel.is_private(&pages) && kernel.watch(&pages));
-        let id = self.entries.insert(Entry { registration, pages: pages.clone(), access, leases: 1, is_cached });
+        let is_watched = may_be_cached
+            && monitor
+                .is_some_and(|Monitor { kernel, .. }| kernel.is_private(&pages) && self.watched.watch(kernel, &pages));
+        let owner = owner.filter(|_| may_be_cached && !is_watched);
+        let is_cached = is_watched || owner.is_some();
+        let id = self.entries.insert(Entry {
+            registration,
+            pages: pages.clone(),
+            access,
+            rail,
+            leases: 1,
+            is_cached,
+            owner,
+        });
         if is_cached {
             self.cached_bytes += pages.len();
             self.index.insert(&pages, id);
@@ -124,10 +208,9 @@ impl<R> RegistrationCache<R> {
         Some(Lease(id))
     }
 
-    /// Takes over a registration of the library's own memory at `start`, which look-ups do not find.
-    pub(crate) fn adopt(&mut self, registration: R, start: usize) -> Lease {
-        let entry = Entry { registration, pages: start..start, access: Access::Write, leases: 1, is_cached: false };
-        Lease(self.entries.insert(entry))
+    /// Keeps a registration of the library's own memory for as long as the cache lives.
+    pub(crate) fn keep(&mut self, registration: R) {
+        self.kept.push(registration);
     }
 
     /// The registration, and the address of its first byte.
@@ -144,31 +227,47 @@ impl<R> RegistrationCache<R> {
             0 => drop(self.entries.remove(id)),
             _ => {}
         }
-        self.shrink(self.most_bytes, MOST_CACHED);
+        self.shrink(self.policy.most_bytes, MOST_CACHED);
     }
 
     pub(crate) fn counters(&self) -> CacheCounters {
         self.counters
     }
 
-    /// Evicts the entries that have lost pages. Returns the monitor if all that remain can be trusted.
-    fn apply_invalidations(&mut self) -> Option<&'static Monitor> {
-        let monitor = (*self.monitor.get_or_init(|| {
+    /// Evicts the entries that have lost pages. Returns the monitor, and whether all entries that remain can be trusted.
+    fn apply_invalidations(&mut self) -> (Option<&'static Monitor>, bool) {
+        let monitor = *self.monitor.get_or_init(|| {
             // By now the transport's own buffers are registered.
-            self.most_bytes = self.most_bytes.min(unused_lockable_bytes());
-            let started = (self.most_bytes > 0).then(Monitor::start)?;
-            started.inspect_err(|error| tracing::info!(%error, "no userfaultfd, so each transfer registers")).ok()
-        }))?;
+            self.lockable_bytes = unused_lockable_bytes();
+            self.policy.most_bytes = self.policy.most_bytes.min(self.lockable_bytes);
+            let started = (self.policy.watches && self.policy.most_bytes > 0).then(Monitor::start)?;
+            started
+                .inspect_err(|error| tracing::info!(%error, "userfaultfd does not work, so few buffers are cached"))
+                .ok()
+        });
+        let (frees, forks) = (stable::frees(), stable::forks());
+        if (frees, forks) != (self.frees, self.forks) {
+            let has_forked = std::mem::replace(&mut self.forks, forks) != forks;
+            let may_have_moved = has_forked && !monitor.is_some_and(|monitor| monitor.kernel.copies_on_fork);
+            let is_freed = |entry: &Entry<R>| entry.owner.as_ref().is_some_and(|owner| owner.strong_count() == 0);
+            self.evict_overlapping(&(0..usize::MAX), |entry| may_have_moved || is_freed(entry));
+            self.frees = frees;
+        }
+        let Some(monitor) = monitor else { return (None, true) };
         // In this order: a change that is over by now has been queued.
         let is_settled = !monitor.kernel.is_changing();
-        if let Some(invalidated) = monitor.take() {
-            invalidated.ranges().for_each(|pages| self.evict_overlapping(&pages, |_| true));
+        for pages in monitor.take().iter().flat_map(|invalidated| invalidated.ranges()) {
+            self.watched.forget(&pages);
+            self.evict_overlapping(&pages, |_| true);
         }
-        is_settled.then_some(monitor)
+        (Some(monitor), is_settled)
     }
 
-    fn find(&mut self, pages: &Pages, access: Access) -> Option<Lease> {
-        let serves = |&id: &usize| contains(&self.entries[id].pages, pages) && self.entries[id].access >= access;
+    fn find(&mut self, pages: &Pages, access: Access, rail: u8) -> Option<Lease> {
+        let serves = |&id: &usize| {
+            let entry = &self.entries[id];
+            entry.rail == rail && entry.access >= access && contains(&entry.pages, pages)
+        };
         let id = self.index.overlapping(&(pages.start..pages.start + 1)).find(serves)?;
         self.remove_from_idle(id);
         self.entries[id].leases += 1;
@@ -206,27 +305,14 @@ impl<R> RegistrationCache<R> {
         }
         self.index.remove(&pages, id);
         self.cached_bytes -= pages.len();
-        self.unwatch(pages);
-    }
-
-    /// Ends the watch on those of `pages` that no cached entry shares.
-    fn unwatch(&self, pages: Pages) {
-        let Some(Some(monitor)) = self.monitor.get() else { return };
-        let mut shared: Vec<_> = self.index.overlapping(&pages).map(|id| self.entries[id].pages.clone()).collect();
-        shared.sort_unstable_by_key(|other| other.start);
-        let mut from = pages.start;
-        for other in shared.into_iter().chain(std::iter::once(pages.end..pages.end)) {
-            if from < other.start {
-                monitor.kernel.unwatch(&(from..other.start));
-            }
-            from = from.max(other.end);
-        }
     }
 }
 
 impl<R> Drop for RegistrationCache<R> {
     fn drop(&mut self) {
-        self.evict_overlapping(&(0..usize::MAX), |_| true);
+        if let Some(Some(monitor)) = self.monitor.get() {
+            self.watched.unwatch_all(&monitor.kernel);
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use std::{io, ptr, thread};
 use super::userfaultfd::{Pages, Userfault};
 
 /// How many reports are kept between two look-ups.
-pub(super) const QUEUE: usize = 64;
+pub(super) const QUEUE: usize = 512;
 
 /// Addresses that have lost their pages.
 pub(super) struct Invalidated {

@@ -13,9 +13,12 @@ use std::os::unix::fs::FileExt;
 use linux_raw_sys::general as sys;
 use linux_raw_sys::ioctl::{UFFDIO_API, UFFDIO_REGISTER, UFFDIO_UNREGISTER, UFFDIO_WRITEPROTECT};
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
 use rustix::mm::{UserfaultfdFlags, userfaultfd};
 use rustix::param::page_size;
 use rustix::process::{Pid, getpid};
+
+use crate::memory::map_for_adapter;
 
 /// Addresses from one page boundary to another.
 pub(super) type Pages = Range<usize>;
@@ -25,6 +28,8 @@ pub(super) struct Userfault {
     pagemap: File,
     /// A child inherits the descriptor, but it still acts on this process's memory.
     owner: Pid,
+    /// Whether the kernel is known to give a child copies of pinned pages, so that the parent keeps its own.
+    pub(super) copies_on_fork: bool,
 }
 
 fn span(pages: &Pages) -> sys::uffdio_range {
@@ -33,13 +38,29 @@ fn span(pages: &Pages) -> sys::uffdio_range {
 
 impl Userfault {
     /// Forks are not asked for, so a child's memory is unwatched, and it never waits for a reader that it lacks.
+    ///
+    /// It fails unless a watch really works: some kernels have the system call but not the mode, as on Arm before 6.10.
     pub(super) fn open() -> io::Result<Self> {
-        let user_mode = UserfaultfdFlags::from_bits_retain(sys::UFFD_USER_MODE_ONLY);
+        let flags = UserfaultfdFlags::CLOEXEC | UserfaultfdFlags::NONBLOCK;
         // SAFETY: the descriptor is never used to fill or protect a page.
-        let fd = unsafe { userfaultfd(UserfaultfdFlags::CLOEXEC | UserfaultfdFlags::NONBLOCK | user_mode) }?;
-        let this = Self { fd, pagemap: File::open("/proc/self/pagemap")?, owner: getpid() };
+        let open = |flags| unsafe { userfaultfd(flags) };
+        // Linux 5.11 brought the flag, and made a process without privileges need it.
+        let (fd, copies_on_fork) = match open(flags | UserfaultfdFlags::from_bits_retain(sys::UFFD_USER_MODE_ONLY)) {
+            Err(Errno::INVAL) => (open(flags)?, false),
+            opened => (opened?, true),
+        };
+        let this = Self { fd, pagemap: File::open("/proc/self/pagemap")?, owner: getpid(), copies_on_fork };
         let events = sys::UFFD_FEATURE_EVENT_UNMAP | sys::UFFD_FEATURE_EVENT_REMOVE | sys::UFFD_FEATURE_EVENT_REMAP;
         this.control(UFFDIO_API, sys::uffdio_api { api: sys::UFFD_API.into(), features: events.into(), ioctls: 0 })?;
+        // The advice keeps it from joining a neighbouring mapping, which another descriptor may come to watch.
+        let page = map_for_adapter(page_size())?;
+        let pages = page.as_ptr().addr()..page.as_ptr().addr() + page.len();
+        this.try_watch(&pages)?;
+        if let Err(error) = this.control(UFFDIO_UNREGISTER, span(&pages)) {
+            // Unmapping a watched page would wait for a reader, and there is none yet.
+            drop(this);
+            return Err(error);
+        }
         Ok(this)
     }
 
@@ -50,10 +71,14 @@ impl Userfault {
         if code == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     }
 
+    fn try_watch(&self, pages: &Pages) -> io::Result<()> {
+        let request = sys::uffdio_register { range: span(pages), mode: sys::UFFDIO_REGISTER_MODE_WP.into(), ioctls: 0 };
+        self.control(UFFDIO_REGISTER, request)
+    }
+
     /// Fails for most file mappings, and for memory that someone else watches.
     pub(super) fn watch(&self, pages: &Pages) -> bool {
-        let request = sys::uffdio_register { range: span(pages), mode: sys::UFFDIO_REGISTER_MODE_WP.into(), ioctls: 0 };
-        self.control(UFFDIO_REGISTER, request).is_ok()
+        self.try_watch(pages).is_ok()
     }
 
     pub(super) fn unwatch(&self, pages: &Pages) {

@@ -273,7 +273,7 @@ fn simulate(seed: u64, kill: bool, buffers: bool, coverage: &mut Coverage) {
     let capabilities = Capabilities {
         frame_bytes,
         fragment_bytes: random.usize(960..=frame_bytes),
-        eager_bytes: random.usize(frame_bytes..8000),
+        eager_bytes: [frame_bytes, random.usize(frame_bytes..8000)][random.usize(..2)],
         copied_bytes: random.usize(..frame_bytes),
         credits: random.u16(8..24),
         zero_copy: if random.bool() { ZeroCopy::Get } else { ZeroCopy::Tagged },
@@ -297,7 +297,7 @@ fn simulate(seed: u64, kill: bool, buffers: bool, coverage: &mut Coverage) {
     let limit_bytes = if buffers { random.usize(1..100_000) } else { 0 };
     let process = |me: usize| {
         let (table, peers) = peer_table(me, split, size, &mut random);
-        let port = Port { me, peers, network: network.clone() };
+        let port = Port { me, peers, network: network.clone(), speeds: None };
         let mut receives: Vec<_> =
             messages.iter().filter(|message| message.to == me).map(|message| message.pattern(&port)).collect();
         random.shuffle(&mut receives);
@@ -358,6 +358,8 @@ fn simulate(seed: u64, kill: bool, buffers: bool, coverage: &mut Coverage) {
     (sum.reordered, sum.refused) = (sum.reordered + hazards.reordered, sum.refused + hazards.refused);
     (sum.sent_in_place, sum.later_parts) =
         (sum.sent_in_place + hazards.sent_in_place, sum.later_parts + hazards.later_parts);
+    (sum.striped, sum.overlapping) = (sum.striped + hazards.striped, sum.overlapping + hazards.overlapping);
+    sum.unrouted += hazards.unrouted;
     sum.ways = std::array::from_fn(|way| sum.ways[way] + hazards.ways[way]);
 }
 
@@ -370,12 +372,16 @@ fn simulate_many(kill: bool, buffers: bool) -> Coverage {
     }
     let Coverage { ref network, out_of_credits, out_of_eager_credits, truncated, injected, between_jobs, .. } =
         coverage;
-    let network::Hazards { reordered, refused, sent_in_place, later_parts, ways } = *network;
+    let network::Hazards { reordered, refused, sent_in_place, later_parts, striped, overlapping, unrouted, ways } =
+        *network;
     let hazards = [
         reordered,
         refused,
         sent_in_place,
         later_parts,
+        striped,
+        overlapping,
+        unrouted,
         out_of_credits,
         out_of_eager_credits,
         truncated,

@@ -39,6 +39,10 @@ pub(super) struct Hazards {
     pub(super) ways: [u64; 4],
     /// Gets of a later part of a message that was too long for one.
     pub(super) later_parts: u64,
+    /// Gets on a path other than the first, gets beside another in flight, and asks for paths that were not known yet.
+    pub(super) striped: u64,
+    pub(super) overlapping: u64,
+    pub(super) unrouted: u64,
 }
 
 pub(super) struct Network {
@@ -46,12 +50,14 @@ pub(super) struct Network {
     capabilities: Capabilities,
     /// One in this many operations is refused.
     refusal: u32,
+    /// The rate of each path between two processes.
+    speeds: Vec<u32>,
     pub(super) hazards: Hazards,
     /// What awaits each process.
     events: Vec<Vec<Event>>,
     sent: u64,
-    /// The buffers that each process has registered.
-    registered: Vec<Vec<IoVec>>,
+    /// The buffers that each process has registered, each for one path, whose number is its key.
+    registered: Vec<Vec<(IoVec, u64)>>,
     tagged_receives: HashMap<(Process, Token), IoVec>,
     dead: Option<Process>,
 }
@@ -60,7 +66,19 @@ impl Network {
     pub(super) fn new(processes: usize, capabilities: Capabilities, mut random: fastrand::Rng) -> Self {
         let (events, registered) = ((0..processes).map(|_| Vec::new()).collect(), vec![Vec::new(); processes]);
         let (refusal, hazards, tagged_receives) = (random.u32(2..40), Hazards::default(), HashMap::new());
-        Self { random, capabilities, refusal, hazards, events, sent: 0, registered, tagged_receives, dead: None }
+        let speeds = (0..random.usize(1..4)).map(|_| random.u32(1..4)).collect();
+        Self {
+            random,
+            capabilities,
+            refusal,
+            speeds,
+            hazards,
+            events,
+            sent: 0,
+            registered,
+            tagged_receives,
+            dead: None,
+        }
     }
 
     /// Cuts a process off. Each of the others learns of it in its own time.
@@ -89,7 +107,8 @@ impl Network {
         let offset_in = |buffer: &IoVec| {
             (source.address as usize).checked_sub(buffer.start().addr()).filter(|&at| at < buffer.len())
         };
-        let found = self.registered[owner].iter().find_map(|buffer| Some((buffer, offset_in(buffer)?)));
+        let mut on_path = self.registered[owner].iter().filter(|(_, path)| *path == source.rkey);
+        let found = on_path.find_map(|(buffer, _)| Some((buffer, offset_in(buffer)?)));
         let (buffer, offset) = found.expect("only registered memory is read");
         // It panics if the operation reaches beyond the buffer, so a transport never sees truncation.
         let from = buffer.slice(offset, into.len());
@@ -105,6 +124,8 @@ pub(super) struct Port {
     /// The process that each of its peer ids stands for.
     pub(super) peers: Vec<Process>,
     pub(super) network: Rc<RefCell<Network>>,
+    /// The paths to any peer, once it has learnt them.
+    pub(super) speeds: Option<Vec<u32>>,
 }
 
 impl Port {
@@ -177,23 +198,43 @@ impl Transport for Port {
         count > 0
     }
 
-    fn register(&mut self, _: PeerId, buffer: IoVec, _: Usage) -> Option<Registration> {
+    fn path_speeds(&mut self, _: PeerId) -> Option<&[u32]> {
+        let network = &mut *self.network.borrow_mut();
+        if self.speeds.is_none() && network.random.u32(..3) == 0 {
+            self.speeds = Some(network.speeds.clone());
+        }
+        network.hazards.unrouted += u64::from(self.speeds.is_none());
+        self.speeds.as_deref()
+    }
+
+    fn register(&mut self, peer: PeerId, buffer: IoVec, usage: Usage) -> Option<Registration> {
+        self.register_stripe(peer, 0, buffer, usage)
+    }
+
+    fn register_stripe(&mut self, _: PeerId, path: usize, buffer: IoVec, _: Usage) -> Option<Registration> {
         let network = &mut *self.network.borrow_mut();
         if network.random.u32(..5) == 0 {
             network.hazards.ways[3] += 1;
             return None;
         }
-        let registered = &mut network.registered[self.me];
-        assert!(registered.iter().all(|other| other.start() != buffer.start()), "a buffer is registered twice");
-        registered.push(buffer);
-        Some(Registration::by_address(buffer))
+        let (registered, path) = (&mut network.registered[self.me], path as u64);
+        let is_new = registered.iter().all(|other| (other.0.start(), other.1) != (buffer.start(), path));
+        assert!(is_new, "a buffer is registered twice");
+        registered.push((buffer, path));
+        let mut registration = Registration::by_address(buffer);
+        registration.remote.rkey = path;
+        Some(registration)
     }
 
-    fn deregister(&mut self, _: PeerId, Registration { buffer, .. }: Registration) {
-        let registered = &mut self.network.borrow_mut().registered[self.me];
-        registered.swap_remove(
-            registered.iter().position(|other| other.start() == buffer.start()).expect("it is registered"),
-        );
+    fn deregister(&mut self, _: PeerId, Registration { buffer, remote, .. }: Registration) {
+        let network = &mut *self.network.borrow_mut();
+        let end = buffer.start().wrapping_add(buffer.len());
+        let writes_it =
+            |event: &Event| matches!(event, Event::Copy { into, .. } if (buffer.start()..end).contains(&into.start()));
+        assert!(!network.events[self.me].iter().any(writes_it), "a buffer is deregistered under an operation");
+        let registered = &mut network.registered[self.me];
+        let place = registered.iter().position(|other| (other.0.start(), other.1) == (buffer.start(), remote.rkey));
+        registered.swap_remove(place.expect("it is registered"));
     }
 
     fn get(
@@ -206,6 +247,14 @@ impl Transport for Port {
         let (owner, into, network) =
             (self.peers[peer.index()], local.buffer.slice(offset, len), &mut *self.network.borrow_mut());
         assert!(len <= network.capabilities.largest_operation, "a get is longer than the transport's limit");
+        assert_eq!(local.remote.rkey, remote.rkey, "the two buffers are registered for different paths");
+        let in_flight = Vec::from_iter(network.events[self.me].iter().filter_map(|event| match event {
+            Event::Copy { token, .. } => Some(*token),
+            _ => None,
+        }));
+        assert!(!in_flight.contains(&token), "a token has two operations");
+        network.hazards.overlapping += u64::from(!in_flight.is_empty());
+        network.hazards.striped += u64::from(remote.rkey > 0);
         network.hazards.later_parts += u64::from(offset > 0);
         if network.refuses() {
             return Ok(Posted::NoRoom);

@@ -3,27 +3,18 @@
 //! libfabric cannot take back a transfer that is half way, and the kernel goes on trying a silent connection for a quarter
 //! of an hour. Shutting the socket makes the provider fail its transfers at once, and let go of their buffers.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 
 use rustix::net::{Shutdown, getpeername, getsockname, shutdown};
 
 use super::Ofi;
 use crate::peer::PeerId;
-
-/// Reads a `sockaddr_in` or `sockaddr_in6`.
-fn socket_address(name: &[u8]) -> Option<SocketAddr> {
-    let ip = match u16::from_ne_bytes(*name.first_chunk()?).into() {
-        libc::AF_INET => IpAddr::from(*name.get(4..)?.first_chunk::<4>()?),
-        libc::AF_INET6 => IpAddr::from(*name.get(8..)?.first_chunk::<16>()?),
-        _ => return None,
-    };
-    Some(SocketAddr::new(ip, u16::from_be_bytes(*name.get(2..)?.first_chunk()?)))
-}
+use crate::transport::interface::socket_address;
 
 impl Ofi {
     /// `peers` are all the processes of one host. An operation in flight to one of them means that its address is known.
-    pub(crate) fn disconnect_host(&self, peers: &[PeerId]) {
+    pub(super) fn shut_sockets_to(&self, peers: &[PeerId]) {
         let address = |process| socket_address(self.endpoint.addresses.known(process)?);
         let Some(own) = address(self.me).filter(|_| self.on_sockets) else { return };
         let theirs: Vec<_> =

@@ -7,7 +7,6 @@ use std::ptr;
 
 use libfabric_sys as sys;
 
-use super::discovery::Candidate;
 use super::fid::{Fid, Info, call, describe, text};
 use crate::error::Error;
 use crate::os::Launcher;
@@ -62,7 +61,7 @@ impl Context {
 }
 
 /// Registered memory.
-pub(super) struct MemoryRegion(Fid<sys::fid_mr>);
+pub(crate) struct MemoryRegion(Fid<sys::fid_mr>);
 
 impl MemoryRegion {
     pub(super) fn key(&self) -> u64 {
@@ -99,9 +98,8 @@ pub(super) struct Endpoint {
 }
 
 impl Endpoint {
-    /// Opens it, with an address vector that is sized for this many `processes`.
-    pub(super) fn open(candidate: Candidate, launcher: Launcher, processes: u32, key: JobKey) -> Result<Self, Error> {
-        let Candidate { mut info, known, .. } = candidate;
+    /// Opens it, with an address vector that is sized for the job. `sleeps` asks for a wait descriptor.
+    pub(super) fn open(mut info: Info, sleeps: bool, launcher: Launcher, key: JobKey) -> Result<Self, Error> {
         // PSM needs a UUID that no other job on the host has or has had, and takes it as the authorization key.
         let variable = format!("FI_{}_UUID", info.provider().to_uppercase());
         if ["psm2", "psm3"].contains(&info.provider()) && std::env::var_os(variable).is_none() {
@@ -132,13 +130,13 @@ impl Endpoint {
             let domain =
                 Fid::open(|out| call!(fabric.raw(), ops.domain(info.raw(), out, none))).map_err(failed("fi_domain"))?;
             let mut attributes =
-                sys::fi_av_attr { type_: info.domain().av_type, count: processes as usize, ..Default::default() };
+                sys::fi_av_attr { type_: info.domain().av_type, count: launcher.size as usize, ..Default::default() };
             let vector = Fid::open(|out| call!(domain.raw(), ops.av_open(&raw mut attributes, out, none)));
             let endpoint = Fid::open(|out| call!(domain.raw(), ops.endpoint(info.raw(), out, none)));
             (fabric, domain, vector, endpoint)
         };
         let (vector, endpoint) = (vector.map_err(failed("fi_av_open"))?, endpoint.map_err(failed("fi_endpoint"))?);
-        let (completions, wait_fd) = open_queue(&domain, &info, known.sleeps).map_err(failed("fi_cq_open"))?;
+        let (completions, wait_fd) = open_queue(&domain, &info, sleeps).map_err(failed("fi_cq_open"))?;
         let events = info.has(sys::FI_COLLECTIVE).then(|| {
             let mut attributes = sys::fi_eq_attr { wait_obj: sys::FI_WAIT_NONE, ..Default::default() };
             // SAFETY: the fabric is open, and the attributes outlive the call.

@@ -5,7 +5,8 @@ use std::time::Instant;
 use super::Ofi;
 use super::zero_copy::FAILING_TIME;
 use crate::peer::{Cause, PeerId};
-use crate::transport::{Handler, Transport};
+use crate::transport::Handler;
+use crate::transport::rail::Rail;
 
 /// The most polls that are made to see the completion queue empty.
 const DRAINING_POLLS: usize = 1024;
@@ -64,7 +65,7 @@ impl Ofi {
         }
     }
 
-    pub(crate) fn note_death(&mut self, peer: PeerId) {
+    pub(super) fn on_death(&mut self, peer: PeerId) {
         self.operations.note_disconnection(peer);
         // Without an adapter, all that a dead peer has sent arrives within this process's own polls.
         if self.on_sockets || self.is_shm() {
@@ -79,8 +80,7 @@ impl Ofi {
         self.provider() == "shm"
     }
 
-    /// Deals with the failures that only a timeout shows. Call it a few times a second.
-    pub(crate) fn check_timeouts(&mut self, handler: &mut impl Handler) {
+    pub(super) fn end_overdue(&mut self, handler: &mut impl Handler) {
         let anonymous = self.failures.anonymous.take_if(|(_, since)| since.elapsed() > FAILING_TIME);
         if let Some((cause, _)) = anonymous.filter(|_| !self.operations.has_disconnections()) {
             self.failures.push(None, cause);

@@ -43,7 +43,8 @@ impl<T> Fid<T> {
         let mut object = ptr::null_mut();
         match open(&raw mut object) {
             // rxm reports success, and stores no domain, when its collective helper is filtered out.
-            0 => NonNull::new(object).map(Self).ok_or(-sys::FI_ENODATA),
+            // SAFETY: it is null, or an open object that nothing else owns.
+            0 => unsafe { Self::adopt(object) }.ok_or(-sys::FI_ENODATA),
             code => Err(code),
         }
     }
@@ -94,6 +95,22 @@ pub(super) struct Info {
 
 // SAFETY: it is plain heap data with one owner.
 unsafe impl Send for Info {}
+
+/// What a provider does not say is empty or 0.
+#[derive(Default)]
+pub(super) struct AdapterInfo<'a> {
+    pub(super) name: &'a str,
+    pub(super) pci: Option<sys::fi_pci_attr>,
+    pub(super) bits_per_second: usize,
+    pub(super) mtu: usize,
+}
+
+impl Clone for Info {
+    fn clone(&self) -> Self {
+        // SAFETY: it is a live entry of this library.
+        unsafe { Self::copy(self.library, self.raw()) }
+    }
+}
 
 macro_rules! attributes {
     ($($name:ident: $field:ident $type:ident,)*) => {$(
@@ -178,6 +195,28 @@ impl Info {
     pub(super) fn network(&self) -> &str {
         // SAFETY: `self` owns the string.
         unsafe { text(self.fabric().name) }
+    }
+
+    /// The address that an endpoint would have, in the provider's format.
+    pub(super) fn source_address(&self) -> &[u8] {
+        let sys::fi_info { src_addr, src_addrlen, .. } = *self.get();
+        // SAFETY: `self` owns the address, which is that long.
+        if src_addr.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(src_addr.cast(), src_addrlen) } }
+    }
+
+    /// What the provider says of the adapter behind it.
+    pub(super) fn adapter(&self) -> AdapterInfo<'_> {
+        // SAFETY: `self` owns the description and its parts, each of which may be null. A PCI bus has PCI attributes.
+        unsafe {
+            let Some(nic) = self.get().nic.as_ref() else { return AdapterInfo::default() };
+            let (link, bus) = (nic.link_attr.as_ref(), nic.bus_attr.as_ref());
+            AdapterInfo {
+                name: nic.device_attr.as_ref().map_or("", |device| text(device.name)),
+                pci: bus.filter(|bus| bus.bus_type == sys::FI_BUS_PCI).map(|bus| bus.attr.pci),
+                bits_per_second: link.map_or(0, |link| link.speed),
+                mtu: link.map_or(0, |link| link.mtu),
+            }
+        }
     }
 
     /// Gives the endpoint that is opened from this an authorization key.

@@ -43,7 +43,7 @@ impl Ofi {
             copy(payload.start(), frame.payload.as_mut_ptr().cast(), payload.len());
             call!(self.endpoint.raw(), msg.inject((&raw const frame).cast(), len, address))
         };
-        // `Transport::send` deals with a refusal or an error.
+        // `Rail::send` deals with a refusal or an error.
         if code == 0 {
             self.sent_bytes += len as u64;
         }

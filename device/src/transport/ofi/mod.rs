@@ -1,8 +1,9 @@
-//! The transport over one libfabric RDM endpoint.
+//! A rail over one libfabric RDM endpoint.
 //!
 //! Frames are untagged messages into a pool of receives that are always posted and always large enough, so the provider
 //! neither matches nor truncates anything of the program's. It connects to a peer at first use.
 
+mod candidate;
 mod collective;
 mod disconnect;
 mod discovery;
@@ -20,22 +21,26 @@ use std::mem::MaybeUninit;
 use std::time::Instant;
 use std::{ptr, slice};
 
+pub use candidate::Candidate;
+#[cfg(test)]
+pub(super) use candidate::Offer;
 pub(crate) use collective::{Offloaded, Offloader};
-pub use discovery::{Candidate, Providers};
+pub use discovery::Providers;
 use libfabric_sys as sys;
 
 use self::collective::Collectives;
-use self::endpoint::{Context, Endpoint, Purpose};
+use self::endpoint::{Context, Endpoint, MemoryRegion, Purpose};
 use self::failure::Failures;
-use self::fid::call;
+use self::fid::{Info, call};
 use self::pool::Pool;
 use self::zero_copy::{Kind, Operations};
+use super::rail::{Local, Rail, Rights};
 use super::{
-    CONNECT_WARNING_TIME, Capabilities, HEADER_BYTES, Handler, JobKey, Polled, Posted, Put, Receiver, Registration,
-    RemoteAddress, Token, Transport, Usage, WaitObject, ZeroCopy, warn_unconnected,
+    CONNECT_WARNING_TIME, Capabilities, HEADER_BYTES, Handler, JobKey, Polled, Posted, Put, Receiver, RemoteAddress,
+    Token, Usage, WaitObject, ZeroCopy, warn_unconnected,
 };
 use crate::error::Error;
-use crate::memory::{CacheCounters, FRAGMENT_ALIGN, IoVec, RegistrationCache, Stores};
+use crate::memory::{Access, FRAGMENT_ALIGN, IoVec, Stores};
 use crate::os::{Launcher, lockable_bytes};
 use crate::peer::{Addresses, Cause, PeerId, PerPeer};
 use crate::settings::{BulkMethod, Settings};
@@ -83,20 +88,30 @@ pub(crate) struct Ofi {
 
 impl Drop for Ofi {
     fn drop(&mut self) {
-        self.collectives.iter_mut().for_each(Collectives::leave_all);
-        self.endpoint.shut();
+        self.shut();
     }
 }
 
+/// Whether a frame can go from two unregistered pieces of memory into a socket, and is complete once it has.
+fn gathers(candidate: &Candidate, info: &Info) -> bool {
+    candidate.is_on_sockets()
+        && !info.provider().ends_with("ofi_rxm")
+        && !info.needs(sys::FI_MR_LOCAL)
+        && info.get().mode & sys::FI_ASYNC_IOV == 0
+        && info.transmit().iov_limit >= 2
+        && info.transmit().op_flags & (sys::FI_TRANSMIT_COMPLETE | sys::FI_DELIVERY_COMPLETE) == 0
+}
+
 impl Ofi {
-    /// Opens `candidate`.
-    pub(crate) fn open(
-        candidate: Candidate,
+    /// Opens one of the candidates of `providers`.
+    pub(super) fn open(
+        (providers, candidate): (&Providers, &Candidate),
         settings: &Settings,
         launcher: &Launcher,
         key: JobKey,
     ) -> Result<Self, Error> {
-        candidate.check_locked_memory(settings)?;
+        candidate.check_locked_memory(lockable_bytes())?;
+        let info = providers.entry_of(candidate).clone();
         let (frame_bytes, largest) = (candidate.frame_bytes(settings), candidate.largest_message(settings));
         if frame_bytes < FRAGMENT_ALIGN {
             let (provider, least) = (candidate.provider(), FRAGMENT_ALIGN + HEADER_BYTES);
@@ -104,7 +119,7 @@ impl Ofi {
                 "{provider} must carry eager messages of {least} bytes; raise its buffer size"
             )));
         }
-        let (reads, sends) = (candidate.info.has(sys::FI_RMA), candidate.info.has(sys::FI_TAGGED));
+        let (reads, sends) = (info.has(sys::FI_RMA), info.has(sys::FI_TAGGED));
         let zero_copy = match settings.bulk {
             BulkMethod::Auto | BulkMethod::Send if sends && candidate.known.sockets => ZeroCopy::Tagged,
             BulkMethod::Auto | BulkMethod::Read if reads => ZeroCopy::Get,
@@ -112,13 +127,12 @@ impl Ofi {
             _ => ZeroCopy::None,
         };
         let eager_bytes = settings.eager_bytes.unwrap_or(if candidate.known.sockets { 64 << 10 } else { 16 << 10 });
-        let cached_bytes = if candidate.caches { 0 } else { settings.registered_bytes };
         let fragment_bytes = frame_bytes.min(eager_bytes.max(FRAGMENT_ALIGN));
         let capabilities = Capabilities {
             frame_bytes: fragment_bytes,
             fragment_bytes,
             eager_bytes,
-            copied_bytes: if candidate.gathers() { COPIED_BYTES } else { usize::MAX },
+            copied_bytes: if gathers(candidate, &info) { COPIED_BYTES } else { usize::MAX },
             credits: 256,
             zero_copy,
             prefers_zero_copy: zero_copy != ZeroCopy::None,
@@ -136,8 +150,8 @@ impl Ofi {
             "opening libfabric"
         );
 
-        let (me, processes, on_sockets) = (PeerId::of_rank(launcher.rank), launcher.size, candidate.is_on_sockets());
-        let mut endpoint = Endpoint::open(candidate, launcher.clone(), processes, key)?;
+        let (me, on_sockets) = (PeerId::of_rank(launcher.rank), candidate.is_on_sockets());
+        let mut endpoint = Endpoint::open(info, candidate.known.sleeps, launcher.clone(), key)?;
         let buffer_bytes = capabilities.frame_bytes + HEADER_BYTES;
         let pool_bytes = Pool::bytes(&endpoint);
         let count = |queue: usize| (pool_bytes / buffer_bytes).clamp(8, 256).min(queue.div_ceil(2).max(1));
@@ -147,7 +161,7 @@ impl Ofi {
                 .events
                 .is_some()
                 .then(|| Collectives::new(&endpoint.info, frame_bytes + HEADER_BYTES)),
-            operations: Operations::new(zero_copy, RegistrationCache::new(cached_bytes, launcher.rank)),
+            operations: Operations::default(),
             has_sent_from_pool: false,
             on_sockets,
             inbound: Pool::new(&mut endpoint, receives, buffer_bytes)?,
@@ -178,29 +192,6 @@ impl Ofi {
         self.endpoint.info.provider()
     }
 
-    pub(crate) fn own_address(&self) -> &[u8] {
-        self.endpoint.addresses.known(self.me).expect("it is entered as the endpoint opens")
-    }
-
-    #[inline]
-    pub(crate) fn addresses(&mut self) -> &mut Addresses {
-        &mut self.endpoint.addresses
-    }
-
-    /// The bytes that it has sent or let peers read, and the look-ups in its registration cache.
-    pub(crate) fn counters(&self) -> (u64, CacheCounters) {
-        (self.sent_bytes + self.operations.sent_bytes, self.operations.cache_counters())
-    }
-
-    /// Prepares for sleep. `None` means that there is work.
-    pub(crate) fn arm(&mut self) -> Option<WaitObject> {
-        self.confirm();
-        let fd = self.endpoint.arm().ok().filter(|_| !self.failures.is_pending())?;
-        let is_collecting = self.collectives.as_ref().is_some_and(Collectives::is_busy);
-        let is_stalled = std::mem::take(&mut self.refused) || !self.inbound.idle.is_empty();
-        Some(WaitObject { fd, needs_polling: fd.is_none() || is_stalled || is_collecting })
-    }
-
     /// The provider's name for `peer`. Until its address has been fetched, an operation counts as refused.
     #[inline]
     fn address(&mut self, peer: PeerId) -> Result<Option<sys::fi_addr_t>, Cause> {
@@ -209,13 +200,7 @@ impl Ofi {
         Ok(address)
     }
 
-    fn post(
-        &mut self,
-        peer: PeerId,
-        kind: Kind,
-        local: (&Registration, usize, usize),
-        token: Token,
-    ) -> Result<Posted, Cause> {
+    fn post(&mut self, peer: PeerId, kind: Kind, local: Local<MemoryRegion>, token: Token) -> Result<Posted, Cause> {
         let posted = self.operations.post(&mut self.endpoint, peer, kind, local, token)?;
         self.refused |= posted == Posted::NoRoom;
         Ok(posted)
@@ -336,15 +321,6 @@ impl Ofi {
         }
     }
 
-    pub(crate) fn warn_of_unconnected(&mut self, matter: impl Fn(PeerId) -> bool) {
-        for (peer, _) in
-            self.trying.extract_if(.., |(peer, since)| since.elapsed() > CONNECT_WARNING_TIME && matter(*peer))
-        {
-            let (here, there) = (self.endpoint.describe_address(self.me), self.endpoint.describe_address(peer));
-            warn_unconnected((self.me, &here), (peer, &there), "FI_TCP_IFACE or FI_VERBS_IFACE");
-        }
-    }
-
     #[inline(never)]
     fn complete(&mut self, context: *mut c_void, result: Result<usize, Cause>, handler: &mut impl Handler) {
         // SAFETY: every operation that is posted with a context is given one of ours, which outlives it.
@@ -398,10 +374,25 @@ impl Ofi {
     }
 }
 
-impl Transport for Ofi {
+impl Rail for Ofi {
+    type Region = MemoryRegion;
+
     #[inline]
-    fn capabilities(&self, _: PeerId) -> Capabilities {
+    fn capabilities(&self) -> Capabilities {
         self.capabilities
+    }
+
+    fn own_address(&self) -> &[u8] {
+        self.endpoint.addresses.known(self.me).expect("it is entered as the endpoint opens")
+    }
+
+    #[inline]
+    fn addresses(&mut self) -> &mut Addresses {
+        &mut self.endpoint.addresses
+    }
+
+    fn sent_bytes(&self) -> u64 {
+        self.sent_bytes + self.operations.sent_bytes
     }
 
     #[inline]
@@ -452,27 +443,43 @@ impl Transport for Ofi {
         Ok(if sent { Posted::InFlight } else { Posted::NoRoom })
     }
 
-    fn register(&mut self, _: PeerId, buffer: IoVec, usage: Usage) -> Option<Registration> {
-        // rxm registers its own buffers at the first send that is not injected, and hangs if a long message has used up the
-        // limit by then.
-        if usage == Usage::Source && !self.on_sockets && !self.has_sent_from_pool && lockable_bytes().is_some() {
-            return None;
-        }
-        self.operations.register(&mut self.endpoint, buffer, usage)
+    fn needs_registration(&self, usage: Usage) -> bool {
+        (self.capabilities.zero_copy, usage) == (ZeroCopy::Get, Usage::Source)
+            || self.endpoint.info.needs(sys::FI_MR_LOCAL)
     }
 
-    fn deregister(&mut self, _: PeerId, registration: Registration) {
-        self.operations.deregister(registration);
+    /// rxm registers its own buffers at the first send that is not injected, and hangs if a long message has used up the
+    /// limit by then.
+    fn may_register_source(&self) -> bool {
+        self.on_sockets || self.has_sent_from_pool || lockable_bytes().is_none()
+    }
+
+    fn register(&mut self, start: *mut u8, len: usize, rights: Rights) -> Result<MemoryRegion, Cause> {
+        let (reading, writing) = match self.capabilities.zero_copy {
+            ZeroCopy::Get => (sys::FI_REMOTE_READ, sys::FI_READ),
+            _ => (sys::FI_SEND, sys::FI_RECV),
+        };
+        let access = match rights {
+            Rights::Transfer(Access::Read) => reading,
+            Rights::Transfer(Access::Write) => reading | writing,
+            Rights::PutTarget => sys::FI_REMOTE_WRITE,
+        };
+        Ok(self.endpoint.register(start, len, access)?.expect("only what needs it is registered"))
+    }
+
+    fn remote_address(&self, region: &MemoryRegion, start: usize, address: usize) -> RemoteAddress {
+        let origin = if self.endpoint.info.needs(sys::FI_MR_VIRT_ADDR) { 0 } else { start };
+        RemoteAddress { address: (address - origin) as u64, rkey: region.key() }
     }
 
     fn get(
         &mut self,
         peer: PeerId,
-        local: (&Registration, usize, usize),
+        into: Local<MemoryRegion>,
         remote: RemoteAddress,
         token: Token,
     ) -> Result<Posted, Cause> {
-        self.post(peer, Kind::Read(remote), local, token)
+        self.post(peer, Kind::Read(remote), into, token)
     }
 
     #[inline]
@@ -482,24 +489,23 @@ impl Transport for Ofi {
         remote: RemoteAddress,
         len: usize,
         fill: impl FnOnce(&mut [u8]),
-    ) -> Result<Posted, Cause> {
-        Ok(if self.transmit(peer, Some(remote), len, fill)? { Posted::Completed } else { Posted::NoRoom })
+    ) -> Result<bool, Cause> {
+        self.transmit(peer, Some(remote), len, fill)
     }
 
-    fn tagged_receive(&mut self, peer: PeerId, local: &Registration, token: Token) -> Option<u64> {
+    fn tagged_receive(&mut self, peer: PeerId, into: Local<MemoryRegion>, token: Token) -> Option<u64> {
         let tag = self.operations.next_tag(&self.endpoint);
-        let posted = self.post(peer, Kind::Receive { tag }, (local, 0, local.buffer.len()), token);
-        (posted == Ok(Posted::InFlight)).then_some(tag)
+        (self.post(peer, Kind::Receive { tag }, into, token) == Ok(Posted::InFlight)).then_some(tag)
     }
 
     fn tagged_send(
         &mut self,
         peer: PeerId,
-        (local, len): (&Registration, usize),
+        from: Local<MemoryRegion>,
         tag: u64,
         token: Token,
     ) -> Result<Posted, Cause> {
-        self.post(peer, Kind::Send { tag }, (local, 0, len), token)
+        self.post(peer, Kind::Send { tag }, from, token)
     }
 
     fn abort(&mut self, _: PeerId, token: Token) {
@@ -509,5 +515,39 @@ impl Transport for Ofi {
     fn flush(&mut self) -> bool {
         self.confirm();
         self.outbound.is_all_idle() && self.unconfirmed.is_empty()
+    }
+
+    fn arm(&mut self) -> Option<WaitObject> {
+        self.confirm();
+        let fd = self.endpoint.arm().ok().filter(|_| !self.failures.is_pending())?;
+        let is_collecting = self.collectives.as_ref().is_some_and(Collectives::is_busy);
+        let is_stalled = std::mem::take(&mut self.refused) || !self.inbound.idle.is_empty();
+        Some(WaitObject { fd, needs_polling: fd.is_none() || is_stalled || is_collecting })
+    }
+
+    fn note_death(&mut self, peer: PeerId) {
+        self.on_death(peer);
+    }
+
+    fn disconnect_host(&self, peers: &[PeerId]) {
+        self.shut_sockets_to(peers);
+    }
+
+    fn check_timeouts(&mut self, handler: &mut impl Handler) {
+        self.end_overdue(handler);
+    }
+
+    fn warn_of_unconnected(&mut self, matter: impl Fn(PeerId) -> bool) {
+        for (peer, _) in
+            self.trying.extract_if(.., |(peer, since)| since.elapsed() > CONNECT_WARNING_TIME && matter(*peer))
+        {
+            let (here, there) = (self.endpoint.describe_address(self.me), self.endpoint.describe_address(peer));
+            warn_unconnected((self.me, &here), (peer, &there), "FI_TCP_IFACE or FI_VERBS_IFACE");
+        }
+    }
+
+    fn shut(&mut self) {
+        self.collectives.iter_mut().for_each(Collectives::leave_all);
+        self.endpoint.shut();
     }
 }

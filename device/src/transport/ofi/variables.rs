@@ -28,11 +28,22 @@ pub(super) struct Needs {
     pub(super) adapters: Adapters,
     pub(super) processes: u32,
     pub(super) offloads: bool,
+    /// Whether Rankwise's own registration cache can learn of memory that is freed.
+    pub(super) can_watch_memory: bool,
     /// The size for rxm's eager buffers, if it is not the default.
     pub(super) rxm_buffer_bytes: Option<usize>,
 }
 
 impl Needs {
+    /// Two caches would hold each buffer twice, and compete to watch it. libfabric's may also patch `munmap`, which is why
+    /// it works where ours cannot. And cxi registers a read's destination itself, where only libfabric's can keep it.
+    fn turns_cache_off(&self, get: LookUp) -> bool {
+        self.adapters.has_rdma
+            && !self.adapters.has_cxi
+            && self.can_watch_memory
+            && is_cache_requested(get) != Some(true)
+    }
+
     fn variables(&self, get: LookUp) -> Vec<(&'static str, String)> {
         let mut variables =
             Vec::from_iter(self.rxm_buffer_bytes.map(|bytes| ("FI_OFI_RXM_BUFFER_SIZE", bytes.to_string())));
@@ -42,9 +53,7 @@ impl Needs {
             variables.extend((self.processes > MOST_WITHOUT_SHARED_QUEUE).then(|| ("FI_OFI_RXM_USE_SRX", "1".into())));
         }
         variables.retain(|(name, _)| get(name).is_none());
-        // Two caches would hold each buffer twice, and compete to watch it. libfabric's may also patch `munmap`. But cxi
-        // registers a read's destination itself, where only libfabric's cache can keep it.
-        if self.adapters.has_rdma && !self.adapters.has_cxi && is_cache_requested(get) != Some(true) {
+        if self.turns_cache_off(get) {
             variables.extend(CACHE_OFF.map(|(name, off)| (name, off.to_owned())));
         }
         // From 1.18 on, rxm's collectives live in a helper provider, which a list of providers hides unless it names it.
@@ -87,7 +96,8 @@ mod tests {
     fn variables(adapters: Adapters, processes: u32, given: &str) -> String {
         let get =
             |name: &str| given.split(' ').find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.into()));
-        let variables = Needs { adapters, processes, offloads: false, rxm_buffer_bytes: None }.variables(&get);
+        let variables = Needs { adapters, processes, offloads: false, can_watch_memory: true, rxm_buffer_bytes: None }
+            .variables(&get);
         Vec::from_iter(variables.iter().map(|(name, value)| format!("{name}={value}"))).join(" ")
     }
 
@@ -102,6 +112,18 @@ mod tests {
         assert_eq!(variables(INFINIBAND, 8, cache), "FI_UNIVERSE_SIZE=8");
         assert_eq!(variables(INFINIBAND, 4096, cache), "FI_UNIVERSE_SIZE=1024 FI_OFI_RXM_USE_SRX=1");
         assert_eq!(variables(INFINIBAND, 4096, &format!("{cache} FI_UNIVERSE_SIZE=9 FI_OFI_RXM_USE_SRX=0")), "");
+    }
+
+    #[test]
+    fn libfabrics_cache_stays_on_where_memory_cannot_be_watched() {
+        let needs = Needs {
+            adapters: INFINIBAND,
+            processes: 2,
+            offloads: false,
+            can_watch_memory: false,
+            rxm_buffer_bytes: None,
+        };
+        assert_eq!(needs.variables(&|_| None), [("FI_UNIVERSE_SIZE", "2".to_owned())]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Operations on the program's own buffers: their registration, RDMA reads, and tagged sends and receives.
+//! Operations on the program's own buffers: RDMA reads, and tagged sends and receives.
 
 use std::collections::BTreeSet;
 use std::ffi::c_void;
@@ -9,9 +9,9 @@ use rustc_hash::FxHashMap;
 
 use super::endpoint::{Context, Endpoint, MemoryRegion, Purpose};
 use super::fid::call;
-use crate::memory::{Access, CacheCounters, IoVec, RegistrationCache};
 use crate::peer::{Cause, PeerId};
-use crate::transport::{Handler, Posted, Registration, RemoteAddress, Token, Usage, ZeroCopy};
+use crate::transport::rail::Local;
+use crate::transport::{Handler, Posted, RemoteAddress, Token};
 
 /// How long the provider has to fail an operation whose peer is lost.
 pub(super) const FAILING_TIME: Duration = Duration::from_secs(2);
@@ -31,8 +31,8 @@ struct Operation {
     in_flight: Option<(PeerId, Kind)>,
 }
 
+#[derive(Default)]
 pub(super) struct Operations {
-    method: ZeroCopy,
     operations: FxHashMap<Token, Operation>,
     /// How many tagged receives have been posted, so that no late send can match another than its own.
     receives: u64,
@@ -45,66 +45,23 @@ pub(super) struct Operations {
     /// The contexts of operations that were released without a completion. The provider may use them until it is closed.
     #[expect(clippy::vec_box, reason = "a context must not move")]
     released: Vec<Box<Context>>,
-    /// The bytes that have been sent with a tag, or registered for a peer to read.
+    /// The bytes that have been sent with a tag.
     pub(super) sent_bytes: u64,
-    cache: RegistrationCache<MemoryRegion>,
 }
 
 impl Operations {
-    pub(super) fn new(method: ZeroCopy, cache: RegistrationCache<MemoryRegion>) -> Self {
-        let (operations, aborted, disconnected, silent, released) = Default::default();
-        Self { method, operations, receives: 0, aborted, disconnected, silent, released, sent_bytes: 0, cache }
-    }
-
-    pub(super) fn cache_counters(&self) -> CacheCounters {
-        self.cache.counters()
-    }
-
-    pub(super) fn register(&mut self, endpoint: &mut Endpoint, buffer: IoVec, usage: Usage) -> Option<Registration> {
-        let is_read_by_peer = self.method == ZeroCopy::Get && usage == Usage::Source;
-        let lease = if usage == Usage::PutTarget {
-            let region = endpoint.register(buffer.start(), buffer.len(), sys::FI_REMOTE_WRITE);
-            let region = region.inspect_err(|cause| tracing::info!(cause, "cannot register a put target")).ok()??;
-            self.cache.adopt(region, buffer.start().addr())
-        } else if is_read_by_peer || endpoint.info.needs(sys::FI_MR_LOCAL) {
-            let (reading, writing) = match self.method {
-                ZeroCopy::Get => (sys::FI_REMOTE_READ, sys::FI_READ),
-                _ => (sys::FI_SEND, sys::FI_RECV),
-            };
-            let access = if usage == Usage::Source { Access::Read } else { Access::Write };
-            self.cache.acquire(buffer, access, |start, len, access| {
-                let flags = if access == Access::Write { reading | writing } else { reading };
-                Ok(endpoint.register(start, len, flags)?.expect("the provider needs it"))
-            })?
-        } else {
-            return Some(Registration { buffer, remote: RemoteAddress::default(), lease: None });
-        };
-        self.sent_bytes += if is_read_by_peer { buffer.len() as u64 } else { 0 };
-        let (region, start) = self.cache.get(&lease);
-        let origin = if endpoint.info.needs(sys::FI_MR_VIRT_ADDR) { 0 } else { start };
-        let remote = RemoteAddress { address: (buffer.start().addr() - origin) as u64, rkey: region.key() };
-        Some(Registration { buffer, remote, lease: Some(lease) })
-    }
-
-    pub(super) fn deregister(&mut self, registration: Registration) {
-        if let Some(lease) = registration.lease {
-            self.cache.release(lease);
-        }
-    }
-
     /// A tag that no other receive has, and that an outsider cannot guess.
     pub(super) fn next_tag(&mut self, endpoint: &Endpoint) -> u64 {
         self.receives += 1;
         (self.receives ^ endpoint.key.derive(2)) & endpoint.info.tag_mask()
     }
 
-    /// Posts an operation on `len` bytes at `offset` of `local`.
     pub(super) fn post(
         &mut self,
         endpoint: &mut Endpoint,
         peer: PeerId,
         kind: Kind,
-        (local, offset, len): (&Registration, usize, usize),
+        (buffer, region): Local<MemoryRegion>,
         token: Token,
     ) -> Result<Posted, Cause> {
         let address = match kind {
@@ -117,8 +74,8 @@ impl Operations {
             in_flight: None,
         });
         assert!(operation.in_flight.is_none(), "a token has one operation at a time");
-        let start = local.buffer.slice(offset, len).start().cast::<c_void>();
-        let descriptor = MemoryRegion::descriptor(local.lease.as_ref().map(|lease| self.cache.get(lease).0));
+        let (start, len, descriptor) =
+            (buffer.start().cast::<c_void>(), buffer.len(), MemoryRegion::descriptor(region));
         let (raw, context) = (endpoint.raw(), operation.context.raw());
         // SAFETY: the buffer is an `IoVec`'s, which stays valid while this operation lasts, and the context is boxed and
         // kept until the endpoint is shut.

@@ -1,5 +1,6 @@
 //! An opened port: its protection domain, its one completion queue and shared receive queue, and its events.
 
+use std::net::Ipv6Addr;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::ptr;
 
@@ -9,13 +10,17 @@ use rustix::event::epoll;
 use verbs_sys as sys;
 
 use super::choice::{self, PathEnd};
+use super::discovery::open_device;
 use super::objects::{MemoryRegion, Owned, QueuePair, Work, check, op, text};
-use super::port::{Port, format_gid};
+use super::port::Port;
 use crate::memory::map_for_adapter;
 use crate::peer::Cause;
 use crate::settings::VerbsSettings;
 
-/// What a process publishes, so that others can send it connection requests.
+/// The most receives that are posted in one call.
+pub(super) const RECEIVE_BATCH: usize = 16;
+
+/// What a process publishes, so that others can send to its connection manager.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Address {
@@ -33,7 +38,7 @@ pub(super) struct Address {
 
 impl std::fmt::Display for Address {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        if self.lid == 0 { f.write_str(&format_gid(self.gid)) } else { write!(f, "LID {}", self.lid) }
+        if self.lid == 0 { Ipv6Addr::from(self.gid).to_canonical().fmt(f) } else { write!(f, "LID {}", self.lid) }
     }
 }
 
@@ -72,6 +77,8 @@ pub(super) struct Adapter {
     completions: Owned<sys::ibv_cq>,
     channel: Owned<sys::ibv_comp_channel>,
     domain: Owned<sys::ibv_pd>,
+    context: Owned<sys::ibv_context>,
+    library: &'static sys::Library,
     pub(super) port: Port,
     /// Watches the completion channel and the events.
     watcher: OwnedFd,
@@ -83,7 +90,9 @@ pub(super) struct Adapter {
 impl Adapter {
     /// Opens `port` with room for this many `receives` and `completions`.
     pub(super) fn open(port: Port, settings: &VerbsSettings, receives: u32, completions: u32) -> Result<Self, Cause> {
-        let (library, context) = (port.library, port.context.raw());
+        let library = sys::load()?;
+        let device = open_device(library, &port.device)?;
+        let context = device.raw();
         let mut sizes = sys::ibv_srq_init_attr::default();
         (sizes.attr.max_wr, sizes.attr.max_sge) = (receives, 1);
         // SAFETY: each object is made from open ones, which are dropped after it, here and in the structure.
@@ -103,14 +112,15 @@ impl Adapter {
             )?;
             let watcher = watch([(*channel.raw()).fd, (*context).async_fd].map(|fd| BorrowedFd::borrow_raw(fd)));
             let watcher = watcher.map_err(|errno| format!("cannot watch its events: {errno}"))?;
-            Ok(Self { shared, completions, channel, domain, port, watcher, settings: settings.clone(), armed: false })
+            let (context, settings) = (device, settings.clone());
+            Ok(Self { shared, completions, channel, domain, context, library, port, watcher, settings, armed: false })
         }
     }
 
     /// The result must be dropped before the adapter.
     pub(super) fn register(&self, start: *mut u8, len: usize, access: u32) -> Result<MemoryRegion, Cause> {
         // SAFETY: the transport drops its adapter last.
-        unsafe { MemoryRegion::new(self.port.library, self.domain.raw(), start, len, access) }
+        unsafe { MemoryRegion::new(self.library, self.domain.raw(), start, len, access) }
     }
 
     /// The result must be dropped before the adapter, and after any queue pair that may use it.
@@ -127,7 +137,7 @@ impl Adapter {
         let (send_cq, recv_cq) = (self.completions.raw(), self.completions.raw());
         let attributes = sys::ibv_qp_init_attr { send_cq, recv_cq, srq, cap, qp_type, ..Default::default() };
         // SAFETY: the transport drops its adapter last.
-        let pair = unsafe { QueuePair::new(self.port.library, self.domain.raw(), attributes) }?;
+        let pair = unsafe { QueuePair::new(self.library, self.domain.raw(), attributes) }?;
         let initial = sys::ibv_qp_attr {
             qp_state: sys::IBV_QPS_INIT,
             pkey_index: self.port.pkey_index,
@@ -147,7 +157,7 @@ impl Adapter {
         let grh = sys::ibv_global_route {
             dgid: sys::ibv_gid { raw: peer.gid },
             flow_label: 0,
-            sgid_index: port.gid_index,
+            sgid_index: port.gid().index,
             hop_limit: 64,
             traffic_class: self.settings.traffic_class,
         };
@@ -165,7 +175,7 @@ impl Adapter {
 
     /// The result must be dropped before the adapter.
     pub(super) fn create_address_handle(&self, peer: &Address) -> Result<Owned<sys::ibv_ah>, Cause> {
-        let library = self.port.library;
+        let library = self.library;
         // SAFETY: the transport drops its adapter last.
         unsafe {
             Owned::new(
@@ -176,21 +186,20 @@ impl Adapter {
         }
     }
 
+    /// Posts a receive into each of these `buffers` of `pool`, in one call. They are 1 to [`RECEIVE_BATCH`].
+    ///
     /// # Safety
-    /// The memory that `sge` names stays valid until the receive completes.
-    #[inline]
-    pub(super) unsafe fn post_receive(&self, buffer: u32, mut sge: sys::ibv_sge) -> Result<(), Cause> {
-        let mut request = sys::ibv_recv_wr {
-            wr_id: Work::Frame(buffer).id(),
-            next: ptr::null_mut(),
-            sg_list: &raw mut sge,
-            num_sge: 1,
-        };
-        // SAFETY: the queue is open, and the memory stays valid until the receive completes.
-        check(
-            unsafe { op!(self.shared.raw(), post_srq_recv(&raw mut request, &mut ptr::null_mut())) },
-            "post a receive",
-        )
+    /// The pool outlives every queue pair that receives through the shared queue, and nothing else uses the buffers.
+    pub(super) unsafe fn post_receives(&self, pool: &Pool, buffers: &[u32]) -> Result<(), Cause> {
+        let mut batch = [(sys::ibv_recv_wr::default(), sys::ibv_sge::default()); RECEIVE_BATCH];
+        let mut next = ptr::null_mut();
+        for ((request, sge), &buffer) in batch[..buffers.len()].iter_mut().zip(buffers) {
+            *sge = pool.sge(buffer, pool.stride);
+            *request = sys::ibv_recv_wr { wr_id: Work::Frame(buffer).id(), next, sg_list: sge, num_sge: 1 };
+            next = request;
+        }
+        // SAFETY: the queue is open, the list outlives the call, and the buffers stay valid until their receives complete.
+        check(unsafe { op!(self.shared.raw(), post_srq_recv(next, &mut ptr::null_mut())) }, "post a receive")
     }
 
     #[inline]
@@ -208,12 +217,12 @@ impl Adapter {
 
     pub(super) fn describe(&self, status: sys::ibv_wc_status) -> Cause {
         // SAFETY: it takes any status, and returns a static string.
-        unsafe { text((self.port.library.wc_status_str)(status)) }
+        unsafe { text((self.library.wc_status_str)(status)) }
     }
 
     /// Asks for the next completion to make [`fd`](Self::fd) readable. Poll once more after this, and then sleep.
     pub(super) fn arm(&mut self) {
-        let (library, mut queue) = (self.port.library, ptr::null_mut());
+        let (library, mut queue) = (self.library, ptr::null_mut());
         // SAFETY: the channel does not block, and each event that it gives is acknowledged.
         unsafe {
             while (library.get_cq_event)(self.channel.raw(), &raw mut queue, &mut ptr::null_mut()) == 0 {
@@ -231,10 +240,10 @@ impl Adapter {
 
     /// The next event that is a failure. A port that goes down may come back; if not, its requests fail.
     pub(super) fn next_event(&self) -> Option<Event> {
-        let (library, mut event) = (self.port.library, sys::ibv_async_event::default());
+        let (library, mut event) = (self.library, sys::ibv_async_event::default());
         // SAFETY: the descriptor does not block, each event is acknowledged, and those about a queue pair name one.
         unsafe {
-            while (library.get_async_event)(self.port.context.raw(), &raw mut event) == 0 {
+            while (library.get_async_event)(self.context.raw(), &raw mut event) == 0 {
                 let cause =
                     format!("{} reports: {}", self.port.device, text((library.event_type_str)(event.event_type)));
                 tracing::info!(cause, "asynchronous event");

@@ -1,7 +1,5 @@
-//! The transport's decisions about a port, apart from the calls that describe it: which port, which GID, which partition,
-//! and whether packets need a global route header.
+//! The rules for a port's GID, for its partition, and for whether packets need a global route header.
 
-use std::cmp::Reverse;
 use std::net::Ipv6Addr;
 use std::ops::RangeInclusive;
 
@@ -10,22 +8,9 @@ const FULL_MEMBER: u16 = 0x8000;
 /// RoCE has no partitions, and always this one key.
 pub(super) const ROCE_PKEY: u16 = 0xffff;
 
-/// What decides between ports. The least is the best, and the fields are in the order of their weight.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct PortRank {
-    /// Soft-RoCE reports the speed of its interface, which it comes nowhere near.
-    pub(super) is_software: bool,
-    pub(super) is_ethernet: bool,
-    pub(super) gigabits: Reverse<Option<u32>>,
-    /// Whether it hangs on another socket than the one that the rank runs on.
-    pub(super) is_far: bool,
-}
-
 /// Lower is better: RoCE v2 can be routed, and an IPv4 address is the likeliest to be the one that the site set up.
-pub(super) fn gid_rank(kind: &str, gid: [u8; 16]) -> Option<(bool, bool, bool)> {
-    let address = Ipv6Addr::from(gid);
-    (!address.is_unspecified())
-        .then(|| (!kind.contains("v2"), address.to_ipv4_mapped().is_none(), address.is_unicast_link_local()))
+pub(super) fn gid_rank(is_roce_v2: bool, address: Ipv6Addr) -> (bool, bool, bool) {
+    (!is_roce_v2, address.to_ipv4_mapped().is_none(), address.is_unicast_link_local())
 }
 
 /// The partition that `key` names, whatever the membership.
@@ -48,10 +33,10 @@ pub(super) fn pkey_index(table: &[u16], wanted: Option<u16>) -> Option<u16> {
 
 /// One end of a path.
 #[derive(Clone, Copy)]
-pub(super) struct PathEnd {
+pub(in crate::transport) struct PathEnd {
     pub(super) gid: [u8; 16],
     /// Whether the port has only GIDs to go by. That is so on RoCE, and for some virtual functions on InfiniBand.
-    pub(super) requires_grh: bool,
+    pub(in crate::transport) requires_grh: bool,
 }
 
 /// Whether packets between two ports carry a global route header, which is also where a traffic class goes.
@@ -68,34 +53,9 @@ mod tests {
     }
 
     #[test]
-    fn soft_roce_comes_last_however_fast_its_interface() {
-        let port = |is_software, is_ethernet, gigabits, is_far| PortRank {
-            is_software,
-            is_ethernet,
-            gigabits: Reverse(Some(gigabits)),
-            is_far,
-        };
-        let best_first = [
-            port(false, false, 200, false),
-            port(false, false, 200, true),
-            port(false, false, 100, false),
-            port(false, true, 400, false),
-            port(false, true, 25, true),
-            port(true, true, 100, false),
-        ];
-        assert!(best_first.is_sorted_by(|a, b| a < b));
-    }
-
-    #[test]
     fn roce_v2_and_ipv4_come_first() {
-        let best_first = [
-            ("RoCE v2", "::ffff:10.0.0.1"),
-            ("RoCE v2", "fd00::1"),
-            ("RoCE v2", "fe80::1"),
-            ("IB/RoCE v1", "::ffff:10.0.0.1"),
-        ];
-        assert!(best_first.map(|(kind, text)| gid_rank(kind, gid(text)).unwrap()).is_sorted_by(|a, b| a < b));
-        assert_eq!(gid_rank("RoCE v2", [0; 16]), None);
+        let best_first = [(true, "::ffff:10.0.0.1"), (true, "fd00::1"), (true, "fe80::1"), (false, "::ffff:10.0.0.1")];
+        assert!(best_first.map(|(is_v2, text)| gid_rank(is_v2, gid(text).into())).is_sorted_by(|a, b| a < b));
     }
 
     #[test]

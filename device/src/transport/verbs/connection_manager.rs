@@ -1,35 +1,28 @@
-//! The connection manager, which sets up RC queue pairs on demand by exchanging their numbers over one UD queue pair.
-//!
-//! The exchange is symmetric, so it does not matter who starts, or whether both do at once. A process that gets a
-//! connection request makes its own queue pair if it has none, connects it, and answers. It repeats its own request until
-//! it hears that the peer has connected too, since datagrams may be lost.
+//! The connection manager's UD queue pair, which carries the datagrams that set up and close RC queue pairs.
+//! [`lifecycle`](super::lifecycle) says which are sent.
 
 use bytemuck::{Pod, Zeroable};
 use verbs_sys as sys;
 
 use super::adapter::{Adapter, Address, Pool};
+use super::lifecycle::Announcement;
 use super::objects::{Owned, QueuePair, Work};
 use crate::peer::Cause;
 use crate::transport::JobKey;
 
-/// The most requests that are being sent at once.
+/// The most datagrams that are being sent at once.
 pub(super) const SEND_SLOTS: u32 = 64;
 /// A received datagram begins with room for its routing header.
 const ROUTING_BYTES: usize = 40;
-const REQUEST_BYTES: usize = JobKey::BYTES + size_of::<ConnectionRequest>();
-pub(super) const SLOT_BYTES: usize = ROUTING_BYTES + REQUEST_BYTES;
+const DATAGRAM_BYTES: usize = JobKey::BYTES + size_of::<Datagram>();
+pub(super) const SLOT_BYTES: usize = ROUTING_BYTES + DATAGRAM_BYTES;
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct ConnectionRequest {
+pub(super) struct Datagram {
     /// The sender's rank in the job.
     pub(super) from: u32,
-    /// The number of the sender's queue pair for the receiver.
-    pub(super) pair: u32,
-    /// Whether that queue pair is connected, and so may be sent to.
-    pub(super) connected: u32,
-    /// Whether the sender has yet to hear the same of the receiver's.
-    pub(super) asks: u32,
+    pub(super) announcement: Announcement,
     /// The sender's, so that the receiver need not fetch it from the launcher.
     pub(super) address: Address,
 }
@@ -40,7 +33,7 @@ pub(super) struct ConnectionManager {
     /// The slots for receiving, and then those for sending.
     pool: Pool,
     idle: Vec<u32>,
-    /// Every connection request begins with it. Queue pairs connect only through connection requests, so frames need none.
+    /// Every datagram begins with it. Queue pairs connect only through datagrams, so frames need none.
     job_key: JobKey,
     pub(super) address: Address,
 }
@@ -48,7 +41,7 @@ pub(super) struct ConnectionManager {
 impl ConnectionManager {
     /// Opens it, with this many `receives` always posted.
     pub(super) fn open(adapter: &Adapter, receives: u32, job_key: JobKey) -> Result<Self, Cause> {
-        // It keeps out a stray request meant for an earlier owner of the queue pair's number. The top bit is privileged.
+        // It keeps out a stray datagram meant for an earlier owner of the queue pair's number. The top bit is privileged.
         let key = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()) as u32 >> 1;
         let pool = adapter.pool(receives + SEND_SLOTS, SLOT_BYTES, 0)?;
         let cap = sys::ibv_qp_cap {
@@ -63,8 +56,9 @@ impl ConnectionManager {
         pair.enter(sys::ibv_qp_attr { qp_state: sys::IBV_QPS_RTS, ..Default::default() }, sys::IBV_QP_SQ_PSN)?;
         let port = &adapter.port;
         let reads = port.limits.max_qp_rd_atom.min(port.limits.max_qp_init_rd_atom).clamp(1, 16) as u8;
-        let (lid, mtu, requires_grh) = (port.attributes.lid, port.mtu as u8, port.path_end().requires_grh.into());
-        let address = Address { gid: port.gid, pair: pair.number(), key, lid, mtu, reads, requires_grh };
+        let (lid, mtu, requires_grh) =
+            (port.attributes.lid, port.attributes.active_mtu as u8, port.path_end().requires_grh.into());
+        let address = Address { gid: port.path_end().gid, pair: pair.number(), key, lid, mtu, reads, requires_grh };
         let manager = Self { pair, pool, idle: (receives..receives + SEND_SLOTS).collect(), job_key, address };
         (0..receives).try_for_each(|slot| manager.listen(slot))?;
         Ok(manager)
@@ -72,29 +66,25 @@ impl ConnectionManager {
 
     fn listen(&self, slot: u32) -> Result<(), Cause> {
         // SAFETY: the pool outlives the queue pair.
-        unsafe { self.pair.post_receive(Work::RequestReceived(slot), self.pool.sge(slot, SLOT_BYTES)) }
+        unsafe { self.pair.post_receive(Work::DatagramReceived(slot), self.pool.sge(slot, SLOT_BYTES)) }
     }
 
-    pub(super) fn has_room(&self) -> bool {
-        !self.idle.is_empty()
-    }
-
-    /// Sends a request if there is room. If not, it counts as lost.
-    pub(super) fn send_request(
+    /// Returns `false` if there is no room now.
+    pub(super) fn send(
         &mut self,
         peer: &Address,
         handle: &Owned<sys::ibv_ah>,
-        message: ConnectionRequest,
-    ) -> Result<(), Cause> {
-        let Some(slot) = self.idle.pop() else { return Ok(()) };
-        let (wr_id, send_flags) = (Work::RequestSent(slot).id(), sys::IBV_SEND_SIGNALED);
+        message: Datagram,
+    ) -> Result<bool, Cause> {
+        let Some(slot) = self.idle.pop() else { return Ok(false) };
+        let (wr_id, send_flags) = (Work::DatagramSent(slot).id(), sys::IBV_SEND_SIGNALED);
         let mut request = sys::ibv_send_wr { wr_id, opcode: sys::IBV_WR_SEND, send_flags, ..Default::default() };
         (request.wr.ud.ah, request.wr.ud.remote_qpn, request.wr.ud.remote_qkey) = (handle.raw(), peer.pair, peer.key);
         // SAFETY: the slot is idle until the completion, and connections keep their address handles for as long as the queue pair lives.
         unsafe {
-            let bytes = std::slice::from_raw_parts_mut(self.pool.start(slot), REQUEST_BYTES);
+            let bytes = std::slice::from_raw_parts_mut(self.pool.start(slot), DATAGRAM_BYTES);
             self.job_key.prefix(bytes).copy_from_slice(bytemuck::bytes_of(&message));
-            self.pair.post(request, self.pool.sge(slot, REQUEST_BYTES))
+            self.pair.post(request, self.pool.sge(slot, DATAGRAM_BYTES)).map(|()| true)
         }
     }
 
@@ -102,13 +92,13 @@ impl ConnectionManager {
         self.idle.push(slot);
     }
 
-    /// The request that has come in `slot`, which then listens again.
-    pub(super) fn read(&self, slot: u32, len: u32) -> Result<Option<ConnectionRequest>, Cause> {
+    /// The datagram that has come in `slot`, which then listens again.
+    pub(super) fn read(&self, slot: u32, len: u32) -> Result<Option<Datagram>, Cause> {
         // SAFETY: the receive has completed, so the adapter has let go of the slot.
         let bytes = unsafe { std::slice::from_raw_parts(self.pool.start(slot), SLOT_BYTES) };
         let signed = bytes.get(ROUTING_BYTES..len as usize).and_then(|bytes| self.job_key.check(bytes));
-        let request = signed.and_then(|bytes| bytemuck::try_pod_read_unaligned(bytes).ok());
+        let datagram = signed.and_then(|bytes| bytemuck::try_pod_read_unaligned(bytes).ok());
         self.listen(slot)?;
-        Ok(request)
+        Ok(datagram)
     }
 }

@@ -1,158 +1,188 @@
-//! A process's connections, made at first use, and everything that is posted on them.
+//! A process's connections on one port: the verbs calls that their [life cycle](super::lifecycle) asks for, and the way
+//! from a peer to its queue pair.
 
-use std::time::Duration;
+use std::time::Instant;
 
 use verbs_sys as sys;
 
-use super::adapter::{Adapter, Address, Pool};
-use super::connection_manager::{ConnectionManager, ConnectionRequest};
-use super::queue_pair::{Connection, Holds, INLINE_BYTES, State};
-use crate::peer::{Addresses, Cause, PeerId, PerPeer};
+use super::adapter::{Adapter, Address};
+use super::connection_manager::{ConnectionManager, Datagram};
+use super::eager_ring::Writer;
+use super::lifecycle::{Announcement, Connection, Driver, Lifecycle, State};
+use super::objects::Owned;
+use super::queue_pair::RcQueuePair;
+use super::sender::{Content, Sender, Target};
+use crate::peer::{Addresses, Cause, PeerId};
 use crate::transport::{CONNECT_WARNING_TIME, RemoteAddress, Token, warn_unconnected};
 
-/// The pauses between connection requests double from the first of these to the second.
-const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(500)];
+/// What a process keeps for one peer. All but the queue pair outlasts a connection.
+pub(super) struct Link {
+    queue_pair: Option<RcQueuePair>,
+    handle: Owned<sys::ibv_ah>,
+    address: Address,
+    /// Whether the user has been told that the peer does not answer.
+    is_warned_of: bool,
+    /// The ring that the peer has given this process.
+    pub(super) ring: Option<Writer>,
+    /// The peer's short frames that have come through the shared queue.
+    pub(super) short_frames: u32,
+}
 
-/// Where bytes go.
-#[derive(Clone, Copy)]
-pub(super) enum Target {
-    /// The peer's shared receive queue, for its active-message layer.
-    Frame,
-    /// The same, for its transport.
-    RingUpdate,
-    Write(RemoteAddress),
+impl Link {
+    #[inline]
+    fn queue_pair(&mut self) -> &mut RcQueuePair {
+        self.queue_pair.as_mut().expect("a connection in this state has a queue pair")
+    }
+}
+
+struct Calls<'a> {
+    adapter: &'a Adapter,
+    manager: &'a mut ConnectionManager,
+    sender: &'a mut Sender,
+}
+
+impl Driver for Calls<'_> {
+    type Link = Link;
+
+    fn create(&mut self, link: &mut Link) -> Result<u32, Cause> {
+        Ok(link.queue_pair.insert(RcQueuePair::new(self.adapter)?).pair.number())
+    }
+
+    fn connect(&mut self, peer: PeerId, link: &mut Link, remote_pair: u32, epoch: u32) -> Result<(), Cause> {
+        // Adapters reuse the numbers of queue pairs, and a late packet of an earlier one must not be in sequence.
+        let connection = (peer.number() + self.sender.me.number()).wrapping_add(epoch.wrapping_mul(0x0001_0001));
+        let (psn, there) = (connection.wrapping_mul(0x9e37_79b9) >> 8, link.address);
+        link.queue_pair().connect(self.adapter, (&self.manager.address, &there), remote_pair, psn)
+    }
+
+    fn announce(&mut self, link: &Link, announcement: Announcement) -> Result<bool, Cause> {
+        let datagram = Datagram { from: self.sender.me.number(), announcement, address: self.manager.address };
+        self.manager.send(&link.address, &link.handle, datagram)
+    }
+
+    fn post_fin(&mut self, peer: PeerId, link: &mut Link) -> Result<bool, Cause> {
+        // Some adapters take a length of 0 to mean 2 GiB.
+        self.sender.transmit((peer, link.queue_pair()), Target::Send(Content::Fin), 1, |byte| byte.fill(0))
+    }
+
+    fn has_fin_completed(&self, link: &Link) -> bool {
+        link.queue_pair.as_ref().is_some_and(RcQueuePair::is_idle)
+    }
+
+    fn destroy(&mut self, link: &mut Link) {
+        link.queue_pair = None;
+    }
 }
 
 /// The fields are in the order in which they must close.
 pub(super) struct Connections {
     pub(super) manager: ConnectionManager,
-    by_peer: PerPeer<Box<Connection>>,
-    pool: Pool,
-    /// The pool's free buffers. The last one is the likeliest to be in the cache.
-    idle: Vec<u32>,
-    /// The most buffers that one peer may hold, so that a slow one does not hold up the others.
-    share: u32,
-    /// How many more signalled requests the completion queue has room for.
-    pub(super) budget: u32,
-    /// Signalled requests that have not completed.
-    pub(super) outstanding: u32,
-    /// Peers whose connections are not open yet.
-    pub(super) connecting: Vec<PeerId>,
-    pub(super) sent_bytes: u64,
+    pub(super) lifecycle: Lifecycle<Link>,
+    pub(super) sender: Sender,
     pub(super) addresses: Addresses,
-    me: PeerId,
 }
 
 impl Connections {
-    /// `pool` has this many `buffers`.
-    pub(super) fn new(manager: ConnectionManager, (pool, buffers): (Pool, u32), budget: u32, me: PeerId) -> Self {
-        let (by_peer, addresses, connecting) = Default::default();
-        let (idle, share) = ((0..buffers).rev().collect(), (buffers / 4).max(1));
-        Self { manager, by_peer, pool, idle, share, budget, outstanding: 0, connecting, sent_bytes: 0, addresses, me }
+    /// They have at most `limit` queue pairs.
+    pub(super) fn new(manager: ConnectionManager, sender: Sender, limit: usize) -> Self {
+        Self { manager, lifecycle: Lifecycle::new(limit), sender, addresses: Addresses::default() }
     }
 
-    #[inline]
-    pub(super) fn get(&mut self, peer: PeerId) -> Option<&mut Connection> {
-        self.by_peer.get_mut(peer).map(|connection| &mut **connection)
-    }
-
-    /// The peers that have connections, with the numbers of this process's queue pairs for them.
-    pub(super) fn queue_pairs(&self) -> Vec<(PeerId, u32)> {
-        self.by_peer.iter().map(|(peer, connection)| (peer, connection.pair.number())).collect()
+    /// The peers with which the queue pair `number` or, without one, any has been used.
+    pub(super) fn peers_on(&self, number: Option<u32>) -> Vec<PeerId> {
+        let has_it = |link: &Link| number.is_none() || link.queue_pair.as_ref().map(|own| own.pair.number()) == number;
+        self.lifecycle.iter().filter(|(_, connection)| has_it(&connection.link)).map(|(peer, _)| peer).collect()
     }
 
     /// Names both ends in `cause`.
     #[cold]
-    pub(super) fn describe_failure(&self, peer: PeerId, cause: &str) -> Cause {
-        let there = self.by_peer.get(peer).map_or(String::new(), |connection| format!(" to {}", connection.address));
-        format!("{cause}, from {}{there}", self.manager.address)
+    pub(super) fn describe_failure(&mut self, peer: PeerId, cause: &str) -> Cause {
+        let there = self.lifecycle.get(peer).map(|connection| format!(" to {}", connection.link.address));
+        format!("{cause}, from {}{}", self.manager.address, there.unwrap_or_default())
     }
 
-    #[cold]
-    fn create(&mut self, adapter: &Adapter, peer: PeerId, address: Address) -> Result<(), Cause> {
-        let connection = Connection::new(adapter, address)
+    /// Gives the connection up, and makes its requests complete with errors. Returns `false` if it had failed before.
+    pub(super) fn fail(&mut self, peer: PeerId) -> bool {
+        match self.lifecycle.get(peer) {
+            Some(connection) if connection.state() == State::Failed => return false,
+            Some(connection) => {
+                connection.link.queue_pair.iter().for_each(RcQueuePair::fail);
+                self.lifecycle.fail(peer);
+            }
+            None => {}
+        }
+        true
+    }
+
+    fn insert(&mut self, adapter: &Adapter, peer: PeerId, address: Address) -> Result<(), Cause> {
+        let handle = adapter
+            .create_address_handle(&address)
             .map_err(|cause| format!("{cause}, from {} to {address}", self.manager.address))?;
-        *self.by_peer.entry(peer) = Some(Box::new(connection));
-        self.connecting.push(peer);
+        let link = Link { queue_pair: None, handle, address, is_warned_of: false, ring: None, short_frames: 0 };
+        self.lifecycle.insert(peer, link, Instant::now());
         Ok(())
     }
 
-    /// Whether a work request to `peer` can be posted now. The first call starts to connect.
-    #[inline]
-    pub(super) fn has_room(&mut self, adapter: &Adapter, peer: PeerId) -> Result<bool, Cause> {
-        let budget = self.budget;
-        match self.get(peer) {
-            Some(connection) if connection.state == State::Failed => Err("its connection has failed".into()),
-            Some(connection) => Ok(connection.has_room() && budget > 0),
-            None => self.connect(adapter, peer).map(|()| false),
-        }
-    }
-
-    /// Starts to connect, once the peer's address has been fetched.
+    /// Starts to connect, unless that is under way or the peer's address has yet to be fetched.
     #[cold]
     fn connect(&mut self, adapter: &Adapter, peer: PeerId) -> Result<(), Cause> {
-        let Some(published) = self.addresses.resolve(peer)? else { return Ok(()) };
-        let address = bytemuck::try_pod_read_unaligned(published).map_err(|_| "it runs another version of Rankwise")?;
-        self.create(adapter, peer, address)?;
-        self.request_connection(peer)
+        match self.lifecycle.get(peer).map(|connection| connection.state()) {
+            Some(State::Failed) => return Err("its connection has failed".into()),
+            Some(State::Closed) => {}
+            Some(_) => return Ok(()),
+            None => {
+                let Some(published) = self.addresses.resolve(peer)? else { return Ok(()) };
+                let address = bytemuck::try_pod_read_unaligned(published);
+                self.insert(adapter, peer, address.map_err(|_| "it runs another version of Rankwise")?)?;
+            }
+        }
+        self.lifecycle.want(peer, Instant::now());
+        self.advance(adapter);
+        Ok(())
     }
 
-    /// Sends `peer` a connection request if one is due.
-    pub(super) fn request_connection(&mut self, peer: PeerId) -> Result<(), Cause> {
-        let connection = self.by_peer.get_mut(peer).expect("its queue pair has been created");
-        let (waited, [shortest, longest]) = (connection.since.elapsed(), RETRY_PAUSES);
-        // A request that could not leave must not lengthen the pause.
-        if waited < connection.due || !self.manager.has_room() {
-            return Ok(());
+    /// Goes on with the connections that are being set up or closed. Returns whether one has closed.
+    pub(super) fn advance(&mut self, adapter: &Adapter) -> bool {
+        let mut calls = Calls { adapter, manager: &mut self.manager, sender: &mut self.sender };
+        self.lifecycle.advance(&mut calls, Instant::now())
+    }
+
+    pub(super) fn on_datagram(&mut self, adapter: &Adapter, peer: PeerId, datagram: Datagram) -> Result<(), Cause> {
+        if self.lifecycle.get(peer).is_none() {
+            self.insert(adapter, peer, datagram.address)?;
         }
-        connection.due = waited + waited.clamp(shortest, longest);
-        connection.send_request(&mut self.manager, self.me)
+        let mut calls = Calls { adapter, manager: &mut self.manager, sender: &mut self.sender };
+        self.lifecycle.on_announcement(&mut calls, peer, datagram.announcement, Instant::now())
     }
 
     pub(super) fn warn_of_unconnected(&mut self, matter: impl Fn(PeerId) -> bool) {
-        for &peer in &self.connecting {
-            let connection = self.by_peer.get_mut(peer).expect("its queue pair has been created");
-            if connection.due > CONNECT_WARNING_TIME && matter(peer) && !std::mem::replace(&mut connection.warned, true)
+        for peer in self.lifecycle.changing().to_vec() {
+            let connection = self.lifecycle.get(peer).expect("it has a connection");
+            if connection.unanswered_for().is_some_and(|time| time > CONNECT_WARNING_TIME)
+                && matter(peer)
+                && !std::mem::replace(&mut connection.link.is_warned_of, true)
             {
-                warn_unconnected(
-                    (self.me, &self.manager.address),
-                    (peer, &connection.address),
-                    "RANKWISE_VERBS_DEVICE",
-                );
+                let (here, there) = (&self.manager.address, &connection.link.address);
+                warn_unconnected((self.sender.me, here), (peer, there), "RANKWISE_VERBS_DEVICE");
             }
         }
     }
 
-    /// Acts on a connection request from `peer`.
-    pub(super) fn accept(&mut self, adapter: &Adapter, peer: PeerId, request: ConnectionRequest) -> Result<(), Cause> {
-        if self.get(peer).is_none() {
-            self.create(adapter, peer, request.address)?;
-        }
-        let connection = self.by_peer.get_mut(peer).expect("its queue pair has been created");
-        connection.on_request(adapter, &self.manager.address, request)?;
-        if request.asks != 0 && connection.state != State::Failed {
-            connection.send_request(&mut self.manager, self.me)?;
-        }
-        Ok(())
-    }
-
-    /// Posts a request to a peer that [has room](Self::has_room).
-    ///
-    /// # Safety
-    /// As for [`Connection::post`].
-    #[inline]
-    pub(super) unsafe fn post(
+    /// Has `post` post on the connection to `peer` if that is open, and otherwise starts to connect. Returns `false` if
+    /// there is no room now.
+    #[inline(always)]
+    pub(super) fn post(
         &mut self,
+        adapter: &Adapter,
         peer: PeerId,
-        request: sys::ibv_send_wr,
-        sge: sys::ibv_sge,
-        holds: Holds,
-    ) -> Result<(), Cause> {
-        // SAFETY: this function asks of its caller what `Connection::post` does.
-        let signalled = unsafe { self.get(peer).expect("it has room").post(peer, request, sge, holds) };
-        let signalled = u32::from(signalled.map_err(|cause| self.describe_failure(peer, &cause))?);
-        (self.budget, self.outstanding) = (self.budget - signalled, self.outstanding + signalled);
-        Ok(())
+        post: impl FnOnce(&mut Sender, &mut Option<Writer>, (PeerId, &mut RcQueuePair)) -> Result<bool, Cause>,
+    ) -> Result<bool, Cause> {
+        match self.lifecycle.get_for_use(peer).filter(|connection| connection.state() == State::Open) {
+            Some(Connection { link: Link { queue_pair: Some(queue_pair), ring, .. }, .. }) => {
+                post(&mut self.sender, ring, (peer, queue_pair)).map_err(|cause| self.describe_failure(peer, &cause))
+            }
+            _ => self.connect(adapter, peer).map(|()| false),
+        }
     }
 
     /// Sends the `len` bytes that `fill` writes. Returns `false` if there is no room now.
@@ -165,45 +195,36 @@ impl Connections {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<bool, Cause> {
-        let (true, Some(&buffer), share) = (self.has_room(adapter, peer)?, self.idle.last(), self.share) else {
-            return Ok(false);
-        };
-        let connection = self.get(peer).expect("it has room");
-        let holds =
-            if len <= connection.pair.inline_bytes.min(INLINE_BYTES) { Holds::Nothing } else { Holds::Buffer(buffer) };
-        if holds != Holds::Nothing && connection.buffers >= share {
-            return Ok(false);
-        }
-        let mut request = sys::ibv_send_wr { opcode: sys::IBV_WR_SEND_WITH_IMM, ..Default::default() };
-        if let Target::Write(RemoteAddress { address, rkey }) = target {
-            (request.opcode, request.wr.rdma.remote_addr, request.wr.rdma.rkey) =
-                (sys::IBV_WR_RDMA_WRITE, address, rkey as u32);
-        } else {
-            request.__bindgen_anon_1.imm_data = self.me.number() << 1 | u32::from(matches!(target, Target::RingUpdate));
-        }
-        let sge = self.pool.sge(buffer, len);
-        // SAFETY: the buffer is idle and holds `len` bytes. Unless they go inline, it is kept until the completion.
-        unsafe {
-            fill(std::slice::from_raw_parts_mut(self.pool.start(buffer), len));
-            self.post(peer, request, sge, holds)?;
-        }
-        self.idle.pop_if(|_| holds != Holds::Nothing);
-        self.sent_bytes += len as u64;
-        Ok(true)
+        self.post(adapter, peer, |sender, _, to| sender.transmit(to, target, len, fill))
+    }
+
+    /// Posts an RDMA read. Returns `false` if there is no room now.
+    ///
+    /// # Safety
+    /// The memory that `into` names stays valid until `token` is [retired](Self::retire).
+    pub(super) unsafe fn read(
+        &mut self,
+        adapter: &Adapter,
+        peer: PeerId,
+        into: sys::ibv_sge,
+        remote: RemoteAddress,
+        token: Token,
+    ) -> Result<bool, Cause> {
+        // SAFETY: this function asks of its caller what `Sender::read` does.
+        self.post(adapter, peer, |sender, _, to| unsafe { sender.read(to, into, remote, token) })
     }
 
     /// The oldest signalled request to `peer` has completed. Returns its token if it was a read.
     #[inline]
     pub(super) fn retire(&mut self, peer: PeerId) -> Option<Token> {
-        let holds = self.get(peer)?.retire()?;
-        (self.budget, self.outstanding) = (self.budget + 1, self.outstanding - 1);
-        match holds {
-            Holds::Nothing => None,
-            Holds::Buffer(buffer) => {
-                self.idle.push(buffer);
-                None
-            }
-            Holds::Read(token) => Some(token),
+        self.sender.retire(self.lifecycle.get(peer)?.link.queue_pair.as_mut()?)
+    }
+
+    /// Destroys every queue pair, after which the adapter touches none of the program's memory for this process.
+    pub(super) fn shut(&mut self) {
+        for peer in self.peers_on(None) {
+            self.lifecycle.fail(peer);
+            self.lifecycle.get(peer).into_iter().for_each(|connection| connection.link.queue_pair = None);
         }
     }
 }

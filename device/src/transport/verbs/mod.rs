@@ -1,37 +1,42 @@
-//! The native transport for InfiniBand and RoCE: an RC queue pair to each peer in use, all on one shared receive queue.
+//! A rail on one InfiniBand or RoCE port: an RC queue pair to each peer in use, all on one shared receive queue.
 
 mod adapter;
 mod choice;
 mod connection_manager;
 mod connections;
+mod discovery;
 mod eager_ring;
+mod lifecycle;
 mod objects;
 mod port;
 mod queue_pair;
+mod sender;
 mod sizes;
 
 use std::mem::MaybeUninit;
 use std::slice;
+use std::time::Instant;
 
+pub(super) use discovery::describe_ports;
+#[cfg(test)]
+pub(super) use port::Gid;
 pub use port::Port;
-pub(crate) use port::too_little_locked_memory;
+pub(super) use sizes::Sharing;
 use verbs_sys as sys;
 
-use self::adapter::{Adapter, Event, Pool};
+use self::adapter::{Adapter, Event, Pool, RECEIVE_BATCH};
 use self::connection_manager::ConnectionManager;
-use self::connections::{Connections, Target};
+use self::connections::Connections;
 use self::eager_ring::{Rings, Writer};
+use self::lifecycle::State;
 use self::objects::{MemoryRegion, Work};
-use self::queue_pair::{Holds, State};
+use self::sender::{Content, Sender, Target};
 use self::sizes::{BUFFER_BYTES, Sizes};
 use super::checksum::{CHECKSUM_BYTES, write_checksum};
-use super::{
-    Capabilities, HEADER_BYTES, Handler, JobKey, Posted, Put, Registration, RemoteAddress, Token, Transport, Usage,
-    WaitObject, ZeroCopy,
-};
+use super::rail::{Rail, Rights};
+use super::{Capabilities, HEADER_BYTES, Handler, JobKey, Posted, Put, RemoteAddress, Token, WaitObject, ZeroCopy};
 use crate::error::Error;
-use crate::memory::{Access, CacheCounters, FRAGMENT_ALIGN, IoVec, RegistrationCache, Stores};
-use crate::os::{Launcher, lockable_bytes};
+use crate::memory::{FRAGMENT_ALIGN, IoVec, Stores};
 use crate::peer::{Addresses, Cause, PeerId};
 use crate::settings::Settings;
 
@@ -42,44 +47,51 @@ const EVENT_POLLS: u32 = 1 << 14;
 /// The fields are in the order in which they must close: queue pairs, then the memory that they may touch, then the adapter.
 pub(crate) struct Verbs {
     connections: Connections,
-    cache: RegistrationCache<MemoryRegion>,
     rings: Rings,
     inbound: Pool,
     adapter: Adapter,
-    /// Receive buffers that are to be posted again.
+    /// Receive buffers that are to be posted again, once there are a batch of them.
     consumed: Vec<u32>,
+    batch: usize,
     capabilities: Capabilities,
     polls: u32,
 }
 
 impl Verbs {
-    pub(crate) fn open(port: Port, settings: &Settings, launcher: &Launcher, key: JobKey) -> Result<Self, Error> {
+    pub(super) fn open(
+        port: Port,
+        settings: &Settings,
+        me: PeerId,
+        sharing: Sharing,
+        key: JobKey,
+    ) -> Result<Self, Error> {
         let name = port.to_string();
-        tracing::info!(port = name, "opening verbs");
-        Self::try_open(port, settings, launcher, key).map_err(|cause| {
+        let sizes = Sizes::new(&port.limits, sharing);
+        tracing::info!(port = name, ?sizes, "opening verbs");
+        Self::try_open(port, settings, me, &sizes, key).map_err(|cause| {
             Error::Setup(format!(
                 "{name}: {cause}; check `ulimit -l`, or choose another adapter with RANKWISE_VERBS_DEVICE"
             ))
         })
     }
 
-    fn try_open(port: Port, settings: &Settings, launcher: &Launcher, key: JobKey) -> Result<Self, Cause> {
-        let (sizes, rank) = (Sizes::new(&port.limits, lockable_bytes(), launcher.size), launcher.rank);
+    fn try_open(port: Port, settings: &Settings, me: PeerId, sizes: &Sizes, key: JobKey) -> Result<Self, Cause> {
         let largest = (port.attributes.max_msg_sz as usize).min(settings.largest_message);
-
         let adapter = Adapter::open(port, &settings.verbs, sizes.receives, sizes.completions)?;
         let inbound = adapter.pool(sizes.receives, BUFFER_BYTES, 0)?;
-        let outbound = (adapter.pool(sizes.send_buffers, BUFFER_BYTES, 0)?, sizes.send_buffers);
-        let (rings, manager) = (Rings::new(&adapter)?, ConnectionManager::open(&adapter, sizes.request_receives, key)?);
+        let outbound = adapter.pool(sizes.send_buffers, BUFFER_BYTES, 0)?;
+        let sender = Sender::new(outbound, sizes.send_buffers, sizes.signalled, me);
+        let (rings, manager) =
+            (Rings::new(&adapter)?, ConnectionManager::open(&adapter, sizes.datagram_receives, key)?);
         let eager_bytes = settings.eager_bytes.unwrap_or(16 << 10);
         let frame_bytes = FRAME_BYTES.min(eager_bytes.max(FRAGMENT_ALIGN));
         let mut verbs = Self {
-            connections: Connections::new(manager, outbound, sizes.signalled, PeerId::of_rank(rank)),
-            cache: RegistrationCache::new(settings.registered_bytes, rank),
+            connections: Connections::new(manager, sender, sizes.connections),
             rings,
             inbound,
             adapter,
             consumed: (0..sizes.receives).collect(),
+            batch: (sizes.receives as usize / 8).clamp(1, RECEIVE_BATCH),
             capabilities: Capabilities {
                 frame_bytes,
                 fragment_bytes: frame_bytes,
@@ -97,57 +109,21 @@ impl Verbs {
         Ok(verbs)
     }
 
-    /// The adapter's name.
-    pub(crate) fn device(&self) -> &str {
-        &self.adapter.port.device
-    }
-
-    pub(crate) fn own_address(&self) -> &[u8] {
-        bytemuck::bytes_of(&self.connections.manager.address)
-    }
-
-    #[inline]
-    pub(crate) fn addresses(&mut self) -> &mut Addresses {
-        &mut self.connections.addresses
-    }
-
-    /// The bytes that it has sent, written or let peers read, and the look-ups in its registration cache.
-    pub(crate) fn counters(&self) -> (u64, CacheCounters) {
-        (self.connections.sent_bytes, self.cache.counters())
-    }
-
-    pub(crate) fn warn_of_unconnected(&mut self, matter: impl Fn(PeerId) -> bool) {
-        self.connections.warn_of_unconnected(matter);
-    }
-
-    /// Asks for a completion event, and has the next poll read the asynchronous events.
-    pub(crate) fn request_wakeup(&mut self) {
-        self.adapter.arm();
-        self.polls = 0;
-    }
-
-    /// Writes into eager rings wake nobody, and connection requests are repeated by the clock.
-    pub(crate) fn wait_object(&self) -> WaitObject {
-        let fd = self.adapter.fd();
-        WaitObject {
-            fd,
-            needs_polling: fd.is_none() || self.rings.len() > 0 || !self.connections.connecting.is_empty(),
-        }
-    }
-
-    #[inline]
+    /// Each call rings the adapter's doorbell, so receives are posted in batches.
+    #[inline(never)]
     fn repost(&mut self) -> Result<(), Cause> {
-        while let Some(buffer) = self.consumed.pop() {
-            // SAFETY: the pool outlives every queue pair that receives through the queue.
-            unsafe { self.adapter.post_receive(buffer, self.inbound.sge(buffer, BUFFER_BYTES)) }?;
+        while let Some(kept) = self.consumed.len().checked_sub(self.batch) {
+            // SAFETY: the pool outlives every queue pair, and a buffer is listed here only while nothing uses it.
+            let posted = unsafe { self.adapter.post_receives(&self.inbound, &self.consumed[kept..]) };
+            self.consumed.truncate(kept);
+            posted?;
         }
         Ok(())
     }
 
     #[cold]
     fn fail(&mut self, peer: PeerId, cause: &str, handler: &mut impl Handler) {
-        if self.connections.get(peer).is_none_or(|connection| connection.state != State::Failed) {
-            self.connections.get(peer).into_iter().for_each(|connection| connection.fail());
+        if self.connections.fail(peer) {
             handler.on_peer_failure(peer, self.connections.describe_failure(peer, cause));
         }
     }
@@ -155,9 +131,7 @@ impl Verbs {
     /// Fails the connection on the queue pair with `number`, or all of them.
     #[cold]
     fn fail_queue_pairs(&mut self, number: Option<u32>, cause: &str, handler: &mut impl Handler) {
-        for (peer, _) in
-            self.connections.queue_pairs().into_iter().filter(|&(_, pair)| number.is_none_or(|number| number == pair))
-        {
+        for peer in self.connections.peers_on(number) {
             self.fail(peer, cause, handler);
         }
     }
@@ -165,30 +139,36 @@ impl Verbs {
     #[inline]
     fn receive(&mut self, buffer: u32, completion: &sys::ibv_wc, handler: &mut impl Handler) {
         // SAFETY: every send carries immediate data, and the adapter has written `byte_len` bytes and let go of them.
-        let (mark, bytes) = unsafe {
+        let ((content, peer), bytes) = unsafe {
             (
-                completion.__bindgen_anon_1.imm_data,
+                Content::with_sender_of(completion.__bindgen_anon_1.imm_data),
                 slice::from_raw_parts(self.inbound.start(buffer), completion.byte_len as usize),
             )
         };
-        let peer = PeerId::of_rank(mark >> 1);
-        let Some(connection) = self.connections.get(peer) else { return };
-        if connection.state == State::Connected {
-            connection.state = State::Open;
-        }
-        if mark & 1 != 0 {
-            return bytemuck::try_pod_read_unaligned(bytes)
-                .into_iter()
-                .for_each(|update| Writer::update(&mut connection.ring, update));
-        }
-        if bytes.len() <= eager_ring::FRAME_BYTES && connection.short_frames < eager_ring::BUSY {
-            connection.short_frames += 1;
-            if connection.short_frames == eager_ring::BUSY {
-                tracing::debug!(%peer, "a peer is busy enough for a ring");
-                self.rings.grant(peer);
+        let lifecycle = &mut self.connections.lifecycle;
+        let Some(connection) = lifecycle.get_for_use(peer) else { return };
+        let (is_first, link) = (connection.state() == State::Connected, &mut connection.link);
+        match content {
+            Content::Fin => return lifecycle.on_fin(peer, Instant::now()),
+            Content::RingUpdate => {
+                if let Ok(update) = bytemuck::try_pod_read_unaligned(bytes) {
+                    Writer::update(&mut link.ring, update);
+                }
+            }
+            Content::Frame => {
+                if bytes.len() <= eager_ring::FRAME_BYTES && link.short_frames < eager_ring::BUSY {
+                    link.short_frames += 1;
+                    if link.short_frames == eager_ring::BUSY {
+                        tracing::debug!(%peer, "a peer is busy enough for a ring");
+                        self.rings.grant(peer);
+                    }
+                }
+                handler.on_frame(&self.capabilities, bytes);
             }
         }
-        handler.on_frame(&self.capabilities, bytes);
+        if is_first {
+            lifecycle.on_arrival(peer, Instant::now());
+        }
     }
 
     #[inline]
@@ -209,15 +189,15 @@ impl Verbs {
                 }
             }
             (Work::Unsignalled(peer), failure) => failure.iter().for_each(|cause| self.fail(peer, cause, handler)),
-            (Work::RequestSent(slot), _) => self.connections.manager.sent(slot),
-            (Work::RequestReceived(_), Some(cause)) => {
+            (Work::DatagramSent(slot), _) => self.connections.manager.sent(slot),
+            (Work::DatagramReceived(_), Some(cause)) => {
                 return Err(format!("the connection manager's queue pair has failed: {cause}"));
             }
-            (Work::RequestReceived(slot), None) => {
-                let request = self.connections.manager.read(slot, completion.byte_len)?;
-                if let Some(request) = request.filter(|request| request.from < PeerId::LIMIT)
-                    && let peer = PeerId::of_rank(request.from)
-                    && let Err(cause) = self.connections.accept(&self.adapter, peer, request)
+            (Work::DatagramReceived(slot), None) => {
+                let datagram = self.connections.manager.read(slot, completion.byte_len)?;
+                if let Some(datagram) = datagram.filter(|datagram| datagram.from < PeerId::LIMIT)
+                    && let peer = PeerId::of_rank(datagram.from)
+                    && let Err(cause) = self.connections.on_datagram(&self.adapter, peer, datagram)
                 {
                     self.fail(peer, &cause, handler);
                 }
@@ -237,141 +217,122 @@ impl Verbs {
                     break;
                 }
             }
-            if let Some((peer, update)) = self.rings.due_update(ring) {
-                let bytes = bytemuck::bytes_of(&update);
-                // On a failed connection there is nobody left to tell.
-                if self
-                    .connections
-                    .transmit(&self.adapter, peer, Target::RingUpdate, bytes.len(), |out| out.copy_from_slice(bytes))
-                    != Ok(false)
-                {
-                    self.rings.note_update_sent(ring);
+            // An update is not worth a connection, since a writer whose ring is full sends in the usual way.
+            if let Some((peer, update)) = self.rings.due_update(ring)
+                && self.connections.lifecycle.get(peer).is_some_and(|connection| connection.state() == State::Open)
+            {
+                let (target, bytes) = (Target::Send(Content::RingUpdate), bytemuck::bytes_of(&update));
+                let fill = |out: &mut [u8]| out.copy_from_slice(bytes);
+                match self.connections.transmit(&self.adapter, peer, target, bytes.len(), fill) {
+                    Ok(true) => self.rings.note_update_sent(ring),
+                    Ok(false) => {}
+                    Err(cause) => self.fail(peer, &cause, handler),
                 }
             }
         }
         busy
     }
 
-    /// Repeats connection requests, and reads events if that is due. Returns whether anything failed.
+    /// Goes on with set-up and closing, and reads events if that is due. Returns whether anything closed or failed.
     #[cold]
     fn maintain(&mut self, handler: &mut impl Handler) -> bool {
-        let mut failed = false;
-        for place in (0..self.connections.connecting.len()).rev() {
-            let peer = self.connections.connecting[place];
-            if self
-                .connections
-                .get(peer)
-                .is_some_and(|connection| matches!(connection.state, State::Open | State::Failed))
-            {
-                self.connections.connecting.swap_remove(place);
-            } else if let Err(cause) = self.connections.request_connection(peer) {
-                self.fail(peer, &cause, handler);
-                failed = true;
-            }
+        let mut busy = self.connections.advance(&self.adapter);
+        for (peer, cause) in std::mem::take(&mut self.connections.lifecycle.errors) {
+            self.fail(peer, &cause, handler);
+            busy = true;
         }
         while let Some(event) = self.polls.is_multiple_of(EVENT_POLLS).then(|| self.adapter.next_event()).flatten() {
             match event {
                 Event::QueuePair(number, cause) => self.fail_queue_pairs(Some(number), &cause, handler),
                 Event::Fatal(cause) => self.fail_queue_pairs(None, &cause, handler),
             }
-            failed = true;
+            busy = true;
         }
-        failed
+        busy
     }
 }
 
-impl Transport for Verbs {
+impl Rail for Verbs {
+    type Region = MemoryRegion;
+
     #[inline]
-    fn capabilities(&self, _: PeerId) -> Capabilities {
+    fn capabilities(&self) -> Capabilities {
         self.capabilities
+    }
+
+    fn own_address(&self) -> &[u8] {
+        bytemuck::bytes_of(&self.connections.manager.address)
+    }
+
+    #[inline]
+    fn addresses(&mut self) -> &mut Addresses {
+        &mut self.connections.addresses
+    }
+
+    fn sent_bytes(&self) -> u64 {
+        self.connections.sender.sent_bytes
     }
 
     #[inline]
     fn send(&mut self, peer: PeerId, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
-        let slot = self
-            .connections
-            .get(peer)
-            .and_then(|connection| connection.ring.as_ref()?.next())
-            .filter(|_| len <= eager_ring::FRAME_BYTES);
-        let (target, skip) = slot.map_or((Target::Frame, 0), |(_, remote)| (Target::Write(remote), CHECKSUM_BYTES));
-        let sent = self.connections.transmit(&self.adapter, peer, target, skip + len, |message| {
-            fill(&mut message[skip..], Stores::Cached);
-            slot.inspect(|&(number, _)| write_checksum(message, number));
-        })?;
-        if let Some(ring) = self
-            .connections
-            .get(peer)
-            .and_then(|connection| connection.ring.as_mut())
-            .filter(|_| sent && slot.is_some())
-        {
-            ring.advance();
-        }
-        Ok(sent)
+        self.connections.post(
+            &self.adapter,
+            peer,
+            #[inline(always)]
+            |sender, ring, to| {
+                let slot = ring.as_ref().and_then(Writer::next).filter(|_| len <= eager_ring::FRAME_BYTES);
+                let (target, skip) = slot
+                    .map_or((Target::Send(Content::Frame), 0), |(_, remote)| (Target::Write(remote), CHECKSUM_BYTES));
+                let sent = sender.transmit(to, target, skip + len, |message| {
+                    fill(&mut message[skip..], Stores::Cached);
+                    slot.inspect(|&(number, _)| write_checksum(message, number));
+                })?;
+                if let Some(ring) = ring.as_mut().filter(|_| sent && slot.is_some()) {
+                    ring.advance();
+                }
+                Ok(sent)
+            },
+        )
     }
 
     #[inline]
     fn poll(&mut self, handler: &mut impl Handler) -> bool {
         let mut busy = self.poll_rings(handler);
         let mut room = [const { MaybeUninit::uninit() }; 16];
-        let polled = self.repost().and_then(|()| self.adapter.poll(&mut room)).and_then(|completions| {
+        let reposted = if self.consumed.len() >= self.batch { self.repost() } else { Ok(()) };
+        let polled = reposted.and_then(|()| self.adapter.poll(&mut room)).and_then(|completions| {
             busy |= !completions.is_empty();
             completions.iter().map(|completion| self.complete(completion, handler)).fold(Ok(()), Result::and)
         });
         if let Err(cause) = polled {
             self.fail_queue_pairs(None, &cause, handler);
         }
-        if self.polls.is_multiple_of(EVENT_POLLS) || !self.connections.connecting.is_empty() {
+        if self.polls.is_multiple_of(EVENT_POLLS) || !self.connections.lifecycle.is_settled() {
             busy |= self.maintain(handler);
         }
         self.polls = self.polls.wrapping_add(1);
         busy
     }
 
-    fn register(&mut self, _: PeerId, buffer: IoVec, usage: Usage) -> Option<Registration> {
-        let lease = if usage == Usage::PutTarget {
-            let access = sys::IBV_ACCESS_LOCAL_WRITE | sys::IBV_ACCESS_REMOTE_WRITE;
-            let region = self.adapter.register(buffer.start(), buffer.len(), access);
-            let region = region.inspect_err(|cause| tracing::info!(cause, "cannot register a put target")).ok()?;
-            self.cache.adopt(region, buffer.start().addr())
-        } else {
-            let access = if usage == Usage::Source { Access::Read } else { Access::Write };
-            self.cache.acquire(buffer, access, |start, len, access| {
-                let writing = if access == Access::Write { sys::IBV_ACCESS_LOCAL_WRITE } else { 0 };
-                // Nobody looks at the buffer before a completion, so PCIe may reorder the transfers to and from it.
-                self.adapter.register(
-                    start,
-                    len,
-                    sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_RELAXED_ORDERING | writing,
-                )
-            })?
-        };
-        self.connections.sent_bytes += if usage == Usage::Source { buffer.len() as u64 } else { 0 };
-        let remote =
-            RemoteAddress { address: buffer.start().addr() as u64, rkey: self.cache.get(&lease).0.remote_key().into() };
-        Some(Registration { buffer, remote, lease: Some(lease) })
+    fn register(&mut self, start: *mut u8, len: usize, rights: Rights) -> Result<MemoryRegion, Cause> {
+        self.adapter.register(start, len, objects::access_flags(rights))
     }
 
-    fn deregister(&mut self, _: PeerId, registration: Registration) {
-        self.cache.release(registration.lease.expect("verbs registers every buffer"));
+    fn remote_address(&self, region: &MemoryRegion, _: usize, address: usize) -> RemoteAddress {
+        RemoteAddress { address: address as u64, rkey: region.remote_key().into() }
     }
 
     fn get(
         &mut self,
         peer: PeerId,
-        (local, offset, len): (&Registration, usize, usize),
+        (into, region): (IoVec, Option<&MemoryRegion>),
         remote: RemoteAddress,
         token: Token,
     ) -> Result<Posted, Cause> {
-        if !self.connections.has_room(&self.adapter, peer)? {
-            return Ok(Posted::NoRoom);
-        }
-        let mut request = sys::ibv_send_wr { opcode: sys::IBV_WR_RDMA_READ, ..Default::default() };
-        (request.wr.rdma.remote_addr, request.wr.rdma.rkey) = (remote.address, remote.rkey as u32);
-        let (region, _) = self.cache.get(local.lease.as_ref().expect("verbs registers every buffer"));
-        let sge = region.sge(local.buffer.slice(offset, len).start(), len);
+        let sge = region.expect("verbs registers every buffer").sge(into.start(), into.len());
         // SAFETY: the buffer is an `IoVec`'s, which stays valid until the read has completed.
-        unsafe { self.connections.post(peer, request, sge, Holds::Read(token)) }?;
-        Ok(Posted::InFlight)
+        let is_posted = unsafe { self.connections.read(&self.adapter, peer, sge, remote, token) }?;
+        Ok(if is_posted { Posted::InFlight } else { Posted::NoRoom })
     }
 
     #[inline]
@@ -381,17 +342,42 @@ impl Transport for Verbs {
         remote: RemoteAddress,
         len: usize,
         fill: impl FnOnce(&mut [u8]),
-    ) -> Result<Posted, Cause> {
-        let sent = self.connections.transmit(&self.adapter, peer, Target::Write(remote), len, fill)?;
-        Ok(if sent { Posted::Completed } else { Posted::NoRoom })
+    ) -> Result<bool, Cause> {
+        self.connections.transmit(&self.adapter, peer, Target::Write(remote), len, fill)
     }
 
     /// A read ends only with its queue pair.
     fn abort(&mut self, peer: PeerId, _: Token) {
-        self.connections.get(peer).into_iter().for_each(|connection| connection.fail());
+        self.connections.fail(peer);
+    }
+
+    /// Its queue pair could never be drained, so it must not count against the limit.
+    fn note_death(&mut self, peer: PeerId) {
+        self.connections.fail(peer);
     }
 
     fn flush(&mut self) -> bool {
-        self.connections.outstanding == 0
+        self.connections.sender.outstanding == 0
+    }
+
+    /// Asks for a completion event, and has the next poll read the asynchronous events.
+    fn request_wakeup(&mut self) {
+        self.adapter.arm();
+        self.polls = 0;
+    }
+
+    /// Writes into eager rings wake nobody, and the connection manager repeats its datagrams by the clock.
+    fn arm(&mut self) -> Option<WaitObject> {
+        let fd = self.adapter.fd();
+        let needs_polling = fd.is_none() || self.rings.len() > 0 || !self.connections.lifecycle.is_settled();
+        Some(WaitObject { fd, needs_polling })
+    }
+
+    fn warn_of_unconnected(&mut self, matter: impl Fn(PeerId) -> bool) {
+        self.connections.warn_of_unconnected(matter);
+    }
+
+    fn shut(&mut self) {
+        self.connections.shut();
     }
 }

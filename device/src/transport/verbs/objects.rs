@@ -6,7 +6,9 @@ use std::ptr::{self, NonNull};
 
 use verbs_sys::{self as sys, Library};
 
+use crate::memory::Access;
 use crate::peer::{Cause, PeerId};
+use crate::transport::rail::Rights;
 
 /// An object that is destroyed when dropped.
 pub(super) struct Owned<T> {
@@ -70,8 +72,18 @@ macro_rules! op {
 }
 pub(super) use op;
 
+/// Nobody looks at a long message before a completion, so PCIe may reorder the transfers to and from it.
+pub(super) fn access_flags(rights: Rights) -> u32 {
+    let reading = sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_RELAXED_ORDERING;
+    match rights {
+        Rights::Transfer(Access::Read) => reading,
+        Rights::Transfer(Access::Write) => reading | sys::IBV_ACCESS_LOCAL_WRITE,
+        Rights::PutTarget => sys::IBV_ACCESS_LOCAL_WRITE | sys::IBV_ACCESS_REMOTE_WRITE,
+    }
+}
+
 /// Registered memory.
-pub(super) struct MemoryRegion(Owned<sys::ibv_mr>);
+pub(crate) struct MemoryRegion(Owned<sys::ibv_mr>);
 
 impl MemoryRegion {
     /// # Safety
@@ -116,10 +128,10 @@ pub(super) enum Work {
     Signalled(PeerId),
     /// One that completes only if it fails.
     Unsignalled(PeerId),
-    /// A receive of a connection request into this slot.
-    RequestReceived(u32),
-    /// A connection request sent from this slot.
-    RequestSent(u32),
+    /// A receive of the connection manager's into this slot.
+    DatagramReceived(u32),
+    /// A send of its from this slot.
+    DatagramSent(u32),
 }
 
 impl Work {
@@ -129,8 +141,8 @@ impl Work {
             Self::Frame(index) => (0, index),
             Self::Signalled(peer) => (1, peer.number()),
             Self::Unsignalled(peer) => (2, peer.number()),
-            Self::RequestReceived(index) => (3, index),
-            Self::RequestSent(index) => (4, index),
+            Self::DatagramReceived(index) => (3, index),
+            Self::DatagramSent(index) => (4, index),
         };
         kind << 32 | u64::from(index)
     }
@@ -142,8 +154,8 @@ impl Work {
             0 => Self::Frame(index),
             1 => Self::Signalled(PeerId::of_rank(index)),
             2 => Self::Unsignalled(PeerId::of_rank(index)),
-            3 => Self::RequestReceived(index),
-            _ => Self::RequestSent(index),
+            3 => Self::DatagramReceived(index),
+            _ => Self::DatagramSent(index),
         }
     }
 }
@@ -215,5 +227,18 @@ impl QueuePair {
             sys::ibv_recv_wr { wr_id: work.id(), next: ptr::null_mut(), sg_list: &raw mut sge, num_sge: 1 };
         // SAFETY: the queue pair is open, and the memory stays valid for as long as the request uses it.
         check(unsafe { op!(self.owned.raw(), post_recv(&raw mut request, &mut ptr::null_mut())) }, "post a receive")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_long_messages_have_relaxed_ordering_and_no_peer_may_write_them() {
+        let all =
+            [Rights::Transfer(Access::Read), Rights::Transfer(Access::Write), Rights::PutTarget].map(access_flags);
+        assert_eq!(all.map(|flags| flags & sys::IBV_ACCESS_RELAXED_ORDERING != 0), [true, true, false]);
+        assert_eq!(all.map(|flags| flags & sys::IBV_ACCESS_REMOTE_WRITE != 0), [false, false, true]);
     }
 }

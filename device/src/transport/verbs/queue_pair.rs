@@ -1,14 +1,11 @@
-//! The RC queue pair to one peer: its set-up, and the accounting of its send queue.
+//! The RC queue pair to one peer: its attributes, and the accounting of its send queue.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
 
 use verbs_sys as sys;
 
 use super::adapter::{Adapter, Address};
-use super::connection_manager::{ConnectionManager, ConnectionRequest};
-use super::eager_ring::Writer;
-use super::objects::{Owned, QueuePair, Work};
+use super::objects::{QueuePair, Work};
 use crate::peer::{Cause, PeerId};
 use crate::transport::Token;
 
@@ -28,27 +25,8 @@ pub(super) enum Holds {
     Read(Token),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum State {
-    /// The peer's queue pair is not known yet.
-    Connecting,
-    /// This end is connected, and the other may not be.
-    Connected,
-    Open,
-    Failed,
-}
-
-/// The fields are in the order in which they must close.
-pub(super) struct Connection {
+pub(super) struct RcQueuePair {
     pub(super) pair: QueuePair,
-    handle: Owned<sys::ibv_ah>,
-    pub(super) address: Address,
-    pub(super) state: State,
-    pub(super) since: Instant,
-    /// How long after `since` the next connection request is due.
-    pub(super) due: Duration,
-    /// Whether the user has been told that the peer does not answer.
-    pub(super) warned: bool,
     /// Free places in the send queue.
     room: u32,
     /// Requests since the last signalled one.
@@ -57,14 +35,10 @@ pub(super) struct Connection {
     signalled: VecDeque<(Holds, u32)>,
     /// How many of the pool's buffers it holds.
     pub(super) buffers: u32,
-    /// The ring that the peer has given this process.
-    pub(super) ring: Option<Writer>,
-    /// The peer's short frames that have come through the shared queue.
-    pub(super) short_frames: u32,
 }
 
-impl Connection {
-    pub(super) fn new(adapter: &Adapter, address: Address) -> Result<Self, Cause> {
+impl RcQueuePair {
+    pub(super) fn new(adapter: &Adapter) -> Result<Self, Cause> {
         let room = DEPTH.min(adapter.port.limits.max_qp_wr as u32);
         let cap = sys::ibv_qp_cap {
             max_send_wr: room,
@@ -72,57 +46,25 @@ impl Connection {
             max_inline_data: INLINE_BYTES as u32,
             ..Default::default()
         };
-        Ok(Self {
-            pair: adapter.create_queue_pair(cap, None)?,
-            handle: adapter.create_address_handle(&address)?,
-            address,
-            state: State::Connecting,
-            since: Instant::now(),
-            due: Duration::ZERO,
-            warned: false,
-            room,
-            unsignalled: 0,
-            signalled: VecDeque::new(),
-            buffers: 0,
-            ring: None,
-            short_frames: 0,
-        })
+        let pair = adapter.create_queue_pair(cap, None)?;
+        Ok(Self { pair, room, unsignalled: 0, signalled: VecDeque::new(), buffers: 0 })
     }
 
-    pub(super) fn send_request(&self, manager: &mut ConnectionManager, me: PeerId) -> Result<(), Cause> {
-        let (connected, asks) = ((self.state != State::Connecting).into(), (self.state != State::Open).into());
-        let own = manager.address;
-        manager.send_request(
-            &self.address,
-            &self.handle,
-            ConnectionRequest { from: me.number(), pair: self.pair.number(), connected, asks, address: own },
-        )
-    }
-
-    /// Takes in what the peer says. `own` is this process's address.
-    pub(super) fn on_request(
-        &mut self,
+    /// Connects it to the queue pair `dest_qp_num` at `peer`. Both ends start from the packet sequence number `psn`.
+    pub(super) fn connect(
+        &self,
         adapter: &Adapter,
-        own: &Address,
-        request: ConnectionRequest,
+        (own, peer): (&Address, &Address),
+        dest_qp_num: u32,
+        psn: u32,
     ) -> Result<(), Cause> {
-        if self.state == State::Connecting {
-            self.connect(adapter, own, request.pair)?;
-            self.state = State::Connected;
-        }
-        if self.state == State::Connected && request.connected != 0 {
-            self.state = State::Open;
-        }
-        Ok(())
-    }
-
-    fn connect(&self, adapter: &Adapter, own: &Address, dest_qp_num: u32) -> Result<(), Cause> {
-        let reads = own.reads.min(self.address.reads);
+        let reads = own.reads.min(peer.reads);
         let receiving = sys::ibv_qp_attr {
             qp_state: sys::IBV_QPS_RTR,
-            path_mtu: own.mtu.min(self.address.mtu).into(),
+            path_mtu: own.mtu.min(peer.mtu).into(),
             dest_qp_num,
-            ah_attr: adapter.address_attributes(&self.address),
+            rq_psn: psn,
+            ah_attr: adapter.address_attributes(peer),
             max_dest_rd_atomic: reads,
             // 0.64 ms between tries at a peer that has no receive posted.
             min_rnr_timer: 12,
@@ -134,6 +76,7 @@ impl Connection {
         // only slow to receive is waited for without end.
         let sending = sys::ibv_qp_attr {
             qp_state: sys::IBV_QPS_RTS,
+            sq_psn: psn,
             timeout: 18,
             retry_cnt: 6,
             rnr_retry: 7,
@@ -145,19 +88,23 @@ impl Connection {
     }
 
     /// Makes everything in the send queue complete with an error.
-    pub(super) fn fail(&mut self) {
-        if std::mem::replace(&mut self.state, State::Failed) != State::Failed {
-            // It fails only on a device that is gone, which touches no memory either.
-            let _ = self.pair.enter(sys::ibv_qp_attr { qp_state: sys::IBV_QPS_ERR, ..Default::default() }, 0);
-        }
+    pub(super) fn fail(&self) {
+        // It fails only on a device that is gone, which touches no memory either.
+        let _ = self.pair.enter(sys::ibv_qp_attr { qp_state: sys::IBV_QPS_ERR, ..Default::default() }, 0);
     }
 
     #[inline]
     pub(super) fn has_room(&self) -> bool {
-        self.state == State::Open && self.room > 0
+        self.room > 0
     }
 
-    /// Posts a request where there [is room](Self::has_room). Returns whether it is signalled.
+    /// Whether every request is known to have completed.
+    pub(super) fn is_idle(&self) -> bool {
+        self.signalled.is_empty() && self.unsignalled == 0
+    }
+
+    /// Posts a request where there [is room](Self::has_room). Returns whether it is signalled, which the caller can demand
+    /// in the request's flags.
     ///
     /// # Safety
     /// What it `holds` keeps the memory that `sge` names; if nothing, the request is inline.
@@ -169,7 +116,10 @@ impl Connection {
         sge: sys::ibv_sge,
         holds: Holds,
     ) -> Result<bool, Cause> {
-        let signalled = holds != Holds::Nothing || self.unsignalled + 1 == SIGNAL_EVERY || self.room == 1;
+        let signalled = holds != Holds::Nothing
+            || request.send_flags & sys::IBV_SEND_SIGNALED != 0
+            || self.unsignalled + 1 == SIGNAL_EVERY
+            || self.room == 1;
         request.wr_id = if signalled { Work::Signalled(peer) } else { Work::Unsignalled(peer) }.id();
         request.send_flags = if signalled { sys::IBV_SEND_SIGNALED } else { 0 }
             | if holds == Holds::Nothing { sys::IBV_SEND_INLINE } else { 0 };

@@ -35,6 +35,29 @@ struct Value {
     data: Data,
 }
 
+impl Value {
+    /// What it holds, unless that is of another type.
+    ///
+    /// # Safety
+    /// `kind` says which field of the union is set. Any bytes come from `malloc`, and are not used again.
+    unsafe fn take(&self) -> Option<Found> {
+        // SAFETY: only the field that `kind` names is read, and the bytes are copied before they are freed.
+        unsafe {
+            match *self {
+                // Slurm gives some of the numbers that the standard defines as unsigned the type `int`.
+                Self { kind: INT | UINT32, data: Data { number } } => Some(Found::Number(number)),
+                Self { kind: BYTE_OBJECT, data: Data { bytes: Bytes { start, length } } } => {
+                    let bytes =
+                        if start.is_null() { Vec::new() } else { slice::from_raw_parts(start, length).to_vec() };
+                    libc::free(start.cast_mut().cast());
+                    Some(Found::Bytes(bytes))
+                }
+                _ => None,
+            }
+        }
+    }
+}
+
 #[repr(C)]
 union Data {
     flag: bool,
@@ -162,17 +185,7 @@ impl LibPmix {
         // SAFETY: after a successful get, `kind` says which field of the union is set. The caller owns the value and
         // its bytes, which libpmix took from `malloc`.
         unsafe {
-            let found = match value.as_ref() {
-                // Slurm gives some of the numbers that the standard defines as unsigned the type `int`.
-                Some(&Value { kind: INT | UINT32, data: Data { number } }) => Some(Found::Number(number)),
-                Some(&Value { kind: BYTE_OBJECT, data: Data { bytes: Bytes { start, length } } }) => {
-                    let bytes =
-                        if start.is_null() { Vec::new() } else { slice::from_raw_parts(start, length).to_vec() };
-                    libc::free(start.cast_mut().cast());
-                    Some(Found::Bytes(bytes))
-                }
-                _ => None,
-            };
+            let found = value.as_ref().and_then(|value| value.take());
             libc::free(value.cast());
             Ok(found)
         }
@@ -225,4 +238,17 @@ fn load() -> Result<Library, libloading::Error> {
         let mut paths = maps.lines().filter_map(|line| Some(&line[line.find('/')?..]));
         paths.find(|path| path.contains("/libpmix.so.2")).map_or(Err(error), open)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The kinds are `PMIX_INT`, as which Slurm gives a heterogeneous job's `appnum`, `PMIX_UINT32` and `PMIX_FLOAT`.
+    #[test]
+    fn a_number_may_be_signed() {
+        // SAFETY: each of these kinds has four bytes, and none of `malloc`'s.
+        let take = |kind| unsafe { Value { kind, data: Data { number: 3 } }.take() };
+        assert!(matches!([6, 14, 16].map(take), [Some(Found::Number(3)), Some(Found::Number(3)), None]));
+    }
 }
