@@ -18,6 +18,23 @@ static struct fi_ops_domain real_domain;
 /* Claims to be a later release than any that Rankwise knows. */
 uint32_t fi_version(void) { return FI_VERSION(2, 99); }
 
+static int keep(struct fid *nic) { return 0; }
+
+static int duplicate(struct fid *nic, int command, void *copy) {
+    *(struct fid **)copy = nic;
+    return 0;
+}
+
+/* An adapter's description, which all copies of an fi_info share. */
+static struct fid_nic *describe(int adapter) {
+    static struct fi_ops ops = {.size = sizeof ops, .close = keep, .control = duplicate};
+    static struct fi_device_attr devices[] = {{.name = "cxi0"}, {.name = "cxi1"}, {.name = "cxi2"}};
+    static struct fi_link_attr links[] = {{.speed = 200e9}, {.speed = 200e9}, {.speed = 100e9}};
+    static struct fid_nic nics[3];
+    nics[adapter] = (struct fid_nic){.fid.ops = &ops, .device_attr = &devices[adapter], .link_attr = &links[adapter]};
+    return &nics[adapter];
+}
+
 int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags, const struct fi_info *hints,
                struct fi_info **found) {
     /* Layered providers search through this function too. */
@@ -35,8 +52,7 @@ int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t
     for (int adapter = hidden ? atoi(hidden) : 0; adapter < 3; adapter++) {
         struct fi_info *copy = fi_dupinfo(real);
         copy->fabric_attr->prov_name = strdup("cxi");
-        if (asprintf(&copy->nic->device_attr->name, "cxi%d", adapter) < 0) abort();
-        copy->nic->link_attr->speed = adapter < 2 ? 200e9 : 100e9;
+        copy->nic = describe(adapter);
         copy->next = *found;
         *found = copy;
     }

@@ -28,6 +28,14 @@ pub(crate) trait Rail: Sized {
     /// For each peer, that of the one rail of its that this rail talks to.
     fn addresses(&mut self) -> &mut Addresses;
 
+    /// Says that another rail reaches `peer` too. If this one cannot connect, only its own operations are to fail.
+    fn make_optional(&mut self, _: PeerId) {}
+
+    /// Whether it is known to have had a connection to `peer`, though it may have closed that since.
+    fn has_connected(&mut self, _: PeerId) -> bool {
+        false
+    }
+
     /// The bytes that it has sent or put.
     fn sent_bytes(&self) -> u64;
 

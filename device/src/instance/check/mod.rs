@@ -194,8 +194,10 @@ impl Check<'_> {
         let peer_at = |distance: usize| place.map(|place| (place + distance) % count);
         let id = |peer: usize| PeerId::of_rank(leaders[peer]);
         if let Some(prober) = &mut self.prober {
-            prober.connect(distances(count).into_iter().filter_map(peer_at).map(id));
+            prober.start(distances(count).into_iter().filter_map(peer_at).map(id));
         }
+        self.barrier()?;
+        self.prober.iter_mut().for_each(Prober::connect);
         for distance in distances(count) {
             self.barrier()?;
             if let Some((prober, peer)) = self.prober.as_mut().zip(peer_at(distance)) {

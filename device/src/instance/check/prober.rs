@@ -86,6 +86,8 @@ pub(super) struct Prober {
     /// What others read, and its address on each path that it is registered for.
     source: &'static [u8],
     registered: BTreeMap<Path, RemoteAddress>,
+    /// The number and the length of each path's first frame.
+    awaited: BTreeMap<Path, (u64, usize)>,
     /// How each path has taken its first frames.
     connected: BTreeMap<Path, Result<(), LinkFault>>,
     /// How many frames and reads it has started.
@@ -96,8 +98,19 @@ pub(super) struct Prober {
 impl Prober {
     pub(super) fn new(network: Network, me: PeerId) -> Self {
         let source = Vec::from_iter(pattern(me.number().into(), READ_BYTES)).leak();
-        let (inbox, errors, registered, connected) = Default::default();
-        Self { network, me, inbox, errors, source, registered, connected, started: 0, last_work: Instant::now() }
+        let (inbox, errors, registered, awaited, connected) = Default::default();
+        Self {
+            network,
+            me,
+            inbox,
+            errors,
+            source,
+            registered,
+            awaited,
+            connected,
+            started: 0,
+            last_work: Instant::now(),
+        }
     }
 
     fn source_address(&mut self, path: Path) -> Option<RemoteAddress> {
@@ -196,11 +209,17 @@ impl Prober {
         self.network.capabilities(self.me).frame_bytes
     }
 
-    /// Sends a short frame and then a long one on every path to `peers`, all at once, so that dead links share one wait.
-    pub(super) fn connect(&mut self, peers: impl Iterator<Item = PeerId>) {
+    /// Sends a short frame on every path to `peers`. On RoCE, each dead one may block this for a second.
+    pub(super) fn start(&mut self, peers: impl Iterator<Item = PeerId>) {
         let paths =
             Vec::from_iter(peers.flat_map(|peer| (0..self.network.paths(peer).len()).map(move |path| (peer, path))));
-        let mut awaited = BTreeMap::from_iter(paths.into_iter().map(|path| (path, (self.ping(path, 0), 0))));
+        self.awaited = paths.into_iter().map(|path| (path, (self.ping(path, 0), 0))).collect();
+        self.progress();
+    }
+
+    /// Awaits the echoes of those frames and then of long ones, on all paths at once, so that dead links share one wait.
+    pub(super) fn connect(&mut self) {
+        let mut awaited = std::mem::take(&mut self.awaited);
         self.wait(CONNECT_TIME, |prober| {
             awaited.retain(|&path, frame| match prober.echo(path, *frame) {
                 None => true,

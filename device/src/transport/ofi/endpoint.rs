@@ -183,9 +183,10 @@ impl Endpoint {
         self.endpoint.as_ref().map_or(ptr::null_mut(), Fid::raw)
     }
 
-    /// Closes the endpoint alone, after which the provider touches no buffer and no context.
+    /// Closes the endpoint alone, after which the provider touches no buffer and no context. cxi refuses that while any
+    /// region is bound to it, so call it again once those have gone.
     pub(super) fn shut(&mut self) {
-        self.endpoint = None;
+        self.endpoint = self.endpoint.take().and_then(Fid::close_unless_busy);
     }
 
     /// Ends the job.

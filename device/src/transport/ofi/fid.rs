@@ -71,6 +71,13 @@ impl<T> Fid<T> {
         unsafe { call!(self.fid(), ops.bind(other.fid(), flags)) }
     }
 
+    /// Closes it, or gives it back if other objects are still bound to it.
+    pub(super) fn close_unless_busy(self) -> Option<Self> {
+        let this = std::mem::ManuallyDrop::new(self);
+        // SAFETY: the object is open, and is not used again unless it has stayed so.
+        (unsafe { call!(this.fid(), ops.close()) } == -sys::FI_EBUSY).then(|| std::mem::ManuallyDrop::into_inner(this))
+    }
+
     pub(super) fn enable(&self) -> i32 {
         // SAFETY: the object is open, and this command takes no argument.
         unsafe { call!(self.fid(), ops.control(sys::FI_ENABLE as i32, ptr::null_mut())) }

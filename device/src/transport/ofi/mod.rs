@@ -89,6 +89,8 @@ pub(crate) struct Ofi {
 impl Drop for Ofi {
     fn drop(&mut self) {
         self.shut();
+        (self.inbound.registration, self.outbound.registration) = (None, None);
+        self.shut();
     }
 }
 

@@ -12,7 +12,7 @@ use crate::os::lockable_bytes;
 
 /// The fields are in the order in which they must go.
 pub(super) struct Pool {
-    _registration: Option<MemoryRegion>,
+    pub(super) registration: Option<MemoryRegion>,
     memory: MmapRaw,
     stride: usize,
     descriptor: *mut c_void,
@@ -47,7 +47,7 @@ impl Pool {
         let contexts = (0..count).map(|buffer| Context::new(Purpose::Receive { buffer })).collect();
         Ok(Self {
             descriptor: MemoryRegion::descriptor(registration.as_ref()),
-            _registration: registration,
+            registration,
             memory,
             stride,
             contexts,

@@ -3,40 +3,29 @@
 //! A *path* to a peer is a rail of this rank's and the rail of the peer's that it is [paired](pairing) with. Frames, puts
 //! and tagged messages take the first path. The layer above stripes long reads over the others too.
 
+mod health;
 pub(super) mod pairing;
 mod registration;
 
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::event::epoll;
 
+use self::health::Health;
 use self::pairing::{Pair, RailAddress};
 pub(crate) use self::registration::PutTarget;
 use super::nic::Nic;
 use super::rail::Rail;
 use super::{
-    CONNECT_WARNING_TIME, Capabilities, Handler, Polled, Posted, Receiver, Registration, RemoteAddress, Token,
-    Transport, Usage, WaitObject, fallback,
+    Capabilities, Handler, Polled, Posted, Receiver, Registration, RemoteAddress, Token, Transport, Usage, WaitObject,
+    fallback,
 };
 use crate::memory::{CacheCounters, IoVec, RegistrationCache, Stores};
 use crate::peer::{Addresses, Cause, PeerId, PerPeer};
 
 /// A rail that no path uses yet is polled once in this many polls, for the peers that may begin to.
 const UNUSED_POLLS: u32 = 16;
-/// How long a stripe waits for its path's first connection, before it takes the first path.
-const STRIPE_CONNECT_TIME: Duration = Duration::from_secs(5);
-
-/// What is known of a path other than the first.
-#[derive(Clone, Copy)]
-enum Health {
-    Untried,
-    /// It has refused every read since then.
-    Connecting(Instant),
-    Working,
-    /// It has been warned of, and is not tried again.
-    Unreachable,
-}
 
 struct Route {
     paths: Box<[(Pair, Health)]>,
@@ -133,7 +122,10 @@ impl<R: Rail> Rails<R> {
         };
         let mut pairs = pairing::pair((self.me, &self.own_addresses), (peer, &remote));
         pairs.truncate(self.most_stripes.map_or(usize::MAX, |most| pairing::stripes(&pairs, most)));
-        for pair in &pairs {
+        for (path, pair) in pairs.iter().enumerate() {
+            if path > 0 {
+                self.rail(pair.own).make_optional(peer);
+            }
             self.rail(pair.own).addresses().insert(peer, Ok(std::mem::take(&mut remote[pair.remote].address)));
             self.states[pair.own].is_in_use = true;
         }
@@ -237,7 +229,7 @@ impl<R: Rail> Rails<R> {
         Ok(())
     }
 
-    /// Only the first path is needed to get on. [`judge`](Self::judge) warns of the others.
+    /// Only the first path is needed to get on. [`read_stripe`](Self::read_stripe) warns of the others.
     pub(super) fn warn_of_unconnected(&mut self, matter: impl Fn(PeerId) -> bool) {
         let Self { first, others, routes, .. } = self;
         for (index, rail) in std::iter::once(first).chain(others).enumerate() {
@@ -247,35 +239,31 @@ impl<R: Rail> Rails<R> {
         }
     }
 
-    /// Turns what a path other than the first has made of a read into what the caller is told. A path that has never
-    /// worked must not hold up or fail a message that the first can carry.
-    fn judge(&mut self, (peer, path): (PeerId, usize), posted: Result<Posted, Cause>) -> Result<Posted, Cause> {
-        let (pair, health) = &mut self.routes.get_mut(peer).expect("a stripe has a route").paths[path];
-        let cause = match (*health, posted) {
-            (Health::Working, posted) => return posted,
-            (Health::Untried, Ok(Posted::NoRoom)) => {
-                *health = Health::Connecting(Instant::now());
-                return Ok(Posted::NoRoom);
-            }
-            (Health::Connecting(since), Ok(Posted::NoRoom)) => match since.elapsed() {
-                waited if waited < STRIPE_CONNECT_TIME => return Ok(Posted::NoRoom),
-                // The peer may only be outside MPI. A message that comes much later shows that it has been back.
-                waited if waited < CONNECT_WARNING_TIME => return Ok(Posted::Unsupported),
-                waited => format!("there has been no connection for {} s", waited.as_secs()),
-            },
-            (_, Ok(posted)) => {
-                *health = Health::Working;
-                return Ok(posted);
-            }
-            (_, Err(cause)) => cause,
-        };
-        *health = Health::Unreachable;
-        eprintln!(
-            "rankwise: warning: rank {} cannot reach rank {peer} through {}, so their long messages use fewer adapters \
-             ({cause}); run `rankwise check`, or set RANKWISE_RAILS=1",
-            self.me, self.states[pair.own].nic.name
-        );
-        Ok(Posted::Unsupported)
+    /// A read on a path other than the first.
+    fn read_stripe(
+        &mut self,
+        peer: PeerId,
+        local: (&Registration, usize, usize),
+        remote: RemoteAddress,
+        token: Token,
+    ) -> Result<Posted, Cause> {
+        let path = usize::from(local.0.path);
+        let (pair, mut health) = self.routes.get(peer).expect("a stripe has a route").paths[path];
+        match health {
+            Health::Unreachable => return Ok(Posted::Unsupported),
+            _ if self.rail(pair.own).has_connected(peer) => health = Health::Working,
+            _ => {}
+        }
+        let (told, warning) = health.judge(self.read(peer, local, remote, token), Instant::now());
+        self.routes.get_mut(peer).expect("a stripe has a route").paths[path].1 = health;
+        if let Some(cause) = warning {
+            eprintln!(
+                "rankwise: warning: rank {} cannot reach rank {peer} through {}, so their long messages use fewer \
+                 adapters ({cause}); run `rankwise check`, or set RANKWISE_RAILS=1",
+                self.me, self.states[pair.own].nic.name
+            );
+        }
+        told
     }
 
     fn read(
@@ -358,15 +346,10 @@ impl<R: Rail> Transport for Rails<R> {
         remote: RemoteAddress,
         token: Token,
     ) -> Result<Posted, Cause> {
-        match usize::from(local.0.path) {
-            0 => self.read(peer, local, remote, token),
-            path if self.routes.get(peer).is_some_and(|route| matches!(route.paths[path].1, Health::Unreachable)) => {
-                Ok(Posted::Unsupported)
-            }
-            path => {
-                let posted = self.read(peer, local, remote, token);
-                self.judge((peer, path), posted)
-            }
+        if local.0.path == 0 {
+            self.read(peer, local, remote, token)
+        } else {
+            self.read_stripe(peer, local, remote, token)
         }
     }
 

@@ -19,8 +19,8 @@ const OFI_RAIL_BYTES: usize = 128 << 20;
 
 /// Where a registration cannot be kept, verbs copies a shorter message through its pools, on both sides at once.
 ///
-/// Registering and deregistering at both ends take about 50 µs and 0.1 ns a byte, and a copy about 0.2 ns a byte. Those are
-/// the figures that UCX assumes.
+/// UCX assumes 16 µs and 0.06 ns a byte for a registration, of which there are two in turn, and 0.17 ns a byte for a copy.
+/// Those meet near 600 KiB.
 const LEAST_UNCACHED_BYTES: usize = 512 << 10;
 
 /// What opening the network needs to know of the job.
@@ -29,7 +29,7 @@ pub(crate) struct Opening<'a> {
     pub(crate) launcher: &'a Launcher,
     pub(crate) key: JobKey,
     pub(crate) processes_on_host: u32,
-    /// Finds out where the rank runs, which only a host with several ports asks. Without it, every port is opened and
+    /// Finds out where the rank runs, which only a host with several ports asks. Without it, all ports are opened and
     /// every pair of rails is a path, as a test of the fabric needs.
     pub(crate) placement: Option<&'a dyn Fn() -> Placement>,
 }
@@ -41,7 +41,7 @@ impl Opening<'_> {
             Some(placement) if nics.len() > 1 => {
                 choose_rails(nics, &placement(), self.settings.stripes, affordable.clamp(1, MOST_RAILS))
             }
-            _ => (0..nics.len()).collect(),
+            _ => (0..affordable.clamp(1, nics.len())).collect(),
         }
     }
 

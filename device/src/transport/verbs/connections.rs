@@ -3,6 +3,7 @@
 
 use std::time::Instant;
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use verbs_sys as sys;
 
 use super::adapter::{Adapter, Address};
@@ -80,12 +81,17 @@ pub(super) struct Connections {
     pub(super) lifecycle: Lifecycle<Link>,
     pub(super) sender: Sender,
     pub(super) addresses: Addresses,
+    /// The peers that another rail reaches too.
+    pub(super) optional: FxHashSet<PeerId>,
+    /// The peers that have been given up, and why.
+    failures: FxHashMap<PeerId, Cause>,
 }
 
 impl Connections {
     /// They have at most `limit` queue pairs.
     pub(super) fn new(manager: ConnectionManager, sender: Sender, limit: usize) -> Self {
-        Self { manager, lifecycle: Lifecycle::new(limit), sender, addresses: Addresses::default() }
+        let (addresses, optional, failures) = Default::default();
+        Self { manager, lifecycle: Lifecycle::new(limit), sender, addresses, optional, failures }
     }
 
     /// The peers with which the queue pair `number` or, without one, any has been used.
@@ -101,15 +107,20 @@ impl Connections {
         format!("{cause}, from {}{}", self.manager.address, there.unwrap_or_default())
     }
 
+    /// Whether a failure of the connection to `peer` is a failure of the peer.
+    pub(super) fn is_needed(&mut self, peer: PeerId) -> bool {
+        !self.optional.contains(&peer) || self.lifecycle.get(peer).is_some_and(|connection| connection.has_opened())
+    }
+
     /// Gives the connection up, and makes its requests complete with errors. Returns `false` if it had failed before.
-    pub(super) fn fail(&mut self, peer: PeerId) -> bool {
-        match self.lifecycle.get(peer) {
-            Some(connection) if connection.state() == State::Failed => return false,
-            Some(connection) => {
-                connection.link.queue_pair.iter().for_each(RcQueuePair::fail);
-                self.lifecycle.fail(peer);
-            }
-            None => {}
+    pub(super) fn fail(&mut self, peer: PeerId, cause: &str) -> bool {
+        if self.failures.contains_key(&peer) {
+            return false;
+        }
+        self.failures.insert(peer, cause.to_owned());
+        if let Some(connection) = self.lifecycle.get(peer) {
+            connection.link.queue_pair.iter().for_each(RcQueuePair::fail);
+            self.lifecycle.fail(peer);
         }
         true
     }
@@ -126,8 +137,10 @@ impl Connections {
     /// Starts to connect, unless that is under way or the peer's address has yet to be fetched.
     #[cold]
     fn connect(&mut self, adapter: &Adapter, peer: PeerId) -> Result<(), Cause> {
+        if let Some(cause) = self.failures.get(&peer) {
+            return Err(cause.clone());
+        }
         match self.lifecycle.get(peer).map(|connection| connection.state()) {
-            Some(State::Failed) => return Err("its connection has failed".into()),
             Some(State::Closed) => {}
             Some(_) => return Ok(()),
             None => {
@@ -148,6 +161,9 @@ impl Connections {
     }
 
     pub(super) fn on_datagram(&mut self, adapter: &Adapter, peer: PeerId, datagram: Datagram) -> Result<(), Cause> {
+        if self.failures.contains_key(&peer) {
+            return Ok(());
+        }
         if self.lifecycle.get(peer).is_none() {
             self.insert(adapter, peer, datagram.address)?;
         }

@@ -123,8 +123,9 @@ impl Verbs {
 
     #[cold]
     fn fail(&mut self, peer: PeerId, cause: &str, handler: &mut impl Handler) {
-        if self.connections.fail(peer) {
-            handler.on_peer_failure(peer, self.connections.describe_failure(peer, cause));
+        let (cause, is_needed) = (self.connections.describe_failure(peer, cause), self.connections.is_needed(peer));
+        if self.connections.fail(peer, &cause) && is_needed {
+            handler.on_peer_failure(peer, cause);
         }
     }
 
@@ -269,6 +270,14 @@ impl Rail for Verbs {
         &mut self.connections.addresses
     }
 
+    fn make_optional(&mut self, peer: PeerId) {
+        self.connections.optional.insert(peer);
+    }
+
+    fn has_connected(&mut self, peer: PeerId) -> bool {
+        self.connections.lifecycle.get(peer).is_some_and(|connection| connection.has_opened())
+    }
+
     fn sent_bytes(&self) -> u64 {
         self.connections.sender.sent_bytes
     }
@@ -348,12 +357,12 @@ impl Rail for Verbs {
 
     /// A read ends only with its queue pair.
     fn abort(&mut self, peer: PeerId, _: Token) {
-        self.connections.fail(peer);
+        self.connections.fail(peer, "it has failed");
     }
 
     /// Its queue pair could never be drained, so it must not count against the limit.
     fn note_death(&mut self, peer: PeerId) {
-        self.connections.fail(peer);
+        self.connections.fail(peer, "it has failed");
     }
 
     fn flush(&mut self) -> bool {

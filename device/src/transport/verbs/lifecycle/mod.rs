@@ -111,12 +111,18 @@ pub(super) struct Connection<L> {
     /// How long after that the next announcement is due.
     due: Duration,
     last_use: u64,
+    has_opened: bool,
 }
 
 impl<L> Connection<L> {
     #[inline]
     pub(super) fn state(&self) -> State {
         self.state
+    }
+
+    /// Whether it has ever been open.
+    pub(super) fn has_opened(&self) -> bool {
+        self.has_opened
     }
 
     /// For how long it has asked in vain for the peer's queue pair.
@@ -126,6 +132,7 @@ impl<L> Connection<L> {
 
     fn enter(&mut self, state: State, now: Instant) {
         (self.state, self.since, self.due) = (state, now, Duration::ZERO);
+        self.has_opened |= state == State::Open;
     }
 
     fn announcement(&self) -> Announcement {
@@ -172,11 +179,15 @@ struct Usage {
     counted: usize,
     connecting: usize,
     closing: usize,
+    /// Those that do not count, and have not been accepted.
+    unanswered: usize,
 }
 
 pub(super) struct Lifecycle<L> {
     by_peer: PerPeer<Box<Connection<L>>>,
     limit: usize,
+    /// The most that the adapter has turned out to give, whether they count or not.
+    capacity: usize,
     /// The peers that have a queue pair, unless it has failed.
     holders: Vec<PeerId>,
     /// Those of them whose connections are being set up or closed.
@@ -197,12 +208,13 @@ impl<L> Lifecycle<L> {
     /// It keeps at most `limit` queue pairs, which is 2 or more.
     pub(super) fn new(limit: usize) -> Self {
         let (by_peer, holders, changing, waiting, errors) = Default::default();
-        Self { by_peer, limit, holders, changing, waiting, turn: INCOMING, uses: 0, errors }
+        Self { by_peer, limit, capacity: usize::MAX, holders, changing, waiting, turn: INCOMING, uses: 0, errors }
     }
 
     pub(super) fn insert(&mut self, peer: PeerId, link: L, now: Instant) {
         let (state, handshake, due) = (State::Closed, Handshake::default(), Duration::ZERO);
-        let connection = Connection { link, state, epoch: 0, handshake, since: now, due, last_use: 0 };
+        let connection =
+            Connection { link, state, epoch: 0, handshake, since: now, due, last_use: 0, has_opened: false };
         *self.by_peer.entry(peer) = Some(Box::new(connection));
     }
 
@@ -336,7 +348,10 @@ impl<L> Lifecycle<L> {
             self.step(driver, peer, now);
             match self.known(peer) {
                 connection if !connection.is_changing() => _ = self.changing.swap_remove(place),
-                connection if connection.state != State::Open && now - connection.since > ANSWER_TIME => overdue += 1,
+                connection if connection.state != State::Open && now - connection.since > ANSWER_TIME => {
+                    overdue += 1;
+                    usage.unanswered += usize::from(connection.state == State::Connecting);
+                }
                 Connection { state: State::Connecting, .. } => usage.connecting += 1,
                 Connection { state: State::Connected, .. } => {}
                 _ => usage.closing += 1,
@@ -387,21 +402,27 @@ impl<L> Lifecycle<L> {
 
     /// Gives the spare queue pairs to the peers that wait.
     fn serve(&mut self, driver: &mut impl Driver<Link = L>, usage: &mut Usage, now: Instant) {
+        // If every queue pair waits to be accepted, none can be closed, and the peers may be in the same state.
+        let is_stuck = usage.unanswered == self.holders.len();
         while usage.counted < self.limit
+            && (self.holders.len() < self.capacity || is_stuck)
             && let demand = self.demand(usage)
             && let Some(queue) = [self.turn, 1 - self.turn].into_iter().find(|&queue| demand[queue] > 0)
         {
-            let peer = self.waiting[queue][0];
+            let (peer, held) = (self.waiting[queue][0], self.holders.len());
             let connection = self.known(peer);
             match driver.create(&mut connection.link) {
                 Ok(pair) => connection.handshake.pair = pair,
                 // The adapter, or the locked-memory limit, allows fewer than was thought.
-                Err(cause) if usage.counted >= 2 => {
-                    tracing::info!(cause, limit = usage.counted, "lowering the limit on queue pairs");
-                    self.limit = usage.counted;
+                Err(cause) if held >= 2 && usage.unanswered < held => {
+                    tracing::info!(cause, limit = held, "lowering the limit on queue pairs");
+                    (self.capacity, self.limit) = (held, held.min(self.limit));
                     return;
                 }
-                Err(cause) => return self.errors.push((peer, cause)),
+                Err(cause) => {
+                    let remedy = "raise `ulimit -l`, or lower RANKWISE_VERBS_MAX_CONNECTIONS";
+                    return self.errors.push((peer, format!("{cause}, beside {held} others ({remedy})")));
+                }
             }
             let Connection { link, handshake, epoch, .. } = connection;
             let connected = handshake.remote_pair.map(|remote_pair| driver.connect(peer, link, remote_pair, *epoch));
@@ -418,8 +439,9 @@ impl<L> Lifecycle<L> {
 
     /// Starts to close as many connections as the peers that wait need, least recently used first.
     fn evict(&mut self, driver: &mut impl Driver<Link = L>, usage: &Usage, now: Instant) {
-        let needed = usage.counted - usage.closing + self.demand(usage).iter().sum::<usize>();
-        for _ in self.limit..needed {
+        let spare = self.limit.saturating_sub(usage.counted).min(self.capacity.saturating_sub(self.holders.len()));
+        let needed = self.demand(usage).iter().sum::<usize>() + usage.counted.saturating_sub(self.limit);
+        for _ in spare + usage.closing..needed {
             let candidates = self.holders.iter().filter_map(|&peer| {
                 let connection = self.by_peer.get(peer).filter(|connection| connection.may_close(now))?;
                 Some((connection.last_use, peer))

@@ -348,3 +348,17 @@ fn an_adapter_that_runs_out_lowers_the_limit() {
     }
     assert_eq!((job.processes[0].lifecycle.limit, job.network.hazards.creations_refused), (3, 1));
 }
+
+#[test]
+fn queue_pairs_that_wait_for_their_peers_still_fill_the_adapter() {
+    let (mut hazards, awake) = (Hazards::default(), [0, 4, 5]);
+    let mut job = Job::new(1, 6, 100, &mut hazards);
+    job.network.capacity = 4;
+    (1..4).for_each(|computing| job.processes[0].queued[computing] += 1);
+    (0..60_000).for_each(|_| job.step(&awake));
+    for to in [4, 5, 4] {
+        assert!(job.send(0, to, &awake) < ANSWER_TIME);
+    }
+    assert_eq!(job.processes[0].lifecycle.limit, 4);
+    job.deliver(&[0, 1, 2, 3, 4, 5], |_| {});
+}
