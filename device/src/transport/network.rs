@@ -141,13 +141,14 @@ impl Transport for Network {
 
     #[inline(always)]
     fn inject<H: Pod>(&mut self, peer: PeerId, header: impl Fn() -> H, payload: IoVec) -> bool {
-        // A rail injects only to the peers that it has been given frames for, so this needs no look at the route.
-        if let Self::Ofi(rails) = self
-            && let Some(sent) = rails.first.inject_from_stack(peer, &header, payload)
-        {
-            return sent;
+        match self {
+            // A rail injects only to the peers that it has been given frames for, so this needs no look at the route.
+            Self::Ofi(rails) => rails.first.inject_from_stack(peer, &header, payload).unwrap_or_else(
+                #[inline(always)]
+                || fallback::inject_outlined(&mut **rails, (peer, header(), payload)),
+            ),
+            Self::Verbs(rails) => fallback::inject_outlined(&mut **rails, (peer, header(), payload)),
         }
-        fallback::inject_outlined(self, (peer, header(), payload))
     }
 
     #[inline]

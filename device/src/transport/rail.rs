@@ -47,10 +47,7 @@ pub(crate) trait Rail: Sized {
 
     fn poll(&mut self, handler: &mut impl Handler) -> bool;
 
-    #[inline(always)]
-    fn poll_one<H: Handler>(&mut self, handler: &mut H, receiver: &mut impl Receiver<H>) -> Polled {
-        super::fallback::poll_one(handler, receiver, |interceptor| self.poll(interceptor))
-    }
+    fn poll_one<H: Handler>(&mut self, handler: &mut H, receiver: &mut impl Receiver<H>) -> Polled;
 
     /// Whether a buffer must be registered for this.
     fn needs_registration(&self, _: Usage) -> bool {

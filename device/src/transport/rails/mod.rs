@@ -292,7 +292,7 @@ impl<R: Rail> Transport for Rails<R> {
         Capabilities { largest_operation: largest.fold(first.largest_operation, usize::min), ..first }
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, peer: PeerId, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
         self.send_on((peer, 0), len, fill)
     }
@@ -312,6 +312,7 @@ impl<R: Rail> Transport for Rails<R> {
         if self.others.is_empty() {
             return self.first.poll_one(handler, receiver);
         }
+        std::hint::cold_path();
         fallback::poll_one(handler, receiver, |interceptor| self.poll(interceptor))
     }
 

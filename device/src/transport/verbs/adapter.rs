@@ -52,8 +52,9 @@ pub(super) struct Pool {
 impl Pool {
     #[inline]
     pub(super) fn start(&self, buffer: u32) -> *mut u8 {
-        assert!((buffer as usize) < self.memory.len() / self.stride);
-        self.memory.as_mut_ptr().wrapping_add(buffer as usize * self.stride)
+        let offset = buffer as usize * self.stride;
+        assert!(offset + self.stride <= self.memory.len());
+        self.memory.as_mut_ptr().wrapping_add(offset)
     }
 
     #[inline]

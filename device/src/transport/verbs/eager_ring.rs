@@ -68,6 +68,8 @@ struct Reader {
 pub(super) struct Rings {
     pool: Pool,
     readers: Vec<Reader>,
+    /// Where a frame is checked and read.
+    copy: [u64; FRAME_BYTES / 8],
 }
 
 impl Rings {
@@ -75,6 +77,7 @@ impl Rings {
         Ok(Self {
             pool: adapter.pool(RINGS, SLOTS as usize * SLOT_BYTES, sys::IBV_ACCESS_REMOTE_WRITE)?,
             readers: Vec::new(),
+            copy: [0; _],
         })
     }
 
@@ -90,27 +93,32 @@ impl Rings {
     }
 
     /// Calls `read` on the next frame of `ring`, if it has landed.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop<R>(&mut self, ring: usize, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
         let reader = &mut self.readers[ring];
         let start = self.pool.start(ring as u32).wrapping_add((reader.read % SLOTS) as usize * SLOT_BYTES);
         // SAFETY: the slot is aligned and in the pool, and only the adapter writes it.
         let slot = unsafe { slice::from_raw_parts(start.cast::<AtomicU64>(), SLOT_BYTES / 8) };
-        let result = read(read_checked(slot, reader.read, &mut [0; FRAME_BYTES / 8])?);
+        let result = read(read_checked(slot, reader.read, &mut self.copy)?);
         reader.read += 1;
         Some(result)
+    }
+
+    #[inline]
+    pub(super) fn is_update_due(&self, ring: usize) -> bool {
+        self.readers[ring].read >= self.readers[ring].due
     }
 
     /// The update that the writer of `ring` is due, if any. Call [`note_update_sent`](Self::note_update_sent) once it has left.
     #[inline]
     pub(super) fn due_update(&self, ring: usize) -> Option<(PeerId, RingUpdate)> {
-        let Reader { peer, read, due } = self.readers[ring];
+        let Reader { peer, read, .. } = self.readers[ring];
         let update = || RingUpdate {
             address: self.pool.start(ring as u32).addr() as u64,
             key: self.pool.registration.remote_key().into(),
             read,
         };
-        (read >= due).then(|| (peer, update()))
+        self.is_update_due(ring).then(|| (peer, update()))
     }
 
     pub(super) fn note_update_sent(&mut self, ring: usize) {

@@ -34,7 +34,10 @@ use self::sender::{Content, Sender, Target};
 use self::sizes::{BUFFER_BYTES, Sizes};
 use super::checksum::{CHECKSUM_BYTES, write_checksum};
 use super::rail::{Rail, Rights};
-use super::{Capabilities, HEADER_BYTES, Handler, JobKey, Posted, Put, RemoteAddress, Token, WaitObject, ZeroCopy};
+use super::{
+    Capabilities, HEADER_BYTES, Handler, JobKey, Polled, Posted, Put, Receiver, RemoteAddress, Token, WaitObject,
+    ZeroCopy, fallback,
+};
 use crate::error::Error;
 use crate::memory::{FRAGMENT_ALIGN, IoVec, Stores};
 use crate::peer::{Addresses, Cause, PeerId};
@@ -234,6 +237,32 @@ impl Verbs {
         busy
     }
 
+    /// Shows the first frame in any ring to `receiver`. A ring that is due an update is left to a full poll, so a stream of
+    /// such frames cannot starve the completion queue or the other rings.
+    #[inline(always)]
+    fn poll_rings_for<H: Handler>(&mut self, handler: &mut H, receiver: &mut impl Receiver<H>) -> Option<Polled> {
+        for ring in 0..self.rings.len() {
+            if self.rings.is_update_due(ring) {
+                return None;
+            }
+            let polled = self.rings.pop(
+                ring,
+                #[inline(always)]
+                |frame| {
+                    if receiver.try_receive(handler, frame) {
+                        return Polled::Received;
+                    }
+                    handler.on_frame(&self.capabilities, frame);
+                    Polled::Other
+                },
+            );
+            if polled.is_some() {
+                return polled;
+            }
+        }
+        None
+    }
+
     /// Goes on with set-up and closing, and reads events if that is due. Returns whether anything closed or failed.
     #[cold]
     fn maintain(&mut self, handler: &mut impl Handler) -> bool {
@@ -282,7 +311,7 @@ impl Rail for Verbs {
         self.connections.sender.sent_bytes
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, peer: PeerId, len: usize, fill: impl FnOnce(&mut [u8], Stores)) -> Result<bool, Cause> {
         self.connections.post(
             &self.adapter,
@@ -292,10 +321,16 @@ impl Rail for Verbs {
                 let slot = ring.as_ref().and_then(Writer::next).filter(|_| len <= eager_ring::FRAME_BYTES);
                 let (target, skip) = slot
                     .map_or((Target::Send(Content::Frame), 0), |(_, remote)| (Target::Write(remote), CHECKSUM_BYTES));
-                let sent = sender.transmit(to, target, skip + len, |message| {
-                    fill(&mut message[skip..], Stores::Cached);
-                    slot.inspect(|&(number, _)| write_checksum(message, number));
-                })?;
+                let sent = sender.transmit(
+                    to,
+                    target,
+                    skip + len,
+                    #[inline(always)]
+                    |message| {
+                        fill(&mut message[skip..], Stores::Cached);
+                        slot.inspect(|&(number, _)| write_checksum(message, number));
+                    },
+                )?;
                 if let Some(ring) = ring.as_mut().filter(|_| sent && slot.is_some()) {
                     ring.advance();
                 }
@@ -321,6 +356,13 @@ impl Rail for Verbs {
         }
         self.polls = self.polls.wrapping_add(1);
         busy
+    }
+
+    /// A busy peer's short frames come through its ring, and need no look at the completion queue.
+    #[inline(never)]
+    fn poll_one<H: Handler>(&mut self, handler: &mut H, receiver: &mut impl Receiver<H>) -> Polled {
+        self.poll_rings_for(handler, receiver)
+            .unwrap_or_else(|| fallback::poll_one(handler, receiver, |all| self.poll(all)))
     }
 
     fn register(&mut self, start: *mut u8, len: usize, rights: Rights) -> Result<MemoryRegion, Cause> {

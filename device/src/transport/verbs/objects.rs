@@ -51,9 +51,13 @@ impl<T> Drop for Owned<T> {
 }
 
 /// Turns the result of a call that returns an `errno` into a cause.
-#[inline]
+#[inline(always)]
 pub(super) fn check(code: c_int, what: &str) -> Result<(), Cause> {
-    if code == 0 { Ok(()) } else { Err(format!("cannot {what}: {}", io::Error::from_raw_os_error(code.abs()))) }
+    #[cold]
+    fn describe(code: c_int, what: &str) -> Cause {
+        format!("cannot {what}: {}", io::Error::from_raw_os_error(code.abs()))
+    }
+    if code == 0 { Ok(()) } else { Err(describe(code, what)) }
 }
 
 /// # Safety
@@ -213,7 +217,7 @@ impl QueuePair {
 
     /// # Safety
     /// The memory that `sge` names stays valid until the request completes or, if it is inline, until this returns.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn post(&self, mut request: sys::ibv_send_wr, mut sge: sys::ibv_sge) -> Result<(), Cause> {
         (request.sg_list, request.num_sge) = (&raw mut sge, 1);
         // SAFETY: the queue pair is open, and the memory stays valid for as long as the request uses it.

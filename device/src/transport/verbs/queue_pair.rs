@@ -108,7 +108,7 @@ impl RcQueuePair {
     ///
     /// # Safety
     /// What it `holds` keeps the memory that `sge` names; if nothing, the request is inline.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn post(
         &mut self,
         peer: PeerId,
