@@ -2,8 +2,8 @@
 //!
 //! [`init`] joins the job, and gives a [`Communicator`] of all its ranks. Calls have MPI's names, take slices of an
 //! [`Element`](trait@Element) type, check their lengths and return a [`Result`]. Reductions take an [`op`]. Nonblocking
-//! calls own their buffers, and hand them back through a [`Pending`], which is a future. [`testing`] runs a test on
-//! several ranks.
+//! calls own their buffers, and hand them back through a [`Pending`], which is a future. A [`Window`] is memory that
+//! other ranks read and write. [`testing`] runs a test on several ranks.
 //!
 //! ```
 #![doc = include_str!("../examples/pi.rs")]
@@ -39,6 +39,7 @@ mod point_to_point;
 pub mod testing;
 mod topology;
 mod universe;
+mod window;
 
 pub use collective::Root;
 pub use communicator::Communicator;
@@ -52,6 +53,7 @@ pub use rankwise_core::{Class, Error, Result};
 pub use rankwise_derive::Element;
 pub use topology::Neighbors;
 pub use universe::{Universe, init};
+pub use window::{Epoch, Local, Window};
 
 /// The library's name and version, and the facts of its build.
 ///

@@ -38,6 +38,30 @@ use crate::{Element, element};
 )]
 pub trait Operation<T: Element>: Bind<T> {}
 
+/// One of this module's unit structs that is defined on `T`. A [`Window`](crate::Window) accumulates only with these.
+///
+/// ```compile_fail,E0277
+/// fn add(epoch: &rankwise::Epoch<u8>) -> rankwise::Result<()> {
+///     epoch.accumulate(&[1], &rankwise::op::Custom::commutative(u8::saturating_add), 0, 0)
+/// }
+/// ```
+#[diagnostic::on_unimplemented(message = "`{Self}` is not one of MPI's own operations on `{T}`")]
+pub trait Predefined<T: Element>: Operation<T> {}
+
+/// An integer of up to 64 bits, which a [`Window`](crate::Window) can compare and swap.
+///
+/// ```compile_fail,E0277
+/// fn claim(epoch: &rankwise::Epoch<f64>) -> rankwise::Result<f64> {
+///     epoch.compare_and_swap(0.0, 1.0, 0, 0)
+/// }
+/// ```
+pub trait Integer: Element + Native {}
+
+macro_rules! integers {
+    ($($integer:ty)+) => {$(impl Integer for $integer {})+};
+}
+integers!(i8 i16 i32 i64 isize u8 u16 u32 u64 usize);
+
 mod sealed {
     use super::{Arc, Layout, core};
 
@@ -47,7 +71,7 @@ mod sealed {
     }
 
     /// A type that the kernels know.
-    pub(super) trait Native {
+    pub trait Native {
         fn layout() -> &'static Arc<Layout>;
     }
 }
@@ -86,6 +110,7 @@ macro_rules! builtin {
     ($name:ident: pairs) => { builtin!($name for [i32; 2], [f32; 2], [f64; 2]); };
     ($name:ident for $($element:ty),+) => {$(
         impl Operation<$element> for $name {}
+        impl Predefined<$element> for $name {}
 
         impl Bind<$element> for $name {
             #[inline(always)]

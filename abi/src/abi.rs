@@ -27,6 +27,8 @@ pub enum Kind {
     Op,
     /// `MPI_Request`.
     Request,
+    /// `MPI_Win`.
+    Win,
 }
 
 /// A binary interface for C programs. A library has exactly one.

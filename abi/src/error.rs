@@ -92,8 +92,8 @@ macro_rules! core_classes {
 }
 
 core_classes!(
-    Arg, Buffer, Comm, Count, Dims, Group, InfoNoKey, Keyval, NoMem, NotSame, Op, ProcFailed, Rank, Request, Root, Tag,
-    Topology, Truncate, Type
+    Arg, Buffer, Comm, Count, Dims, Disp, Group, InfoNoKey, Keyval, NoMem, NotSame, Op, ProcFailed, Rank, Request,
+    RmaAttach, RmaFlavor, RmaRange, RmaShared, RmaSync, Root, Size, Tag, Topology, Truncate, Type
 );
 
 impl From<LayoutError> for Error {

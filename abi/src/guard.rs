@@ -9,15 +9,19 @@ use crate::Abi;
 use crate::class::Class;
 use crate::error::{Error, Result};
 use crate::handle::Handle;
-use crate::objects::{Comm, ErrorTarget};
+use crate::objects::{ErrorTarget, HasErrhandler};
 
 /// Runs the body of `function`, and returns its error code if the error handler lets it.
 #[inline(always)]
-pub fn guard<A: Abi>(function: &str, comm: Option<Handle<A, Comm>>, body: impl FnOnce() -> Result) -> c_int {
+pub fn guard<A: Abi, T: HasErrhandler>(
+    function: &str,
+    object: Option<Handle<A, T>>,
+    body: impl FnOnce() -> Result,
+) -> c_int {
     // Nothing sees what a panic leaves behind, since the job ends.
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => A::SUCCESS,
-        Ok(Err(error)) => raise(function, comm, error),
+        Ok(Err(error)) => raise(function, object, error),
         Err(_) => panicked::<A>(function),
     }
 }
@@ -40,9 +44,13 @@ fn panicked<A: Abi>(function: &str) -> ! {
 /// Sends an error to its handler.
 #[cold]
 #[inline(never)]
-pub(crate) fn raise<A: Abi>(function: &str, comm: Option<Handle<A, Comm>>, Error(mut failure): Error) -> c_int {
+pub(crate) fn raise<A: Abi, T: HasErrhandler>(
+    function: &str,
+    object: Option<Handle<A, T>>,
+    Error(mut failure): Error,
+) -> c_int {
     failure.message = format!("{function}: {}", failure.message);
-    let target = failure.target.or_else(|| ErrorTarget::of(comm?)).or_else(ErrorTarget::fallback::<A>);
+    let target = failure.target.or_else(|| ErrorTarget::of(object?)).or_else(ErrorTarget::fallback::<A>);
     let Some(target) = target.filter(|target| !target.is_fatal::<A>()) else {
         abort(failure.class.number::<A>(), &failure.message)
     };

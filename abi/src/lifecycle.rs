@@ -9,7 +9,7 @@ use rankwise_core::{self as core, Instance, Threads, World};
 
 use crate::error::{Result, ensure, error};
 use crate::handle::{Handle, Object};
-use crate::objects::{Comm, Datatype, Errhandler, Group, Message, Op, Request};
+use crate::objects::{Comm, Datatype, Errhandler, Group, Message, Op, Request, Win};
 use crate::{Abi, lock, table};
 
 /// What `MPI_Init` has made.
@@ -91,5 +91,6 @@ pub(crate) fn stop<A: Abi>() -> Result {
     Message::table().close();
     Op::table().close();
     Request::table().close();
+    Win::table().close();
     Ok(result?)
 }

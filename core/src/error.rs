@@ -49,6 +49,20 @@ pub enum Class {
     Keyval,
     /// An info object lacks a key.
     InfoNoKey,
+    /// A window's size is wrong.
+    Size,
+    /// A displacement or a displacement unit is wrong.
+    Disp,
+    /// An access lies outside its window.
+    RmaRange,
+    /// A call on a window does not fit its epochs.
+    RmaSync,
+    /// The window is of another kind than the call needs.
+    RmaFlavor,
+    /// A window's memory cannot be shared.
+    RmaShared,
+    /// Memory cannot be attached to a window.
+    RmaAttach,
     /// Anything else.
     Other,
 }
@@ -99,7 +113,10 @@ impl Error {
             device::Error::Truncated { .. } => Class::Truncate,
             device::Error::Mismatch(_) | device::Error::SignatureMismatch { .. } => Class::NotSame,
             device::Error::Peer { .. } => Class::ProcFailed,
-            device::Error::NoMemory(_) | device::Error::NoScratch { .. } => Class::NoMem,
+            device::Error::NoMemory(_) | device::Error::NoScratch { .. } | device::Error::WindowMemory(_) => {
+                Class::NoMem
+            }
+            device::Error::OutsideWindow(_) => Class::RmaRange,
             _ => Class::Other,
         };
         Self::new(class, error)

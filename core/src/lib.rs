@@ -30,6 +30,7 @@ mod request;
 mod staging;
 mod status;
 pub mod tuning;
+mod window;
 mod world;
 
 pub use attribute::{AttributeCallbacks, Attributes, Keyval, ObjectKind, Value, ValueType};
@@ -50,9 +51,10 @@ pub use memory::{Allocation, zeroed_copy_buffer};
 pub use op::{Op, UserFunction, reduce_local};
 pub use point_to_point::{Matched, Mode, PlainMessage, TAG_UB};
 pub use rankwise_algorithms::{Collective, Root};
-pub use rankwise_device::Threads;
+pub use rankwise_device::{LockMode, Threads, UpdateKind};
 pub use request::{GeneralizedCallbacks, Parked, Request};
 pub use status::{Source, Status};
+pub use window::{Flavor, Placement, TargetBuffer, Window, WindowHints};
 pub use world::World;
 
 /// The library's name and version, and the facts of its build.

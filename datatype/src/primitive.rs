@@ -80,6 +80,17 @@ pub enum Primitive {
 }
 
 impl Primitive {
+    /// Every primitive. `primitive as usize` is its index.
+    #[rustfmt::skip]
+    pub const ALL: [Self; 37] = {
+        use Primitive::*;
+        [
+            I8, I16, I32, I64, I128, U8, U16, U32, U64, F16, Brain16, F32, F64, LongDouble, F128, ComplexF16, ComplexF128,
+            ComplexF32, ComplexF64, ComplexLongDouble, Bool, Bool8, Bool16, Bool32, Bool64, Bool128, Byte, Char, WideChar,
+            ShortInt, TwoInt, LongInt, FloatInt, DoubleInt, LongDoubleInt, TwoFloat, TwoDouble,
+        ]
+    };
+
     /// The packed size in bytes. A pair has no padding when packed, so a [`DoubleInt`](Self::DoubleInt) takes 12.
     #[inline]
     pub const fn size(self) -> usize {
@@ -129,3 +140,11 @@ impl Primitive {
         self.members().map_or(self.real().unwrap_or(self).size(), |(value, index)| value.size().max(index.size()))
     }
 }
+
+const _: () = {
+    let mut index = 0;
+    while index < Primitive::ALL.len() {
+        assert!(Primitive::ALL[index] as usize == index);
+        index += 1;
+    }
+};

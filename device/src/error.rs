@@ -66,12 +66,22 @@ pub enum Error {
     /// The operation was still under way when its process finalized.
     #[error("this rank has left its job while the call was under way; finalize after all communication has ended")]
     Finalized,
+    /// A target has refused an access outside its window. The text names the target, the range and the window's size.
+    #[error("{0}")]
+    OutsideWindow(String),
+    /// A window's memory cannot be made or shared. The text names the cause and the remedy.
+    #[error("{0}")]
+    WindowMemory(String),
     /// The process is out of memory.
     #[error("cannot allocate {0} bytes of scratch space; use shorter vectors or give the job more memory")]
     NoMemory(usize),
 }
 
 impl Error {
+    pub(crate) fn lock_holder_failed(peer: PeerId) -> Self {
+        Self::Peer { peer, cause: "it has failed while it held the lock that this call needs".to_owned() }
+    }
+
     /// Whether a communicator's ranks can no longer keep in step after it. Any other error fails one call alone.
     pub(crate) fn fails_communicator(&self) -> bool {
         matches!(self, Self::Mismatch(_) | Self::SignatureMismatch { .. } | Self::Peer { .. } | Self::NoScratch { .. })

@@ -7,6 +7,7 @@
 //! | `instance` | The public interface: start-up, finalize, the lock and the progress loop. |
 //! | `diagnostics` | Collective consistency checks, failure propagation and hang reports. |
 //! | `collective` | Communicators, the plan executor, and the overrides. |
+//! | `rma` | One-sided communication. It and `collective` do not use each other. |
 //! | `pt2pt` | Tag matching, and the eager and rendezvous protocols. |
 //! | `am` | Active messages: headers, sequence numbers, credits and dispatch. |
 //! | `transport` | The fabric interface, and shared memory, libfabric and verbs behind it. |
@@ -26,6 +27,7 @@ mod os;
 mod peer;
 mod pt2pt;
 mod request;
+mod rma;
 mod settings;
 mod transport;
 
@@ -34,6 +36,7 @@ pub use context::{ContextId, Signature};
 pub use error::Error;
 pub use instance::{
     Collectives, Device, HostReport, LinkFault, LinkReport, LinkSpeed, Requests, Threads, Traffic, check_hosts,
+    spawn_without_signals,
 };
 pub use memory::{CacheCounters, Reducer, Region, StableMemory, UserReduction};
 pub use os::Launcher;
@@ -42,10 +45,14 @@ pub use peer::PeerId;
 pub use pt2pt::fuzz::frames as fuzz_frames;
 pub use pt2pt::{Destination, MatchedMessage, Pattern};
 pub use request::{Completion, Ending, RequestId, Started};
+pub use rma::{
+    Access, ControlBlock, Exposure, LockMode, MappedLocks, MappedPart, Mapping, MappingSocket, Notice,
+    Operation as RmaOperation, Registered, RemoteWindow, RmaCounters, Route, Update, UpdateKind, WindowId,
+};
 pub use settings::{Settings, SizeRange, write_tuning_file};
 pub use transport::ofi::{Candidate, Providers};
 pub use transport::verbs::Port;
-pub use transport::{Discovered, Nic};
+pub use transport::{AtomicOperation, Discovered, Nic, RemoteKeys};
 
 #[cfg(feature = "fuzzing")]
 pub use diagnostics::fuzz_control_message;

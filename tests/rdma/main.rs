@@ -27,3 +27,4 @@ mod memory;
 mod shell;
 mod traffic;
 mod two_hosts;
+mod windows;

@@ -48,6 +48,7 @@ impl Abi for Mpich {
             Kind::Errhandler => 5,
             Kind::Op => 6,
             Kind::Info => 7,
+            Kind::Win => 8,
             Kind::Request => 11,
             Kind::Message => 13,
         };
@@ -74,7 +75,8 @@ impl Abi for Mpich {
 
     /// C's predefined keys are consecutive odd numbers, and each of Fortran's is one more than its namesake.
     fn c_keyval(keyval: c_int) -> c_int {
-        if (Self::TAG_UB..=Self::APPNUM + 1).contains(&keyval) { (keyval - 1) | 1 } else { keyval }
+        let predefined = [Self::TAG_UB..=Self::APPNUM + 1, Self::WIN_BASE..=Self::WIN_MODEL + 1];
+        if predefined.iter().any(|keys| keys.contains(&keyval)) { (keyval - 1) | 1 } else { keyval }
     }
 
     fn fortran_logicals() -> Option<[&'static AtomicI32; 2]> {

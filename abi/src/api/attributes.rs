@@ -1,4 +1,4 @@
-//! Attributes of communicators and of datatypes.
+//! Attributes of communicators, datatypes and windows.
 
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -10,7 +10,7 @@ use rankwise_core::{Keyval, ObjectKind, TAG_UB, Value, ValueType};
 
 use crate::error::Result;
 use crate::handle::Handle;
-use crate::objects::{Comm, Datatype, KeyvalCallbacks};
+use crate::objects::{Comm, Datatype, KeyvalCallbacks, Win};
 use crate::pointer::{Address, Callback};
 use crate::{Abi, code, lifecycle};
 
@@ -130,4 +130,40 @@ pub(super) fn get_from_type<A: Abi>(
 
 pub fn type_delete_attr<A: Abi>(datatype: Handle<A, Datatype>, key: c_int) -> Result {
     Ok(datatype.get()?.attributes.delete(datatype.bits(), key)?)
+}
+
+pub fn win_create_keyval<A: Abi>(copy: Callback, delete: Callback, key: &Cell<c_int>, state: Address) -> Result {
+    create_key::<A>(ObjectKind::Window, copy, delete, key, state)
+}
+
+pub fn win_free_keyval<A: Abi>(key: &Cell<c_int>) -> Result {
+    free_key::<A>(ObjectKind::Window, key)
+}
+
+pub fn win_set_attr<A: Abi>(win: Handle<A, Win>, key: c_int, value: Address) -> Result {
+    set_on_window(win, key, Value::Pointer(value.opaque()))
+}
+
+pub(super) fn set_on_window<A: Abi>(win: Handle<A, Win>, key: c_int, value: Value) -> Result {
+    Ok(win.get()?.attributes.set(win.bits(), key, value)?)
+}
+
+pub fn win_get_attr<A: Abi>(win: Handle<A, Win>, key: c_int, value: Address, flag: &Cell<c_int>) -> Result {
+    get_from_window(win, key, ValueType::Pointer, value, flag)
+}
+
+pub(super) fn get_from_window<A: Abi>(
+    win: Handle<A, Win>,
+    key: c_int,
+    wanted: ValueType,
+    value: Address,
+    flag: &Cell<c_int>,
+) -> Result {
+    let win = win.get()?;
+    let predefined = win.predefined_attribute::<A>(A::c_keyval(key), wanted);
+    store_result(if predefined.is_some() { predefined } else { win.attributes.get(key, wanted)? }, value, flag)
+}
+
+pub fn win_delete_attr<A: Abi>(win: Handle<A, Win>, key: c_int) -> Result {
+    Ok(win.get()?.attributes.delete(win.bits(), key)?)
 }

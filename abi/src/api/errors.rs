@@ -3,9 +3,11 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 
+use rankwise_core::ErrhandlerSlot;
+
 use crate::error::{Result, ensure, error};
 use crate::handle::Handle;
-use crate::objects::{Comm, Errhandler};
+use crate::objects::{Comm, Errhandler, Win};
 use crate::pointer::{ArrayOut, Callback};
 use crate::{Abi, code, lifecycle};
 
@@ -16,17 +18,33 @@ pub fn comm_create_errhandler<A: Abi>(function: Callback, handler: &Cell<Handle<
     Ok(())
 }
 
-pub fn comm_set_errhandler<A: Abi>(comm: Handle<A, Comm>, handler: Handle<A, Errhandler>) -> Result {
-    comm.get()?.errhandler.set(Some(handler.handler()?));
+fn set_handler<A: Abi>(slot: &ErrhandlerSlot, handler: Handle<A, Errhandler>) -> Result {
+    slot.set(Some(handler.handler()?));
     Errhandler::destroy_unreferenced();
     Ok(())
 }
 
-pub fn comm_get_errhandler<A: Abi>(comm: Handle<A, Comm>, handler: &Cell<Handle<A, Errhandler>>) -> Result {
-    let current = comm.get()?.errhandler.get();
+fn get_handler<A: Abi>(slot: &ErrhandlerSlot, handler: &Cell<Handle<A, Errhandler>>) -> Result {
+    let current = slot.get();
     current.add_handle();
     handler.set(Errhandler::handle_of(current).expect("a handler keeps its handle"));
     Ok(())
+}
+
+pub fn comm_set_errhandler<A: Abi>(comm: Handle<A, Comm>, handler: Handle<A, Errhandler>) -> Result {
+    set_handler(&comm.get()?.errhandler, handler)
+}
+
+pub fn comm_get_errhandler<A: Abi>(comm: Handle<A, Comm>, handler: &Cell<Handle<A, Errhandler>>) -> Result {
+    get_handler(&comm.get()?.errhandler, handler)
+}
+
+pub fn win_set_errhandler<A: Abi>(win: Handle<A, Win>, handler: Handle<A, Errhandler>) -> Result {
+    set_handler(&win.get()?.errhandler, handler)
+}
+
+pub fn win_get_errhandler<A: Abi>(win: Handle<A, Win>, handler: &Cell<Handle<A, Errhandler>>) -> Result {
+    get_handler(&win.get()?.errhandler, handler)
 }
 
 /// A program frees what `MPI_Comm_get_errhandler` gives it, though the predefined handlers themselves stay.
@@ -38,7 +56,15 @@ pub fn errhandler_free<A: Abi>(handler: &Cell<Handle<A, Errhandler>>) -> Result 
 }
 
 pub fn comm_call_errhandler<A: Abi>(comm: Handle<A, Comm>, code: c_int) -> Result {
-    comm.get()?;
+    comm.get().and_then(|_| raise_for_program::<A>(code))
+}
+
+pub fn win_call_errhandler<A: Abi>(win: Handle<A, Win>, code: c_int) -> Result {
+    win.get().and_then(|_| raise_for_program::<A>(code))
+}
+
+/// The handler gets `code`, and the call returns success.
+fn raise_for_program<A: Abi>(code: c_int) -> Result {
     let text = code::text::<A>(code).unwrap_or_default();
     let mut error = error!(Other, "the program raised error code {code}: {}", String::from_utf8_lossy(&text));
     (error.0.handler_code, error.0.code) = (Some(code), Some(A::SUCCESS));

@@ -9,12 +9,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rankwise_core::{Keyval, Value};
 
-use super::attributes::{get_from_comm, get_from_type, set_on_comm, set_on_type};
+use super::attributes::{get_from_comm, get_from_type, get_from_window, set_on_comm, set_on_type, set_on_window};
 use crate::Abi;
 use crate::error::Result;
 use crate::handle::Handle;
 use crate::objects::{
-    Comm, Datatype, Errhandler, GeneralizedFunctions, KeyvalCallbacks, Op, Request, UserFunction, value_type,
+    Comm, Datatype, Errhandler, GeneralizedFunctions, KeyvalCallbacks, Op, Request, UserFunction, Win, value_type,
 };
 use crate::pointer::{Address, Callback};
 
@@ -45,6 +45,20 @@ pub fn type_get_attr<A: Abi>(
     attr_type: c_int,
 ) -> Result {
     get_from_type(datatype, key, value_type(attr_type)?, value, flag)
+}
+
+pub fn win_set_attr<A: Abi>(win: Handle<A, Win>, key: c_int, value: Address, attr_type: c_int) -> Result {
+    set_on_window(win, key, Value::new(value_type(attr_type)?, value.opaque()))
+}
+
+pub fn win_get_attr<A: Abi>(
+    win: Handle<A, Win>,
+    key: c_int,
+    value: Address,
+    flag: &Cell<c_int>,
+    attr_type: c_int,
+) -> Result {
+    get_from_window(win, key, value_type(attr_type)?, value, flag)
 }
 
 pub fn keyval_set_proxy(key: c_int, copy_proxy: Callback, delete_proxy: Callback) {

@@ -99,6 +99,10 @@ impl Datatype {
         }
     }
 
+    pub(crate) fn is_predefined(&self) -> bool {
+        self.is_permanent
+    }
+
     #[inline]
     pub(crate) fn is_committed(&self) -> bool {
         self.is_committed.load(Ordering::Relaxed)

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use rankwise_core::{self as core, ErrorCallback};
 
-use super::{Comm, ExtraState, Message, Request};
+use super::{Comm, ExtraState, Message, Request, Win};
 use crate::Abi;
 use crate::error::Result;
 use crate::handle::{Handle, Object, object};
@@ -17,8 +17,9 @@ type Function<H> = unsafe extern "C-unwind" fn(comm: *mut H, code: *mut c_int, .
 type StatefulFunction<H> = unsafe extern "C-unwind" fn(comm: H, code: c_int, state: usize);
 /// The function of MPICH 4.0's C++ library that calls an `MPI::Comm::Errhandler_function`, which it takes last.
 type CxxProxy<H> = unsafe extern "C-unwind" fn(kind: c_int, comm: *mut H, code: *mut c_int, function: usize);
-/// What a [`CxxProxy`] calls a communicator.
+/// What a [`CxxProxy`] calls a communicator, and a window.
 const CXX_COMMUNICATOR: c_int = 0;
+const CXX_WINDOW: c_int = 2;
 
 /// The program's function for a handler.
 struct HandlerFunction<A> {
@@ -43,7 +44,13 @@ impl<A: Abi> ErrorCallback for HandlerFunction<A> {
             if let Some((state, function)) = self.state.as_ref().zip(self.function.optional::<StatefulFunction<_>>()) {
                 function(comm, code, state.pointer);
             } else if let Some(proxy) = proxy {
-                proxy(CXX_COMMUNICATOR, &raw mut comm, &raw mut code, self.function.address);
+                let is_window = Handle::<A, Win>::from_bits(object).find().is_some();
+                proxy(
+                    if is_window { CXX_WINDOW } else { CXX_COMMUNICATOR },
+                    &raw mut comm,
+                    &raw mut code,
+                    self.function.address,
+                );
             } else if let Some(function) = self.function.optional::<Function<_>>() {
                 function(&raw mut comm, &raw mut code);
             }
@@ -112,35 +119,63 @@ impl<A: Abi> Handle<A, Errhandler> {
     }
 }
 
-/// The communicator on which an error is raised. A request keeps one, and may outlive the communicator.
+/// An object on which errors are raised.
+pub trait HasErrhandler: Object {
+    /// Its handler, and a number that tells it from the others that have had its handle.
+    fn handler_and_serial(&self) -> (core::Errhandler, usize);
+}
+
+impl HasErrhandler for Comm {
+    #[inline]
+    fn handler_and_serial(&self) -> (core::Errhandler, usize) {
+        (self.errhandler.get(), self.serial)
+    }
+}
+
+impl HasErrhandler for Win {
+    /// Its requests end within an epoch, so none outlives it.
+    #[inline]
+    fn handler_and_serial(&self) -> (core::Errhandler, usize) {
+        (self.errhandler.get(), 0)
+    }
+}
+
+/// The communicator or window on which an error is raised. A request keeps one, and may outlive the communicator.
 #[derive(Clone, Copy)]
 pub(crate) struct ErrorTarget {
-    comm: usize,
+    object: usize,
     serial: usize,
-    /// The communicator's handler at the time, for use once that has been freed.
+    /// The object's handler at the time, for use once that has been freed.
     handler: core::Errhandler,
 }
 
 impl ErrorTarget {
     #[inline]
-    pub(crate) fn of<A: Abi>(comm: Handle<A, Comm>) -> Option<Self> {
-        comm.find().map(|found| Self { comm: comm.bits(), serial: found.serial, handler: found.errhandler.get() })
+    pub(crate) fn of<A: Abi, T: HasErrhandler>(object: Handle<A, T>) -> Option<Self> {
+        let (handler, serial) = object.find()?.handler_and_serial();
+        Some(Self { object: object.bits(), serial, handler })
     }
 
     /// For a call that is given a handler in place of a communicator.
     pub(crate) fn of_handler<A: Abi>(handler: core::Errhandler) -> Self {
-        Self { comm: A::COMM_NULL, serial: 0, handler }
+        Self { object: A::COMM_NULL, serial: 0, handler }
     }
 
     /// For an error with no communicator. The standard has moved these from `MPI_COMM_WORLD` to `MPI_COMM_SELF`, and
     /// programs of both kinds work if the latter counts only once the program has given it a handler.
     pub(crate) fn fallback<A: Abi>() -> Option<Self> {
         let comm_self = Handle::<A, Comm>::from_bits(A::COMM_SELF);
-        Self::of(if comm_self.find()?.errhandler.is_set() { comm_self } else { Handle::from_bits(A::COMM_WORLD) })
+        Self::of::<A, Comm>(if comm_self.find()?.errhandler.is_set() {
+            comm_self
+        } else {
+            Handle::from_bits(A::COMM_WORLD)
+        })
     }
 
     fn current_handler<A: Abi>(self) -> core::Errhandler {
-        Self::of::<A>(Handle::from_bits(self.comm)).filter(|now| now.serial == self.serial).unwrap_or(self).handler
+        let now = Self::of::<A, Comm>(Handle::from_bits(self.object))
+            .or_else(|| Self::of::<A, Win>(Handle::from_bits(self.object)));
+        now.filter(|now| now.serial == self.serial).unwrap_or(self).handler
     }
 
     pub(crate) fn is_fatal<A: Abi>(self) -> bool {
@@ -150,6 +185,6 @@ impl ErrorTarget {
     /// Calls the handler, and returns whether the failed call should still return its error. A handler in C++ may throw,
     /// so nothing may be left to undo.
     pub(crate) fn call_handler<A: Abi>(self, code: c_int) -> bool {
-        self.current_handler::<A>().call(self.comm, code)
+        self.current_handler::<A>().call(self.object, code)
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ffi::c_int;
 use std::sync::{Arc, OnceLock};
 
-use rankwise_core as core;
+use rankwise_core::{self as core, UpdateKind};
 use rankwise_datatype::Op as Builtin;
 
 use super::{Datatype, ExtraState};
@@ -36,7 +36,7 @@ pub enum Op {
     /// One of MPI's own.
     Builtin(core::Op),
     /// `MPI_REPLACE` or `MPI_NO_OP`.
-    OneSided,
+    OneSided(UpdateKind),
     /// The program's.
     User {
         /// Its code.
@@ -65,7 +65,19 @@ impl Op {
             (A::MAXLOC, Builtin::MaxLoc),
         ];
         let builtin = builtin.map(|(handle, op)| (handle, Self::Builtin(core::Op::Builtin(op))));
-        builtin.into_iter().chain([(A::REPLACE, Self::OneSided), (A::NO_OP, Self::OneSided)])
+        builtin
+            .into_iter()
+            .chain([(A::REPLACE, Self::OneSided(UpdateKind::Replace)), (A::NO_OP, Self::OneSided(UpdateKind::NoOp))])
+    }
+
+    /// The operation of an accumulate.
+    #[inline(always)]
+    pub(crate) fn for_accumulate(&self) -> Result<UpdateKind> {
+        match *self {
+            Self::Builtin(core::Op::Builtin(op)) => Ok(UpdateKind::Reduce(op)),
+            Self::OneSided(kind) => Ok(kind),
+            _ => Err(error!(Op, "an accumulate takes a predefined operation, not one of the program's")),
+        }
     }
 
     /// The operation for one call, in which the program's function is told that call's `datatype`.
@@ -73,7 +85,9 @@ impl Op {
     pub(crate) fn on<A: Abi>(&self, datatype: Handle<A, Datatype>) -> Result<Cow<'_, core::Op>> {
         match *self {
             Self::Builtin(ref op) => Ok(Cow::Borrowed(op)),
-            Self::OneSided => Err(error!(Op, "MPI_REPLACE and MPI_NO_OP are for one-sided calls, not for reductions")),
+            Self::OneSided(_) => {
+                Err(error!(Op, "MPI_REPLACE and MPI_NO_OP are for one-sided calls, not for reductions"))
+            }
             Self::User { ref function, commutative } => {
                 Ok(Cow::Owned(core::Op::User { function: bind(function, datatype), commutative }))
             }

@@ -119,7 +119,12 @@ fn exports(section: &Section, function: &Function) -> String {
         let closure = format!("#[inline(always)] move || unsafe {{ {checks}{path}::<A>({arguments}) }}");
         match section.module {
             "tools" => format!("guard_tool::<A>({name:?}, {closure})"),
-            _ => format!("guard::<A>({name:?}, {}, {closure})", first_of(function, "MPI_Comm")),
+            _ => {
+                let takes_window =
+                    function.parameters.iter().any(|it| it.base == "MPI_Win" && it.passing == Passing::Value);
+                let kind = if takes_window { "Win" } else { "Comm" };
+                format!("guard::<A, {kind}>({name:?}, {}, {closure})", first_of(function, &format!("MPI_{kind}")))
+            }
         }
     };
     let declarations = list(function, |parameter| match parameter.passing {
@@ -197,8 +202,8 @@ fn scalar_type(c_type: &str) -> String {
         "int" | "MPI_Fint" | "MPI_T_cb_safety" | "MPI_T_source_order" => "c_int".into(),
         "MPIX_Grequest_class" | "MPIX_Stream" => "c_int".into(),
         "MPI_Comm" | "MPI_Datatype" | "MPI_Errhandler" | "MPI_Group" | "MPI_Info" | "MPI_Message" | "MPI_Op"
-        | "MPI_Request" => format!("Handle<A, {}>", &c_type["MPI_".len()..]),
-        "MPI_Session" | "MPI_Win" => "Handle<A, ()>".into(),
+        | "MPI_Request" | "MPI_Win" => format!("Handle<A, {}>", &c_type["MPI_".len()..]),
+        "MPI_Session" => "Handle<A, ()>".into(),
         // The other handles are pointers in both ABIs, and callbacks and structures are only ever pointed to.
         _ => "usize".into(),
     }

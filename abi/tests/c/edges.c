@@ -50,12 +50,10 @@ int main(void) {
     CHECK(MPI_File_fromint(MPI_File_toint(MPI_FILE_NULL)) == MPI_FILE_NULL);
 
     MPI_File file;
-    MPI_Win win;
     MPI_Request request;
     REFUSED(MPI_File_open, comm, "file", MPI_MODE_RDONLY, MPI_INFO_NULL, &file);
     REFUSED(MPI_T_pvar_get_num, &query_result);
     MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
-    REFUSED(MPI_Win_create_c, NULL, 0, 1, MPI_INFO_NULL, comm, &win);
     REFUSED(MPI_Psend_init, NULL, 1, 0, MPI_INT, 0, 0, comm, MPI_INFO_NULL, &request);
     REFUSED(MPI_Comm_spawn, "true", MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, comm, &comm, MPI_ERRCODES_IGNORE);
     CHECK(MPI_Comm_get_parent(&comm) == MPI_SUCCESS && comm == MPI_COMM_NULL);

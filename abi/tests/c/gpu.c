@@ -138,6 +138,26 @@ static void messages(int n, MPI_Datatype type, MPI_Op op) {
     SAME(position = 4; MPI_Unpack(S, room, &position, R, n, type, WORLD));
 }
 
+/* Each rank has the window of the next to itself. */
+static void one_sided(int n, MPI_Datatype type) {
+    MPI_Win win;
+    MPI_Request request;
+    MPI_Win_allocate(n * sizeof(int), 1, MPI_INFO_NULL, WORLD, &(void *){0}, &win);
+    MPI_Win_lock_all(0, win);
+    SAME({
+        MPI_Put(S, n, type, right, 0, n, MPI_INT, win);
+        MPI_Win_flush(right, win);
+        MPI_Get_accumulate(S, n, type, R, n, type, right, 0, n, MPI_INT, MPI_SUM, win);
+        MPI_Win_flush(right, win);
+        MPI_Rget(S, n, type, right, 0, n, MPI_INT, win, &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        MPI_Compare_and_swap(R, S, S + 1, MPI_INT, right, 0, win);
+        MPI_Win_flush(right, win);
+    });
+    MPI_Win_unlock_all(win);
+    MPI_Win_free(&win);
+}
+
 /* Two receives in flight fill alternate ints, so neither may write its gaps. Each takes one copy. */
 static void interleaved(int *device, MPI_Datatype gapped) {
     MPI_Request requests[2];
@@ -205,11 +225,14 @@ int main(int argc, char **argv) {
             messages(n, MPI_INT, MPI_SUM);
             messages(n, gapped, op);
             MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+            one_sided(n, MPI_INT);
+            one_sided(n, gapped);
         }
     }
     interleaved(device[0], gapped);
 
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    FAILS(MPI_ERR_ARG, MPI_Win_create(device[0], 4, 1, MPI_INFO_NULL, WORLD, &(MPI_Win){MPI_WIN_NULL}));
     /* A buffer that runs off the end of device memory, and one that is too long for a copy on the host. */
     staging_fails(MPI_ERR_BUFFER, (int *)device_end() - 1, 2);
     staging_fails(MPI_ERR_NO_MEM, device[0], (MPI_Count)1 << 56);

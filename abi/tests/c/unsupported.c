@@ -14,7 +14,7 @@ int main(int argc, char **argv) {
 
     MPI_File file;
     MPI_Session session;
-    MPI_Win win;
+    MPI_Request request;
     for (int i = 0; i < 2; i++) {
         FAILS(MPI_ERR_UNSUPPORTED_OPERATION, MPI_File_open(MPI_COMM_WORLD, "", MPI_MODE_RDONLY, MPI_INFO_NULL, &file));
         FAILS(MPI_ERR_UNSUPPORTED_OPERATION, MPI_File_delete("", MPI_INFO_NULL));
@@ -22,6 +22,7 @@ int main(int argc, char **argv) {
         FAILS(MPI_ERR_UNSUPPORTED_OPERATION, MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session));
     }
     for (int i = 0; i < 2; i++)
-        FAILS(MPI_ERR_UNSUPPORTED_OPERATION, MPI_Win_create(NULL, 0, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win));
+        FAILS(MPI_ERR_UNSUPPORTED_OPERATION,
+              MPI_Psend_init(NULL, 1, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_INFO_NULL, &request));
     return finish();
 }

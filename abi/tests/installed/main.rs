@@ -17,3 +17,4 @@ mod suites;
 mod support;
 mod tools;
 mod types;
+mod windows;

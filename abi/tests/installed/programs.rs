@@ -1,9 +1,6 @@
 //! Runs the C programs, which check their own results.
 
-use crate::support::{OVER_TCP, Program, WRAPPERS, assert_passes, command, is_full, peer};
-
-/// Ranks on two hosts, as far as the library can tell. With 3 ranks, one is alone.
-const TWO_HOSTS: &[(&str, &str)] = &[("MPIR_CVAR_NUM_CLIQUES", "2"), ("FI_PROVIDER", "tcp")];
+use crate::support::{OVER_TCP, Program, TWO_HOSTS, WRAPPERS, assert_passes, command, is_full, peer};
 
 /// Runs a program against both libraries, with default settings and over tcp, on a sample of sizes or on all up to 8.
 /// The libraries differ only in their handles and constants, so the sample runs the second once.
@@ -38,7 +35,7 @@ programs! {
     environment: [1, 2],
     errors: [1, 2],
     lifetimes: [2],
-modes: [1, 5],
+    modes: [1, 5],
     operations: [3],
     point_to_point: [1, 2, 3],
     profiler: [2],
@@ -47,11 +44,13 @@ modes: [1, 5],
     requests: [1, 3],
     threads: [1, 3],
     topologies: [1, 2, 6],
+    window_errors: [1, 3],
+    windows: [1, 2],
 }
 
 #[test]
 fn hosts_with_unequal_numbers_of_ranks() {
-    for name in ["collectives", "reductions"] {
+    for name in ["collectives", "reductions", "windows"] {
         assert_passes(&mut Program::build(name).job(3, TWO_HOSTS), 3);
     }
 }

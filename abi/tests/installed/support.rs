@@ -10,6 +10,9 @@ use tempfile::TempDir;
 /// Settings that send all traffic through libfabric.
 pub(crate) const OVER_TCP: &[(&str, &str)] = &[("MPIR_CVAR_NOLOCAL", "1"), ("FI_PROVIDER", "tcp")];
 
+/// Ranks on two hosts, as far as the library can tell. With 3 ranks, one is alone.
+pub(crate) const TWO_HOSTS: &[(&str, &str)] = &[("MPIR_CVAR_NUM_CLIQUES", "2"), ("FI_PROVIDER", "tcp")];
+
 fn folder(variable: &str, remedy: &str) -> PathBuf {
     let path = env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set; {remedy}, or run `make test`"));
     Path::new(&path).canonicalize().unwrap_or_else(|error| panic!("{variable}: {error}; {remedy}"))

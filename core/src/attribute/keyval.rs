@@ -17,6 +17,8 @@ pub enum ObjectKind {
     Comm,
     /// Datatypes.
     Datatype,
+    /// Windows.
+    Window,
 }
 
 /// The program's functions for a key. Each takes the handle of the attribute's object, and the key's number.

@@ -1,4 +1,4 @@
-//! The communication that makes communicators, on plain values. No setting chooses its algorithms, and the statistics
+//! The communication that makes communicators and windows, on plain values. No setting chooses its algorithms, and the statistics
 //! leave it out.
 
 use bytemuck::Pod;
@@ -38,7 +38,7 @@ pub(super) unsafe fn ibcast<T: Pod>(comm: &Comm, root: u32, values: &mut [T]) ->
 }
 
 /// Every rank's `value`.
-pub(super) fn allgather<T: Pod>(comm: &Comm, value: T) -> Result<Vec<T>> {
+pub(crate) fn allgather<T: Pod>(comm: &Comm, value: T) -> Result<Vec<T>> {
     let mut all = vec![value; comm.size() as usize];
     let call = arguments(Collective::Allgather, Root::None, Argument::InPlace, output(&mut all, 1));
     // SAFETY: there is a block for each rank, and any bytes are valid for it.

@@ -1,7 +1,7 @@
 //! The constructors of communicators. Each is collective, and the new context id is one that the first member proposes.
 
 mod from_group;
-mod internal;
+pub(crate) mod internal;
 mod topology;
 
 use std::collections::HashSet;
@@ -61,7 +61,7 @@ impl Comm {
         Group::new(processes.into_iter().collect(), Some(self.device().me()))
     }
 
-    fn require_intra(&self, call: &str) -> Result<()> {
+    pub(crate) fn require_intra(&self, call: &str) -> Result<()> {
         ensure!(!self.is_inter(), Comm, "{call} needs an intracommunicator; merge the two groups first");
         Ok(())
     }

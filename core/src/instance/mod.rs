@@ -9,8 +9,8 @@ mod stats;
 use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rankwise_algorithms::Controls;
 use rankwise_cvars::Env;
@@ -42,6 +42,8 @@ struct Inner {
     contexts: ContextAllocator,
     progress: AsyncProgress,
     stats_folder: Option<PathBuf>,
+    /// The one-sided operations on mapped memory, which the device does not see.
+    mapped_operations: AtomicU64,
 }
 
 impl Drop for Inner {
@@ -100,6 +102,7 @@ impl Instance {
             contexts: ContextAllocator::new(PeerId::of_rank(rank)),
             progress: AsyncProgress::new(is_threaded),
             stats_folder,
+            mapped_operations: AtomicU64::new(0),
         };
         // SAFETY: with `Threads::One`, the caller lets one thread at a time clone and drop the instance.
         let instance = Self(unsafe { Counted::new(inner, is_threaded) });
@@ -194,6 +197,14 @@ impl Instance {
         self.device().advance_before_scan(requests);
     }
 
+    /// Counts a one-sided operation on mapped memory, if statistics are wanted.
+    #[inline(always)]
+    pub(crate) fn count_mapped_operation(&self) {
+        if self.0.stats_folder.is_some() {
+            self.0.mapped_operations.fetch_add(1, Relaxed);
+        }
+    }
+
     /// What the transports have carried so far.
     pub fn traffic(&self) -> rankwise_device::Traffic {
         self.device().traffic()
@@ -216,6 +227,6 @@ impl Instance {
         self.0.is_closed.store(true, Relaxed);
         let Some(folder) = &self.0.stats_folder else { return Ok(()) };
         let rank = self.job_rank();
-        stats::write(folder, rank, &stats::collect(rank, self.device()))
+        stats::write(folder, rank, &stats::collect(rank, self.device(), self.0.mapped_operations.load(Relaxed)))
     }
 }

@@ -6,13 +6,12 @@
 //! taken after the device's, and no user's code runs under it, wakers and destructors included.
 
 use std::collections::BTreeMap;
-use std::mem::{self, MaybeUninit};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
-use std::thread::{self, JoinHandle};
-use std::{iter, panic, ptr};
+use std::thread::JoinHandle;
+use std::{iter, mem, panic};
 
-use rankwise_device::Requests;
+use rankwise_device::{Requests, spawn_without_signals};
 
 use super::Instance;
 use crate::error::{Class, Error, Result};
@@ -106,7 +105,7 @@ impl Instance {
         let mut table = self.table();
         if let Thread::NotStarted = table.thread {
             let instance = self.clone();
-            let thread = thread::Builder::new().name("rankwise-progress".into()).spawn(move || instance.run_thread());
+            let thread = spawn_without_signals("rankwise-progress", move || instance.run_thread());
             let failed = |error| Error::new(Class::Other, format_args!("cannot start the progress thread: {error}"));
             table.thread = Thread::Running(thread.map_err(failed)?);
         }
@@ -114,13 +113,6 @@ impl Instance {
     }
 
     fn run_thread(&self) {
-        let mut signals = MaybeUninit::uninit();
-        // The program's signals are for its own threads.
-        // SAFETY: the first call fills the set that the second reads.
-        unsafe {
-            libc::sigfillset(signals.as_mut_ptr());
-            libc::pthread_sigmask(libc::SIG_BLOCK, signals.as_ptr(), ptr::null_mut());
-        }
         let (changed, is_idle) =
             (&self.0.progress.changed, |table: &mut Table| !table.has_work() && !table.is_stopped());
         while !changed.wait_while(self.table(), is_idle).unwrap_or_else(PoisonError::into_inner).is_stopped() {

@@ -26,8 +26,8 @@ pub(super) fn prepare(folder: &Path) -> Result<PathBuf> {
     fs::create_dir_all(folder).and_then(|()| fs::canonicalize(folder)).map_err(|error| unwritable(folder, &error))
 }
 
-pub(super) fn collect(rank: u32, device: &Device) -> Value {
-    let traffic = device.traffic();
+pub(super) fn collect(rank: u32, device: &Device, mapped_operations: u64) -> Value {
+    let (traffic, rma) = (device.traffic(), device.rma_counters());
     let (ofi, verbs) =
         if traffic.provider.is_some() { (&traffic.rails[..], &[][..]) } else { (&[][..], &traffic.rails[..]) };
     let sum = |rails: &[(Nic, u64)]| rails.iter().map(|(_, bytes)| bytes).sum::<u64>();
@@ -47,6 +47,7 @@ pub(super) fn collect(rank: u32, device: &Device) -> Value {
             "shm": {"sent_bytes": traffic.shm_bytes},
         },
         "registrations": {"hits": traffic.registrations.hits, "misses": traffic.registrations.misses},
+        "rma": {"native": rma.native + mapped_operations, "active_message": rma.active_message},
         "collectives": collectives.collect::<Vec<_>>(),
     })
 }

@@ -61,7 +61,7 @@ impl Op {
 }
 
 #[cold]
-fn undefined(op: datatype::Op, layout: &Layout) -> Error {
+pub(crate) fn undefined(op: datatype::Op, layout: &Layout) -> Error {
     let kind = layout
         .uniform()
         .map_or("a datatype of mixed elements".to_owned(), |element| format!("elements of type {element:?}"));

@@ -1,4 +1,4 @@
-//! Where a buffer's bytes lie, for memory that only a driver can copy.
+//! Where a buffer's bytes lie, for memory that only a driver or another process can copy.
 
 use super::Layout;
 

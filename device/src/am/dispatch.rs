@@ -1,8 +1,9 @@
 //! Receiving active messages: frames are put back in order, and each goes to the handler that its id names.
 
+use std::any::Any;
 use std::hint::cold_path;
 
-use super::header::{CONTROL, CREDITS, Header, OTHER_JOB, Reader};
+use super::header::{CONTROL, CREDITS, FIRST_PROTOCOL_ID, Header, ONE_SIDED, OTHER_JOB, Reader};
 use super::send::LAST_PIECE;
 use super::{Endpoint, Worker};
 use crate::memory::memcheck;
@@ -29,7 +30,7 @@ pub(crate) struct Message<'a> {
     pub(crate) body: &'a [u8],
 }
 
-/// The handlers of the ids from [`FIRST_PROTOCOL_ID`](super::FIRST_PROTOCOL_ID) on. They run inside a transport's poll, so
+/// The handlers of the ids from [`FIRST_PROTOCOL_ID`] on. They run inside a transport's poll, so
 /// they can queue work for the transport, but not call it.
 pub(crate) trait Protocol {
     fn on_message(&mut self, worker: &mut Worker, message: Message) -> Result<(), Fault>;
@@ -39,6 +40,16 @@ pub(crate) trait Protocol {
 
     /// Whether any receive is posted.
     fn is_expecting(&self) -> bool;
+}
+
+/// The tokens of one-sided operations begin here.
+pub(crate) const FIRST_ONE_SIDED_TOKEN: Token = 1 << (Token::BITS - 1);
+
+/// The handlers of one-sided communication. Unlike a [`Protocol`], they exist only once the process has made a window.
+pub(crate) trait OneSidedHandlers: Any + Send {
+    fn on_message(&mut self, worker: &mut Worker, message: Message) -> Result<(), Fault>;
+
+    fn on_completion(&mut self, worker: &mut Worker, token: Token, result: Result<(), Cause>);
 }
 
 /// What a transport's poll is given.
@@ -54,7 +65,11 @@ impl<P: Protocol> Handler for Dispatcher<'_, P> {
     }
 
     fn on_completion(&mut self, token: Token, result: Result<(), Cause>) {
-        self.protocol.on_completion(self.worker, token, result);
+        if token < FIRST_ONE_SIDED_TOKEN {
+            self.protocol.on_completion(self.worker, token, result);
+        } else {
+            self.worker.with_one_sided(|handlers, worker| handlers.on_completion(worker, token, result));
+        }
     }
 
     fn on_peer_failure(&mut self, peer: PeerId, cause: Cause) {
@@ -167,7 +182,28 @@ impl Worker {
 
     #[inline(always)]
     fn dispatch(&mut self, protocol: &mut impl Protocol, message: Message) -> Result<(), Fault> {
-        if message.id == CONTROL { self.on_control(message) } else { protocol.on_message(self, message) }
+        if message.id >= FIRST_PROTOCOL_ID { protocol.on_message(self, message) } else { self.dispatch_other(message) }
+    }
+
+    #[inline(never)]
+    fn dispatch_other(&mut self, message: Message) -> Result<(), Fault> {
+        match message.id {
+            CONTROL => self.on_control(message),
+            ONE_SIDED => self.with_one_sided(|it, worker| it.on_message(worker, message)).unwrap_or(Err(MALFORMED)),
+            _ => Err(MALFORMED),
+        }
+    }
+
+    /// Lends out the handlers of one-sided communication, if there are any. `body` must not poll a transport.
+    #[inline]
+    pub(crate) fn with_one_sided<R>(
+        &mut self,
+        body: impl FnOnce(&mut dyn OneSidedHandlers, &mut Self) -> R,
+    ) -> Option<R> {
+        let mut handlers = self.one_sided.take()?;
+        let result = body(&mut *handlers, self);
+        self.one_sided = Some(handlers);
+        Some(result)
     }
 
     #[cold]

@@ -6,8 +6,10 @@ use bytemuck::{Pod, Zeroable};
 pub(super) const CREDITS: u8 = 1;
 /// The id of a piece of a control message.
 pub(super) const CONTROL: u8 = 2;
-/// The ids from here on are the protocols'.
-pub(crate) const FIRST_PROTOCOL_ID: u8 = 3;
+/// The id of the frames of one-sided communication.
+pub(crate) const ONE_SIDED: u8 = 3;
+/// The ids from here on are the point-to-point protocol's.
+pub(crate) const FIRST_PROTOCOL_ID: u8 = 4;
 
 /// The sender is of another job, whose id follows the header. The other flags are the handler's.
 pub(super) const OTHER_JOB: u8 = 0x80;

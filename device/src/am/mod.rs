@@ -14,10 +14,12 @@ use std::collections::BTreeMap;
 
 use self::credits::EagerBudget;
 pub(crate) use self::credits::QUEUE_ENTRY_BYTES;
-pub(crate) use self::dispatch::{Dispatcher, Fault, MALFORMED, Message, NO_MEMORY, Protocol};
+pub(crate) use self::dispatch::{
+    Dispatcher, FIRST_ONE_SIDED_TOKEN, Fault, MALFORMED, Message, NO_MEMORY, OneSidedHandlers, Protocol,
+};
 use self::endpoint::Blocker;
 pub(crate) use self::endpoint::Endpoint;
-pub(crate) use self::header::{FIRST_PROTOCOL_ID, Header, Packet, Reader, Writer};
+pub(crate) use self::header::{FIRST_PROTOCOL_ID, Header, ONE_SIDED, Packet, Reader, Writer};
 use crate::context::ContextId;
 use crate::error::Error;
 use crate::memory::BufferPool;
@@ -38,6 +40,9 @@ pub(crate) struct Worker {
     backlog: Vec<PeerId>,
     /// Whether this layer or a protocol has something queued. It is one flag, so that the fast path tests one.
     pub(crate) needs_flush: bool,
+    pub(crate) one_sided: Option<Box<dyn OneSidedHandlers>>,
+    /// Whether those have something queued.
+    pub(crate) has_one_sided_work: bool,
     failures: BTreeMap<PeerId, Cause>,
     /// What every new endpoint starts with.
     blockers: u8,
@@ -60,6 +65,8 @@ impl Worker {
             budget,
             backlog,
             needs_flush: false,
+            one_sided: None,
+            has_one_sided_work: false,
             failures,
             blockers: 0,
             pool,

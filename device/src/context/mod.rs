@@ -71,6 +71,11 @@ impl ContextId {
     pub(crate) fn describe(self) -> String {
         if self == Self::WORLD { "MPI_COMM_WORLD".to_owned() } else { format!("communicator {:#x}", self.0) }
     }
+
+    /// What reports call a window that has it, and has no name.
+    pub(crate) fn describe_window(self) -> String {
+        format!("window {:#x}", self.0)
+    }
 }
 
 /// A communicator's separate spaces of tags. No message of one can match a receive of another.

@@ -14,6 +14,7 @@ use crate::context::{Channel, ContextId, Signature};
 use crate::peer::PeerId;
 use crate::pt2pt::{ANY_TAG, Awaited, Pattern};
 use crate::request::{RequestId, Work};
+use crate::rma::{Rma, WindowId, WindowWait};
 
 /// What a caller has asked for in vain.
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,6 +23,7 @@ pub(crate) enum Awaiting {
     Nothing,
     Request(RequestId),
     Probe(Pattern),
+    Window(WindowId, WindowWait),
     Finalize,
 }
 
@@ -96,6 +98,7 @@ impl HangReports {
             Awaiting::Nothing => return None,
             Awaiting::Finalize => return Some(("MPI_Finalize".to_owned(), layers.messaging.busy_peers())),
             Awaiting::Probe(pattern) => return Some(message("a probe", &pattern)),
+            Awaiting::Window(id, wait) => return Some(Rma::of(&layers.messaging.worker)?.describe_wait(id, wait)),
             Awaiting::Request(request) => request,
         };
         Some(match layers.messaging.worker.requests.work(request)? {
@@ -104,18 +107,19 @@ impl HangReports {
                 Awaited::Message(pattern) => message("a receive", &pattern),
                 Awaited::Data(peer) => ("a receive whose data is on its way".to_owned(), vec![peer]),
             },
+            Work::OneSided(target) => ("a wait for an operation on a window".to_owned(), vec![target]),
             Work::Plan(run) => {
                 let schedule = layers.executor.schedule(run);
                 let number = Some(schedule.number).filter(|_| !schedule.channel.is(Channel::Persistent));
                 (
-                    collective(schedule.signature, schedule.channel.context(), number, communicators),
+                    collective(schedule.signature, schedule.channel.context(), number, communicators, layers),
                     layers.awaited_by(request),
                 )
             }
             Work::Override => communicators.table.iter().find_map(|(_, each)| {
                 let (number, signature) = each.overrides.call_of(request)?;
                 Some((
-                    collective(signature, each.team.context, Some(number), communicators),
+                    collective(signature, each.team.context, Some(number), communicators, layers),
                     each.overrides.awaited(layers),
                 ))
             })?,
@@ -132,7 +136,16 @@ fn message(what: &str, &Pattern { channel, tag, peer }: &Pattern) -> (String, Ve
 }
 
 /// `number` is the low bits of the collective's number on its communicator.
-fn collective(signature: Signature, context: ContextId, number: Option<u32>, communicators: &Communicators) -> String {
+fn collective(
+    signature: Signature,
+    context: ContextId,
+    number: Option<u32>,
+    communicators: &Communicators,
+    layers: &Layers,
+) -> String {
+    if let Some(window) = Rma::of(&layers.messaging.worker).and_then(|rma| rma.describe_by_context(context)) {
+        return format!("MPI_Win_fence or MPI_Win_free on {window}");
+    }
     let place = match communicators.team_of(context).zip(number) {
         Some((team, number)) => team.describe_call(Some(team.history.full_number(number))),
         None => format!("on {}", context.describe()),

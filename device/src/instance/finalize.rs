@@ -24,6 +24,7 @@ impl Device {
     ///
     /// Closing an endpoint discards what is in flight, so each rank keeps up progress until all have finished.
     pub fn finalize(&self) -> Result<(), Error> {
+        self.stop_progress_thread();
         self.begin_finalize();
         self.start(|state| {
             state.diagnostics.consistency.close_histories(&mut state.communicators, &mut state.layers);
@@ -102,6 +103,7 @@ impl State {
         let messaging = &mut self.layers.messaging;
         self.communicators.active() == 0
             && messaging.is_drained()
+            && !messaging.worker.has_one_sided_work
             && (messaging.transport.flush() || !messaging.worker.failures().is_empty())
     }
 
@@ -125,6 +127,9 @@ impl State {
     /// Fails whatever other threads still wait for, once the device is [closed](Self::close) with this `have_met`.
     fn fail_unfinished(&mut self, have_met: bool) {
         self.layers.messaging.fail_unfinished(have_met);
+        if self.has_one_sided() {
+            self.one_sided(|rma| rma.fail_unfinished(have_met));
+        }
         for (_, communicator) in &mut self.communicators.table {
             communicator.overrides.fail(&Error::Finalized, &mut self.layers);
         }

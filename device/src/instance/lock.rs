@@ -4,9 +4,10 @@ use std::cell::UnsafeCell;
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::AtomicU8;
+use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
@@ -18,7 +19,7 @@ use crate::os::Launcher;
 /// How many threads use a device at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Threads {
-    /// One, so it needs no lock.
+    /// One, so it needs no lock unless the device starts a thread of its own.
     One,
     /// Any number. The lock is still skipped for as long as the process has one thread.
     Many,
@@ -38,7 +39,11 @@ pub(super) struct Lock {
     guarded: UnsafeCell<Guarded>,
     mutex: Mutex<()>,
     /// Not zero while the mutex can be skipped.
-    is_single_threaded: &'static AtomicU8,
+    is_single_threaded: *const AtomicU8,
+    /// What that points to with [`Threads::One`].
+    has_no_own_thread: Arc<AtomicU8>,
+    /// Counts the times that the mutex has been taken.
+    entries: AtomicU32,
     state_changed: Condvar,
     /// Wakes the thread that sleeps on the transports.
     wake_fd: OwnedFd,
@@ -46,18 +51,16 @@ pub(super) struct Lock {
 
 // SAFETY: `guarded` is reached only with the mutex held, or while no other thread can be in the device.
 unsafe impl Sync for Lock {}
+// SAFETY: its pointer is to a static or to an `Arc` of its own, and the state moves between threads.
+unsafe impl Send for Lock {}
 
 const _: () = {
     const fn moves_between_threads<T: Send>() {}
     moves_between_threads::<State>();
 };
 
-fn single_threaded_flag(threads: Threads) -> &'static AtomicU8 {
-    static ALWAYS: AtomicU8 = AtomicU8::new(1);
+fn has_one_thread() -> &'static AtomicU8 {
     static NEVER: AtomicU8 = AtomicU8::new(0);
-    if threads == Threads::One {
-        return &ALWAYS;
-    }
     // SAFETY: where glibc has this symbol it is one byte, which a process clears before it starts its second thread.
     unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__libc_single_threaded".as_ptr()).cast::<AtomicU8>().as_ref() }
         .unwrap_or(&NEVER)
@@ -71,19 +74,36 @@ impl Lock {
             Error::Setup(format!("cannot open an eventfd: {errno}; raise the limit with `ulimit -n`"))
         })?;
         let guarded = UnsafeCell::new(Guarded { state, is_entered: false, has_poller: false, waiters: 0 });
-        let is_single_threaded = single_threaded_flag(threads);
-        Ok(Self { guarded, mutex: Mutex::new(()), is_single_threaded, state_changed: Condvar::new(), wake_fd })
+        let has_no_own_thread = Arc::new(AtomicU8::new(1));
+        let is_single_threaded =
+            ptr::from_ref(if threads == Threads::One { &*has_no_own_thread } else { has_one_thread() });
+        let (mutex, entries, state_changed) = Default::default();
+        Ok(Self { guarded, mutex, is_single_threaded, has_no_own_thread, entries, state_changed, wake_fd })
+    }
+
+    /// Says whether the device has a thread of its own. Call it outside the lock, before that starts or after it has ended.
+    pub(super) fn set_has_own_thread(&self, has_own_thread: bool) {
+        self.has_no_own_thread.store((!has_own_thread).into(), Relaxed);
+    }
+
+    pub(super) fn entries(&self) -> u32 {
+        self.entries.load(Relaxed)
     }
 
     /// Whether other threads may be in the device.
     #[inline(always)]
     pub(super) fn is_needed(&self) -> bool {
-        self.is_single_threaded.load(Relaxed) == 0
+        // SAFETY: it points to a static, or to an `Arc` that lives as long as the lock.
+        unsafe { &*self.is_single_threaded }.load(Relaxed) == 0
     }
 
     #[inline(always)]
     pub(super) fn acquire(&self) -> Guard<'_> {
-        let held = self.is_needed().then(|| self.mutex.lock().unwrap_or_else(PoisonError::into_inner));
+        let held = self.is_needed().then(|| {
+            let held = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
+            self.entries.store(self.entries().wrapping_add(1), Relaxed);
+            held
+        });
         // SAFETY: no other thread is here, and only this field is touched until it shows that this thread is not either.
         let is_reentered = unsafe { (&raw mut (*self.guarded.get()).is_entered).replace(true) };
         assert!(
@@ -191,7 +211,7 @@ impl Device {
 
     /// Runs `body` with the lock, which it may release and take again.
     #[inline(always)]
-    pub(super) fn locked<R>(&self, body: impl FnOnce(Guard) -> R) -> R {
+    pub(super) fn locked<'a, R>(&'a self, body: impl FnOnce(Guard<'a>) -> R) -> R {
         self.without_unwinding(
             #[inline(always)]
             || body(self.lock.acquire()),

@@ -8,6 +8,7 @@ mod collectives;
 mod finalize;
 mod lock;
 mod messages;
+mod passive_target;
 mod periodic;
 mod progress;
 mod requests;
@@ -15,6 +16,7 @@ mod sleep;
 mod startup;
 mod state;
 mod statistics;
+mod windows;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,6 +28,8 @@ pub use self::check::{HostReport, LinkFault, LinkReport, LinkSpeed, check_hosts}
 pub use self::collectives::Collectives;
 use self::lock::Lock;
 pub use self::lock::Threads;
+use self::passive_target::PassiveTarget;
+pub use self::passive_target::spawn_without_signals;
 pub use self::requests::Requests;
 use self::startup::Startup;
 use self::state::State;
@@ -35,6 +39,7 @@ use crate::os::{CpuContention, Launcher};
 use crate::peer::PeerId;
 use crate::pt2pt::Messaging;
 use crate::settings::Settings;
+use crate::transport::shm::{LocalProcess, Shm};
 
 /// A process's means of communication, from start-up to finalize.
 pub struct Device {
@@ -45,6 +50,8 @@ pub struct Device {
     hosts: Vec<u32>,
     nodes: Vec<u32>,
     timeout: Option<Duration>,
+    local_process: LocalProcess,
+    passive_target: PassiveTarget,
 }
 
 impl Device {
@@ -60,10 +67,20 @@ impl Device {
         threads: Threads,
     ) -> Result<Self, Error> {
         let Startup { peers, router, hosts, nodes, contention } = startup::start(&launcher, settings, facts)?;
+        let local_process = router.shm.as_ref().map(Shm::local_process).unwrap_or_default();
         let state = State::new(Messaging::new(router, peers, settings.unexpected_bytes), settings, controls);
         // SAFETY: with `Threads::One`, the caller keeps its threads apart, and only this device's methods use the lock.
         let lock = unsafe { Lock::new(state, threads) }?;
-        Ok(Self { lock, contention, launcher, hosts, nodes, timeout: settings.timeout })
+        Ok(Self {
+            lock,
+            contention,
+            launcher,
+            hosts,
+            nodes,
+            timeout: settings.timeout,
+            local_process,
+            passive_target: PassiveTarget::default(),
+        })
     }
 
     /// The job's launcher.

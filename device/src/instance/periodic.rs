@@ -177,6 +177,9 @@ impl Device {
     fn check_for_stalls(&self, state: &mut State, waited: Option<Duration>, now: Instant) {
         let began = cpu_time();
         state.diagnostics.consistency.check_stalls(now, &mut state.communicators, &mut state.layers);
+        if state.has_one_sided() {
+            state.one_sided(|rma| rma.report_lock_holders());
+        }
         state.periodic.checks_made = state.periodic.checks_made.wrapping_add(1);
         let awaited: Option<Vec<_>> = match waited {
             Some(waited) => (waited >= LIVENESS_DELAY)

@@ -22,7 +22,7 @@ impl State {
             self.layers.messaging.transport.disarm();
             return None;
         };
-        far.needs_polling |= self.communicators.needs_polling();
+        far.needs_polling |= self.communicators.needs_polling() || self.shared_memory_waits > 0;
         Some([near, far])
     }
 }
@@ -36,7 +36,8 @@ impl Device {
         }
         guard.wakes_sleepers = false;
         if *guard.has_poller() {
-            guard.wait_for_change(PERIOD);
+            let longest = if guard.shared_memory_waits > 0 { POLLING_PERIOD } else { PERIOD };
+            guard.wait_for_change(longest);
             return (guard, false);
         }
         let Some(objects) = guard.arm() else {

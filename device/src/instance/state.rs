@@ -10,6 +10,7 @@ use crate::collective::{Communicators, Layers};
 use crate::diagnostics::Diagnostics;
 use crate::pt2pt::Messaging;
 use crate::request::Event;
+use crate::rma::OneSided;
 use crate::settings::Settings;
 use crate::transport::Router;
 
@@ -23,6 +24,8 @@ pub(super) struct State {
     /// Counts the blocking calls that complete at once. When it wraps, one makes a pass even with nothing in flight, since
     /// peers may be waiting for credits, for room, or for the answer to a cancel.
     immediate_calls: u8,
+    /// How many calls wait for a change in shared memory that wakes nobody.
+    pub(super) shared_memory_waits: usize,
     /// The traffic of transports that have closed.
     pub(super) final_traffic: Option<Traffic>,
 }
@@ -32,7 +35,15 @@ impl State {
         let layers = Layers::new(messaging);
         let communicators = Communicators::new(settings, controls, &layers);
         let (diagnostics, periodic) = Default::default();
-        Self { layers, communicators, diagnostics, periodic, immediate_calls: 0, final_traffic: None }
+        Self {
+            layers,
+            communicators,
+            diagnostics,
+            periodic,
+            immediate_calls: 0,
+            shared_memory_waits: 0,
+            final_traffic: None,
+        }
     }
 
     /// Advances all transports, plans and overrides. Returns whether anything happened.
@@ -41,7 +52,13 @@ impl State {
         let Layers { messaging, executor, .. } = &mut self.layers;
         let busy = messaging.progress() | executor.advance(messaging);
         let busy = busy | (self.communicators.has_polled() && self.communicators.advance_overrides(&mut self.layers));
+        let busy = busy | (self.layers.messaging.worker.has_one_sided_work && self.advance_one_sided());
         busy | self.handle_events()
+    }
+
+    #[inline(never)]
+    fn advance_one_sided(&mut self) -> bool {
+        self.one_sided(|rma| rma.progress())
     }
 
     /// Hands each queued event to its handler. Returns whether there were any.
@@ -68,7 +85,10 @@ impl State {
                     Event::Resume { communicator } => communicators.resume(communicator),
                     Event::Control { from, bytes } => diagnostics.on_control(from, &bytes, communicators, layers),
                     Event::PeerFailed { peer, cause } => {
-                        diagnostics.failures.on_peer_failure(peer, cause, communicators, layers)
+                        diagnostics.failures.on_peer_failure(peer, cause, communicators, layers);
+                        if layers.messaging.worker.one_sided.is_some() {
+                            OneSided::with(&mut layers.messaging, |rma| rma.on_peer_failure(peer));
+                        }
                     }
                     Event::CollectiveFailed { context, error } => failed.push((context, *error)),
                 }
@@ -97,7 +117,10 @@ impl State {
     pub(super) fn is_pass_due(&mut self) -> bool {
         self.immediate_calls = self.immediate_calls.wrapping_add(1);
         let worker = &self.layers.messaging.worker;
-        self.immediate_calls == 0 || self.has_unfinished() || worker.needs_flush || !worker.events.is_empty()
+        self.immediate_calls == 0
+            || self.has_unfinished()
+            || worker.needs_flush | worker.has_one_sided_work
+            || !worker.events.is_empty()
     }
 
     /// Whether a transport waits for a peer's address.

@@ -1,6 +1,7 @@
 //! Buffers: how they are described, copied, reduced, pooled and registered.
 
 mod copy;
+mod interval_index;
 mod iovec;
 mod mapping;
 pub(crate) mod memcheck;
@@ -11,6 +12,7 @@ mod registration;
 mod table;
 
 pub(crate) use copy::{Stores, copy};
+pub(crate) use interval_index::IntervalIndex;
 pub(crate) use iovec::IoVec;
 pub(crate) use mapping::map_for_adapter;
 pub(crate) use pool::{Block, BufferPool};

@@ -18,3 +18,11 @@ pub(crate) fn unused_lockable_bytes() -> usize {
     let kib = |line: &str| line.strip_prefix("VmPin:")?.trim_end_matches("kB").trim().parse::<usize>().ok();
     (limit - limit / 16).saturating_sub(status.lines().find_map(kib).unwrap_or(0) << 10)
 }
+
+/// Whether the kernel is known to give a child copies of pinned pages. Before Linux 5.12 it may be the parent that moves to
+/// a copy, while an adapter goes on with the old page.
+pub(crate) fn keeps_pinned_pages_on_fork() -> bool {
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    release.split(|c: char| !c.is_ascii_digit()).map_while(|number| number.parse::<u32>().ok()).ge([5, 12])
+}

@@ -5,6 +5,7 @@ mod backoff;
 mod cores;
 mod deadline;
 mod launcher;
+mod local_socket;
 mod locked_memory;
 mod preferred_cpu;
 
@@ -12,5 +13,6 @@ pub(crate) use backoff::{Backoff, CpuContention};
 pub(crate) use cores::{affinity, affinity_of, publish_affinity, usable_cores};
 pub(crate) use deadline::Deadline;
 pub use launcher::Launcher;
-pub(crate) use locked_memory::{lockable_bytes, unused_lockable_bytes};
+pub(crate) use local_socket::{LocalSocket, SocketId, anonymous_file};
+pub(crate) use locked_memory::{keeps_pinned_pages_on_fork, lockable_bytes, unused_lockable_bytes};
 pub(crate) use preferred_cpu::PreferredCpu;

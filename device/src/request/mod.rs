@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 pub(crate) use self::event::{Event, EventQueue};
 use crate::error::Error;
 use crate::memory::Table;
+use crate::peer::PeerId;
 
 /// Whether an operation ran its course. It fills a word, since copying a completion around a byte and its padding stalls.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,6 +70,8 @@ pub(crate) enum Work {
     Plan(usize),
     /// A communicator's overrides.
     Override,
+    /// An operation on a window at this target.
+    OneSided(PeerId),
 }
 
 /// Who is told when a request completes, besides a caller that looks.

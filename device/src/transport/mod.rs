@@ -29,7 +29,9 @@ pub(crate) use self::capabilities::{Capabilities, HEADER_BYTES, Put, ZeroCopy};
 pub(crate) use self::job_key::JobKey;
 pub(crate) use self::network::Network;
 pub use self::nic::Nic;
-pub(crate) use self::rails::PutTarget;
+pub(crate) use self::rail::Rights;
+pub use self::rails::RemoteKeys;
+pub(crate) use self::rails::{LocalMemory, PinnedId};
 pub(crate) use self::router::Router;
 pub use self::selection::Discovered;
 pub(crate) use self::selection::{Opening, Placement, Proposal};
@@ -51,6 +53,24 @@ impl RemoteAddress {
     pub(crate) fn offset(self, bytes: usize) -> Self {
         Self { address: self.address.wrapping_add(bytes as u64), ..self }
     }
+}
+
+/// An operation of an adapter's on a peer's memory. Each completes once it has had its effect there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Rdma {
+    Read,
+    Write,
+    /// Its local memory is three words: for the former value, and for the transport to keep the operands in.
+    Atomic(AtomicOperation),
+}
+
+/// An adapter's atomic operation on 8 aligned bytes. It returns their former value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AtomicOperation {
+    /// Adds this, and wraps around.
+    FetchAndAdd(u64),
+    /// Stores the second value if it finds the first.
+    CompareAndSwap(u64, u64),
 }
 
 /// What memory is registered for.

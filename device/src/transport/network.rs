@@ -7,8 +7,8 @@ use super::rail::Rail;
 use super::rails::Rails;
 use super::verbs::Verbs;
 use super::{
-    Capabilities, Handler, Nic, Polled, Posted, PutTarget, Receiver, Registration, RemoteAddress, Token, Transport,
-    Usage, WaitObject, fallback,
+    Capabilities, Handler, LocalMemory, Nic, PinnedId, Polled, Posted, Rdma, Receiver, Registration, RemoteAddress,
+    RemoteKeys, Rights, Token, Transport, Usage, WaitObject, fallback,
 };
 use crate::memory::{CacheCounters, IoVec, Stores};
 use crate::peer::{Addresses, Cause, PeerId};
@@ -63,9 +63,30 @@ impl Network {
         either!(self, rails => rails.cache_counters())
     }
 
-    /// See [`Rails::register_put_target`].
-    pub(crate) fn register_put_target(&mut self, buffer: IoVec) -> Option<PutTarget> {
-        either!(self, rails => rails.register_put_target(buffer))
+    /// See [`Rails::pin`].
+    pub(crate) fn pin(&mut self, buffer: IoVec, rights: Rights) -> Option<(PinnedId, RemoteKeys)> {
+        either!(self, rails => rails.pin(buffer, rights))
+    }
+
+    pub(crate) fn unpin(&mut self, id: PinnedId) {
+        either!(self, rails => rails.unpin(id));
+    }
+
+    /// See [`Rails::has_atomics`].
+    pub(crate) fn has_atomics(&self) -> bool {
+        either!(self, rails => rails.has_atomics())
+    }
+
+    /// See [`Rails::access`].
+    pub(crate) fn access(
+        &mut self,
+        peer: PeerId,
+        operation: Rdma,
+        local: LocalMemory,
+        at: (&RemoteKeys, usize),
+        token: Token,
+    ) -> Result<Posted, Cause> {
+        either!(self, rails => rails.access(peer, operation, local, at, token))
     }
 
     /// See [`Rails::put`].
@@ -73,7 +94,7 @@ impl Network {
     pub(crate) fn put(
         &mut self,
         peer: PeerId,
-        at: (&PutTarget, usize),
+        at: (&RemoteKeys, usize),
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<bool, Cause> {

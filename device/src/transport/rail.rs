@@ -1,7 +1,7 @@
 //! What a network transport does on one adapter's port. [`Rails`](super::rails::Rails) makes a
 //! [`Transport`](super::Transport) of one or more, whose methods say what those of the same names do here.
 
-use super::{Capabilities, Handler, Polled, Posted, Receiver, RemoteAddress, Token, Usage, WaitObject};
+use super::{Capabilities, Handler, Polled, Posted, Rdma, Receiver, RemoteAddress, Token, Usage, WaitObject};
 use crate::memory::{Access, IoVec, Stores};
 use crate::peer::{Addresses, Cause, PeerId};
 
@@ -11,6 +11,10 @@ pub(crate) enum Rights {
     /// A long message.
     Transfer(Access),
     PutTarget,
+    /// Peers read it, write it and use atomics on it.
+    Window,
+    /// This process's own operations on windows.
+    BounceBuffers,
 }
 
 /// A buffer, with the region that covers it unless the rail needs none.
@@ -64,10 +68,14 @@ pub(crate) trait Rail: Sized {
     /// How a peer names the byte at `address` of a `region` that begins at `start`.
     fn remote_address(&self, region: &Self::Region, start: usize, address: usize) -> RemoteAddress;
 
-    fn get(
+    /// Whether it takes [`Rdma::Atomic`].
+    fn has_atomics(&self) -> bool;
+
+    fn rdma(
         &mut self,
         peer: PeerId,
-        into: Local<Self::Region>,
+        operation: Rdma,
+        local: Local<Self::Region>,
         remote: RemoteAddress,
         token: Token,
     ) -> Result<Posted, Cause>;

@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use memmap2::MmapRaw;
 
 use crate::memory::{IoVec, map_for_adapter};
-use crate::transport::{Network, PutTarget};
+use crate::transport::{Network, RemoteKeys, Rights};
 
 /// A write of this size is still sent inline.
 pub(super) const SLOT_BYTES: usize = 256;
@@ -20,13 +20,13 @@ const LINKS: usize = (512 << 10) / LINK_BYTES;
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct SlotAddress {
-    start: PutTarget,
+    start: RemoteKeys,
     /// The sequence number of the first call. Every write to an earlier user of these slots had a lower one.
     pub(super) first_sequence: u64,
 }
 
 impl SlotAddress {
-    pub(super) fn of_slot(&self, link: usize, slot: usize) -> (&PutTarget, usize) {
+    pub(super) fn of_slot(&self, link: usize, slot: usize) -> (&RemoteKeys, usize) {
         (&self.start, link * LINK_BYTES + slot * SLOT_BYTES)
     }
 }
@@ -44,7 +44,7 @@ pub(super) struct SlotPool {
     /// `None` until the first need.
     slots: Option<MmapRaw>,
     /// `None` also if they could not be registered.
-    remote: Option<PutTarget>,
+    remote: Option<RemoteKeys>,
     is_reserved: Vec<bool>,
     /// Higher than the sequence number of every write to a range that has been released.
     next_sequence: u64,
@@ -57,7 +57,7 @@ impl SlotPool {
             self.is_reserved = vec![false; LINKS];
             // SAFETY: the slots outlive the network, and are read only as atomics, so peers may write them at any time.
             let slots = unsafe { IoVec::new(memory.as_mut_ptr(), memory.len()) };
-            self.remote = network.register_put_target(slots);
+            self.remote = network.pin(slots, Rights::PutTarget).map(|(_, keys)| keys);
         }
         let remote = self.remote?;
         let start = self.is_reserved.windows(links).position(|run| !run.contains(&true))?;

@@ -5,7 +5,6 @@
 //! those through userfaultfd. Memory that it cannot report on is registered for each transfer, unless it is
 //! [stable](StableMemory).
 
-mod index;
 mod lru;
 mod mappings;
 mod monitor;
@@ -21,13 +20,12 @@ use std::sync::Weak;
 use rustix::param::page_size;
 use slab::Slab;
 
-use self::index::IntervalIndex;
 use self::lru::LruList;
 use self::mappings::WatchedMappings;
 use self::monitor::Monitor;
 pub use self::stable::StableMemory;
 use self::userfaultfd::{Pages, Userfault};
-use super::IoVec;
+use super::{IntervalIndex, IoVec};
 use crate::os::unused_lockable_bytes;
 use crate::peer::Cause;
 
@@ -100,8 +98,6 @@ pub(crate) struct RegistrationCache<R> {
     index: IntervalIndex,
     /// Those of them that have no lease.
     idle: LruList,
-    /// Those of the library's own memory.
-    kept: Vec<R>,
     cached_bytes: usize,
     policy: Policy,
     /// What the locked-memory limit left at the first look-up.
@@ -119,13 +115,12 @@ pub(crate) struct RegistrationCache<R> {
 impl<R> RegistrationCache<R> {
     /// Its warning names `rank`.
     pub(crate) fn new(policy: Policy, rank: u32) -> Self {
-        let (entries, index, idle, kept, monitor, watched, counters) = Default::default();
+        let (entries, index, idle, monitor, watched, counters) = Default::default();
         let (cached_bytes, lockable_bytes, frees, forks) = (0, usize::MAX, 0, 0);
         Self {
             entries,
             index,
             idle,
-            kept,
             cached_bytes,
             policy,
             lockable_bytes,
@@ -206,11 +201,6 @@ impl<R> RegistrationCache<R> {
             self.index.insert(&pages, id);
         }
         Some(Lease(id))
-    }
-
-    /// Keeps a registration of the library's own memory for as long as the cache lives.
-    pub(crate) fn keep(&mut self, registration: R) {
-        self.kept.push(registration);
     }
 
     /// The registration, and the address of its first byte.

@@ -97,6 +97,17 @@ impl Providers {
         let Some(mut found) = [all, sys::FI_MSG].into_iter().map(search).find(|found| !found.0.is_empty()) else {
             return Err(Error::Setup(nothing_found(&name, settings)));
         };
+        if !found.0[0].is_on_sockets() {
+            // Atomics are worth having, but not worth another provider or fewer adapters.
+            let able = search(all | sys::FI_ATOMIC);
+            let is_same = |a: &Candidate, b: &Candidate| (a.provider(), a.interface()) == (b.provider(), b.interface());
+            let rails = found.0.iter().filter(|candidate| candidate.provider() == found.0[0].provider());
+            if able.0.first().is_some_and(|first| is_same(first, &found.0[0]))
+                && rails.into_iter().all(|rail| able.0.iter().any(|other| is_same(rail, other)))
+            {
+                found = able;
+            }
+        }
         if offloads {
             let mut able = search(all | sys::FI_COLLECTIVE);
             able.0.retain(|candidate| candidate.is_on_sockets() == found.0[0].is_on_sockets());

@@ -29,7 +29,7 @@ pub(super) enum Purpose {
         peer: PeerId,
         token: Token,
     },
-    /// A read, or a tagged send or receive.
+    /// A read, a write, an atomic, or a tagged send or receive.
     ZeroCopy {
         token: Token,
     },
@@ -187,6 +187,17 @@ impl Endpoint {
     /// region is bound to it, so call it again once those have gone.
     pub(super) fn shut(&mut self) {
         self.endpoint = self.endpoint.take().and_then(Fid::close_unless_busy);
+    }
+
+    /// Whether the provider has both atomics that Rankwise uses, on integers of 64 bits.
+    pub(super) fn has_atomics(&self) -> bool {
+        let mut count = 0;
+        // SAFETY: an endpoint with the capability has the operations, which store one count.
+        self.info.has(sys::FI_ATOMIC)
+            && unsafe {
+                call!(self.raw(), atomic.readwritevalid(sys::FI_UINT64, sys::FI_SUM, &raw mut count)) == 0
+                    && call!(self.raw(), atomic.compwritevalid(sys::FI_UINT64, sys::FI_CSWAP, &raw mut count)) == 0
+            }
     }
 
     /// Ends the job.

@@ -36,8 +36,8 @@ use self::pool::Pool;
 use self::zero_copy::{Kind, Operations};
 use super::rail::{Local, Rail, Rights};
 use super::{
-    CONNECT_WARNING_TIME, Capabilities, HEADER_BYTES, Handler, JobKey, Polled, Posted, Put, Receiver, RemoteAddress,
-    Token, Usage, WaitObject, ZeroCopy, warn_unconnected,
+    CONNECT_WARNING_TIME, Capabilities, HEADER_BYTES, Handler, JobKey, Polled, Posted, Put, Rdma, Receiver,
+    RemoteAddress, Token, Usage, WaitObject, ZeroCopy, warn_unconnected,
 };
 use crate::error::Error;
 use crate::memory::{Access, FRAGMENT_ALIGN, IoVec, Stores};
@@ -461,10 +461,15 @@ impl Rail for Ofi {
             ZeroCopy::Get => (sys::FI_REMOTE_READ, sys::FI_READ),
             _ => (sys::FI_SEND, sys::FI_RECV),
         };
+        // A buffer may also be the origin of a put or a get.
+        let (putting, getting) =
+            if self.capabilities.put == Put::Native { (sys::FI_WRITE, sys::FI_READ) } else { (0, 0) };
         let access = match rights {
-            Rights::Transfer(Access::Read) => reading,
-            Rights::Transfer(Access::Write) => reading | writing,
+            Rights::Transfer(Access::Read) => reading | putting,
+            Rights::Transfer(Access::Write) => reading | writing | putting | getting,
             Rights::PutTarget => sys::FI_REMOTE_WRITE,
+            Rights::Window => sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE,
+            Rights::BounceBuffers => putting | getting,
         };
         Ok(self.endpoint.register(start, len, access)?.expect("only what needs it is registered"))
     }
@@ -474,14 +479,19 @@ impl Rail for Ofi {
         RemoteAddress { address: (address - origin) as u64, rkey: region.key() }
     }
 
-    fn get(
+    fn has_atomics(&self) -> bool {
+        self.endpoint.has_atomics()
+    }
+
+    fn rdma(
         &mut self,
         peer: PeerId,
-        into: Local<MemoryRegion>,
+        operation: Rdma,
+        local: Local<MemoryRegion>,
         remote: RemoteAddress,
         token: Token,
     ) -> Result<Posted, Cause> {
-        self.post(peer, Kind::Read(remote), into, token)
+        self.post(peer, Kind::Rdma(operation, remote), local, token)
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! Operations on the program's own buffers: RDMA reads, and tagged sends and receives.
+//! Operations on the program's own buffers: RDMA reads, writes and atomics, and tagged sends and receives.
 
 use std::collections::BTreeSet;
 use std::ffi::c_void;
@@ -11,14 +11,14 @@ use super::endpoint::{Context, Endpoint, MemoryRegion, Purpose};
 use super::fid::call;
 use crate::peer::{Cause, PeerId};
 use crate::transport::rail::Local;
-use crate::transport::{Handler, Posted, RemoteAddress, Token};
+use crate::transport::{AtomicOperation, Handler, Posted, Rdma, RemoteAddress, Token};
 
 /// How long the provider has to fail an operation whose peer is lost.
 pub(super) const FAILING_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
-    Read(RemoteAddress),
+    Rdma(Rdma, RemoteAddress),
     Send { tag: u64 },
     Receive { tag: u64 },
 }
@@ -45,7 +45,7 @@ pub(super) struct Operations {
     /// The contexts of operations that were released without a completion. The provider may use them until it is closed.
     #[expect(clippy::vec_box, reason = "a context must not move")]
     released: Vec<Box<Context>>,
-    /// The bytes that have been sent with a tag.
+    /// The bytes that have been sent with a tag, or written.
     pub(super) sent_bytes: u64,
 }
 
@@ -81,8 +81,45 @@ impl Operations {
         // kept until the endpoint is shut.
         let code = unsafe {
             match kind {
-                Kind::Read(remote) => {
-                    call!(raw, rma.read(start, len, descriptor, address, remote.address, remote.rkey, context))
+                Kind::Rdma(Rdma::Read, RemoteAddress { address: at, rkey }) => {
+                    call!(raw, rma.read(start, len, descriptor, address, at, rkey, context))
+                }
+                Kind::Rdma(Rdma::Write, RemoteAddress { address: addr, rkey: key }) => {
+                    let (local, remote) =
+                        (libc::iovec { iov_base: start, iov_len: len }, sys::fi_rma_iov { addr, len, key });
+                    let mut descriptor = descriptor;
+                    let message = sys::fi_msg_rma {
+                        msg_iov: &raw const local,
+                        desc: &raw mut descriptor,
+                        iov_count: 1,
+                        addr: address,
+                        rma_iov: &raw const remote,
+                        rma_iov_count: 1,
+                        context,
+                        data: 0,
+                    };
+                    call!(raw, rma.writemsg(&raw const message, sys::FI_COMPLETION | sys::FI_DELIVERY_COMPLETE))
+                }
+                Kind::Rdma(Rdma::Atomic(atomic), RemoteAddress { address: at, rkey }) => {
+                    assert!(len >= 3 * size_of::<u64>(), "an atomic has room for its operands");
+                    let (operand, compared) = (start.cast::<u64>().add(1), start.cast::<u64>().add(2));
+                    let (d, of) = (descriptor, sys::FI_UINT64);
+                    match atomic {
+                        AtomicOperation::FetchAndAdd(term) => {
+                            operand.write_unaligned(term);
+                            let (operand, op) = (operand.cast(), sys::FI_SUM);
+                            call!(raw, atomic.readwrite(operand, 1, d, start, d, address, at, rkey, of, op, context))
+                        }
+                        AtomicOperation::CompareAndSwap(old, new) => {
+                            operand.write_unaligned(new);
+                            compared.write_unaligned(old);
+                            let (new, old, op) = (operand.cast(), compared.cast(), sys::FI_CSWAP);
+                            call!(
+                                raw,
+                                atomic.compwrite(new, 1, d, old, d, start, d, address, at, rkey, of, op, context)
+                            )
+                        }
+                    }
                 }
                 Kind::Send { tag } => call!(raw, tagged.send(start, len, descriptor, address, tag, context)),
                 Kind::Receive { tag } => call!(raw, tagged.recv(start, len, descriptor, address, tag, 0, context)),
@@ -92,7 +129,7 @@ impl Operations {
             return Ok(Posted::NoRoom);
         }
         operation.in_flight = Some((peer, kind));
-        self.sent_bytes += if matches!(kind, Kind::Send { .. }) { len as u64 } else { 0 };
+        self.sent_bytes += if matches!(kind, Kind::Send { .. } | Kind::Rdma(Rdma::Write, _)) { len as u64 } else { 0 };
         Ok(Posted::InFlight)
     }
 
@@ -135,12 +172,13 @@ impl Operations {
     /// Ends the aborted operations that the provider has had time to fail, and has not.
     ///
     /// rxm moves a long tagged message by a rendezvous of its own. When the connection breaks it forgets the operations that
-    /// wait for the peer's next step, and `fi_cancel` does not find them. A send is released once its peer is
-    /// disconnected, and a receive once its peer is silent.
+    /// wait for the peer's next step, and `fi_cancel` does not find them. The same goes for its atomics. An operation that
+    /// writes to the program's memory is released once its peer is silent, and any other once its peer is disconnected.
     pub(super) fn release_stuck(&mut self, handler: &mut impl Handler) {
         let is_stuck = |token: &Token, since: &mut Instant| {
             let (peer, kind) = self.operations[token].in_flight.expect("an aborted operation is in flight");
-            let gone = if matches!(kind, Kind::Send { .. }) { &self.disconnected } else { &self.silent };
+            let only_reads = matches!(kind, Kind::Send { .. } | Kind::Rdma(Rdma::Write | Rdma::Atomic(_), _));
+            let gone = if only_reads { &self.disconnected } else { &self.silent };
             since.elapsed() > FAILING_TIME && gone.contains(&peer)
         };
         for (token, _) in self.aborted.extract_if(is_stuck).collect::<Vec<_>>() {

@@ -6,20 +6,23 @@
 mod health;
 pub(super) mod pairing;
 mod registration;
+mod windows;
 
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::time::Instant;
 
 use rustix::event::epoll;
+use slab::Slab;
 
 use self::health::Health;
 use self::pairing::{Pair, RailAddress};
-pub(crate) use self::registration::PutTarget;
+pub use self::registration::RemoteKeys;
+pub(crate) use self::windows::{LocalMemory, PinnedId};
 use super::nic::Nic;
 use super::rail::Rail;
 use super::{
-    Capabilities, Handler, Polled, Posted, Receiver, Registration, RemoteAddress, Token, Transport, Usage, WaitObject,
-    fallback,
+    Capabilities, Handler, Polled, Posted, Rdma, Receiver, Registration, RemoteAddress, Token, Transport, Usage,
+    WaitObject, fallback,
 };
 use crate::memory::{CacheCounters, IoVec, RegistrationCache, Stores};
 use crate::peer::{Addresses, Cause, PeerId, PerPeer};
@@ -44,6 +47,8 @@ struct RailState {
 /// The fields are in the order in which they must close, once the rails are shut.
 pub(crate) struct Rails<R: Rail> {
     cache: RegistrationCache<R::Region>,
+    /// Memory that is registered with every rail, in their order.
+    pinned: Slab<Vec<R::Region>>,
     /// The one that this rank prefers. If it is the only one, it reaches every peer, and nothing is looked up for that.
     pub(super) first: R,
     others: Vec<R>,
@@ -77,7 +82,19 @@ impl<R: Rail> Rails<R> {
         let split = |(rail, nic, _)| (rail, RailState { nic, is_in_use: false, read_bytes: 0 });
         let (mut others, states): (Vec<_>, _) = opened.into_iter().map(split).unzip();
         let (first, routes) = (others.remove(0), PerPeer::default());
-        Self { cache, first, others, states, own_addresses, routes, me, most_stripes, polls: 0, watcher: None }
+        Self {
+            cache,
+            pinned: Slab::new(),
+            first,
+            others,
+            states,
+            own_addresses,
+            routes,
+            me,
+            most_stripes,
+            polls: 0,
+            watcher: None,
+        }
     }
 
     pub(super) fn all(&mut self) -> impl Iterator<Item = &mut R> {
@@ -172,7 +189,7 @@ impl<R: Rail> Rails<R> {
     pub(super) fn put(
         &mut self,
         peer: PeerId,
-        (target, offset): (&PutTarget, usize),
+        (target, offset): (&RemoteKeys, usize),
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<bool, Cause> {
@@ -274,7 +291,7 @@ impl<R: Rail> Rails<R> {
         token: Token,
     ) -> Result<Posted, Cause> {
         let (rail, into) = self.resolve(local, offset, len);
-        rail.get(peer, into, remote, token)
+        rail.rdma(peer, Rdma::Read, into, remote, token)
     }
 }
 

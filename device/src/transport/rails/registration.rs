@@ -9,15 +9,15 @@ use crate::settings::MOST_RAILS;
 use crate::transport::rail::{Local, Rail, Rights};
 use crate::transport::{Registration, RemoteAddress, Usage};
 
-/// How peers name memory that they may put into, through any of its owner's rails.
+/// How peers name registered memory, through any of its owner's rails.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct PutTarget {
-    address: u64,
-    rkeys: [u64; MOST_RAILS],
+pub struct RemoteKeys {
+    pub(super) address: u64,
+    pub(super) rkeys: [u64; MOST_RAILS],
 }
 
-impl PutTarget {
+impl RemoteKeys {
     pub(crate) fn offset(self, bytes: usize) -> Self {
         Self { address: self.address + bytes as u64, ..self }
     }
@@ -56,20 +56,6 @@ impl<R: Rail> Rails<R> {
             registration.remote = RemoteAddress::default();
         }
         Some(registration)
-    }
-
-    /// Lets peers put into `buffer` until the network closes. It is the library's own memory.
-    pub(in crate::transport) fn register_put_target(&mut self, buffer: IoVec) -> Option<PutTarget> {
-        let (mut target, start) = (PutTarget::default(), buffer.start().addr());
-        for index in 0..self.states.len() {
-            let rail = pick(&mut self.first, &mut self.others, index);
-            let region = rail.register(buffer.start(), buffer.len(), Rights::PutTarget);
-            let region = region.inspect_err(|cause| tracing::info!(cause, "cannot register a put target")).ok()?;
-            let remote = rail.remote_address(&region, start, start);
-            (target.address, target.rkeys[index]) = (remote.address, remote.rkey);
-            self.cache.keep(region);
-        }
-        Some(target)
     }
 
     /// The rail with which `local` is registered, and `len` bytes at `offset` of it.

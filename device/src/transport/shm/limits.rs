@@ -36,7 +36,7 @@ fn slot_rings_within(
 }
 
 /// What to do about an error that means a limit has been reached.
-pub(super) fn remedy(errno: Errno) -> Option<String> {
+pub(crate) fn remedy(errno: Errno) -> Option<String> {
     let limit = |resource| getrlimit(resource).current;
     Some(match (errno, limit(Resource::As), limit(Resource::Nofile)) {
         (Errno::NOMEM, Some(bytes), _) => {
@@ -47,6 +47,7 @@ pub(super) fn remedy(errno: Errno) -> Option<String> {
         (Errno::MFILE | Errno::TOOMANYREFS, _, Some(files)) => {
             format!("the limit on open files is {files}; raise it with `ulimit -n`")
         }
+        (Errno::FBIG, ..) => "shared memory counts as a file, so raise the limit with `ulimit -f`".to_owned(),
         (Errno::NFILE, ..) => "raise the system's limit on open files, fs.file-max".to_owned(),
         _ => return None,
     })

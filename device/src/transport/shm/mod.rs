@@ -10,6 +10,7 @@ mod lend;
 mod limits;
 mod peer_failure;
 mod segment;
+mod single_copy;
 mod slot_ring;
 mod sync;
 mod wake_flag;
@@ -18,7 +19,10 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 pub(crate) use exchange_buffer::{BufferId, EXCHANGE_LENGTHS};
 pub(crate) use lend::ExchangeBuffers;
+pub(crate) use limits::remedy as remedy_for_limit;
+pub(crate) use peer_failure::LocalProcess;
 pub(crate) use segment::Doorbell;
+pub(crate) use single_copy::Direction;
 
 use self::copy_tuner::CopyTuner;
 use self::exchange_buffer::{BufferStack, FilledBuffer};
@@ -194,42 +198,6 @@ impl Shm {
     pub(crate) fn uses_small_chunks(&self) -> bool {
         self.areas[0].uses_small_chunks.load(Relaxed) != 0
     }
-
-    /// Whether to read a long message with `process_vm_readv`. Two pipelined copies on two cores are quicker than the
-    /// kernel's single copy, but only while each process that is awake has a core.
-    fn wants_single_copy(&self) -> bool {
-        let are_all_busy = |cores| self.areas.iter().filter(|area| !area.fifo.is_asleep()).nth(cores).is_some();
-        self.single_copy == Switch::On
-            || self.single_copy == Switch::Auto && self.oversubscribed_cores().is_some_and(are_all_busy)
-    }
-
-    /// Copies from the address space of process `local`. Fails where the kernel forbids that.
-    fn read_from(&self, local: usize, address: u64, memory: IoVec) -> bool {
-        let (pid, mut done) = (self.areas[local].pid.load(Relaxed), 0);
-        while done < memory.len() {
-            let iov_len = memory.len() - done;
-            let here = libc::iovec { iov_base: memory.start().wrapping_add(done).cast(), iov_len };
-            let there = libc::iovec { iov_base: std::ptr::without_provenance_mut(address as usize + done), iov_len };
-            // SAFETY: the kernel writes only within `memory`, which its owner keeps writable.
-            match unsafe { libc::process_vm_readv(pid as i32, &raw const here, 1, &raw const there, 1, 0) } {
-                ..=0 => return false,
-                count => done += count as usize,
-            }
-        }
-        true
-    }
-
-    /// Whether this process may read the memory of `local`. In another PID namespace its process id names some other
-    /// process, so the first read fetches its doorbell id, whose value is known.
-    fn is_readable(&mut self, local: usize) -> bool {
-        let readable = self.peers[local].readable.unwrap_or_else(|| {
-            let (area, mut doorbell_id) = (&self.areas[local], segment::DoorbellId::default());
-            // SAFETY: `doorbell_id` outlives the read, which is over when `read_from` returns.
-            let memory = unsafe { IoVec::new(doorbell_id.as_mut_ptr().cast(), size_of_val(&doorbell_id)) };
-            self.read_from(local, area.doorbell_id_address.load(Relaxed), memory) && doorbell_id == area.doorbell_id()
-        });
-        *self.peers[local].readable.insert(readable)
-    }
 }
 
 impl Transport for Shm {
@@ -342,8 +310,7 @@ impl Transport for Shm {
         remote: RemoteAddress,
         _: Token,
     ) -> Result<Posted, Cause> {
-        let (source, into) = (self.local_ranks[peer.index()] as usize, local.buffer.slice(offset, len));
-        let is_done = self.is_readable(source) && self.read_from(source, remote.address, into);
+        let is_done = self.copy_across(peer, Direction::FromPeer, remote.address, local.buffer.slice(offset, len));
         Ok(if is_done { Posted::Completed } else { Posted::Unsupported })
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Acquire;
 
-use super::{CAPABILITIES, Doorbell, REMOTE, Shm};
+use super::{Area, CAPABILITIES, Doorbell, REMOTE, Shm};
 use crate::peer::PeerId;
 use crate::transport::HEADER_BYTES;
 
@@ -27,7 +27,25 @@ impl Reservation {
     }
 }
 
+/// This process among those of its host, for a lock in shared memory whose holder may die. It needs no device's lock.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct LocalProcess {
+    pub(crate) local_rank: u32,
+    areas: &'static [Area],
+}
+
+impl LocalProcess {
+    /// Whether the process with this local rank has ended.
+    pub(crate) fn has_ended(&self, local_rank: u32) -> bool {
+        self.areas.get(local_rank as usize).is_some_and(Doorbell::is_gone)
+    }
+}
+
 impl Shm {
+    pub(crate) fn local_process(&self) -> LocalProcess {
+        LocalProcess { local_rank: self.me as u32, areas: self.areas }
+    }
+
     /// Those of `processes` that were on this host and have ended. With none given, all on this host are looked at.
     pub(crate) fn dead_among(&self, processes: &[PeerId]) -> Vec<PeerId> {
         let all =

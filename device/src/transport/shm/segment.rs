@@ -4,29 +4,24 @@
 //! the last process however that ends. The host's first process makes it and passes it to the others through their
 //! doorbells: datagram sockets with random abstract names, which later wake them from sleep.
 
-use std::io::{self, IoSlice, IoSliceMut, Write};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{self, RecvAncillaryMessage, SendAncillaryMessage, SocketAddrUnix};
-use rustix::{fs, mm, process};
+use rustix::io::Errno;
+use rustix::{fs, mm};
 
 use super::exchange_buffer::{BUFFERS_PER_PROCESS, BufferMemory};
 use super::{FIFO_CELLS, FIFO_HEAP, SlotRing, fifo::Fifo, limits, wake_flag::CachePadded};
 use crate::error::Error;
-use crate::os::{Deadline, Launcher};
+use crate::os::{Deadline, Launcher, LocalSocket, SocketId, anonymous_file};
 
 const DOORBELL_KEY: &str = "doorbell";
 
 /// How often a process that waits for the segment checks that its sender is still alive.
 const LIVENESS_PERIOD: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
-
-/// The random part of a doorbell's name.
-pub(super) type DoorbellId = [u64; 2];
 
 /// One process's part of the segment. All zeros is its state at the start.
 #[repr(C, align(4096))]
@@ -48,15 +43,9 @@ pub(super) struct Area {
 }
 
 impl Area {
-    pub(super) fn doorbell_id(&self) -> DoorbellId {
+    pub(super) fn doorbell_id(&self) -> SocketId {
         self.doorbell_id.each_ref().map(|half| half.load(Relaxed))
     }
-}
-
-fn address([high, low]: DoorbellId) -> SocketAddrUnix {
-    let mut name = [0; 41];
-    write!(&mut name[..], "rankwise-{high:016x}{low:016x}").expect("the name fits exactly");
-    SocketAddrUnix::new_abstract_name(&name).expect("the name is short")
 }
 
 fn failure(action: &str) -> impl Fn(Errno) -> Error {
@@ -71,38 +60,22 @@ fn failure(action: &str) -> impl Fn(Errno) -> Error {
 }
 
 /// The doorbell that `process` has published.
-fn doorbell_id_of(launcher: &Launcher, process: u32) -> Result<DoorbellId, Error> {
+fn doorbell_id_of(launcher: &Launcher, process: u32) -> Result<SocketId, Error> {
     bytemuck::try_pod_read_unaligned(&launcher.lock().get(process, DOORBELL_KEY)?)
         .map_err(|_| Error::Setup(format!("rank {process} runs another version of Rankwise")))
 }
 
-/// Whether the doorbell with this id is closed, which means that its process has ended. A stopped or busy process keeps
-/// its doorbell open.
-fn is_closed(doorbell_id: DoorbellId) -> bool {
-    let probe = net::socket_with(net::AddressFamily::UNIX, net::SocketType::DGRAM, net::SocketFlags::CLOEXEC, None);
-    probe.and_then(|probe| net::connect(probe, &address(doorbell_id))) == Err(Errno::CONNREFUSED)
-}
-
 /// The datagram socket on which a process sleeps, and through which it receives the segment.
 pub(crate) struct Doorbell {
-    socket: OwnedFd,
-    doorbell_id: Box<DoorbellId>,
+    socket: LocalSocket,
 }
 
 impl Doorbell {
     /// Opens one and publishes its name, which the host's first process can read after the launcher's next barrier.
     pub(crate) fn open(launcher: &Launcher) -> Result<Self, Error> {
-        let mut doorbell_id = Box::new(DoorbellId::default());
-        let mut open = || {
-            rustix::rand::getrandom(bytemuck::bytes_of_mut(&mut *doorbell_id), rustix::rand::GetRandomFlags::empty())?;
-            let socket =
-                net::socket_with(net::AddressFamily::UNIX, net::SocketType::DGRAM, net::SocketFlags::CLOEXEC, None)?;
-            net::sockopt::set_socket_passcred(&socket, true)?;
-            net::bind(&socket, &address(*doorbell_id)).map(|()| socket)
-        };
-        let socket = open().map_err(failure("open a local socket"))?;
-        launcher.lock().put(DOORBELL_KEY, bytemuck::bytes_of(&*doorbell_id))?;
-        Ok(Self { socket, doorbell_id })
+        let socket = LocalSocket::open().map_err(failure("open a local socket"))?;
+        launcher.lock().put(DOORBELL_KEY, bytemuck::bytes_of(socket.id()))?;
+        Ok(Self { socket })
     }
 
     /// Maps the segment of the processes `locals`, of which this is number `me`. It holds their areas and then their
@@ -118,11 +91,7 @@ impl Doorbell {
         let (areas_len, row_len) = (size_of::<Area>() * locals.len(), size_of::<SlotRing>() * locals.len());
         let file = if me == 0 {
             let len = areas_len + row_len * limits::slot_rings(areas_len, row_len)?;
-            let file = fs::memfd_create("rankwise", fs::MemfdFlags::CLOEXEC).and_then(|file| {
-                fs::fchmod(&file, fs::Mode::RUSR | fs::Mode::WUSR)?;
-                fs::ftruncate(&file, len as u64).map(|()| file)
-            });
-            file.map_err(failure("make shared memory"))?
+            anonymous_file(len).map_err(failure("make shared memory"))?
         } else {
             self.await_file(launcher, locals[0], deadline)?
         };
@@ -143,7 +112,7 @@ impl Doorbell {
         };
         // Peers read these only after a frame from this process.
         areas[me].pid.store(std::process::id(), Relaxed);
-        areas[me].doorbell_id_address.store((&raw const *self.doorbell_id).expose_provenance() as u64, Relaxed);
+        areas[me].doorbell_id_address.store(std::ptr::from_ref(self.socket.id()).expose_provenance() as u64, Relaxed);
         if me == 0 {
             areas[0].oversubscribed_cores.store(cores.unwrap_or(0) as u32, Relaxed);
             areas[0].uses_small_chunks.store((cores.is_none() && !is_amd()).into(), Relaxed);
@@ -152,20 +121,11 @@ impl Doorbell {
                 area.doorbell_id.iter().zip(doorbell_id).for_each(|(half, value)| half.store(value, Relaxed));
             }
             for (area, process) in areas.iter().zip(locals).skip(1) {
-                self.send_file(&file, area.doorbell_id())
+                LocalSocket::send_file(&file, area.doorbell_id())
                     .map_err(failure(&format!("pass shared memory to rank {process}")))?;
             }
         }
         Ok((areas, rings))
-    }
-
-    fn send_file(&self, file: &OwnedFd, to: DoorbellId) -> rustix::io::Result<usize> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let (mut control, files) = (net::SendAncillaryBuffer::new(&mut space), [file.as_fd()]);
-        control.push(SendAncillaryMessage::ScmRights(&files));
-        retry_on_intr(|| {
-            net::sendmsg_addr(&self.socket, &address(to), &[IoSlice::new(&[0])], &mut control, net::SendFlags::empty())
-        })
     }
 
     /// Waits for the segment from process `first`, for as long as that lives.
@@ -175,8 +135,8 @@ impl Doorbell {
             // A signal only ends the sleep early.
             let _ = poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], Some(&LIVENESS_PERIOD));
             // The sender may send the file and then die, so its liveness is checked before the socket is read.
-            let has_gone = sender.is_some_and(is_closed);
-            match self.receive_file() {
+            let has_gone = sender.is_some_and(LocalSocket::is_closed);
+            match self.socket.receive_file() {
                 Err(Errno::AGAIN) if has_gone => return Err(failure(&action)(Errno::CONNREFUSED)),
                 Err(Errno::AGAIN) => deadline.check(&format!("rank {first}"))?,
                 received => return received.map_err(failure(&action)),
@@ -185,52 +145,24 @@ impl Doorbell {
         }
     }
 
-    /// Receives a file from a process of this user. Wake-ups that arrive before it are discarded, since nobody sleeps
-    /// yet.
-    fn receive_file(&self) -> rustix::io::Result<OwnedFd> {
-        loop {
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1), ScmCredentials(1))];
-            let mut control = net::RecvAncillaryBuffer::new(&mut space);
-            let flags = net::RecvFlags::CMSG_CLOEXEC | net::RecvFlags::DONTWAIT;
-            let message = net::recvmsg(&self.socket, &mut [IoSliceMut::new(&mut [0])], &mut control, flags)?;
-            if message.flags.contains(net::ReturnFlags::CTRUNC) {
-                // The kernel drops a file for which the process has no descriptor left.
-                return Err(Errno::MFILE);
-            }
-            let (mut file, mut ours) = (None, false);
-            for message in control.drain() {
-                match message {
-                    RecvAncillaryMessage::ScmRights(mut files) => file = files.next(),
-                    RecvAncillaryMessage::ScmCredentials(sender) => ours = sender.uid == process::getuid(),
-                    _ => {}
-                }
-            }
-            match file {
-                Some(file) if ours => return Ok(file),
-                Some(_) => return Err(Errno::ACCESS),
-                None => {}
-            }
-        }
-    }
-
     pub(super) fn fd(&self) -> RawFd {
-        self.socket.as_raw_fd()
+        self.socket.as_fd().as_raw_fd()
     }
 
     /// Wakes the owner of `area`. Returns `false` if this socket has no room now; a process that has ended needs no
     /// waking.
     pub(super) fn ring(&self, area: &Area) -> bool {
-        net::sendto(&self.socket, &[0], net::SendFlags::DONTWAIT, &address(area.doorbell_id())) != Err(Errno::AGAIN)
+        self.socket.wake(area.doorbell_id())
     }
 
     /// Whether the owner of `area` has ended.
     pub(super) fn is_gone(area: &Area) -> bool {
-        is_closed(area.doorbell_id())
+        LocalSocket::is_closed(area.doorbell_id())
     }
 
     /// Discards the wake-ups that have arrived.
     pub(super) fn drain(&self) {
-        while net::recv(&self.socket, &mut [0; 1], net::RecvFlags::DONTWAIT).is_ok() {}
+        self.socket.drain();
     }
 }
 

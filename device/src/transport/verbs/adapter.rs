@@ -89,6 +89,11 @@ pub(super) struct Adapter {
 }
 
 impl Adapter {
+    /// The access flag for atomics, unless the adapter has none.
+    pub(super) fn atomic_access(&self) -> u32 {
+        if self.port.limits.atomic_cap == sys::IBV_ATOMIC_NONE { 0 } else { sys::IBV_ACCESS_REMOTE_ATOMIC }
+    }
+
     /// Opens `port` with room for this many `receives` and `completions`.
     pub(super) fn open(port: Port, settings: &VerbsSettings, receives: u32, completions: u32) -> Result<Self, Cause> {
         let library = sys::load()?;
@@ -144,7 +149,7 @@ impl Adapter {
             pkey_index: self.port.pkey_index,
             port_num: self.port.number,
             qkey: key.unwrap_or(0),
-            qp_access_flags: sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_REMOTE_WRITE,
+            qp_access_flags: sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_REMOTE_WRITE | self.atomic_access(),
             ..Default::default()
         };
         let own = if key.is_some() { sys::IBV_QP_QKEY } else { sys::IBV_QP_ACCESS_FLAGS };

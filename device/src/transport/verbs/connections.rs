@@ -14,7 +14,7 @@ use super::objects::Owned;
 use super::queue_pair::RcQueuePair;
 use super::sender::{Content, Sender, Target};
 use crate::peer::{Addresses, Cause, PeerId};
-use crate::transport::{CONNECT_WARNING_TIME, RemoteAddress, Token, warn_unconnected};
+use crate::transport::{CONNECT_WARNING_TIME, Token, warn_unconnected};
 
 /// What a process keeps for one peer. All but the queue pair outlasts a connection.
 pub(super) struct Link {
@@ -214,23 +214,7 @@ impl Connections {
         self.post(adapter, peer, |sender, _, to| sender.transmit(to, target, len, fill))
     }
 
-    /// Posts an RDMA read. Returns `false` if there is no room now.
-    ///
-    /// # Safety
-    /// The memory that `into` names stays valid until `token` is [retired](Self::retire).
-    pub(super) unsafe fn read(
-        &mut self,
-        adapter: &Adapter,
-        peer: PeerId,
-        into: sys::ibv_sge,
-        remote: RemoteAddress,
-        token: Token,
-    ) -> Result<bool, Cause> {
-        // SAFETY: this function asks of its caller what `Sender::read` does.
-        self.post(adapter, peer, |sender, _, to| unsafe { sender.read(to, into, remote, token) })
-    }
-
-    /// The oldest signalled request to `peer` has completed. Returns its token if it was a read.
+    /// The oldest signalled request to `peer` has completed. Returns its token, if it has one.
     #[inline]
     pub(super) fn retire(&mut self, peer: PeerId) -> Option<Token> {
         self.sender.retire(self.lifecycle.get(peer)?.link.queue_pair.as_mut()?)

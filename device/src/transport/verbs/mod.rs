@@ -35,7 +35,7 @@ use self::sizes::{BUFFER_BYTES, Sizes};
 use super::checksum::{CHECKSUM_BYTES, write_checksum};
 use super::rail::{Rail, Rights};
 use super::{
-    Capabilities, HEADER_BYTES, Handler, JobKey, Polled, Posted, Put, Receiver, RemoteAddress, Token, WaitObject,
+    Capabilities, HEADER_BYTES, Handler, JobKey, Polled, Posted, Put, Rdma, Receiver, RemoteAddress, Token, WaitObject,
     ZeroCopy, fallback,
 };
 use crate::error::Error;
@@ -366,23 +366,32 @@ impl Rail for Verbs {
     }
 
     fn register(&mut self, start: *mut u8, len: usize, rights: Rights) -> Result<MemoryRegion, Cause> {
-        self.adapter.register(start, len, objects::access_flags(rights))
+        let atomics = if matches!(rights, Rights::Window) { self.adapter.atomic_access() } else { 0 };
+        self.adapter.register(start, len, objects::access_flags(rights) | atomics)
     }
 
     fn remote_address(&self, region: &MemoryRegion, _: usize, address: usize) -> RemoteAddress {
         RemoteAddress { address: address as u64, rkey: region.remote_key().into() }
     }
 
-    fn get(
+    fn has_atomics(&self) -> bool {
+        self.adapter.atomic_access() != 0
+    }
+
+    fn rdma(
         &mut self,
         peer: PeerId,
-        (into, region): (IoVec, Option<&MemoryRegion>),
+        operation: Rdma,
+        (local, region): (IoVec, Option<&MemoryRegion>),
         remote: RemoteAddress,
         token: Token,
     ) -> Result<Posted, Cause> {
-        let sge = region.expect("verbs registers every buffer").sge(into.start(), into.len());
-        // SAFETY: the buffer is an `IoVec`'s, which stays valid until the read has completed.
-        let is_posted = unsafe { self.connections.read(&self.adapter, peer, sge, remote, token) }?;
+        let len = if matches!(operation, Rdma::Atomic(_)) { size_of::<u64>() } else { local.len() };
+        let sge = region.expect("verbs registers every buffer").sge(local.start(), len);
+        // SAFETY: the buffer is an `IoVec`'s, which stays valid until the operation has completed.
+        let is_posted = self
+            .connections
+            .post(&self.adapter, peer, |sender, _, to| unsafe { sender.rdma(to, operation, sge, remote, token) })?;
         Ok(if is_posted { Posted::InFlight } else { Posted::NoRoom })
     }
 
@@ -397,7 +406,7 @@ impl Rail for Verbs {
         self.connections.transmit(&self.adapter, peer, Target::Write(remote), len, fill)
     }
 
-    /// A read ends only with its queue pair.
+    /// An operation ends only with its queue pair.
     fn abort(&mut self, peer: PeerId, _: Token) {
         self.connections.fail(peer, "it has failed");
     }

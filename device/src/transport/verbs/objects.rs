@@ -83,6 +83,8 @@ pub(super) fn access_flags(rights: Rights) -> u32 {
         Rights::Transfer(Access::Read) => reading,
         Rights::Transfer(Access::Write) => reading | sys::IBV_ACCESS_LOCAL_WRITE,
         Rights::PutTarget => sys::IBV_ACCESS_LOCAL_WRITE | sys::IBV_ACCESS_REMOTE_WRITE,
+        Rights::Window => sys::IBV_ACCESS_LOCAL_WRITE | sys::IBV_ACCESS_REMOTE_WRITE | sys::IBV_ACCESS_REMOTE_READ,
+        Rights::BounceBuffers => sys::IBV_ACCESS_LOCAL_WRITE,
     }
 }
 

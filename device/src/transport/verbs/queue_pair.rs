@@ -21,8 +21,8 @@ const SIGNAL_EVERY: u32 = 16;
 pub(super) enum Holds {
     Nothing,
     Buffer(u32),
-    /// The buffer of the RDMA read with this token.
-    Read(Token),
+    /// The buffer of the read, write or atomic with this token.
+    Operation(Token),
 }
 
 pub(super) struct RcQueuePair {

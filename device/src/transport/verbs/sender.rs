@@ -5,7 +5,7 @@ use verbs_sys as sys;
 use super::adapter::Pool;
 use super::queue_pair::{Holds, INLINE_BYTES, RcQueuePair};
 use crate::peer::{Cause, PeerId};
-use crate::transport::{RemoteAddress, Token};
+use crate::transport::{AtomicOperation, Rdma, RemoteAddress, Token};
 
 /// What a send holds. It goes in the immediate data, with the sender's rank.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -98,28 +98,43 @@ impl Sender {
         Ok(true)
     }
 
-    /// Posts an RDMA read. Returns `false` if there is no room now.
+    /// Posts a read, a write or an atomic. Returns `false` if there is no room now.
     ///
     /// # Safety
-    /// The memory that `into` names stays valid until `token` is [retired](Self::retire).
-    pub(super) unsafe fn read(
+    /// The memory that `local` names stays valid until `token` is [retired](Self::retire).
+    pub(super) unsafe fn rdma(
         &mut self,
         (peer, queue_pair): (PeerId, &mut RcQueuePair),
-        into: sys::ibv_sge,
+        operation: Rdma,
+        local: sys::ibv_sge,
         remote: RemoteAddress,
         token: Token,
     ) -> Result<bool, Cause> {
         if !self.has_room(queue_pair) {
             return Ok(false);
         }
-        let mut request = sys::ibv_send_wr { opcode: sys::IBV_WR_RDMA_READ, ..Default::default() };
-        (request.wr.rdma.remote_addr, request.wr.rdma.rkey) = (remote.address, remote.rkey as u32);
+        let (opcode, operands) = match operation {
+            Rdma::Read => (sys::IBV_WR_RDMA_READ, None),
+            Rdma::Write => (sys::IBV_WR_RDMA_WRITE, None),
+            Rdma::Atomic(AtomicOperation::FetchAndAdd(term)) => (sys::IBV_WR_ATOMIC_FETCH_AND_ADD, Some((term, 0))),
+            Rdma::Atomic(AtomicOperation::CompareAndSwap(old, new)) => {
+                (sys::IBV_WR_ATOMIC_CMP_AND_SWP, Some((old, new)))
+            }
+        };
+        let mut request = sys::ibv_send_wr { opcode, ..Default::default() };
+        if let Some(operands) = operands {
+            (request.wr.atomic.remote_addr, request.wr.atomic.rkey) = (remote.address, remote.rkey as u32);
+            (request.wr.atomic.compare_add, request.wr.atomic.swap) = operands;
+        } else {
+            (request.wr.rdma.remote_addr, request.wr.rdma.rkey) = (remote.address, remote.rkey as u32);
+        }
         // SAFETY: the token stands for the memory, which the caller keeps until it is retired.
-        self.outstanding += u32::from(unsafe { queue_pair.post(peer, request, into, Holds::Read(token)) }?);
+        self.outstanding += u32::from(unsafe { queue_pair.post(peer, request, local, Holds::Operation(token)) }?);
+        self.sent_bytes += if operation == Rdma::Write { local.length.into() } else { 0 };
         Ok(true)
     }
 
-    /// The oldest signalled request on `queue_pair` has completed. Returns its token if it was a read.
+    /// The oldest signalled request on `queue_pair` has completed. Returns its token, if it has one.
     #[inline]
     pub(super) fn retire(&mut self, queue_pair: &mut RcQueuePair) -> Option<Token> {
         let holds = queue_pair.retire()?;
@@ -130,7 +145,7 @@ impl Sender {
                 self.idle.push(buffer);
                 None
             }
-            Holds::Read(token) => Some(token),
+            Holds::Operation(token) => Some(token),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Finds the cached address ranges that overlap a given one, without looking at the others.
+//! Finds the address ranges that overlap a given one, without looking at the others.
 //!
 //! Ranges are grouped by the power of two of their length, and sorted by their start within a group. A range that overlaps
 //! starts less than its group's greatest length before the query does, so each group takes one search of a B-tree.
@@ -8,7 +8,7 @@ use std::ops::Range;
 
 /// Ranges that are not empty, each with an id.
 #[derive(Default)]
-pub(super) struct IntervalIndex {
+pub(crate) struct IntervalIndex {
     /// The end of each range, by its group, its start and its id.
     ends: BTreeMap<(u32, usize, usize), usize>,
     /// Bit `n` is set if group `n` has any range.
@@ -16,17 +16,17 @@ pub(super) struct IntervalIndex {
 }
 
 impl IntervalIndex {
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.ends.len()
     }
 
-    pub(super) fn insert(&mut self, range: &Range<usize>, id: usize) {
+    pub(crate) fn insert(&mut self, range: &Range<usize>, id: usize) {
         let group = range.len().ilog2();
         self.ends.insert((group, range.start, id), range.end);
         self.groups |= 1 << group;
     }
 
-    pub(super) fn remove(&mut self, range: &Range<usize>, id: usize) {
+    pub(crate) fn remove(&mut self, range: &Range<usize>, id: usize) {
         let group = range.len().ilog2();
         self.ends.remove(&(group, range.start, id));
         if self.ends.range((group, 0, 0)..(group + 1, 0, 0)).next().is_none() {
@@ -34,12 +34,22 @@ impl IntervalIndex {
         }
     }
 
-    pub(super) fn overlapping(&self, &Range { start, end }: &Range<usize>) -> impl Iterator<Item = usize> {
+    /// The ids of the ranges that overlap `range`.
+    pub(crate) fn overlapping(&self, range: &Range<usize>) -> impl Iterator<Item = usize> {
+        self.ids_and_ends(range).map(|(id, _)| id)
+    }
+
+    /// The end of some range that holds `address`.
+    pub(crate) fn reach_from(&self, address: usize) -> Option<usize> {
+        self.ids_and_ends(&(address..address.checked_add(1)?)).next().map(|(_, end)| end)
+    }
+
+    fn ids_and_ends(&self, &Range { start, end }: &Range<usize>) -> impl Iterator<Item = (usize, usize)> {
         let remaining = std::iter::successors(Some(self.groups), |bits| Some(bits & bits.wrapping_sub(1)));
         remaining.take_while(|&bits| bits != 0).map(u64::trailing_zeros).flat_map(move |group| {
             let earliest = start.saturating_sub(usize::MAX >> (usize::BITS - 1 - group));
             let candidates = self.ends.range((group, earliest, 0)..(group, end.max(earliest), 0));
-            candidates.filter(move |&(_, &own_end)| own_end > start).map(|(&(.., id), _)| id)
+            candidates.filter(move |&(_, &own_end)| own_end > start).map(|(&(.., id), &end)| (id, end))
         })
     }
 }

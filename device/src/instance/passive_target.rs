@@ -1,0 +1,139 @@
+//! The progress thread that makes passive target passive: it serves peers' operations on this process's windows while the
+//! program computes.
+//!
+//! It exists only while the process has a window that some member has not mapped. It sleeps on the transports' wait
+//! objects, and never spins. While the program itself calls the device often, being woken by every message would only slow
+//! that down, so the thread then leaves the transports alone and looks again a little later.
+
+use std::mem::MaybeUninit;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+use std::{io, ptr};
+
+use super::Device;
+use super::periodic::Caller;
+use crate::error::Error;
+
+/// The program counts as making progress itself if it takes the device's lock this often within this time. So a peer
+/// waits for at most twice this time after the program has left MPI.
+const BUSY_ENTRIES: u32 = 128;
+const INTERVAL: Duration = Duration::from_millis(2);
+
+#[derive(Default)]
+pub(super) struct PassiveTarget(Mutex<Users>);
+
+#[derive(Default)]
+struct Users {
+    windows: usize,
+    /// The thread, and the flag that stops it.
+    thread: Option<(JoinHandle<()>, Arc<AtomicBool>)>,
+}
+
+/// Starts a thread that takes none of the program's signals.
+pub fn spawn_without_signals(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is filled by one call before another reads it. The new thread inherits the mask.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), before.as_mut_ptr());
+        let spawned = thread::Builder::new().name(name.into()).spawn(body);
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+        spawned
+    }
+}
+
+impl Device {
+    /// Has the thread run until the matching [`release_progress_thread`](Self::release_progress_thread), or finalize.
+    ///
+    /// # Safety
+    /// The device neither moves nor is dropped until then.
+    pub unsafe fn retain_progress_thread(&self) -> Result<(), Error> {
+        let mut users = self.passive_target.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if users.thread.is_none() {
+            // SAFETY: the caller keeps the device in place until the thread has been joined.
+            let device: &'static Self = unsafe { &*ptr::from_ref(self) };
+            let stop = Arc::new(AtomicBool::new(false));
+            let is_stopped = stop.clone();
+            self.lock.set_has_own_thread(true);
+            let thread = spawn_without_signals("rankwise-window", move || device.run_passive_target(&is_stopped));
+            let thread = thread.map_err(|error| {
+                self.lock.set_has_own_thread(false);
+                Error::Setup(format!(
+                    "cannot start the window's progress thread: {error}; check `ulimit -u` and `ulimit -v`"
+                ))
+            })?;
+            users.thread = Some((thread, stop));
+        }
+        users.windows += 1;
+        Ok(())
+    }
+
+    /// Stops the thread, unless another window needs it.
+    pub fn release_progress_thread(&self) {
+        self.stop_progress_thread_if(|users| {
+            users.windows -= 1;
+            users.windows == 0
+        });
+    }
+
+    pub(super) fn stop_progress_thread(&self) {
+        self.stop_progress_thread_if(|_| true);
+    }
+
+    fn stop_progress_thread_if(&self, is_unneeded: impl FnOnce(&mut Users) -> bool) {
+        let mut users = self.passive_target.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if is_unneeded(&mut users)
+            && let Some((thread, stop)) = users.thread.take()
+        {
+            // Releasing the lock wakes the thread if it sleeps on the transports.
+            self.locked(|_guard| stop.store(true, Relaxed));
+            thread.thread().unpark();
+            thread.join().expect("a panic in the device ends the job");
+            self.lock.set_has_own_thread(false);
+        }
+    }
+
+    fn run_passive_target(&self, stop: &AtomicBool) {
+        while !stop.load(Relaxed) {
+            let before = self.lock.entries();
+            thread::park_timeout(INTERVAL);
+            if self.lock.entries().wrapping_sub(before) < BUSY_ENTRIES {
+                self.serve_until_program_is_busy(stop);
+            }
+        }
+    }
+
+    /// It leaves the user's reductions to the program's own threads.
+    fn serve_until_program_is_busy(&self, stop: &AtomicBool) {
+        self.locked(|mut guard| {
+            let (mut since, mut entries) = (Instant::now(), self.lock.entries());
+            while !stop.load(Relaxed) && self.lock.entries().wrapping_sub(entries) < BUSY_ENTRIES {
+                if since.elapsed() > INTERVAL {
+                    (since, entries) = (Instant::now(), self.lock.entries());
+                }
+                let mut busy = guard.progress();
+                guard.wakes_sleepers = busy;
+                if guard.wants_address() {
+                    (guard, busy) = (self.fetch_addresses(guard), true);
+                }
+                let has_checked;
+                (guard, has_checked) = self.check_periodically(guard, &mut Caller::Background);
+                if stop.load(Relaxed) {
+                    break;
+                } else if busy || has_checked {
+                    drop(guard);
+                    guard = self.lock.acquire();
+                } else {
+                    (guard, _) = self.sleep(guard);
+                }
+                // That entry was this thread's own, unless it waited for another thread that sleeps on the transports.
+                entries = entries.wrapping_add(u32::from(entries != self.lock.entries()));
+            }
+            // One of the program's threads may have to take over the transports.
+            guard.wakes_sleepers = true;
+        });
+    }
+}
