@@ -31,7 +31,7 @@ fn starts(rank: usize, reads: usize) -> impl Iterator<Item = usize> {
 
 /// A table with linear probing, of which each rank has `slots` slots.
 struct Table<'a> {
-    epoch: Epoch<'a, u64>,
+    epoch: &'a Epoch<'a, u64>,
     ranks: usize,
     slots: usize,
 }
@@ -65,9 +65,10 @@ fn count_and_check(world: &mut Communicator, reads: usize) -> Result<()> {
     let slots = (2 * GENOME).div_ceil(ranks);
     let mut window = world.allocate_window(2 * slots)?;
 
-    let table = Table { epoch: window.lock_all()?, ranks, slots };
+    let epoch = window.lock_all()?;
+    let table = Table { epoch: &epoch, ranks, slots };
     starts(rank, reads).try_for_each(|start| table.add(kmer(start)))?;
-    table.epoch.flush()?;
+    epoch.flush()?;
     world.barrier()?;
 
     let mut coverage = vec![0; GENOME];
@@ -75,7 +76,7 @@ fn count_and_check(world: &mut Communicator, reads: usize) -> Result<()> {
     for start in starts(rank, reads).step_by(97) {
         assert_eq!(table.get(kmer(start))?, coverage[start], "a k-mer has the wrong count");
     }
-    table.epoch.close()?;
+    epoch.close()?;
 
     let local = window.local()?;
     let counts = local.as_chunks().0.iter().map(|&[_, count]| count);

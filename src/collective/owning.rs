@@ -55,8 +55,13 @@ impl Communicator {
     #[doc = example!("world.ibarrier()?.wait()?;")]
     #[inline]
     pub fn ibarrier(&mut self) -> Result<Pending<()>> {
+        self.ibarrier_keeping(())
+    }
+
+    /// Starts a barrier, and keeps `value` until that has ended.
+    pub(crate) fn ibarrier_keeping<O: Send + 'static>(&mut self, value: O) -> Result<Pending<O>> {
         // SAFETY: it has no buffers.
-        Ok(Pending::new(unsafe { Call::barrier(self)?.start() }?, ()))
+        Ok(Pending::new(unsafe { Call::barrier(self)?.start() }?, value))
     }
 
     /// Sets up [`barrier`](Self::barrier) to run many times. Its input and output are empty.

@@ -43,7 +43,9 @@ use crate::{Class, Communicator, Element, Error, Pending, Result, element, unive
 /// Dropping it never waits. Peers can go on using its memory, which is freed once all ranks have dropped their windows.
 /// [Finalizing](crate::Universe::finalize) waits for that.
 pub struct Window<T> {
-    core: ManuallyDrop<Box<core::Window>>,
+    core: Option<Box<core::Window>>,
+    /// For the barrier that frees the window. On the window's own communicator, that could match a peer's fence.
+    comm: Communicator,
     /// Set from before an epoch opens until it has closed without an error.
     is_in_epoch: bool,
     element: PhantomData<T>,
@@ -59,7 +61,7 @@ impl Communicator {
         // A size that overflows is one that no rank can allocate, so that the call fails on all.
         let (size, unit) = (len.saturating_mul(element::size::<T>()), element::size::<T>());
         let core = self.parent()?.allocate_window(size, unit, false, core::WindowHints::default())?;
-        Ok(Window { core: ManuallyDrop::new(Box::new(core)), is_in_epoch: false, element: PhantomData })
+        Ok(Window { core: Some(Box::new(core)), comm: self.dup()?, is_in_epoch: false, element: PhantomData })
     }
 }
 
@@ -83,10 +85,10 @@ impl<T: Element> Window<T> {
             Synchronization::Fence => {
                 // A fence that fails here may have succeeded on other ranks.
                 self.is_in_epoch = true;
-                self.core.fence(false)
+                self.core().fence(false)
             }
-            Synchronization::Lock(rank, mode) => self.core.lock(rank, mode, true),
-            Synchronization::LockAll => self.core.lock_all(true),
+            Synchronization::Lock(rank, mode) => self.core().lock(rank, mode, true),
+            Synchronization::LockAll => self.core().lock_all(true),
         }?;
         self.is_in_epoch = true;
         Ok(Epoch { window: self, synchronization })
@@ -137,8 +139,8 @@ impl<T: Element> Window<T> {
     ///
     #[doc = example!("world.allocate_window(100)?.local()?.fill(rank);")]
     pub fn local(&mut self) -> Result<Local<'_, T>> {
-        let rank = self.core.rank();
-        let core::Placement { base, size, unit } = self.core.placement(Some(rank))?;
+        let rank = self.core().rank();
+        let core::Placement { base, size, unit } = self.core().placement(Some(rank))?;
         let elements =
             NonNull::slice_from_raw_parts(NonNull::new(base.cast()).unwrap_or(NonNull::dangling()), size / unit);
         Ok(Local { _epoch: self.open(Synchronization::Lock(rank, LockMode::Exclusive))?, elements })
@@ -147,27 +149,26 @@ impl<T: Element> Window<T> {
     /// Waits until all ranks have freed or dropped their windows, and frees the memory.
     ///
     #[doc = example!("world.allocate_window::<u8>(1 << 20)?.free()?;")]
-    pub fn free(self) -> Result<()> {
-        // SAFETY: the window is not dropped, and so not used again.
-        unsafe { ManuallyDrop::new(self).begin_free() }?.wait().map(drop)
+    pub fn free(mut self) -> Result<()> {
+        self.begin_free()?.wait().map(drop)
     }
 }
 
 impl<T> Window<T> {
-    /// # Safety
-    /// The window is not used again.
-    unsafe fn begin_free(&mut self) -> Result<Pending<Box<core::Window>>> {
-        // SAFETY: the caller does not use the field again.
-        let core = unsafe { ManuallyDrop::take(&mut self.core) };
-        universe::require_job()?;
-        Ok(Pending::new(core.begin_meeting()?, core))
+    fn core(&self) -> &core::Window {
+        self.core.as_ref().expect("only freeing the window takes it")
+    }
+
+    fn begin_free(&mut self) -> Result<Pending<Option<Box<core::Window>>>> {
+        self.comm.ibarrier_keeping(self.core.take())
     }
 }
 
 impl<T> Drop for Window<T> {
     fn drop(&mut self) {
-        // SAFETY: this is the window's last use.
-        drop(unsafe { self.begin_free() });
+        if self.core.is_some() {
+            drop(self.begin_free());
+        }
     }
 }
 
@@ -194,7 +195,7 @@ impl<T> Epoch<'_, T> {
 
     fn end(&mut self) -> Result<()> {
         universe::require_job()?;
-        let core = &self.window.core;
+        let core = self.window.core();
         match self.synchronization {
             Synchronization::Fence => core.fence(true),
             Synchronization::Lock(rank, _) => core.unlock(rank),

@@ -32,7 +32,7 @@ impl<T: Element> Epoch<'_, T> {
     #[doc = example!("world.allocate_window(2 * size)?.fence()?.put(&[1.5, 2.5], 0, 2 * rank)?;")]
     pub fn put(&self, data: &[T], rank: usize, index: usize) -> Result<()> {
         // SAFETY: `data` is borrowed until the operation has completed at the origin.
-        wait(unsafe { self.window.core.put(input(data), target(input(data), rank, index)?, true) }?)
+        wait(unsafe { self.window.core().put(input(data), target(input(data), rank, index)?, true) }?)
     }
 
     /// Reads the elements from `index` on. They are there when it returns.
@@ -45,7 +45,7 @@ impl<T: Element> Epoch<'_, T> {
     pub fn get(&self, into: &mut [T], rank: usize, index: usize) -> Result<()> {
         let into = output(into);
         // SAFETY: `into` is borrowed until the operation has completed, and any bytes are a `T`.
-        wait(unsafe { self.window.core.get(into, target(into, rank, index)?, true) }?)
+        wait(unsafe { self.window.core().get(into, target(into, rank, index)?, true) }?)
     }
 
     /// Starts a [`get`](Self::get), so that several can be in flight. It has ended once the epoch is closed.
@@ -61,7 +61,7 @@ impl<T: Element> Epoch<'_, T> {
     pub fn iget<B: Buffer<T>>(&self, mut into: B, rank: usize, index: usize) -> Result<Pending<B>> {
         let buffer = output(&mut into);
         // SAFETY: the `Pending` keeps `into` until the operation has completed, and any bytes are a `T`.
-        let request = unsafe { self.window.core.get(buffer, target(buffer, rank, index)?, true) }?;
+        let request = unsafe { self.window.core().get(buffer, target(buffer, rank, index)?, true) }?;
         Ok(Pending::new(request.unwrap_or(core::Request::completed(core::Status::EMPTY)), into))
     }
 
@@ -98,7 +98,7 @@ impl<T: Element> Epoch<'_, T> {
             (typed(data.as_ptr(), data.len(), layout), former.map(|it| typed(&raw mut *it, 1, layout)));
         let update = (UpdateKind::Reduce(op), Some(data));
         // SAFETY: both are borrowed until the operation has completed at the origin, and the layout is that of a `T`.
-        wait(unsafe { self.window.core.accumulate(update, former, target(data, rank, index)?, true) }?)
+        wait(unsafe { self.window.core().accumulate(update, former, target(data, rank, index)?, true) }?)
     }
 
     /// Atomically replaces an element with `new` if it equals `expected`. Returns the element as it was.
@@ -117,7 +117,7 @@ impl<T: Element> Epoch<'_, T> {
         let buffers = [&raw const new, &raw const expected, &raw mut former].map(|buffer| buffer.cast());
         let target = target(typed(buffers[0], 1, T::layout()), rank, index)?;
         // SAFETY: each buffer is a `T`, and lasts until the operation has completed.
-        wait(unsafe { self.window.core.compare_and_swap(buffers, target, true) }?).map(|()| former)
+        wait(unsafe { self.window.core().compare_and_swap(buffers, target, true) }?).map(|()| former)
     }
 
     /// Waits until what this rank has written in the epoch is at its targets.
@@ -135,8 +135,8 @@ impl<T: Element> Epoch<'_, T> {
     pub fn flush(&self) -> Result<()> {
         universe::require_job()?;
         match self.synchronization {
-            Synchronization::Lock(rank, _) => self.window.core.flush(rank, true),
-            Synchronization::Fence | Synchronization::LockAll => self.window.core.flush_all(true),
+            Synchronization::Lock(rank, _) => self.window.core().flush(rank, true),
+            Synchronization::Fence | Synchronization::LockAll => self.window.core().flush_all(true),
         }
     }
 }

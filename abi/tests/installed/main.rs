@@ -1,6 +1,7 @@
 //! Tests of the installed tree in `RANKWISE_TEST_PREFIX`, beside the MPI libraries in `RANKWISE_TEST_PEERS` and the
 //! other projects' tests in `RANKWISE_TEST_SUITES`. `make test` provides all three.
 
+mod applications;
 mod background;
 mod examples;
 mod exits;

@@ -14,7 +14,6 @@ use super::{Target, Window};
 use crate::collective::{Argument, Arguments};
 use crate::error::{Class, Error, Result};
 use crate::group::Group;
-use crate::request::Request;
 use crate::{Collective, Root, ensure};
 
 /// Of the synchronization calls that need no progress of their own, one in this many makes some.
@@ -73,11 +72,6 @@ fn from_device(result: Result<(), rankwise_device::Error>) -> Result<()> {
     result.map_err(|error| Error::from_device(&error))
 }
 
-fn barrier<'a>() -> Arguments<'a> {
-    let (send, recv) = (Argument::Absent, Argument::Absent);
-    Arguments { collective: Collective::Barrier, root: Root::None, send, recv, op: None }
-}
-
 impl Window {
     fn groups(&self) -> MutexGuard<'_, Groups> {
         self.epochs.groups.lock().unwrap_or_else(PoisonError::into_inner)
@@ -106,7 +100,7 @@ impl Window {
                 )));
             }
         }
-        from_device(self.device().lock(self.id, target.remote, LockMode::Shared))?;
+        from_device(self.device().lock(self.id, target.remote, LockMode::Shared, rank != self.rank()))?;
         let mut groups = self.groups();
         if target.access.swap(access::SHARED, Release) == access::NONE {
             groups.access.push(rank);
@@ -171,14 +165,11 @@ impl Window {
     /// `MPI_Win_free`.
     pub fn complete_and_meet(&self) -> Result<()> {
         let completed = self.complete_all(true);
+        let (send, recv) = (Argument::Absent, Argument::Absent);
+        let barrier = Arguments { collective: Collective::Barrier, root: Root::None, send, recv, op: None };
         // SAFETY: a barrier has no buffers.
-        completed.and(unsafe { self.comm().collective(&barrier()) })
-    }
-
-    /// Starts a barrier on the window's group. Once it has ended, no peer whose epochs are closed needs the window.
-    pub fn begin_meeting(&self) -> Result<Request> {
-        // SAFETY: a barrier has no buffers.
-        unsafe { self.comm().icollective(&barrier()) }
+        let met = unsafe { self.comm().collective(&barrier) };
+        completed.and(met.inspect_err(|_| self.device().refuse_single_copies()))
     }
 
     /// `MPI_Win_fence`. An epoch follows unless it `is_last`.
@@ -265,7 +256,7 @@ impl Window {
         fn wait(window: &Window, rank: usize, target: &Target, lock: LockMode) -> Result<()> {
             from_device(match &window.mapped_locks {
                 Some(locks) => window.device().lock_mapped(window.id, (locks, window.comm().peers()), rank, lock),
-                None => window.device().lock(window.id, target.remote, lock),
+                None => window.device().lock(window.id, target.remote, lock, false),
             })
         }
         let is_taken = self.mapped_locks.as_ref().is_some_and(|locks| locks.try_lock(rank as usize, lock, false));

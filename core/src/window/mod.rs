@@ -161,14 +161,18 @@ impl Window {
         self.device().name_window(self.id, String::from_utf8_lossy(name).into_owned());
     }
 
-    /// Where the part of `rank` lies in this process. One that it has not mapped has no bytes. Without a rank, it is the
-    /// first part that has any.
+    /// Where the part of `rank` lies in this process. Unless all ranks have mapped the window, only the caller's own has bytes,
+    /// since `MPI_Win_lock_all` does not lock the others. Without a rank, it is the first part that has any.
     pub fn placement(&self, rank: Option<u32>) -> Result<Placement> {
         let target = match rank {
             Some(rank) => self.target(rank)?,
             None => self.targets.iter().find(|target| target.size > 0).unwrap_or(&self.targets[0]),
         };
-        let (base, size) = target.mapped.map_or((std::ptr::null_mut(), 0), |part| (part.at(0), target.size));
+        // As in MPICH, an empty part has an address only where the parts are contiguous.
+        let mapped = target.mapped.filter(|_| target.size > 0 || !self.hints.allows_gaps());
+        let is_own = std::ptr::eq(target, &self.targets[self.rank() as usize]);
+        let mapped = mapped.filter(|_| is_own || self.mapped_locks.is_some());
+        let (base, size) = mapped.map_or((std::ptr::null_mut(), 0), |part| (part.at(0), target.size));
         Ok(Placement { base, size, unit: target.unit })
     }
 

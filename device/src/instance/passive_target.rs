@@ -110,12 +110,15 @@ impl Device {
     fn serve_until_program_is_busy(&self, stop: &AtomicBool) {
         self.locked(|mut guard| {
             let (mut since, mut entries) = (Instant::now(), self.lock.entries());
+            // The last pass before a sleep may have completed what another thread waits for.
+            let mut owes_wake_up = false;
             while !stop.load(Relaxed) && self.lock.entries().wrapping_sub(entries) < BUSY_ENTRIES {
                 if since.elapsed() > INTERVAL {
                     (since, entries) = (Instant::now(), self.lock.entries());
                 }
                 let mut busy = guard.progress();
-                guard.wakes_sleepers = busy;
+                guard.wakes_sleepers = busy || owes_wake_up;
+                owes_wake_up = false;
                 if guard.wants_address() {
                     (guard, busy) = (self.fetch_addresses(guard), true);
                 }
@@ -127,7 +130,7 @@ impl Device {
                     drop(guard);
                     guard = self.lock.acquire();
                 } else {
-                    (guard, _) = self.sleep(guard);
+                    (guard, owes_wake_up) = self.sleep(guard);
                 }
                 // That entry was this thread's own, unless it waited for another thread that sleeps on the transports.
                 entries = entries.wrapping_add(u32::from(entries != self.lock.entries()));

@@ -178,7 +178,7 @@ impl Device {
         let began = cpu_time();
         state.diagnostics.consistency.check_stalls(now, &mut state.communicators, &mut state.layers);
         if state.has_one_sided() {
-            state.one_sided(|rma| rma.report_lock_holders());
+            state.one_sided(|rma| rma.review_lock_queues());
         }
         state.periodic.checks_made = state.periodic.checks_made.wrapping_add(1);
         let awaited: Option<Vec<_>> = match waited {

@@ -75,6 +75,12 @@ impl Device {
         self.start(|state| state.one_sided(|rma| rma.close(id)));
     }
 
+    /// Has this host's other ranks reach this process's windows only by active messages from now on, which are checked. It is
+    /// for a window that is closed while they may still have epochs open.
+    pub fn refuse_single_copies(&self) {
+        self.local_process.refuse_single_copies();
+    }
+
     /// Gives a window the name that reports call it by.
     pub fn name_window(&self, id: WindowId, name: String) {
         self.start(|state| state.one_sided(|rma| rma.set_name(id, name)));
@@ -99,9 +105,13 @@ impl Device {
         let mut issue = Issue::new(access);
         // The first try makes no progress, which would send the batch before it is full.
         self.start(|state| state.one_sided(|rma| rma.issue(&mut issue))).unwrap_or_else(|| {
-            self.wait_on_window(access.window, |rma| {
+            // Nothing wakes this rank when a FIFO that others have filled has room again.
+            self.start(|state| state.shared_memory_waits += 1);
+            let started = self.wait_on_window(access.window, |rma| {
                 rma.issue(&mut issue).ok_or(WindowWait::Operations(access.target.peer))
-            })
+            });
+            self.start(|state| state.shared_memory_waits -= 1);
+            started
         })
     }
 
@@ -124,9 +134,10 @@ impl Device {
         self.flush(id, &targets, None, is_remote)
     }
 
-    /// Waits for a lock that the target keeps. Any number of threads may wait for the same one.
-    pub fn lock(&self, id: WindowId, target: RemoteWindow, mode: LockMode) -> Result<(), Error> {
-        self.wait_on_window(id, |rma| rma.poll_lock(id, target, mode))
+    /// Waits for a lock that the target keeps. Any number of threads may wait for the same one. A shared one
+    /// `may_overtake` the exclusive ones that are waited for.
+    pub fn lock(&self, id: WindowId, target: RemoteWindow, mode: LockMode, may_overtake: bool) -> Result<(), Error> {
+        self.wait_on_window(id, |rma| rma.poll_lock(id, target, (mode, may_overtake)))
     }
 
     /// Waits for the lock of the rank `target`, in a window that all its `members` have mapped.

@@ -1,6 +1,8 @@
 //! The lock of one rank's part of a window, as that rank keeps it for the origins that ask by active messages.
 //!
-//! Requests are granted in the order of their arrival, so neither readers nor writers starve.
+//! Requests are granted in the order of their arrival, so neither readers nor writers starve. The exception is
+//! `MPI_Win_lock_all`, which takes its locks in the order of its operations. Two ranks that each hold one and wait behind a
+//! writer for the other would never go on, so such a request overtakes the writers that wait.
 
 use std::collections::VecDeque;
 
@@ -9,10 +11,15 @@ use rustc_hash::FxHashSet;
 use super::{LockMode, WindowId};
 use crate::peer::PeerId;
 
+/// How many requests overtake a writer before it gets its chance.
+const MOST_OVERTAKES: u32 = 64;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Waiter {
     pub(super) peer: PeerId,
     pub(super) mode: LockMode,
+    /// Whether it is a reader that holds other locks of the window.
+    pub(super) may_overtake: bool,
     /// The waiter's id for the window.
     pub(super) reply_to: WindowId,
     /// The holder that it has been told of.
@@ -23,6 +30,8 @@ pub(super) struct Waiter {
 pub(super) struct LockQueue {
     holders: FxHashSet<PeerId>,
     is_exclusive: bool,
+    /// How many have overtaken the first waiter.
+    overtakes: u32,
     pub(super) waiters: VecDeque<Waiter>,
 }
 
@@ -35,17 +44,30 @@ impl LockQueue {
         self.waiters.retain(|waiter| waiter.peer != peer);
     }
 
+    /// Ends the first waiter's chance, which has not been enough.
+    pub(super) fn allow_overtaking(&mut self) {
+        self.overtakes = 0;
+    }
+
     pub(super) fn holder(&self) -> Option<PeerId> {
         self.holders.iter().min().copied()
     }
 
-    /// Takes the first waiter if its wait is over. It then holds the lock, unless it comes with a holder that has `failed`.
+    /// Takes a waiter whose wait is over. It then holds the lock, unless it comes with a holder that has `failed`.
     pub(super) fn next(&mut self, mut failed: impl Iterator<Item = PeerId>) -> Option<(Waiter, Option<PeerId>)> {
         let &Waiter { peer, mode, .. } = self.waiters.front()?;
         if self.holders.is_empty() || !self.is_exclusive && mode == LockMode::Shared {
             self.holders.insert(peer);
-            self.is_exclusive = mode == LockMode::Exclusive;
+            (self.is_exclusive, self.overtakes) = (mode == LockMode::Exclusive, 0);
             return Some((self.waiters.pop_front()?, None));
+        }
+        if !self.is_exclusive
+            && self.overtakes < MOST_OVERTAKES
+            && let Some(place) = self.waiters.iter().position(|waiter| waiter.may_overtake)
+        {
+            self.holders.insert(self.waiters[place].peer);
+            self.overtakes += 1;
+            return Some((self.waiters.remove(place)?, None));
         }
         // What a failed holder was writing may be half done, so its lock is not passed on.
         let holder = failed.find(|peer| self.holders.contains(peer))?;
@@ -59,7 +81,13 @@ mod tests {
     use super::*;
 
     fn queue(modes: &[LockMode]) -> LockQueue {
-        let waiter = |(rank, &mode)| Waiter { peer: PeerId::of_rank(rank), mode, reply_to: WindowId(1), told: None };
+        let waiter = |(rank, &mode)| Waiter {
+            peer: PeerId::of_rank(rank),
+            mode,
+            may_overtake: false,
+            reply_to: WindowId(1),
+            told: None,
+        };
         LockQueue { waiters: (0..).zip(modes).map(waiter).collect(), ..LockQueue::default() }
     }
 
@@ -76,6 +104,15 @@ mod tests {
             queue.release(PeerId::of_rank(released));
             assert_eq!(answers(&mut queue, &[]), granted);
         }
+    }
+
+    #[test]
+    fn lock_all_overtakes_a_writer_but_not_for_ever() {
+        let mut queue = queue(&[[Shared, Exclusive].as_slice(), &[Shared; MOST_OVERTAKES as usize + 1]].concat());
+        queue.waiters.iter_mut().skip(2).for_each(|waiter| waiter.may_overtake = true);
+        assert_eq!(answers(&mut queue, &[]).len(), 1 + MOST_OVERTAKES as usize);
+        queue.allow_overtaking();
+        assert_eq!(answers(&mut queue, &[]), [(MOST_OVERTAKES + 2, None)]);
     }
 
     #[test]

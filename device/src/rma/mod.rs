@@ -27,6 +27,7 @@ use std::any::Any;
 
 use rustc_hash::FxHashMap;
 
+use self::lock_queue::Waiter;
 pub use self::mapped::{ControlBlock, MappedLocks, MappedPart};
 pub use self::mapping::{Mapping, MappingSocket};
 use self::native::Native;
@@ -112,7 +113,9 @@ impl OneSidedHandlers for Rma {
                 Record::Access { window, action, segment } => {
                     self.on_access(worker, from, window, (action, segment), payload)?
                 }
-                Record::Lock { window, mode, reply_to } => self.on_lock(worker, from, window, mode, reply_to),
+                Record::Lock { window, mode, may_overtake, reply_to } => {
+                    self.on_lock(worker, window, Waiter { peer: from, mode, may_overtake, reply_to, told: None })
+                }
                 Record::Notice { window, notice } => self.on_notice(worker, from, window, notice),
                 Record::LockState { window, state } => self.on_lock_state(from, window, state),
                 Record::Data { .. } => self.peer(from).outgoing.on_data(worker, payload)?,

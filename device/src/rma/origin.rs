@@ -293,7 +293,7 @@ impl OneSided<'_> {
             (Route::SameHost(base), Operation::Put(buffer) | Operation::Get(buffer)) if len >= LEAST_SINGLE_COPY => {
                 let direction = if let Operation::Put(_) = operation { Direction::ToPeer } else { Direction::FromPeer };
                 if let (Some(shm), Some(start), Some(memory)) = (&mut self.transport.shm, start(), buffer.iovec())
-                    && shm.copy_across(target.peer, direction, base + start as u64, memory)
+                    && shm.copy_to_or_from_window(target.peer, direction, base + start as u64, memory)
                 {
                     self.rma.counters.native += 1;
                     return true;

@@ -64,17 +64,12 @@ impl<'a> Release<'a> {
 }
 
 impl Rma {
-    pub(super) fn on_lock(
-        &mut self,
-        worker: &mut Worker,
-        peer: PeerId,
-        id: WindowId,
-        mode: LockMode,
-        reply_to: WindowId,
-    ) {
+    pub(super) fn on_lock(&mut self, worker: &mut Worker, id: WindowId, waiter: Waiter) {
         if let Some(window) = self.windows.get_mut(&id) {
-            window.lock.waiters.push_back(Waiter { peer, mode, reply_to, told: None });
+            window.lock.waiters.push_back(waiter);
             self.grant_locks(worker, id);
+        } else {
+            self.reply(worker, waiter.peer, Record::LockState { window: waiter.reply_to, state: LockState::Freed });
         }
     }
 
@@ -137,7 +132,7 @@ impl OneSided<'_> {
         &mut self,
         id: WindowId,
         target: RemoteWindow,
-        mode: LockMode,
+        (mode, may_overtake): (LockMode, bool),
     ) -> Result<Result<(), Error>, WindowWait> {
         let peer = target.peer;
         let failure = self.failure(peer);
@@ -147,11 +142,16 @@ impl OneSided<'_> {
             (_, Some(error)) => error,
             (Some(Some(LockState::Granted)), _) => return Ok(Ok(())),
             (Some(Some(LockState::HolderFailed(rank))), _) => Error::lock_holder_failed(member(rank).unwrap_or(peer)),
+            (Some(Some(LockState::Freed)), _) => self.worker.failure_among(&window.members).unwrap_or_else(|| {
+                Error::OutsideWindow(format!("rank {peer} of the job has freed the window, since a call failed there"))
+            }),
             (Some(Some(LockState::HeldBy(rank))), _) => {
                 return Err(WindowWait::Lock { target: peer, holder: member(rank) });
             }
             (asked, _) => {
-                if asked.is_none() && self.push_notice(peer, &Record::Lock { window: target.id, mode, reply_to: id }) {
+                if asked.is_none()
+                    && self.push_notice(peer, &Record::Lock { window: target.id, mode, may_overtake, reply_to: id })
+                {
                     self.rma.window(id).locks.insert(peer, None);
                     self.send_batch(peer);
                 }
@@ -162,11 +162,13 @@ impl OneSided<'_> {
         Ok(Err(error))
     }
 
-    /// Tells those that wait for this process's locks who holds them. It is for hang reports, and so is done only now and
-    /// then.
-    pub(crate) fn report_lock_holders(&mut self) {
+    /// Tells those that wait for this process's locks who holds them, for hang reports, and lets requests overtake again. It is
+    /// done only now and then.
+    pub(crate) fn review_lock_queues(&mut self) {
         let contended = self.rma.windows.iter().filter(|(_, window)| !window.lock.waiters.is_empty());
         for (id, holder) in Vec::from_iter(contended.filter_map(|(&id, window)| Some((id, window.lock.holder()?)))) {
+            self.rma.window(id).lock.allow_overtaking();
+            self.rma.grant_locks(self.worker, id);
             let state = LockState::HeldBy(self.rma.rank_in(id, holder));
             let untold = self.rma.window(id).lock.waiters.iter_mut().filter_map(|waiter| {
                 (waiter.told.replace(holder) != Some(holder)).then_some((waiter.peer, waiter.reply_to))

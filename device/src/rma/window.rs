@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::attached::Attached;
 use super::lock_queue::LockQueue;
 use super::segment::Segment;
-use super::wire::LockState;
+use super::wire::{LockState, Record};
 use super::{MappedPart, OneSided, Rma};
 use crate::context::ContextId;
 use crate::peer::PeerId;
@@ -129,8 +129,12 @@ impl OneSided<'_> {
 
     /// No peer can reach the window's memory after this.
     pub(crate) fn close(&mut self, id: WindowId) {
-        let pinned = self.rma.windows.remove(&id).and_then(|window| window.pinned);
-        if let Some((pinned, network)) = pinned.zip(self.transport.network.as_mut()) {
+        let Some(window) = self.rma.windows.remove(&id) else { return };
+        for waiter in window.lock.waiters {
+            let answer = Record::LockState { window: waiter.reply_to, state: LockState::Freed };
+            self.rma.reply(self.worker, waiter.peer, answer);
+        }
+        if let Some((pinned, network)) = window.pinned.zip(self.transport.network.as_mut()) {
             network.unpin(pinned);
         }
     }

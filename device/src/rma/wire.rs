@@ -36,6 +36,8 @@ pub(super) enum LockState {
     HeldBy(u32),
     /// It will never be free, since its holder has failed.
     HolderFailed(u32),
+    /// The target has freed the window, which it does early only after an error.
+    Freed,
 }
 
 /// An access that lies outside its window.
@@ -61,6 +63,7 @@ pub(super) enum Record {
     Lock {
         window: WindowId,
         mode: LockMode,
+        may_overtake: bool,
         reply_to: WindowId,
     },
     Notice {
@@ -132,7 +135,9 @@ impl Record {
                     count,
                 }
             }
-            Self::Lock { window, mode, reply_to } => Header { block: reply_to.0, ..of(LOCK, mode as u8, window) },
+            Self::Lock { window, mode, may_overtake, reply_to } => {
+                Header { block: reply_to.0, count: may_overtake.into(), ..of(LOCK, mode as u8, window) }
+            }
             Self::Notice { window, notice } => of(NOTICE, notice as u8, window),
             Self::Data { len } => Header { kind: DATA, block: len as u32, ..Header::default() },
             Self::Refused(Refusal { window, start, len, size, fetches }) => {
@@ -143,6 +148,7 @@ impl Record {
                 LockState::Granted => of(LOCK_STATE, 0, window),
                 LockState::HeldBy(block) => Header { block, ..of(LOCK_STATE, 1, window) },
                 LockState::HolderFailed(block) => Header { block, ..of(LOCK_STATE, 2, window) },
+                LockState::Freed => of(LOCK_STATE, 3, window),
             },
         }
     }
@@ -168,7 +174,7 @@ impl Record {
             }
             LOCK => {
                 let mode = *[LockMode::Shared, LockMode::Exclusive].get(variant)?;
-                Self::Lock { window, mode, reply_to: WindowId(block) }
+                Self::Lock { window, mode, may_overtake: count != 0, reply_to: WindowId(block) }
             }
             NOTICE => Self::Notice { window, notice: *[Notice::Post, Notice::Complete, Notice::Unlock].get(variant)? },
             DATA => Self::Data { len: block as usize },
@@ -178,7 +184,8 @@ impl Record {
             }
             ACK => Self::Ack,
             LOCK_STATE => {
-                let states = [LockState::Granted, LockState::HeldBy(block), LockState::HolderFailed(block)];
+                let states =
+                    [LockState::Granted, LockState::HeldBy(block), LockState::HolderFailed(block), LockState::Freed];
                 Self::LockState { window, state: *states.get(variant)? }
             }
             _ => return None,

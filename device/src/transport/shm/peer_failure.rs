@@ -31,7 +31,7 @@ impl Reservation {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct LocalProcess {
     pub(crate) local_rank: u32,
-    areas: &'static [Area],
+    pub(super) areas: &'static [Area],
 }
 
 impl LocalProcess {

@@ -38,6 +38,10 @@ pub(super) struct Area {
     /// The FIFO cell that the process last tried to reserve. If it dies while writing there, the reader uses this to
     /// skip the cell.
     pub(super) reservation: CachePadded<AtomicU64>,
+    /// One more than the local rank whose window the process is copying to or from, or 0.
+    pub(super) copy_target: CachePadded<AtomicU32>,
+    /// 1 once peers may no longer copy to or from the process's windows.
+    pub(super) refuses_copies: AtomicU32,
     pub(super) fifo: Fifo<FIFO_CELLS, FIFO_HEAP>,
     pub(super) buffers: [BufferMemory; BUFFERS_PER_PROCESS],
 }

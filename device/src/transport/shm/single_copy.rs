@@ -1,8 +1,8 @@
 //! Copies between two address spaces, which the kernel makes where it allows them (cross-memory attach).
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
-use super::Shm;
+use super::{LocalProcess, Shm};
 use crate::memory::IoVec;
 use crate::os::SocketId;
 use crate::peer::PeerId;
@@ -12,6 +12,19 @@ use crate::settings::Switch;
 pub(crate) enum Direction {
     FromPeer,
     ToPeer,
+}
+
+impl LocalProcess {
+    /// Returns once no copy to or from this process's windows is under way. None begins later.
+    pub(crate) fn refuse_single_copies(&self) {
+        let Some(own) = self.areas.get(self.local_rank as usize) else { return };
+        own.refuses_copies.store(1, SeqCst);
+        for (local_rank, area) in (0..).zip(self.areas) {
+            while area.copy_target.0.load(SeqCst) == self.local_rank + 1 && !self.has_ended(local_rank) {
+                std::thread::yield_now();
+            }
+        }
+    }
 }
 
 impl Shm {
@@ -28,6 +41,23 @@ impl Shm {
         self.local(peer).is_some_and(|local| {
             self.single_copy != Switch::Off && self.is_readable(local) && self.copy(local, direction, address, memory)
         })
+    }
+
+    /// As [`copy_across`](Self::copy_across), unless the peer [refuses](LocalProcess::refuse_single_copies).
+    pub(crate) fn copy_to_or_from_window(
+        &mut self,
+        peer: PeerId,
+        direction: Direction,
+        address: u64,
+        memory: IoVec,
+    ) -> bool {
+        let Some(local) = self.local(peer) else { return false };
+        let (areas, me) = (self.areas, self.me);
+        areas[me].copy_target.0.store(local as u32 + 1, SeqCst);
+        let is_done =
+            areas[local].refuses_copies.load(SeqCst) == 0 && self.copy_across(peer, direction, address, memory);
+        areas[me].copy_target.0.store(0, Release);
+        is_done
     }
 
     fn copy(&self, local: usize, direction: Direction, address: u64, memory: IoVec) -> bool {
