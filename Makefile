@@ -6,11 +6,15 @@
 # make test-full  the same with the long suites whole
 # make lint       formatting and lints alone
 # make deb        build a Debian package in the target folder
-# make install    install under PREFIX, or DESTDIR/PREFIX; the result can be moved
+# make install    install under PREFIX, or DESTDIR/PREFIX; the result can be moved. The Fortran bindings are built with
+#                 FC, which is gfortran by default, and are left out if there is no such compiler
 
 PREFIX ?= /usr/local
 CARGO_TARGET_DIR ?= target
 PROFILE ?= release
+ifeq ($(origin FC),default)
+FC = gfortran
+endif
 
 # Quotes hide a tilde from the shell, so it is expanded here.
 root = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(HOME)$(PREFIX:~%=%),$(PREFIX))
@@ -18,6 +22,7 @@ target := $(shell readlink -m "$(CARGO_TARGET_DIR)")
 release := $(target)/release
 built := $(target)/$(PROFILE:dev=debug)
 stage := $(target)/stage
+has_fortran := $(shell $(FC) --version >/dev/null 2>&1 && echo yes)
 cache := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rankwise
 
 # Where rustup puts cargo, for a shell that has not been restarted since.
@@ -27,7 +32,11 @@ export PATH := $(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
 
 build:
 	cargo build --locked --profile $(PROFILE) -p rankwise-cli -p rankwise-abi-mpich -p rankwise-abi-standard \
-		$(FEATURES:%=--features rankwise-core/%)
+		$(if $(has_fortran),-p rankwise-abi-fortran -p rankwise-abi-table) $(FEATURES:%=--features rankwise-core/%)
+	abi/cxx/build-libraries "$(built)"
+ifdef has_fortran
+	abi/fortran/build-library "$(built)" $(FC)
+endif
 
 demo: export PATH := $(release):$(PATH)
 demo:
@@ -66,8 +75,24 @@ install:
 	ln -sf libmpi_abi.so.1 "$(root)/lib/libmpi_abi.so"
 	install -D -m 644 -t "$(root)/include" abi/include/*.h
 	install -D -m 644 -t "$(root)/lib/pkgconfig" abi/pkgconfig/*.pc
+	install -t "$(root)/lib" "$(built)/libmpicxx.so.12" "$(built)/libmpichcxx.so.12"
+ifdef has_fortran
+	for name in mpifort mpif90 mpif77; do ln -sf mpicc "$(root)/bin/$$name"; done
+	install -t "$(root)/lib" "$(built)/fortran/libmpifort.so.12"
+	ln -sf libmpifort.so.12 "$(root)/lib/libmpifort.so"
+	ln -sf libmpifort.so.12 "$(root)/lib/libmpichfort.so.12"
+	install -m 644 -t "$(root)/include" "$(built)/fortran/sources/mpif.h"
+	install -D -m 644 -t "$(root)/include" "$(built)"/fortran/modules/*.mod
+	install -D -m 644 -t "$(root)/share/rankwise/fortran" "$(built)"/fortran/sources/*.F90 "$(built)"/fortran/sources/*.inc \
+		"$(built)/fortran/sources/compiler"
+	install -t "$(root)/share/rankwise/fortran" "$(built)/fortran/sources/compile"
+	install -m 644 -t "$(root)/lib/pkgconfig" abi/fortran/pkgconfig/*.pc
+else
+	@echo "make: the Fortran bindings are left out, since \`$(FC)\` does not run; install gfortran, or set FC" >&2
+endif
 
 deb:
+	ci/setup deb
 	rm -rf "$(target)/package"
 	$(MAKE) install PREFIX="$(target)/package" DESTDIR=
 	ci/deb "$(target)/package" "$(target)"

@@ -7,8 +7,8 @@ use rankwise_datatype::{Layout, Primitive};
 use rankwise_device::Region;
 
 use crate::error::{Class, Error, Result};
-use crate::gpu;
 use crate::memory::zeroed_copy_buffer;
+use crate::memory_type;
 use crate::staging::copy_through_host;
 
 /// `count` elements of `layout`, from `base`.
@@ -67,7 +67,7 @@ impl Buffer<'_> {
         let bytes = self.bytes()?;
         // SAFETY: the caller keeps the buffer and `bytes` bytes at `into` valid, and the regions end with this call.
         let (to, from) = unsafe { (Region::bytes(into, bytes), self.region_of(bytes)) };
-        if gpu::holds(&[&to, &from]) {
+        if memory_type::needs_staging(&[&to, &from]) {
             copy_through_host(to, from)?;
         } else if bytes > 0 {
             // SAFETY: both are host memory, and the caller gives `bytes` writable bytes at `into`, apart from the buffer.
@@ -83,7 +83,7 @@ impl Buffer<'_> {
     pub unsafe fn unpack(&self, from: *const u8, bytes: usize) -> Result<()> {
         // SAFETY: the caller keeps the buffer and `bytes` bytes at `from` valid, and the regions end with this call.
         let (to, packed) = unsafe { (self.region_of(bytes), Region::bytes(from, bytes)) };
-        if gpu::holds(&[&to, &packed]) {
+        if memory_type::needs_staging(&[&to, &packed]) {
             copy_through_host(to, packed)?;
         } else if bytes > 0 {
             // SAFETY: both are host memory, and the caller gives `bytes` readable bytes at `from`, apart from the buffer.

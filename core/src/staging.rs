@@ -1,15 +1,18 @@
-//! Staging: packed host copies of the buffers that the device cannot use: those on a GPU, and a reduction's if they have gaps.
+//! Staging: packed host copies of the buffers that the device cannot use: those on a GPU or in an array section, and a
+//! reduction's if they have gaps.
 
-use std::mem;
+use std::sync::Arc;
+use std::{mem, slice};
 
 use rankwise_device::{Reducer, Region};
 
 use crate::error::Result;
 use crate::gpu::Pinned;
 use crate::memory::zeroed_copy_buffer;
+use crate::memory_type::{self, Section};
 
 enum Backing {
-    Heap { _memory: Vec<u8> },
+    Heap { memory: Vec<u8>, section: Option<Arc<Section>> },
     Pinned(Pinned),
 }
 
@@ -21,17 +24,18 @@ pub(crate) struct BounceBuffer {
 }
 
 impl BounceBuffer {
-    /// Points `buffer` at a copy if it is on a GPU, or has gaps and must be `packed`. If `copy_in`, the copy
-    /// starts with the buffer's data.
+    /// Points `buffer` at a copy if it is on a GPU or in a section, or has gaps and must be `packed`. If `copy_in`, the
+    /// copy starts with the buffer's data.
     ///
     /// # Safety
     /// The bounce buffer is kept for as long as `buffer` is used.
     pub(crate) unsafe fn substitute(buffer: &mut Region, packed: bool, copy_in: bool) -> Result<Option<Self>> {
-        let (start, backing) = match Pinned::for_buffer(buffer)? {
+        let section = if memory_type::may_need_staging() { Section::of(buffer)? } else { None };
+        let (start, backing) = match if section.is_some() { None } else { Pinned::for_buffer(buffer)? } {
             Some(pinned) => (pinned.start(), Backing::Pinned(pinned)),
-            None if packed && !buffer.is_contiguous() => {
+            None if section.is_some() || packed && !buffer.is_contiguous() => {
                 let mut memory = zeroed_copy_buffer(buffer.len())?;
-                (memory.as_mut_ptr(), Backing::Heap { _memory: memory })
+                (memory.as_mut_ptr(), Backing::Heap { memory, section })
             }
             None => return Ok(None),
         };
@@ -39,7 +43,11 @@ impl BounceBuffer {
         let copy = unsafe { Region::bytes(start, buffer.len()) };
         match &backing {
             _ if !copy_in => {}
-            Backing::Heap { .. } => copy.copy_from(buffer),
+            Backing::Heap { section: None, .. } => copy.copy_from(buffer),
+            Backing::Heap { section: Some(section), .. } => {
+                // SAFETY: the memory is that long, and is not yet in use.
+                section.read(buffer, unsafe { slice::from_raw_parts_mut(start, copy.len()) })?;
+            }
             // SAFETY: the pinned memory was made for this buffer, and is not yet in use.
             Backing::Pinned(pinned) => unsafe { pinned.download(buffer) }?,
         }
@@ -50,7 +58,8 @@ impl BounceBuffer {
     pub(crate) fn write_back(&self, len: Option<usize>) -> Result<()> {
         let len = len.unwrap_or(self.copy.len());
         match &self.backing {
-            Backing::Heap { .. } => self.original.copy_from(&self.copy),
+            Backing::Heap { section: None, .. } => self.original.copy_from(&self.copy),
+            Backing::Heap { section: Some(section), memory } => section.write(&self.original, &memory[..len])?,
             // SAFETY: the pinned memory was made for this buffer, and the operation on it has ended.
             Backing::Pinned(pinned) => unsafe { pinned.upload(&self.original, len) }?,
         }
@@ -80,7 +89,7 @@ impl Staging {
         Box::new(Self { output, _inputs: inputs, _reducer: reducer, ..Self::default() })
     }
 
-    /// Points the `buffer` of a send or a receive at a host copy, if it is on a GPU.
+    /// Points the `buffer` of a send or a receive at a host copy, if it needs one.
     ///
     /// # Safety
     /// The staging is kept for as long as `buffer` is used.

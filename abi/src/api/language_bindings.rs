@@ -1,4 +1,4 @@
-//! The private functions of MPICH that its C++ and Fortran libraries call.
+//! The private functions that C++ and Fortran libraries call. All but those for array sections are MPICH's too.
 //!
 //! Those that return nothing follow the call that created an object, and say how to call the object's callbacks. The
 //! libraries make some of these calls even if creating the object failed, so a handle that is not valid is ignored.
@@ -7,16 +7,17 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rankwise_core::{Keyval, Value};
+use rankwise_core::{Keyval, Section, Value};
 
 use super::attributes::{get_from_comm, get_from_type, get_from_window, set_on_comm, set_on_type, set_on_window};
 use crate::Abi;
+use crate::class::Class;
 use crate::error::Result;
 use crate::handle::Handle;
 use crate::objects::{
     Comm, Datatype, Errhandler, GeneralizedFunctions, KeyvalCallbacks, Op, Request, UserFunction, Win, value_type,
 };
-use crate::pointer::{Address, Callback};
+use crate::pointer::{Address, Array, Callback, unsigned};
 
 pub fn comm_set_attr<A: Abi>(comm: Handle<A, Comm>, key: c_int, value: Address, attr_type: c_int) -> Result {
     set_on_comm(comm, key, Value::new(value_type(attr_type)?, value.opaque()))
@@ -84,4 +85,26 @@ pub fn grequest_set_lang_f77<A: Abi>(request: Handle<A, Request>) {
     if let Some((functions, logicals)) = functions.zip(A::fortran_logicals()) {
         functions.set_fortran(logicals.map(|logical| logical.load(Relaxed)));
     }
+}
+
+/// Gives an array with gaps an address at which calls see its elements end to end. The strides are in bytes.
+pub fn section_open<A: Abi>(
+    base: Address,
+    element_bytes: isize,
+    rank: c_int,
+    extents: Array<isize>,
+    strides: Array<isize>,
+    address: Address,
+) -> Result {
+    let (element_bytes, rank) =
+        (unsigned(element_bytes, "element_bytes", Class::Arg)?, unsigned(rank, "rank", Class::Arg)?);
+    let dimensions = extents.first(rank)?.iter().zip(strides.first(rank)?);
+    let dimensions = dimensions.map(|(&extent, &stride)| (extent.cast_unsigned(), stride));
+    // SAFETY: MPI requires a buffer to be valid until its operation has completed.
+    address.pointer_cell()?.set(unsafe { Section::open(base.pointer, element_bytes, dimensions) }?);
+    Ok(())
+}
+
+pub fn section_close(address: isize) {
+    Section::close(address.cast_unsigned());
 }

@@ -37,7 +37,11 @@ pub(crate) struct Function {
     pub(crate) takes_width: bool,
     /// Whether the header has it, as well as the library.
     pub(crate) is_declared: bool,
-    is_mpichs: bool,
+    pub(crate) is_mpichs: bool,
+    /// Whether it has MPI-1's types in Fortran.
+    pub(crate) is_mpi_1: bool,
+    /// The function through which Fortran calls it.
+    pub(crate) by_hand: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -61,6 +65,8 @@ pub(crate) struct Parameter {
     /// The table's type without `const`, stars and brackets.
     pub(crate) base: String,
     pub(crate) passing: Passing,
+    /// How many stars its declarator has.
+    pub(crate) stars: usize,
     pub(crate) is_const: bool,
     pub(crate) is_used: bool,
     pub(crate) is_optional: bool,
@@ -97,7 +103,7 @@ impl Parameter {
     pub(crate) fn declaration(&self, width: Width) -> String {
         let declaration = self.declaration.replacen(&self.base, self.base(width), 1);
         // GCC warns that a sentinel such as `MPI_STATUSES_IGNORE` is too small for an array, but not for a pointer.
-        let takes_sentinel = self.name == "statuses" || self.name.ends_with("weights");
+        let takes_sentinel = self.name == "array_of_statuses" || self.name.ends_with("weights");
         if takes_sentinel {
             declaration.replace(&format!("{}[]", self.name), &format!("*{}", self.name))
         } else {
@@ -141,6 +147,8 @@ fn forms(row: &str) -> Option<Vec<Function>> {
         takes_width: false,
         is_declared: !name.starts_with(PRIVATE_PREFIX),
         is_mpichs: extension.is_some(),
+        is_mpi_1: false,
+        by_hand: None,
     };
 
     let mut others = Vec::new();
@@ -151,6 +159,8 @@ fn forms(row: &str) -> Option<Vec<Function>> {
             "width" => first.takes_width = true,
             "mpich" => first.is_mpichs = true,
             "undeclared" => first.is_declared = false,
+            "mpi-1" => first.is_mpi_1 = true,
+            _ if let Some(name) = word.strip_prefix("fortran=") => first.by_hand = Some(name.into()),
             _ => first.implementation = word.strip_prefix('=')?.into(),
         }
     }
@@ -182,6 +192,7 @@ fn parameter(text: &str) -> Option<Parameter> {
         name: name.trim_start_matches('*').into(),
         base: format!("{base}{inner}"),
         passing,
+        stars: name.matches('*').count(),
         is_const: declaration.starts_with("const "),
         is_used: !text.starts_with('~'),
         is_optional: text.starts_with('?'),

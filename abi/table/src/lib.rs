@@ -1,13 +1,16 @@
-//! The table of Rankwise's C interface, and everything that is made from it.
+//! The table of Rankwise's C and Fortran interfaces, and everything that is made from it.
 //!
 //! `data/functions.txt` and `data/constants.txt` are the table. The build scripts of the C layer turn it into Rust,
-//! and `cargo run -p rankwise-abi-table` turns it into the files that are checked in.
+//! and `cargo run -p rankwise-abi-table` turns it into the files that are checked in. Given a folder, that command
+//! writes the Fortran sources there instead.
 
 mod constants;
+mod fortran;
 mod functions;
 mod published;
 mod rust;
 
+pub use fortran::{fortran_files, fortran_wrappers};
 pub use published::{function_names, published_files};
 pub use rust::{build_library, constants_trait};
 

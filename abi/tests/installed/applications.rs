@@ -1,9 +1,9 @@
 //! Whole applications that were built for MPICH, unchanged. Their inputs are in `tests/applications`.
 
-use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use tempfile::TempDir;
 
@@ -74,5 +74,27 @@ fn adios2_writes_and_reads_a_file() {
         let folder = TempDir::new().unwrap();
         let mut job = job(3, &suite("adios2/bin/python"), settings, &folder);
         assert_passes(job.arg(input("adios2_array.py")).env("LD_PRELOAD", installed("lib/libmpi.so.12")), 3);
+    }
+}
+
+/// It carries an `RPATH`, so both our libraries are preloaded.
+#[test]
+#[ignore = "`make test-full` runs it"]
+fn abinit_gives_mpichs_total_energy() {
+    let energy = |launcher: PathBuf, settings: &[(&str, &str)], preloaded: &[PathBuf]| {
+        let (folder, mut job) = (TempDir::new().unwrap(), command(launcher));
+        for name in ["h2.abi", "h.hgh"] {
+            fs::copy(input(name), folder.path().join(name)).unwrap();
+        }
+        job.args(["-n", "2"]).arg(suite("abinit/bin/abinit")).arg("h2.abi").envs(settings.iter().copied());
+        job.env("OMP_NUM_THREADS", "1").env("LD_PRELOAD", env::join_paths(preloaded).unwrap());
+        stdout(job.current_dir(&folder));
+        figure_after(" etotal ", &fs::read_to_string(folder.path().join("h2.abo")).unwrap())
+    };
+    let (ours, mpichs) =
+        (["lib/libmpifort.so.12", "lib/libmpi.so.12"].map(installed), energy(suite("abinit/bin/mpiexec"), &[], &[]));
+    for settings in [&[], OVER_TCP] {
+        let energy = energy(installed("bin/mpiexec"), settings, &ours);
+        assert!((energy - mpichs).abs() < 1e-9 && (-1.2..-1.0).contains(&energy), "{energy} against {mpichs}");
     }
 }

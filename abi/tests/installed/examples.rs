@@ -1,4 +1,4 @@
-//! The examples that use the C library. Each checks its own answer.
+//! The examples that use the installed libraries. Each checks its own answer.
 
 use std::path::{Path, PathBuf};
 
@@ -19,6 +19,14 @@ fn conjugate_gradients_converge() {
         let output = stdout(command(installed("bin/mpiexec")).args(["-n", ranks]).arg(&program).arg("40"));
         assert!(output.starts_with(&format!("solved 40 x 40 on {ranks} ranks")), "{output}");
     }
+}
+
+#[test]
+fn heat_flows_in_fortran() {
+    let folder = TempDir::new().unwrap();
+    stdout(command(installed("bin/mpifort")).arg(example("heat.f90")).args(["-O2", "-Wall"]).current_dir(&folder));
+    let output = stdout(command(installed("bin/mpiexec")).args(["-n", "3", "./a.out"]).current_dir(&folder));
+    assert!(output.starts_with("took 500 steps on 3 ranks"), "{output}");
 }
 
 #[test]

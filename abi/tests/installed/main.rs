@@ -5,6 +5,7 @@ mod applications;
 mod background;
 mod examples;
 mod exits;
+mod fortran;
 mod gpu;
 mod header;
 mod imb;

@@ -1,4 +1,4 @@
-//! MPICH's own C++ and Fortran libraries, and programs that are built on them, running on our `libmpi.so.12`.
+//! C++ and Fortran programs that were built with MPICH, on our libraries alone and through MPICH's own bindings.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,9 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::support::{OVER_TCP, Program, WRAPPERS, assert_passes, command, installed, peer, stdout, suite};
+use crate::support::{
+    OVER_TCP, Program, WRAPPERS, assert_passes, binding_source as source, command, installed, peer, stdout, suite,
+};
 
 const RANKS: usize = 3;
 
@@ -46,8 +48,8 @@ impl Mpich {
         [self.prefix().map(|prefix| prefix.join("lib"))].into_iter().chain(later).collect()
     }
 
-    /// Runs a program with Rankwise put in MPICH's place in each of the manual's ways. They differ in which library's
-    /// definition of a shared variable counts.
+    /// Runs a program with Rankwise put in MPICH's place in each of the manual's ways. The first gives it our
+    /// Fortran library, and the second MPICH's.
     fn check(self, program: &Path) {
         for folder in self.library_folders() {
             let library_path = env::join_paths([installed("lib")].into_iter().chain(folder.clone())).unwrap();
@@ -57,10 +59,6 @@ impl Mpich {
             assert_passes_on_rankwise(preloaded.env("LD_PRELOAD", installed("lib/libmpi.so.12")));
         }
     }
-}
-
-fn source(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/bindings").join(name)
 }
 
 /// Every import must resolve as the program loads, whether or not it is called.
@@ -86,6 +84,26 @@ fn fortran(mpich: Mpich, interface: &str) {
     let flags = [interface, "-fallow-argument-mismatch", "-ffree-line-length-none", "-w", "-o", "program"];
     stdout(mpich.wrapper("mpifort", folder.path()).args(flags).arg(source("fortran.F90")).arg("fortran_peer.o"));
     mpich.check(&folder.path().join("program"));
+    needs_only_rankwise(&folder.path().join("program"));
+}
+
+/// With our folder alone on its library path, the program runs and gets every MPI library that it names from there.
+fn needs_only_rankwise(program: &Path) {
+    let (ours, dynamic) = (installed("lib"), stdout(command("readelf").arg("-d").arg(program)));
+    let needed =
+        dynamic.lines().filter(|line| line.contains("(NEEDED)")).filter_map(|line| line.split(['[', ']']).nth(1));
+    let needed = Vec::from_iter(needed.filter(|name| name.starts_with("libmpi")));
+    let loaded = stdout(command("ldd").arg(program).env("LD_LIBRARY_PATH", &ours));
+    let ours_loaded = |name: &&str| loaded.contains(ours.join(name).to_str().unwrap());
+    assert!(needed.len() >= 2 && needed.iter().all(ours_loaded), "{needed:?}: {loaded}");
+    assert_passes(job(program).env("LD_LIBRARY_PATH", ours), RANKS);
+}
+
+/// Its only tie to the C++ library is that the wrapper links it.
+fn cxx_without_bindings(mpich: Mpich) {
+    let (folder, source) = (TempDir::new().unwrap(), source("plain.cpp"));
+    stdout(mpich.wrapper("mpicxx", folder.path()).args(["-Wl,--no-as-needed", "-o", "program"]).arg(source));
+    needs_only_rankwise(&folder.path().join("program"));
 }
 
 fn cxx(mpich: Mpich) {
@@ -117,6 +135,7 @@ macro_rules! each_binding {
             #[test]
             fn cxx() {
                 super::cxx(Mpich::$mpich);
+                super::cxx_without_bindings(Mpich::$mpich);
             }
         }
     )+};

@@ -1,8 +1,8 @@
 //! Other projects' tests and programs, unchanged. `ci/fetch-suites` fetches them into `RANKWISE_TEST_SUITES`.
 
+use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
 use tempfile::TempDir;
 
@@ -22,7 +22,7 @@ fn mpi4py() {
 
 #[test]
 fn mpich() {
-    run_suite("mpich", &["--sample", "40"]);
+    run_suite("mpich", &["--sample", "50"]);
 }
 
 fn debian_libraries() -> PathBuf {
@@ -36,7 +36,7 @@ fn run_debian(program: &Path, ranks: &str, arguments: &[&str], settings: &[(&str
     assert!(libraries.contains(installed("lib/libmpich.so.12").to_str().unwrap()), "{libraries}");
 
     let folder = TempDir::new().unwrap();
-    fs::copy(suite("debian/usr/share/scalapack/QR.dat"), folder.path().join("QR.dat")).unwrap();
+    stdout(command("cp").arg("-r").arg(suite("debian/usr/share/scalapack").join(".")).arg(folder.path()));
     let mut job = command(installed("bin/mpiexec"));
     job.args(["-n", ranks]).arg(program).args(arguments).envs(settings.iter().copied());
     let output = job.env("LD_LIBRARY_PATH", library_path).current_dir(&folder).output().unwrap();
@@ -56,14 +56,17 @@ fn netpipe_checks_integrity() {
 }
 
 #[test]
-fn scalapack_factors_qr() {
-    for settings in [&[], OVER_TCP].into_iter().take(if is_full() { 2 } else { 1 }) {
-        let output = run_debian(&debian_libraries().join("scalapack/mpich-tests/xdqr"), "4", &[], settings);
+fn scalapack_testers_pass() {
+    // `xdlu` and `xdllt` can hang on MPICH too.
+    let others = ["xzqr", "xdinv", "xdls", "xdhrd", "xdbrd", "xdtrd", "xddblu", "xdgblu", "xdptllt"];
+    let runs = [("xdqr", 352, &[][..]), ("xdqr", 352, OVER_TCP)].into_iter().chain(others.map(|it| (it, 1, &[][..])));
+    for (tester, least, settings) in runs.take(if is_full() { usize::MAX } else { 1 }) {
+        let output = run_debian(&debian_libraries().join("scalapack/mpich-tests").join(tester), "4", &[], settings);
         let count = |outcome: &str| -> u32 {
             let counts = output.lines().filter_map(|line| line.trim().strip_suffix(outcome));
             counts.map(|count| count.trim().parse::<u32>().unwrap()).sum()
         };
-        assert!(count("tests completed and passed residual checks.") >= 352, "{output}");
+        assert!(count("tests completed and passed residual checks.") >= least, "{output}");
         assert_eq!(count("tests completed and failed residual checks."), 0, "{output}");
     }
 }

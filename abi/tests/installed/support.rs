@@ -38,6 +38,10 @@ pub(crate) fn source(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/c/{name}.c"))
 }
 
+pub(crate) fn binding_source(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/bindings").join(name)
+}
+
 /// A command with a time limit, whose traffic stays on loopback. It does not inherit cargo's library path.
 pub(crate) fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("timeout");

@@ -1,14 +1,14 @@
-//! The compiler wrappers, the pkg-config files and CMake, from a copy of the tree in another place.
+//! The compiler wrappers, the pkg-config files, CMake and Meson, from a copy of the tree in another place.
 
 use std::fs;
 
 use tempfile::TempDir;
 
-use crate::support::{assert_passes, command, installed, source, stdout};
+use crate::support::{assert_passes, binding_source, command, installed, source, stdout};
 
 fn moved_tree(prefix: &str) -> TempDir {
     let tree = TempDir::with_prefix(prefix).unwrap();
-    stdout(command("cp").arg("-a").args(["bin", "include", "lib"].map(installed)).arg(tree.path()));
+    stdout(command("cp").arg("-a").args(["bin", "include", "lib", "share"].map(installed)).arg(tree.path()));
     tree
 }
 
@@ -65,18 +65,47 @@ fn pkg_config_works_from_any_place() {
         assert!(stdout(command("ldd").arg(&program)).contains(library));
         assert_passes(&mut command(program), 1);
     }
+    let mut build = command("gfortran");
+    build.arg(binding_source("sections.f90")).args(query(&["--cflags", "--libs", "mpi-fort"]).split_whitespace());
+    stdout(build.current_dir(&tree));
+    assert_passes(&mut command(tree.path().join("a.out")), 1);
 }
 
 #[test]
 fn cmake_finds_it() {
     let (tree, project) = (moved_tree("moved"), TempDir::new().unwrap());
     let lists = format!(
-        "cmake_minimum_required(VERSION 3.10)\nproject(program C CXX)\nfind_package(MPI 5.0 REQUIRED)\n\
-         add_executable(program {:?})\ntarget_link_libraries(program MPI::MPI_C)\n",
-        source("environment")
+        "cmake_minimum_required(VERSION 3.10)\nproject(program C CXX Fortran)\nfind_package(MPI 5.0 REQUIRED)\n\
+         add_executable(program {:?})\ntarget_link_libraries(program MPI::MPI_C)\n\
+         add_executable(fortran {:?})\ntarget_link_libraries(fortran MPI::MPI_Fortran)\n\
+         if(NOT (MPI_Fortran_HAVE_F77_HEADER AND MPI_Fortran_HAVE_F90_MODULE AND MPI_Fortran_HAVE_F08_MODULE))\n\
+         message(FATAL_ERROR \"a binding is missing\")\nendif()\n",
+        source("environment"),
+        binding_source("sections.f90"),
     );
     fs::write(project.path().join("CMakeLists.txt"), lists).unwrap();
     stdout(command("cmake").arg(format!("-DMPI_HOME={}", tree.path().display())).arg(".").current_dir(&project));
     stdout(command("cmake").args(["--build", "."]).current_dir(&project).env_remove("MAKEFLAGS"));
-    assert_passes(command(tree.path().join("bin/mpiexec")).args(["-n", "2"]).arg(project.path().join("program")), 2);
+    for program in ["program", "fortran"].map(|name| project.path().join(name)) {
+        assert_passes(command(tree.path().join("bin/mpiexec")).args(["-n", "2"]).arg(program), 2);
+    }
+}
+
+#[test]
+fn meson_finds_it() {
+    let (tree, project) = (moved_tree("moved"), TempDir::new().unwrap());
+    let sources = [("c", source("environment")), ("fortran", binding_source("sections.f90"))];
+    let mut build = "project('program', 'c', 'fortran')\n".to_owned();
+    for (language, source) in &sources {
+        let dependency = format!("dependency('mpi', language: '{language}', method: 'config-tool')");
+        build += &format!("executable('{language}', '{}', dependencies: {dependency})\n", source.display());
+    }
+    fs::write(project.path().join("meson.build"), build).unwrap();
+    let path = format!("{}/bin:{}", tree.path().display(), std::env::var("PATH").unwrap());
+    stdout(command("meson").args(["setup", "built"]).env("PATH", path).current_dir(&project));
+    stdout(command("meson").args(["compile", "-C", "built"]).current_dir(&project));
+    for program in sources.map(|(language, _)| project.path().join("built").join(language)) {
+        assert!(stdout(command("ldd").arg(&program)).contains(tree.path().to_str().unwrap()));
+        assert_passes(command(tree.path().join("bin/mpiexec")).args(["-n", "2"]).arg(program), 2);
+    }
 }

@@ -5,13 +5,13 @@ use rankwise_device::{Reducer, Region};
 
 use crate::comm::Comm;
 use crate::error::Result;
-use crate::gpu;
+use crate::memory_type;
 use crate::staging::{BounceBuffer, Staging};
 
 /// Whether [`RecvAccess::stage`] has anything to do, for a call whose reducer is kept by other means.
 #[inline(always)]
 pub(super) fn needs_copies(reducer: Option<&Reducer>, [send, recv]: [&Region; 2]) -> bool {
-    gpu::holds(&[send, recv]) || reducer.is_some() && !(send.is_contiguous() && recv.is_contiguous())
+    memory_type::needs_staging(&[send, recv]) || reducer.is_some() && !(send.is_contiguous() && recv.is_contiguous())
 }
 
 /// As [`needs_copies`], for a call that returns before it has ended, and so must also keep a user's function.

@@ -26,6 +26,13 @@ struct LinkMap {
 static UNKNOWN: AtomicUsize = AtomicUsize::new(1);
 /// A word that is zero for as long as the process is known to have no driver.
 static SUCCESSOR: AtomicPtr<AtomicUsize> = AtomicPtr::new((&raw const UNKNOWN).cast_mut());
+/// What `SUCCESSOR` is unless checks are forced.
+static WATCHED: AtomicPtr<AtomicUsize> = AtomicPtr::new((&raw const UNKNOWN).cast_mut());
+
+/// Makes [`may_be_loaded`] true while other memory than a GPU's may need staging, so that calls have one word to look at.
+pub(crate) fn force_checks(is_forced: bool) {
+    SUCCESSOR.store(if is_forced { (&raw const UNKNOWN).cast_mut() } else { WATCHED.load(Acquire) }, Release);
+}
 
 /// If this is false, all memory is the host's.
 #[inline(always)]
@@ -47,7 +54,8 @@ pub(crate) fn watch_loader() {
     let found = unsafe { libc::dlinfo(handle.as_ptr(), libc::RTLD_DI_LINKMAP, (&raw mut map).cast()) } == 0;
     if found && driver().is_none() {
         // SAFETY: the object is pinned, so its entry lasts.
-        SUCCESSOR.store(unsafe { &raw mut (*map).next }, Release);
+        WATCHED.store(unsafe { &raw mut (*map).next }, Release);
+        force_checks(false);
     }
 }
 

@@ -10,7 +10,7 @@ pub(crate) use loader::watch_loader;
 use rankwise_device::Region;
 
 use self::driver::{Direction, Driver, Owner, Rows};
-pub(crate) use self::loader::may_be_loaded;
+pub(crate) use self::loader::{force_checks, may_be_loaded};
 use crate::error::Result;
 use crate::memory::Allocation;
 
@@ -21,14 +21,9 @@ const POOL_BYTES: usize = 256 << 20;
 /// The greatest distance between rows that GPUs take.
 const MAX_PITCH: usize = i32::MAX as usize;
 
-/// Whether any of `buffers` is on a GPU. A process without the driver pays for one load of a cached word.
-#[inline(always)]
+/// Whether any of `buffers` is on a GPU.
 pub(crate) fn holds(buffers: &[&Region]) -> bool {
-    #[cold]
-    fn ask(buffers: &[&Region]) -> bool {
-        loader::driver().is_some_and(|driver| buffers.iter().any(|buffer| owner(driver, buffer).is_some()))
-    }
-    loader::may_be_loaded() && ask(buffers)
+    loader::driver().is_some_and(|driver| buffers.iter().any(|buffer| owner(driver, buffer).is_some()))
 }
 
 /// A buffer's first byte decides where it is.

@@ -11,8 +11,8 @@ use rankwise_device::{self as device, Reducer, UserReduction};
 use self::operand::Operand;
 use crate::buffer::Buffer;
 use crate::error::{Class, Error, Result};
-use crate::gpu;
 use crate::memory::zeroed_copy_buffer;
+use crate::memory_type;
 use crate::staging::BounceBuffer;
 
 /// `function(input, inout, count)` sets each of `count` elements of `inout` to `input op inout`. Both are in the layout of
@@ -101,7 +101,7 @@ pub unsafe fn reduce_local(input: Buffer, inout: *mut u8, op: &Op) -> Result<()>
     // SAFETY: the caller keeps both buffers valid and apart, and the bounce buffers outlast the packed operands.
     unsafe {
         let (mut left, mut right) = (input.region()?, Buffer { base: inout, ..input }.region()?);
-        if !gpu::holds(&[&left, &right]) {
+        if !memory_type::needs_staging(&[&left, &right]) {
             return reduce_on_host(input, inout, op);
         }
         let ((reducer, _), bytes) = (op.bind(input.layout)?, left.len());

@@ -7,8 +7,8 @@ use rankwise_device::{Completion, Destination, Pattern, Region, Started};
 
 use super::Mode;
 use crate::error::Result;
-use crate::gpu;
 use crate::instance::Instance;
+use crate::memory_type;
 use crate::request::{Persistent, Request};
 use crate::staging::Staging;
 use crate::status::{Status, StatusKind};
@@ -41,7 +41,7 @@ impl Message {
     /// Starts it.
     #[inline(always)]
     pub(crate) fn start(self, instance: &Instance) -> Request {
-        if gpu::may_be_loaded() {
+        if memory_type::may_need_staging() {
             return self.start_beside_gpu(instance);
         }
         self.start_in_host_memory(instance, None)
@@ -50,7 +50,7 @@ impl Message {
     /// Starts it and waits for it.
     #[inline(always)]
     pub(crate) fn complete(self, instance: &Instance) -> Status {
-        if gpu::may_be_loaded() {
+        if memory_type::may_need_staging() {
             return self.complete_beside_gpu(instance);
         }
         self.complete_in_host_memory(instance)
@@ -88,7 +88,7 @@ impl Message {
 
     fn buffer_on_gpu(&mut self) -> Option<&mut Region> {
         let (Self::Send { data: buffer, .. } | Self::Receive { into: buffer, .. }) = self else { return None };
-        gpu::holds(&[buffer]).then_some(buffer)
+        memory_type::needs_staging(&[buffer]).then_some(buffer)
     }
 
     /// Starts it, on a host copy of its buffer if that is on a GPU.

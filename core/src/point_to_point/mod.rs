@@ -14,7 +14,7 @@ use crate::comm::Comm;
 use crate::error::Result;
 use crate::request::Request;
 use crate::status::{Source, Status, StatusKind};
-use crate::{ensure, gpu};
+use crate::{ensure, memory_type};
 
 /// The greatest tag.
 pub const TAG_UB: u32 = i32::MAX as u32;
@@ -73,7 +73,7 @@ impl Comm {
     /// The buffer contract.
     #[inline(always)]
     pub unsafe fn plain_send(&self, (start, len): (*const u8, usize), to: u32, tag: u32) -> Option<PlainMessage<'_>> {
-        if tag > TAG_UB || gpu::may_be_loaded() {
+        if tag > TAG_UB || memory_type::may_need_staging() {
             return None;
         }
         let to =
@@ -94,7 +94,7 @@ impl Comm {
         source: Option<u32>,
         tag: Option<u32>,
     ) -> Option<PlainMessage<'_>> {
-        if tag > Some(TAG_UB) || gpu::may_be_loaded() {
+        if tag > Some(TAG_UB) || memory_type::may_need_staging() {
             return None;
         }
         let sender = if let Some(rank) = source { Some(*self.peers().get(rank as usize)?) } else { None };

@@ -15,7 +15,7 @@ use crate::error::{Class, Error, Result};
 use crate::request::Request;
 use crate::staging::BounceBuffer;
 use crate::status::StatusKind;
-use crate::{ensure, gpu, op};
+use crate::{ensure, memory_type, op};
 
 /// `count` elements of `layout` in a window.
 #[derive(Clone, Copy)]
@@ -230,7 +230,7 @@ impl Window {
 
     #[inline(always)]
     fn carry_out(&self, at: Located, operation: Operation, wants_request: bool) -> Result<Option<Request>> {
-        if gpu::may_be_loaded() {
+        if memory_type::may_need_staging() {
             return self.carry_out_staged(at, operation, wants_request);
         }
         self.carry_out_in_host_memory(at, operation, wants_request)

@@ -23,7 +23,7 @@ pub use self::hints::WindowHints;
 use crate::comm::Comm;
 use crate::error::{Class, Error, Result};
 use crate::group::Group;
-use crate::{ensure, gpu};
+use crate::{ensure, memory_type};
 
 /// Where a window's memory comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -209,10 +209,10 @@ impl Window {
 
 fn require_host_memory(base: *mut u8, size: usize, class: Class) -> Result<()> {
     // SAFETY: no operation is given the region.
-    if gpu::holds(&[&unsafe { Region::bytes(base, size) }]) {
+    if memory_type::needs_staging(&[&unsafe { Region::bytes(base, size) }]) {
         return Err(Error::new(
             class,
-            "a window's memory cannot be on a GPU; expose host memory, and copy to and from that",
+            "a window's memory cannot be on a GPU or an array section with gaps; expose contiguous host memory",
         ));
     }
     Ok(())
