@@ -67,15 +67,13 @@ contains
     call check(all(got(10, :) == lefts(1, :)), 'a blocking message')
   end subroutine
 
-  ! The stride is no multiple of a dimension.
+  ! gfortran passes a copy of such a section, and flang its stride.
   subroutine components()
     type(particle), target :: particles(5)
     integer, pointer, asynchronous :: ids(:)
-    type(MPI_Request) :: request
     particles = [(particle([1, 2, 3], 10 * rank + i), i = 1, 5)]
     ids => particles%id
-    call MPI_Ibcast(ids, 5, MPI_INTEGER, 0, MPI_COMM_WORLD, request)
-    call MPI_Wait(request, MPI_STATUS_IGNORE)
+    call MPI_Bcast(ids, 5, MPI_INTEGER, 0, MPI_COMM_WORLD)
     call MPI_F_sync_reg(particles)
     call check(all(particles%id == [1, 2, 3, 4, 5]) .and. all(particles%position(3) == 3), 'a component')
   end subroutine

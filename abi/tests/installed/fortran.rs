@@ -93,8 +93,8 @@ fn libraries_that_are_loaded_apart_agree_on_the_sentinels() {
 #[test]
 #[ignore = "`make test-full` runs it"]
 fn other_compilers_get_modules_of_their_own() {
-    for (compiler, long_lines) in [("gfortran", &["-ffree-line-length-none"][..]), ("flang", &[])] {
-        let build = Build(TempDir::new().unwrap(), Some(suite("compilers/bin").join(compiler)));
+    for (compiler, long_lines) in [(suite("gfortran/bin/gfortran"), &["-ffree-line-length-none"][..]), ("flang-new-19".into(), &[])] {
+        let build = Build(TempDir::new().unwrap(), Some(compiler));
         build.callbacks_work(long_lines);
         build.passes("sections.f90", &[]);
         BINDINGS[1..].iter().for_each(|module| build.passes("conversions.F90", &[module]));

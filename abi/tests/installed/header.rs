@@ -23,7 +23,8 @@ const SYMBOLS: [&str; 7] = [
 /// What MPICH's C++ and Fortran libraries import or share, and the header does not declare.
 const UNDECLARED: &str = "
     MPII_Comm_get_attr MPII_Comm_set_attr MPII_Type_get_attr MPII_Type_set_attr MPII_Win_get_attr MPII_Win_set_attr
-    MPII_Keyval_set_proxy MPII_Op_set_cxx MPII_Errhandler_set_cxx MPII_Grequest_set_lang_f77
+    MPII_Keyval_set_proxy MPII_Section_close MPII_Section_open
+    MPII_Op_set_cxx MPII_Errhandler_set_cxx MPII_Grequest_set_lang_f77
     MPIX_Delete_error_class MPIX_Delete_error_code MPIX_Delete_error_string
     PMPIX_Delete_error_class PMPIX_Delete_error_code PMPIX_Delete_error_string
     MPIR_fortran_true MPIR_fortran_false MPIR_C_MPI_UNWEIGHTED MPIR_C_MPI_WEIGHTS_EMPTY

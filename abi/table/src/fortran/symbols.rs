@@ -12,7 +12,7 @@ const PREDEFINED: [(&str, &[&str]); 7] = [
     ("mpi_comm_null_copy_fn", &["mpi_type_null_copy_fn", "mpi_win_null_copy_fn", "mpi_null_copy_fn"]),
     ("mpi_comm_null_delete_fn", &["mpi_type_null_delete_fn", "mpi_win_null_delete_fn", "mpi_null_delete_fn"]),
     ("mpi_conversion_fn_null", &["mpi_conversion_fn_null_c"]),
-    ("mpi_f_sync_reg", &["pmpi_f_sync_reg", "mpi_f_sync_reg_f08ts", "pmpi_f_sync_reg_f08ts", "pmpir_f_sync_reg_f08ts"]),
+    ("mpi_f_sync_reg", &["mpi_f_sync_reg_f08ts", "mpir_f_sync_reg_f08ts"]),
     ("mpirinitf", &[]),
 ];
 
@@ -58,7 +58,8 @@ pub(super) fn aliases(procedures: &[Procedure]) -> String {
         }
     }
     for (name, others) in PREDEFINED {
-        script.extend(others.iter().chain([&name]).map(|other| spellings(other, &format!("{name}_"))));
+        let names = others.iter().chain([&name]).flat_map(|other| [other.to_string(), format!("p{other}")]);
+        script.extend(names.map(|other| spellings(&other, &format!("{name}_"))));
     }
     script + "VERSION { { global: mpi*; pmpi*; MPI*; PMPI*; __mpi*; _Q*mpi*; local: *; }; }\n"
 }
