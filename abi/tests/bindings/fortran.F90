@@ -212,7 +212,7 @@ contains
   subroutine operations()
     HANDLE(MPI_Op) :: op
     HANDLE(MPI_Request) :: request
-    integer, asynchronous :: digits(2), joined(2)
+    integer :: digits(2), joined(2)
     digits = [rank + 1, 9 - rank]
     call MPI_Op_create(join_digits, .false., op, ierror)
     call MPI_Iallreduce(digits, joined, 2, MPI_INTEGER, op, MPI_COMM_WORLD, request, ierror)
