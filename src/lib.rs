@@ -3,7 +3,7 @@
 //! [`init`] joins the job, and gives a [`Communicator`] of all its ranks. Calls have MPI's names, take slices of an
 //! [`Element`](trait@Element) type, check their lengths and return a [`Result`]. Reductions take an [`op`]. Nonblocking
 //! calls own their buffers, and hand them back through a [`Pending`], which is a future. A [`Window`] is memory that
-//! other ranks read and write. [`testing`] runs a test on several ranks.
+//! other ranks read and write, and a [`File`] holds a distributed array. [`testing`] runs a test on several ranks.
 //!
 //! ```
 #![doc = include_str!("../examples/pi.rs")]
@@ -30,6 +30,7 @@ macro_rules! example {
 mod collective;
 mod communicator;
 mod element;
+mod file;
 mod group;
 mod memory;
 pub mod op;
@@ -44,6 +45,7 @@ mod window;
 pub use collective::Root;
 pub use communicator::Communicator;
 pub use element::{Buffer, Element};
+pub use file::File;
 pub use group::Group;
 pub use memory::Memory;
 pub use pending::Pending;

@@ -29,6 +29,8 @@ pub enum Kind {
     Request,
     /// `MPI_Win`.
     Win,
+    /// `MPI_File`.
+    File,
 }
 
 /// A binary interface for C programs. A library has exactly one.

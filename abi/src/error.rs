@@ -92,8 +92,44 @@ macro_rules! core_classes {
 }
 
 core_classes!(
-    Arg, Buffer, Comm, Count, Dims, Disp, Group, InfoNoKey, Keyval, NoMem, NotSame, Op, ProcFailed, Rank, Request,
-    RmaAttach, RmaFlavor, RmaRange, RmaShared, RmaSync, Root, Size, Tag, Topology, Truncate, Type
+    Arg,
+    Buffer,
+    Comm,
+    Count,
+    Dims,
+    Disp,
+    Group,
+    InfoNoKey,
+    Keyval,
+    NoMem,
+    NotSame,
+    Op,
+    ProcFailed,
+    Rank,
+    Request,
+    RmaAttach,
+    RmaFlavor,
+    RmaRange,
+    RmaShared,
+    RmaSync,
+    Root,
+    Size,
+    Tag,
+    Topology,
+    Truncate,
+    Type,
+    Access,
+    Amode,
+    BadFile,
+    FileExists,
+    FileInUse,
+    NoSuchFile,
+    NoSpace,
+    Quota,
+    ReadOnly,
+    Io,
+    Conversion,
+    UnsupportedOperation
 );
 
 impl From<LayoutError> for Error {

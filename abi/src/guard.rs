@@ -5,11 +5,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rankwise_core as core;
 
-use crate::Abi;
 use crate::class::Class;
 use crate::error::{Error, Result};
 use crate::handle::Handle;
 use crate::objects::{ErrorTarget, HasErrhandler};
+use crate::{Abi, unchecked};
 
 /// Runs the body of `function`, and returns its error code if the error handler lets it.
 #[inline(always)]
@@ -50,11 +50,15 @@ pub(crate) fn raise<A: Abi, T: HasErrhandler>(
     Error(mut failure): Error,
 ) -> c_int {
     failure.message = format!("{function}: {}", failure.message);
-    let target = failure.target.or_else(|| ErrorTarget::of(object?)).or_else(ErrorTarget::fallback::<A>);
+    let target = failure.target.or_else(|| ErrorTarget::of(object?)).or_else(T::fallback::<A>);
     let Some(target) = target.filter(|target| !target.is_fatal::<A>()) else {
         abort(failure.class.number::<A>(), &failure.message)
     };
-    let (handler_code, code) = (failure.handler_code, failure.into_code::<A>());
+    let (handler_code, class, message) = (failure.handler_code, failure.class, failure.message.clone());
+    let code = failure.into_code::<A>();
+    if target.is_silent_file::<A>() && code != A::SUCCESS {
+        unchecked::note(function, class, message);
+    }
     if target.call_handler::<A>(handler_code.unwrap_or(code)) { code } else { A::SUCCESS }
 }
 

@@ -71,6 +71,7 @@ impl Kind {
             Self::Message => ("message", A::MESSAGE_NULL, Class::Request),
             Self::Op => ("operation", A::OP_NULL, Class::Op),
             Self::Request => ("request", A::REQUEST_NULL, Class::Request),
+            Self::File => ("file", A::FILE_NULL, Class::File),
             Self::Win => ("window", A::WIN_NULL, Class::Win),
         }
     }

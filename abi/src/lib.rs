@@ -18,6 +18,7 @@ mod lifecycle;
 mod objects;
 mod pointer;
 mod table;
+mod unchecked;
 
 pub use abi::{Abi, Constants, Envelope, Kind, PREDEFINED_SLOTS, Status};
 
@@ -35,7 +36,9 @@ pub mod glue {
     pub use crate::guard::{guard, guard_tool};
     pub use crate::handle::Handle;
     pub use crate::integer::{AnyWidth, Width};
-    pub use crate::objects::{Comm, Datatype, Errhandler, Form, Group, Info, Message, Op, Request, Win, check_hints};
+    pub use crate::objects::{
+        Comm, Datatype, Errhandler, File, Form, Group, Info, Message, Op, Request, Win, check_hints, file_handle,
+    };
     pub use crate::pointer::{Address, Array, ArrayOut, Callback, StatusOut, cell, optional_cell, status_in, text};
     pub use crate::{Abi, Constants, api};
 }

@@ -9,7 +9,7 @@ use rankwise_core::{self as core, Instance, Threads, World};
 
 use crate::error::{Result, ensure, error};
 use crate::handle::{Handle, Object};
-use crate::objects::{Comm, Datatype, Errhandler, Group, Message, Op, Request, Win};
+use crate::objects::{Comm, Datatype, Errhandler, File, Group, Message, Op, Request, Win};
 use crate::{Abi, lock, table};
 
 /// What `MPI_Init` has made.
@@ -80,13 +80,17 @@ pub(crate) fn stop<A: Abi>() -> Result {
     while let Some(datatype) = next_type() {
         datatype.get()?.attributes.clear(datatype.bits())?;
     }
+    File::wait_for_all();
+    crate::unchecked::report();
     let result = instance.finalize();
     for comm in comms {
         comm.get()?.errhandler.set(None);
     }
+    File::default_handler().set(None);
     core::Errhandler::destroy_unreferenced();
     Comm::table().close();
     Datatype::table().close();
+    File::table().close();
     Group::table().close();
     Message::table().close();
     Op::table().close();

@@ -59,6 +59,17 @@ impl Buffer<'_> {
         Ok(unsafe { self.region_of(self.bytes()?) })
     }
 
+    /// Whether it is on a GPU or in an array section, so that only [`pack`](Self::pack) and its kin reach it.
+    pub fn needs_staging(&self) -> Result<bool> {
+        // SAFETY: no operation is given the region.
+        Ok(memory_type::needs_staging(&[&unsafe { self.region() }?]))
+    }
+
+    /// If it is in an array section, keeps that open for a later [`unpack`](Self::unpack).
+    pub fn hold_section(&self) -> Option<memory_type::SectionHold> {
+        memory_type::SectionHold::new(self.base.addr())
+    }
+
     /// Stores its packed bytes at `into`. Either may be on a GPU.
     ///
     /// # Safety

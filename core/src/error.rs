@@ -63,6 +63,30 @@ pub enum Class {
     RmaShared,
     /// Memory cannot be attached to a window.
     RmaAttach,
+    /// A file's permissions forbid the call.
+    Access,
+    /// A file's access mode is not valid.
+    Amode,
+    /// A file's name is not valid.
+    BadFile,
+    /// The file exists already.
+    FileExists,
+    /// Another process is using the file.
+    FileInUse,
+    /// The file does not exist.
+    NoSuchFile,
+    /// The file system is full.
+    NoSpace,
+    /// A quota is used up.
+    Quota,
+    /// The file or its file system is read-only.
+    ReadOnly,
+    /// Reading or writing failed for another reason.
+    Io,
+    /// The file's access mode or its file system does not allow the call.
+    UnsupportedOperation,
+    /// A function that converts data for a file has failed.
+    Conversion,
     /// Anything else.
     Other,
 }

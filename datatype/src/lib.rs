@@ -9,5 +9,5 @@ mod layout;
 mod primitive;
 
 pub use kernel::{Kernel, Op, instruction_set};
-pub use layout::{Dimension, Layout, LayoutError, Order};
+pub use layout::{Blocks, Dimension, Layout, LayoutError, Order};
 pub use primitive::Primitive;

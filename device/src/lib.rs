@@ -36,7 +36,7 @@ pub use context::{ContextId, Signature};
 pub use error::Error;
 pub use instance::{
     Collectives, Device, HostReport, LinkFault, LinkReport, LinkSpeed, Requests, Threads, Traffic, check_hosts,
-    spawn_without_signals,
+    spawn_io_thread, spawn_without_signals,
 };
 pub use memory::{CacheCounters, Reducer, Region, StableMemory, UserReduction};
 pub use os::Launcher;

@@ -17,6 +17,9 @@ pub struct WaitState {
 }
 
 impl WaitState {
+    /// What stands alone in `awaited` for a rank that waits for a file system.
+    pub const FILE_SYSTEM: u32 = u32::MAX;
+
     /// A compact encoding: the call, and one to five bytes for each number.
     pub fn to_bytes(&self) -> Vec<u8> {
         postcard::to_allocvec(self).expect("text and numbers can be encoded")
@@ -41,7 +44,10 @@ pub fn hang_report_for<'a>(ranks: impl Iterator<Item = (u32, Option<&'a WaitStat
     let (mut calls, mut absent) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
     for (rank, wait_state) in ranks {
         match wait_state {
-            Some(wait_state) => calls.entry(&wait_state.call).or_default().push((rank, wait_state)),
+            Some(wait_state) => {
+                let is_in_file_system = wait_state.awaited == [WaitState::FILE_SYSTEM];
+                calls.entry((&wait_state.call, is_in_file_system)).or_default().push((rank, wait_state));
+            }
             None => absent.push(rank),
         }
     }
@@ -49,10 +55,11 @@ pub fn hang_report_for<'a>(ranks: impl Iterator<Item = (u32, Option<&'a WaitStat
     groups.sort_by_key(|(_, members)| members[0].0);
 
     let mut text = String::new();
-    for (call, members) in groups {
+    for ((call, is_in_file_system), members) in groups {
         let seconds = members.iter().map(|(_, member)| member.seconds).max().unwrap_or(0);
         let awaited: BTreeSet<u32> = members.iter().flat_map(|(_, member)| &member.awaited).copied().collect();
         let whom = match (awaited.is_empty(), members.iter().any(|(_, member)| member.awaited.is_empty())) {
+            _ if is_in_file_system => "the file system".to_owned(),
             (true, _) => "any rank".to_owned(),
             (false, true) => format!("{}, or any rank", format_ranks(awaited)),
             (false, false) => format_ranks(awaited),

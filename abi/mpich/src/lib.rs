@@ -45,6 +45,7 @@ impl Abi for Mpich {
             Kind::Comm => 1,
             Kind::Group => 2,
             Kind::Datatype => 3,
+            Kind::File => 4,
             Kind::Errhandler => 5,
             Kind::Op => 6,
             Kind::Info => 7,

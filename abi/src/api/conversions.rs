@@ -9,16 +9,11 @@ use crate::handle::Handle;
 use crate::pointer::{Array, ArrayOut};
 
 pub fn toint<A: Abi, T>(handle: Handle<A, T>) -> c_int {
-    file_toint(handle.bits())
+    handle.bits() as c_int
 }
 
 pub fn fromint<A: Abi, T>(value: c_int) -> Handle<A, T> {
     Handle::from_bits(file_fromint(value))
-}
-
-/// The only file is `MPI_FILE_NULL`.
-pub fn file_toint(file: usize) -> c_int {
-    file as c_int
 }
 
 pub fn file_fromint(value: c_int) -> usize {

@@ -7,7 +7,7 @@ use crate::class::Class;
 use crate::error::{Result, ensure, error};
 use crate::handle::Handle;
 use crate::integer::Integer;
-use crate::objects::{Contents, Datatype, Part};
+use crate::objects::{Contents, Datatype};
 use crate::pointer::{Address, ArrayOut, unsigned};
 use crate::{Abi, lock};
 
@@ -165,10 +165,7 @@ pub fn type_get_contents_c<A: Abi>(
     store(&addresses, max_addresses, &contents.addresses)?;
     store(&large_counts, max_large_counts, &contents.large_counts)?;
     for (entry, part) in entries(&datatypes, max_datatypes, contents.parts.len())?.iter().zip(&contents.parts) {
-        entry.set(match part {
-            Part { predefined: Some(bits), .. } => Handle::from_bits(*bits),
-            Part { definition, .. } => Datatype::handle(definition.clone(), true)?,
-        });
+        entry.set(part.handle()?);
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use crate::error::{Result, ensure, error};
 use crate::handle::Handle;
 use crate::objects::{Comm, Errhandler, Win};
 use crate::pointer::{ArrayOut, Callback};
-use crate::{Abi, code, lifecycle};
+use crate::{Abi, code, lifecycle, unchecked};
 
 pub fn comm_create_errhandler<A: Abi>(function: Callback, handler: &Cell<Handle<A, Errhandler>>) -> Result {
     lifecycle::running()?;
@@ -18,13 +18,13 @@ pub fn comm_create_errhandler<A: Abi>(function: Callback, handler: &Cell<Handle<
     Ok(())
 }
 
-fn set_handler<A: Abi>(slot: &ErrhandlerSlot, handler: Handle<A, Errhandler>) -> Result {
+pub(super) fn set_handler<A: Abi>(slot: &ErrhandlerSlot, handler: Handle<A, Errhandler>) -> Result {
     slot.set(Some(handler.handler()?));
     Errhandler::destroy_unreferenced();
     Ok(())
 }
 
-fn get_handler<A: Abi>(slot: &ErrhandlerSlot, handler: &Cell<Handle<A, Errhandler>>) -> Result {
+pub(super) fn get_handler<A: Abi>(slot: &ErrhandlerSlot, handler: &Cell<Handle<A, Errhandler>>) -> Result {
     let current = slot.get();
     current.add_handle();
     handler.set(Errhandler::handle_of(current).expect("a handler keeps its handle"));
@@ -64,7 +64,7 @@ pub fn win_call_errhandler<A: Abi>(win: Handle<A, Win>, code: c_int) -> Result {
 }
 
 /// The handler gets `code`, and the call returns success.
-fn raise_for_program<A: Abi>(code: c_int) -> Result {
+pub(super) fn raise_for_program<A: Abi>(code: c_int) -> Result {
     let text = code::text::<A>(code).unwrap_or_default();
     let mut error = error!(Other, "the program raised error code {code}: {}", String::from_utf8_lossy(&text));
     (error.0.handler_code, error.0.code) = (Some(code), Some(A::SUCCESS));
@@ -72,11 +72,13 @@ fn raise_for_program<A: Abi>(code: c_int) -> Result {
 }
 
 pub fn error_class<A: Abi>(code: c_int, class: &Cell<c_int>) -> Result {
+    unchecked::forget();
     class.set(code::class::<A>(code)?);
     Ok(())
 }
 
 pub fn error_string<A: Abi>(code: c_int, text: ArrayOut<u8>, len: &Cell<c_int>) -> Result {
+    unchecked::forget();
     len.set(text.write_text(A::MAX_ERROR_STRING, &code::text::<A>(code)?)?);
     Ok(())
 }

@@ -16,6 +16,8 @@ pub mod environment;
 pub mod epochs;
 pub mod errors;
 pub mod extensions;
+pub mod file_access;
+pub mod files;
 pub mod graphs;
 pub mod groups;
 pub mod info;

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use rankwise_core::{Buffer, zeroed_copy_buffer};
+use rankwise_core::Buffer;
 
 use crate::Abi;
 use crate::class::Class;
@@ -114,12 +114,7 @@ pub fn pack_external<A: Abi>(
     let (data, bytes) = (inbuf.buffer(count, datatype)?, external_size(representation, count, datatype)?);
     let Some(out) = locate(outbuf, size, position.get(), bytes)? else { return Ok(()) };
     // SAFETY: MPI requires the input to be readable during the call.
-    let (packed, mut external) = (unsafe { data.packed_copy() }?, zeroed_copy_buffer(bytes)?);
-    let (mut read, mut written) = (0, 0);
-    datatype.get()?.definition.visit(data.count, &mut |primitive, size, count| {
-        primitive.to_external32(size, &packed[read..], &mut external[written..][..count * size]);
-        (read, written) = (read + count * primitive.size(), written + count * size);
-    })?;
+    let external = datatype.get()?.definition.to_external32(data.count, &unsafe { data.packed_copy() }?)?;
     // SAFETY: MPI requires the output to have `size` writable bytes, and `locate` checked the room.
     unsafe { Buffer::of_bytes(&external).pack(out) }?;
     advance(Integer::Large(position), bytes)
@@ -137,18 +132,10 @@ pub fn unpack_external<A: Abi>(
     let (data, bytes) = (outbuf.buffer(count, datatype)?, external_size(representation, count, datatype)?);
     let bytes = available(size, position.get(), bytes);
     let Some(base) = locate(inbuf, size, position.get(), bytes)? else { return Ok(()) };
-    let definition = &datatype.get()?.definition;
-    let data = Buffer { count: bytes.div_ceil(definition.external32_size()), ..data };
     // SAFETY: MPI requires the input to have `size` readable bytes, and `locate` checked that these are among them.
     let external = unsafe { Buffer { base, count: bytes, layout: Datatype::packed::<A>()? }.packed_copy() }?;
-    let (mut packed, mut read, mut written) = (zeroed_copy_buffer(data.bytes()?)?, 0, 0);
-    definition.visit(data.count, &mut |primitive, size, count| {
-        let rest = external.get(read..).unwrap_or_default();
-        let present = count.min(rest.len() / size);
-        primitive.from_external32(size, &rest[..present * size], &mut packed[written..]);
-        (read, written) = (read + count * size, written + present * primitive.size());
-    })?;
-    // SAFETY: MPI requires the output to be writable, and these are its first `written` packed bytes.
-    unsafe { data.unpack(packed.as_ptr(), written) }?;
+    let packed = datatype.get()?.definition.to_native(&external)?;
+    // SAFETY: MPI requires the output to be writable, and these are its first packed bytes.
+    unsafe { data.unpack(packed.as_ptr(), packed.len()) }?;
     advance(Integer::Large(position), bytes)
 }

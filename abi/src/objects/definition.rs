@@ -7,11 +7,14 @@ use std::iter::zip;
 use std::mem;
 use std::sync::Arc;
 
+use rankwise_core::zeroed_copy_buffer;
 use rankwise_datatype::{Layout, Primitive};
 
+use super::Datatype;
 use crate::error::Result;
-use crate::fallible;
+use crate::handle::Handle;
 use crate::integer::Width;
+use crate::{Abi, fallible};
 
 pub(crate) struct Definition {
     pub(crate) layout: Arc<Layout>,
@@ -29,10 +32,18 @@ pub(crate) struct Part {
     pub(crate) predefined: Option<usize>,
 }
 
+impl Part {
+    /// A handle for the program, which it frees unless the type is predefined.
+    pub(crate) fn handle<A: Abi>(&self) -> Result<Handle<A, Datatype>> {
+        self.predefined
+            .map_or_else(|| Datatype::handle(self.definition.clone(), true), |bits| Ok(Handle::from_bits(bits)))
+    }
+}
+
 /// The arguments of a constructor, as `MPI_Type_get_contents` gives them back.
 pub(crate) struct Contents {
     pub(crate) combiner: c_int,
-    width: Width,
+    pub(crate) width: Width,
     pub(crate) integers: Vec<c_int>,
     pub(crate) addresses: Vec<isize>,
     pub(crate) large_counts: Vec<isize>,
@@ -110,7 +121,7 @@ impl Definition {
 
     /// Tells `visit` of the basic elements in `count` of these, in order: a primitive, its size in `external32`, and
     /// how many come in a row.
-    pub(crate) fn visit(&self, count: usize, visit: &mut dyn FnMut(Primitive, usize, usize)) -> Result {
+    fn visit(&self, count: usize, visit: &mut dyn FnMut(Primitive, usize, usize)) -> Result {
         // Each entry is a type, how many of its elements are left, and the next part of the first of those.
         let mut stack = vec![(self, count, 0)];
         while let Some((definition, count, next)) = stack.pop() {
@@ -130,6 +141,30 @@ impl Definition {
             }
         }
         Ok(())
+    }
+
+    /// The `packed` bytes of `count` of these, in `external32`.
+    pub(crate) fn to_external32(&self, count: usize, packed: &[u8]) -> Result<Vec<u8>> {
+        let (mut external, mut read, mut written) = (zeroed_copy_buffer(count * self.external32_size())?, 0, 0);
+        self.visit(count, &mut |primitive, size, count| {
+            primitive.to_external32(size, &packed[read..], &mut external[written..][..count * size]);
+            (read, written) = (read + count * primitive.size(), written + count * size);
+        })?;
+        Ok(external)
+    }
+
+    /// The reverse, for as many basic elements as `external` holds whole.
+    pub(crate) fn to_native(&self, external: &[u8]) -> Result<Vec<u8>> {
+        let count = external.len().div_ceil(self.external32_size().max(1));
+        let (mut packed, mut read, mut written) = (zeroed_copy_buffer(count * self.layout.size())?, 0, 0);
+        self.visit(count, &mut |primitive, size, count| {
+            let rest = external.get(read..).unwrap_or_default();
+            let present = count.min(rest.len() / size);
+            primitive.from_external32(size, &rest[..present * size], &mut packed[written..]);
+            (read, written) = (read + count * size, written + present * primitive.size());
+        })?;
+        packed.truncate(written);
+        Ok(packed)
     }
 
     /// Gives up all its references to other definitions but those that it returns.

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use rankwise_core::{self as core, ErrorCallback};
 
-use super::{Comm, ExtraState, Message, Request, Win};
+use super::{Comm, ExtraState, File, Message, Request, Win};
 use crate::Abi;
 use crate::error::Result;
 use crate::handle::{Handle, Object, object};
@@ -17,8 +17,9 @@ type Function<H> = unsafe extern "C-unwind" fn(comm: *mut H, code: *mut c_int, .
 type StatefulFunction<H> = unsafe extern "C-unwind" fn(comm: H, code: c_int, state: usize);
 /// The function of MPICH 4.0's C++ library that calls an `MPI::Comm::Errhandler_function`, which it takes last.
 type CxxProxy<H> = unsafe extern "C-unwind" fn(kind: c_int, comm: *mut H, code: *mut c_int, function: usize);
-/// What a [`CxxProxy`] calls a communicator, and a window.
+/// What a [`CxxProxy`] calls a communicator, a file and a window.
 const CXX_COMMUNICATOR: c_int = 0;
+const CXX_FILE: c_int = 1;
 const CXX_WINDOW: c_int = 2;
 
 /// The program's function for a handler.
@@ -32,30 +33,36 @@ struct HandlerFunction<A> {
     abi: PhantomData<A>,
 }
 
-impl<A: Abi> ErrorCallback for HandlerFunction<A> {
-    /// MPICH's C++ library answers an error code by calling the handler itself. So after a handler of the two kinds
-    /// that it creates, the call returns success, as in MPICH, and the handler is called only once.
-    fn call(&self, object: usize, mut code: c_int) -> bool {
-        let mut comm = A::handle(object);
+impl<A> HandlerFunction<A> {
+    /// Returns whether the function is a plain one. `H` is the object's type of handle.
+    fn call_with<H: Copy>(&self, mut object: H, cxx_kind: c_int, mut code: c_int) -> bool {
         // SAFETY: the callbacks have the types that their fields name, and MPI requires a handler's function to be valid
         // while anything uses the handler. The state's destructor cannot run while `self` is borrowed.
         unsafe {
             let proxy = self.cxx_proxy.get().and_then(|proxy| proxy.optional::<CxxProxy<_>>());
             if let Some((state, function)) = self.state.as_ref().zip(self.function.optional::<StatefulFunction<_>>()) {
-                function(comm, code, state.pointer);
+                function(object, code, state.pointer);
             } else if let Some(proxy) = proxy {
-                let is_window = Handle::<A, Win>::from_bits(object).find().is_some();
-                proxy(
-                    if is_window { CXX_WINDOW } else { CXX_COMMUNICATOR },
-                    &raw mut comm,
-                    &raw mut code,
-                    self.function.address,
-                );
+                proxy(cxx_kind, &raw mut object, &raw mut code, self.function.address);
             } else if let Some(function) = self.function.optional::<Function<_>>() {
-                function(&raw mut comm, &raw mut code);
+                function(&raw mut object, &raw mut code);
             }
             self.state.is_none() && proxy.is_none()
         }
+    }
+}
+
+impl<A: Abi> ErrorCallback for HandlerFunction<A> {
+    /// MPICH's C++ library answers an error code by calling the handler itself. So after a handler of the two kinds
+    /// that it creates, the call returns success, as in MPICH, and the handler is called only once.
+    /// The same goes for any handler of a file.
+    fn call(&self, object: usize, code: c_int) -> bool {
+        if object == A::FILE_NULL || Handle::<A, File>::from_bits(object).find().is_some() {
+            self.call_with(object, CXX_FILE, code);
+            return false;
+        }
+        let is_window = Handle::<A, Win>::from_bits(object).find().is_some();
+        self.call_with(A::handle(object), if is_window { CXX_WINDOW } else { CXX_COMMUNICATOR }, code)
     }
 
     fn stateless_address(&self) -> Option<usize> {
@@ -123,6 +130,11 @@ impl<A: Abi> Handle<A, Errhandler> {
 pub trait HasErrhandler: Object {
     /// Its handler, and a number that tells it from the others that have had its handle.
     fn handler_and_serial(&self) -> (core::Errhandler, usize);
+
+    /// Where an error goes if the call's handle is not valid.
+    fn fallback<A: Abi>() -> Option<ErrorTarget> {
+        ErrorTarget::fallback::<A>()
+    }
 }
 
 impl HasErrhandler for Comm {
@@ -140,9 +152,22 @@ impl HasErrhandler for Win {
     }
 }
 
-/// The communicator or window on which an error is raised. A request keeps one, and may outlive the communicator.
+/// What every file has in place of a serial number.
+const FILE_SERIAL: usize = usize::MAX;
+
+impl HasErrhandler for File {
+    fn handler_and_serial(&self) -> (core::Errhandler, usize) {
+        (self.errhandler.get(), FILE_SERIAL)
+    }
+
+    fn fallback<A: Abi>() -> Option<ErrorTarget> {
+        Some(ErrorTarget { object: A::FILE_NULL, serial: FILE_SERIAL, handler: Self::default_handler().get() })
+    }
+}
+
+/// The communicator, window or file on which an error is raised. A request keeps one, and may outlive the communicator.
 #[derive(Clone, Copy)]
-pub(crate) struct ErrorTarget {
+pub struct ErrorTarget {
     object: usize,
     serial: usize,
     /// The object's handler at the time, for use once that has been freed.
@@ -174,8 +199,19 @@ impl ErrorTarget {
 
     fn current_handler<A: Abi>(self) -> core::Errhandler {
         let now = Self::of::<A, Comm>(Handle::from_bits(self.object))
-            .or_else(|| Self::of::<A, Win>(Handle::from_bits(self.object)));
+            .or_else(|| Self::of::<A, Win>(Handle::from_bits(self.object)))
+            .or_else(|| Self::of::<A, File>(Handle::from_bits(self.object)));
         now.filter(|now| now.serial == self.serial).unwrap_or(self).handler
+    }
+
+    /// The same for a file that has been closed since.
+    pub(crate) fn closed<A: Abi>(self) -> Self {
+        Self { object: A::FILE_NULL, ..self }
+    }
+
+    /// Whether it is a file whose errors are only returned, as they are by default.
+    pub(crate) fn is_silent_file<A: Abi>(self) -> bool {
+        self.serial == FILE_SERIAL && self.current_handler::<A>() == core::Errhandler::RETURN
     }
 
     pub(crate) fn is_fatal<A: Abi>(self) -> bool {

@@ -119,6 +119,11 @@ fn exports(section: &Section, function: &Function) -> String {
         let closure = format!("#[inline(always)] move || unsafe {{ {checks}{path}::<A>({arguments}) }}");
         match section.module {
             "tools" => format!("guard_tool::<A>({name:?}, {closure})"),
+            "files" | "file_access" => {
+                let file = function.parameters.iter().find(|it| it.base == "MPI_File" && it.passing == Passing::Value);
+                let file = file.map_or("A::FILE_NULL", |it| &it.name);
+                format!("guard::<A, File>({name:?}, Some(file_handle({file})), {closure})")
+            }
             _ => {
                 let takes_window =
                     function.parameters.iter().any(|it| it.base == "MPI_Win" && it.passing == Passing::Value);
@@ -168,6 +173,8 @@ fn arguments(function: &Function) -> Vec<String> {
 fn argument(parameter: &Parameter) -> String {
     let Parameter { name, base, passing, is_const, is_optional, .. } = parameter;
     match (passing, base.as_str(), is_const) {
+        // A file's handle is a pointer in both ABIs.
+        (Passing::Value, "MPI_File", _) => format!("file_handle::<A>({name})"),
         (Passing::Value, ..) => name.clone(),
         (Passing::Pointer, ..) if base.contains("_function") => format!("Callback::new({name}, {name:?})"),
         (Passing::Pointer, ..) if widens(parameter) => format!("{name}.integer({name:?})?"),

@@ -28,11 +28,17 @@ static inline int class_of(int code) {
 }
 
 #define CHECK(...) check(!!(__VA_ARGS__), #__VA_ARGS__, __FILE__, __LINE__)
+#define OK(call) CHECK((call) == MPI_SUCCESS)
 #define FAILS(class, call) CHECK(class_of(call) == (class))
 
 /* The value of a function's last argument, which is an int that it sets. */
 static _Thread_local int query_result;
 #define QUERY(function, ...) (query_result = UNTOUCHED, function(__VA_ARGS__, &query_result), +query_result)
+
+static inline int mentions(int code, const char *words) {
+    char text[MPI_MAX_ERROR_STRING];
+    return QUERY(MPI_Error_string, code, text) && strstr(text, words);
+}
 
 /* Calls a collective in the current form, and completes it. */
 static enum { BLOCKING, NONBLOCKING, PERSISTENT, FORMS } form __attribute__((unused));

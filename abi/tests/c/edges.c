@@ -49,9 +49,7 @@ int main(void) {
     CHECK(MPI_Comm_fromint(MPI_Comm_toint(comm)) == comm && MPI_Type_fromint(MPI_Type_toint(MPI_2INT)) == MPI_2INT);
     CHECK(MPI_File_fromint(MPI_File_toint(MPI_FILE_NULL)) == MPI_FILE_NULL);
 
-    MPI_File file;
     MPI_Request request;
-    REFUSED(MPI_File_open, comm, "file", MPI_MODE_RDONLY, MPI_INFO_NULL, &file);
     REFUSED(MPI_T_pvar_get_num, &query_result);
     MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
     REFUSED(MPI_Psend_init, NULL, 1, 0, MPI_INT, 0, 0, comm, MPI_INFO_NULL, &request);

@@ -12,12 +12,9 @@ int main(int argc, char **argv) {
         MPI_Comm_create_errhandler(ignore, &handler);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
 
-    MPI_File file;
     MPI_Session session;
     MPI_Request request;
     for (int i = 0; i < 2; i++) {
-        FAILS(MPI_ERR_UNSUPPORTED_OPERATION, MPI_File_open(MPI_COMM_WORLD, "", MPI_MODE_RDONLY, MPI_INFO_NULL, &file));
-        FAILS(MPI_ERR_UNSUPPORTED_OPERATION, MPI_File_delete("", MPI_INFO_NULL));
         FAILS(MPI_ERR_UNSUPPORTED_OPERATION, MPI_T_pvar_get_num(&query_result));
         FAILS(MPI_ERR_UNSUPPORTED_OPERATION, MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session));
     }

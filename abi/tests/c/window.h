@@ -44,17 +44,10 @@ static inline struct window open_window(enum flavor flavor, MPI_Aint bytes, int 
 /* The two arguments that name the byte at `offset` of a rank's part. */
 #define AT(window, rank, offset) (rank), (window).starts[rank] + (MPI_Aint)(offset) / (window).units[rank]
 
-#define OK(call) CHECK((call) == MPI_SUCCESS)
-
 static inline void close_window(struct window *it) {
     OK(MPI_Win_free(&it->win));
     if (it->flavor != ALLOCATED)
         free(it->base);
-}
-
-static inline int mentions(int code, const char *words) {
-    char text[MPI_MAX_ERROR_STRING];
-    return QUERY(MPI_Error_string, code, text) && strstr(text, words);
 }
 
 #endif

@@ -77,6 +77,20 @@ fn adios2_writes_and_reads_a_file() {
     }
 }
 
+#[test]
+#[ignore = "`make test-full` runs it"]
+fn hdf5_and_netcdf_files_from_three_ranks_are_read_on_two_and_serially() {
+    let (python, script) = (suite("hdf5/bin/python"), input("parallel_files.py"));
+    for settings in EVERY_WAY {
+        let folder = TempDir::new().unwrap();
+        for (ranks, step) in [(3, "write"), (2, "read")] {
+            let mut job = job(ranks, &python, settings, &folder);
+            assert_passes(job.arg(&script).arg(step).env("LD_PRELOAD", installed("lib/libmpi.so.12")), ranks);
+        }
+        assert_passes(command(&python).arg(&script).arg("check").current_dir(&folder), 1);
+    }
+}
+
 /// It carries an `RPATH`, so both our libraries are preloaded.
 #[test]
 #[ignore = "`make test-full` runs it"]

@@ -93,7 +93,9 @@ fn libraries_that_are_loaded_apart_agree_on_the_sentinels() {
 #[test]
 #[ignore = "`make test-full` runs it"]
 fn other_compilers_get_modules_of_their_own() {
-    for (compiler, long_lines) in [(suite("gfortran/bin/gfortran"), &["-ffree-line-length-none"][..]), ("flang-22".into(), &[])] {
+    for (compiler, long_lines) in
+        [(suite("gfortran/bin/gfortran"), &["-ffree-line-length-none"][..]), ("flang-22".into(), &[])]
+    {
         let build = Build(TempDir::new().unwrap(), Some(compiler));
         build.callbacks_work(long_lines);
         build.passes("sections.f90", &[]);

@@ -5,6 +5,7 @@ mod applications;
 mod background;
 mod examples;
 mod exits;
+mod files;
 mod fortran;
 mod gpu;
 mod header;

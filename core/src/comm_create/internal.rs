@@ -1,7 +1,10 @@
-//! The communication that makes communicators and windows, on plain values. No setting chooses its algorithms, and the statistics
-//! leave it out.
+//! The communication that makes communicators and windows and serves files, on plain values. No setting chooses its
+//! algorithms, and the statistics leave it out.
+
+use std::sync::{Arc, LazyLock};
 
 use bytemuck::Pod;
+use rankwise_datatype::{Layout, Primitive};
 use rankwise_device::{ContextId, Destination, Origin, Pattern, PeerId, Region};
 
 use crate::buffer::{Buffer, byte_layout};
@@ -9,6 +12,7 @@ use crate::collective::{Argument, Arguments, Block, Blocks};
 use crate::comm::Comm;
 use crate::error::Result;
 use crate::instance::Instance;
+use crate::op::Op;
 use crate::point_to_point::{Message, Mode};
 use crate::request::Request;
 use crate::{Collective, Root};
@@ -23,7 +27,7 @@ fn arguments<'a>(collective: Collective, root: Root, send: Argument<'a>, recv: A
     Arguments { collective, root, send, recv, op: None }
 }
 
-pub(super) fn bcast<T: Pod>(comm: &Comm, root: u32, values: &mut [T]) -> Result<()> {
+pub(crate) fn bcast<T: Pod>(comm: &Comm, root: u32, values: &mut [T]) -> Result<()> {
     let call = arguments(Collective::Bcast, Root::Rank(root), Argument::Absent, output(values, values.len()));
     // SAFETY: the values are borrowed until the call returns, and any bytes are valid for them.
     unsafe { comm.collective_for(Origin::Library, &call) }
@@ -46,13 +50,29 @@ pub(crate) fn allgather<T: Pod>(comm: &Comm, value: T) -> Result<Vec<T>> {
     Ok(all)
 }
 
+/// Sends each rank its value, and puts the one from that rank in its place.
+pub(crate) fn alltoall<T: Pod>(comm: &Comm, values: &mut [T]) -> Result<()> {
+    assert_eq!(values.len(), comm.size() as usize);
+    let call = arguments(Collective::Alltoall, Root::None, Argument::InPlace, output(values, 1));
+    // SAFETY: there is a value for each rank, and any bytes are valid for it.
+    unsafe { comm.collective_for(Origin::Library, &call) }
+}
+
+/// Replaces each value with the greatest that any rank has in its place.
+pub(crate) fn allreduce_max(comm: &Comm, values: &mut [i64]) -> Result<()> {
+    static LAYOUT: LazyLock<Arc<Layout>> = LazyLock::new(|| Layout::primitive(Primitive::I64).into());
+    let recv = Argument::Buffer(Buffer { base: values.as_mut_ptr().cast(), count: values.len(), layout: &LAYOUT });
+    let op = Some(&Op::Builtin(rankwise_datatype::Op::Max));
+    let call = Arguments { op, ..arguments(Collective::Allreduce, Root::None, Argument::InPlace, recv) };
+    // SAFETY: the values are borrowed until the call returns.
+    unsafe { comm.collective_for(Origin::Library, &call) }
+}
+
 /// Sends each rank its list, and returns those that came, end to end in the order of their senders.
 pub(super) fn alltoallv<T: Pod>(comm: &Comm, lists: &[Vec<T>]) -> Result<Vec<T>> {
     let sent: Vec<_> = lists.iter().map(Vec::len).collect();
     let mut received = sent.clone();
-    let call = arguments(Collective::Alltoall, Root::None, Argument::InPlace, output(&mut received, 1));
-    // SAFETY: there is a length for each rank.
-    unsafe { comm.collective_for(Origin::Library, &call) }?;
+    alltoall(comm, &mut received)?;
 
     let packed = |lengths: &[usize]| {
         let lengths = lengths.iter().map(|len| len * size_of::<T>());

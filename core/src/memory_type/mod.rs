@@ -4,7 +4,7 @@ mod section;
 
 use rankwise_device::Region;
 
-pub use self::section::Section;
+pub use self::section::{Section, SectionHold};
 use crate::gpu;
 
 /// If this is false, all buffers are plain host memory. It costs one load of a cached word.

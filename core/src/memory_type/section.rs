@@ -26,8 +26,9 @@ pub struct Section {
     start: usize,
 }
 
-fn open_sections() -> MutexGuard<'static, Slab<Arc<Section>>> {
-    static OPEN: Mutex<Slab<Arc<Section>>> = Mutex::new(Slab::new());
+/// Each, with how often it has yet to be closed.
+fn open_sections() -> MutexGuard<'static, Slab<(Arc<Section>, usize)>> {
+    static OPEN: Mutex<Slab<(Arc<Section>, usize)>> = Mutex::new(Slab::new());
     OPEN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -38,6 +39,24 @@ fn number_at(address: usize) -> Option<usize> {
 
 fn number_of(buffer: &Region) -> Option<usize> {
     number_at(buffer.runs(buffer.len()).next()?.0.addr())
+}
+
+/// Keeps a section's addresses valid after it has been closed.
+pub struct SectionHold(usize);
+
+impl SectionHold {
+    /// There is none unless `address` is that of an open section.
+    pub(crate) fn new(address: usize) -> Option<Self> {
+        let number = number_at(address)?;
+        open_sections().get_mut(number)?.1 += 1;
+        Some(Self(address))
+    }
+}
+
+impl Drop for SectionHold {
+    fn drop(&mut self) {
+        Section::close(self.0);
+    }
 }
 
 impl Section {
@@ -59,7 +78,7 @@ impl Section {
         let number = open.vacant_key();
         ensure!(number < MOST_OPEN, NoMem, "{MOST_OPEN} array sections are in use; free some persistent requests");
         let start = MARK + (number << OFFSET_BITS) + MIDDLE;
-        open.insert(Arc::new(Self { base: base.expose_provenance(), layout, start }));
+        open.insert((Arc::new(Self { base: base.expose_provenance(), layout, start }), 1));
         gpu::force_checks(true);
         Ok(start)
     }
@@ -67,7 +86,14 @@ impl Section {
     /// No later call may be given the address. Operations that are in flight go on.
     pub fn close(address: usize) {
         let mut open = open_sections();
-        number_at(address).and_then(|number| open.try_remove(number));
+        if let Some(number) = number_at(address)
+            && let Some((_, holders)) = open.get_mut(number)
+        {
+            *holders -= 1;
+            if *holders == 0 {
+                open.remove(number);
+            }
+        }
         gpu::force_checks(!open.is_empty());
     }
 
@@ -78,7 +104,9 @@ impl Section {
     /// The section in which `buffer` lies, if it lies in one.
     pub(crate) fn of(buffer: &Region) -> Result<Option<Arc<Self>>> {
         let closed = || Error::new(Class::Buffer, "the buffer's address is not that of any memory");
-        number_of(buffer).map(|number| open_sections().get(number).cloned().ok_or_else(closed)).transpose()
+        number_of(buffer)
+            .map(|number| open_sections().get(number).map(|(section, _)| section.clone()).ok_or_else(closed))
+            .transpose()
     }
 
     /// Calls `copy` for each run of the first `len` packed bytes of `buffer`, with its offset in the section and its place

@@ -1,4 +1,4 @@
-//! Generalized requests, whose operations the program carries out itself.
+//! Generalized requests, whose operations the program carries out itself, and tasks, which the library's threads do.
 //!
 //! Each is an empty receive from this process, and `MPI_Grequest_complete` sends its message. So it wakes a thread that
 //! waits for it, and shows in a hang report, as any other request does.
@@ -44,24 +44,43 @@ struct Flags {
     is_freed: bool,
 }
 
-/// The message that ends a generalized request. Once it is sent, the request's owner may free that at any time.
-pub(super) struct CompletionMessage(u32);
+/// The message that ends a generalized request or a task. Once it is sent, the request's owner may free that at any time.
+pub struct CompletionMessage(u32);
 
 impl CompletionMessage {
-    pub(super) fn send(self, instance: &Instance) {
+    /// Ends the request, which `instance` has made.
+    pub fn send(self, instance: &Instance) {
         let to = Destination { peer: instance.device().me(), context: CONTEXT, tag: self.0, source_rank: 0 };
         let _cannot_fail = instance.device().send(to, Region::EMPTY, false);
     }
 }
 
 impl Request {
-    /// `MPI_Grequest_start`.
-    pub fn generalized(instance: &Instance, callbacks: impl GeneralizedCallbacks) -> Self {
+    fn awaiting_message(instance: &Instance) -> (Self, CompletionMessage) {
         static NEXT_TAG: AtomicU32 = AtomicU32::new(0);
         let tag = NEXT_TAG.fetch_add(1, Relaxed) & i32::MAX.cast_unsigned();
         let pattern = Pattern::new(CONTEXT, Some(instance.device().me()), Some(tag));
         let started = instance.device().start_receive(pattern, Region::EMPTY);
-        let receive = Self::new(instance, started, StatusKind::Other, None);
+        (Self::new(instance, started, StatusKind::Other, None), CompletionMessage(tag))
+    }
+
+    /// The request of a task, which ends when its message is sent. The call that completes it then gets from `finish` the
+    /// bytes that it has moved.
+    pub fn task(
+        instance: &Instance,
+        finish: impl FnOnce() -> Result<usize> + Send + 'static,
+    ) -> (Self, CompletionMessage) {
+        let (receive, message) = Self::awaiting_message(instance);
+        let callback = move |status: &mut Status| match finish() {
+            Ok(bytes) => status.bytes = bytes,
+            Err(error) => status.error = Some(error),
+        };
+        (receive.with_callback(callback), message)
+    }
+
+    /// `MPI_Grequest_start`.
+    pub fn generalized(instance: &Instance, callbacks: impl GeneralizedCallbacks) -> Self {
+        let (receive, CompletionMessage(tag)) = Self::awaiting_message(instance);
         let generalized = Generalized { callbacks: Box::new(callbacks), tag, flags: Mutex::default() };
         Self::from_state(receive.state.into_inner(), Some(Form::Generalized(generalized)))
     }

@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use rankwise_device::Started;
 
 use self::generalized::Generalized;
-pub use self::generalized::GeneralizedCallbacks;
+pub use self::generalized::{CompletionMessage, GeneralizedCallbacks};
 pub use self::parked::Parked;
 pub(crate) use self::state::OwnedSend;
 use self::state::{Active, Composite, State};
@@ -54,7 +54,7 @@ enum Form {
     WithCallback(Mutex<Option<Callback>>),
 }
 
-type Callback = Box<dyn FnOnce(&Status) + Send>;
+type Callback = Box<dyn FnOnce(&mut Status) + Send>;
 
 /// An operation that is set up once and started many times.
 pub(crate) trait Persistent: Send + Sync {
@@ -109,7 +109,7 @@ impl Request {
     }
 
     /// Gives a plain request a last step. `callback` is kept until the operation has ended, so it may own the buffers.
-    pub(crate) fn with_callback(self, callback: impl FnOnce(&Status) + Send + 'static) -> Self {
+    pub(crate) fn with_callback(self, callback: impl FnOnce(&mut Status) + Send + 'static) -> Self {
         debug_assert!(self.form.is_none());
         Self::from_state(self.state.into_inner(), Some(Form::WithCallback(Mutex::new(Some(Box::new(callback))))))
     }
@@ -183,8 +183,11 @@ impl Request {
         }
     }
 
-    /// Ends a send or a receive that has not matched; its status then says so. A collective goes on.
+    /// Ends a send or a receive that has not matched; its status then says so. A collective or a task goes on.
     pub fn cancel(&self) -> Result<()> {
+        if let Some(Form::WithCallback(_)) = self.form.as_deref() {
+            return Ok(());
+        }
         self.as_generalized().map_or_else(|| self.state().cancel(), Generalized::cancel)
     }
 
@@ -219,15 +222,15 @@ impl Form {
     /// Does what is left when the request has ended with `status` and is being freed. Returns the status to report.
     #[inline(never)]
     #[expect(clippy::boxed_local, reason = "the box is freed here, not in the inlined caller")]
-    fn finish(this: Box<Self>, status: Status) -> Status {
-        this.run_callback(&status);
+    fn finish(this: Box<Self>, mut status: Status) -> Status {
+        this.run_callback(&mut status);
         match *this {
             Self::Generalized(generalized) => generalized.query_and_free(),
             _ => status,
         }
     }
 
-    fn run_callback(&self, status: &Status) {
+    fn run_callback(&self, status: &mut Status) {
         let Self::WithCallback(callback) = self else { return };
         let callback = callback.lock().unwrap_or_else(PoisonError::into_inner).take();
         if let Some(callback) = callback {

@@ -99,7 +99,7 @@ impl Request {
     }
 
     /// `MPI_Request_free`. The operation goes on. A generalized request stays in its table until it has been
-    /// [completed](Self::complete_generalized), and the request of an `MPI_Comm_idup` is waited for.
+    /// [completed](Self::complete_generalized), and the request of an `MPI_Comm_idup` or of a task is waited for.
     ///
     /// # Safety
     /// The table contract, on the owner's thread.
@@ -171,8 +171,8 @@ impl Request {
             let store = |status| unsafe { this.replace_state(State::Complete(status)) };
             // A thread that sees the placeholder waits for this borrow to end before it reports anything.
             let take = |poll: &Poll| (this.is_active() && this.is_complete(poll)).then(|| store(Status::EMPTY));
-            let status = instance.lock_when(|_| true, take)?.wait();
-            this.form.iter().for_each(|form| form.run_callback(&status));
+            let mut status = instance.lock_when(|_| true, take)?.wait();
+            this.form.iter().for_each(|form| form.run_callback(&mut status));
             instance.lock_when(|_| true, |_| store(status.clone()));
             Some(status)
         })?

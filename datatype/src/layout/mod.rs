@@ -8,6 +8,7 @@ mod shape;
 mod signature;
 
 pub use build::{Dimension, LayoutError, Order};
+pub use runs::Blocks;
 
 use self::shape::Shape;
 use self::signature::Signature;

@@ -5,6 +5,7 @@
 
 mod check;
 mod collectives;
+mod file_calls;
 mod finalize;
 mod lock;
 mod messages;
@@ -26,6 +27,7 @@ use rankwise_algorithms::Controls;
 
 pub use self::check::{HostReport, LinkFault, LinkReport, LinkSpeed, check_hosts};
 pub use self::collectives::Collectives;
+pub use self::file_calls::spawn_io_thread;
 use self::lock::Lock;
 pub use self::lock::Threads;
 use self::passive_target::PassiveTarget;
@@ -52,6 +54,7 @@ pub struct Device {
     timeout: Option<Duration>,
     local_process: LocalProcess,
     passive_target: PassiveTarget,
+    file_calls: file_calls::FileCalls,
 }
 
 impl Device {
@@ -80,6 +83,7 @@ impl Device {
             timeout: settings.timeout,
             local_process,
             passive_target: PassiveTarget::default(),
+            file_calls: Default::default(),
         })
     }
 

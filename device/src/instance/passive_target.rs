@@ -1,7 +1,7 @@
 //! The progress thread that makes passive target passive: it serves peers' operations on this process's windows while the
 //! program computes.
 //!
-//! It exists only while the process has a window that some member has not mapped. It sleeps on the transports' wait
+//! It exists only while the process has a window that some member has not mapped, or an open file. It sleeps on the transports' wait
 //! objects, and never spins. While the program itself calls the device often, being woken by every message would only slow
 //! that down, so the thread then leaves the transports alone and looks again a little later.
 
@@ -61,9 +61,7 @@ impl Device {
             let thread = spawn_without_signals("rankwise-window", move || device.run_passive_target(&is_stopped));
             let thread = thread.map_err(|error| {
                 self.lock.set_has_own_thread(false);
-                Error::Setup(format!(
-                    "cannot start the window's progress thread: {error}; check `ulimit -u` and `ulimit -v`"
-                ))
+                Error::Setup(format!("cannot start a progress thread: {error}; check `ulimit -u` and `ulimit -v`"))
             })?;
             users.thread = Some((thread, stop));
         }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use rankwise_pmi::{Notice, WaitState};
 use rustix::time::{ClockId, clock_gettime};
 
+use super::file_calls::is_io_thread;
 use super::lock::Guard;
 use super::{Device, State};
 use crate::peer::PeerId;
@@ -38,6 +39,8 @@ pub(super) struct Periodic {
     has_warned_of_limit: bool,
     /// Whether the launcher waits for this process's wait state.
     is_asked_by_launcher: bool,
+    /// Whether a question was left unanswered at the last check.
+    was_asked: bool,
     /// When the caller's tests began to find nothing, and the latest check at which one did.
     testing: Option<[Instant; 2]>,
 }
@@ -114,6 +117,7 @@ impl Device {
     #[cold]
     fn check<'a>(&'a self, mut guard: Guard<'a>, caller: &mut Caller, is_due: bool) -> Guard<'a> {
         let (now, periodic) = (Instant::now(), &mut guard.periodic);
+        let caller = if is_io_thread() { &mut Caller::Background } else { caller };
         let waited = match caller {
             Caller::Waits(since) => Some(now - *since.get_or_insert(now)),
             Caller::Tests => {
@@ -124,6 +128,7 @@ impl Device {
             }
             Caller::Background => None,
         };
+        let was_asked = periodic.was_asked;
         if is_due {
             periodic.due = coarse_now() + PERIOD * 4 / 5;
             self.read_notices(&mut guard);
@@ -133,8 +138,19 @@ impl Device {
             guard.handle_events();
         }
         if let Some(waited) = waited.filter(|_| guard.is_asked()) {
-            let wait_state = guard.wait_state(waited);
+            let wait_state = self.wait_state(&guard, waited);
             self.answer(&mut guard, &wait_state, now);
+        }
+        // A thread that waits in the device has had a period in which to answer.
+        if is_due
+            && was_asked
+            && guard.is_asked()
+            && let Some(wait_state) = self.file_calls.in_file_system()
+        {
+            self.answer(&mut guard, &wait_state, now);
+        }
+        if is_due {
+            guard.periodic.was_asked = guard.is_asked();
         }
         let overdue = waited.filter(|&waited| {
             matches!(caller, Caller::Waits(_)) && self.time_limit().is_some_and(|limit| waited >= limit)
@@ -146,6 +162,10 @@ impl Device {
         }
         guard.wakes_sleepers |= is_due;
         guard
+    }
+
+    fn wait_state(&self, state: &State, waited: Duration) -> WaitState {
+        self.file_calls.explain(state.wait_state(waited), self.launcher.rank)
     }
 
     fn read_notices(&self, state: &mut State) {
@@ -234,7 +254,7 @@ impl Device {
 
     #[cold]
     fn end_the_job<'a>(&'a self, mut guard: Guard<'a>, waited: Duration) -> ! {
-        let (asked, wait_state) = (Instant::now(), guard.wait_state(waited));
+        let (asked, wait_state) = (Instant::now(), self.wait_state(&guard, waited));
         let State { diagnostics, layers, .. } = &mut *guard;
         diagnostics.hangs.ask_all(asked, layers);
         let timeout = ANSWER_TIMEOUT + Duration::from_millis(2) * self.launcher.size;

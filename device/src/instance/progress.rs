@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::file_calls::is_io_thread;
 use super::lock::Guard;
 use super::periodic::Caller;
 use super::{Device, State};
@@ -32,6 +33,13 @@ impl Device {
     /// Runs the user's reductions that plans have called for, each without the lock.
     #[inline(never)]
     fn run_callbacks<'a>(&'a self, mut guard: Guard<'a>) -> Guard<'a> {
+        if is_io_thread() && !guard.layers.executor.callbacks.is_empty() {
+            // They wait for one of the program's threads.
+            guard.wakes_sleepers = true;
+            drop(guard);
+            std::thread::sleep(Duration::from_micros(100));
+            return self.lock.acquire();
+        }
         while let Some(callback) = guard.layers.executor.callbacks.pop_front() {
             guard.wakes_sleepers = true;
             drop(guard);

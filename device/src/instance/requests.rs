@@ -27,6 +27,11 @@ impl Requests<'_> {
         self.0.is_complete(request)
     }
 
+    /// Why the communicator of `context` has failed, if it has.
+    pub fn failure(&mut self, context: crate::ContextId) -> Option<crate::Error> {
+        self.0.communicators.failure(context).map(|failure| failure.error.clone())
+    }
+
     fn transfer(&self, request: RequestId) -> Option<usize> {
         let work = self.0.layers.messaging.worker.requests.work(request).filter(|_| !self.0.is_closed());
         if let Work::Transfer(id) = work? { Some(id) } else { None }

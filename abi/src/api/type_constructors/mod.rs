@@ -1,5 +1,7 @@
 //! The constructors of derived datatypes.
 
+mod rebuild;
+
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::iter::zip;
@@ -7,6 +9,7 @@ use std::sync::Arc;
 
 use rankwise_datatype::{Dimension, Layout, LayoutError, Order};
 
+pub(crate) use self::rebuild::rebuild;
 use crate::class::Class;
 use crate::error::{Result, ensure, error};
 use crate::handle::Handle;
@@ -196,17 +199,22 @@ pub fn type_create_struct<A: Abi>(
     let (lengths, at) = (lengths.unsigned(len, Class::Arg)?, at.first(len)?);
     let parts = fallible::try_collect(types.first(len)?.iter().map(|member| member.part()))?;
     let counts = fallible::collect(lengths.iter().map(|length| length.cast_unsigned()))?;
-    let layout = struct_layout::<A>(&counts, at, &parts)?;
+    let layout = struct_layout::<A>(&counts, at, parts.iter().map(|part| (part, &part.definition.layout)))?;
     let contents = Contents::new(A::COMBINER_STRUCT, width, parts).counts(&[count])?.counts(&lengths)?.bytes(at)?;
     new.set(Datatype::handle(Definition::derived(layout, contents, counts).into(), false)?);
     Ok(())
 }
 
-fn struct_layout<A: Abi>(counts: &[usize], displacements: &[isize], parts: &[Part]) -> Result<Arc<Layout>> {
+/// Each of its `parts` comes with its layout.
+fn struct_layout<'a, A: Abi>(
+    counts: &[usize],
+    displacements: &[isize],
+    parts: impl Iterator<Item = (&'a Part, &'a Arc<Layout>)> + Clone,
+) -> Result<Arc<Layout>> {
     let entries = zip(zip(counts, displacements), parts).map(|((&count, &at), part)| (count, at, part));
-    let is = |part: &Part, marker: Option<usize>| marker.is_some() && part.predefined == marker;
-    let members = entries.clone().filter(|(.., part)| !is(part, A::LB) && !is(part, A::UB));
-    let members = members.map(|(count, at, part)| (count, at, &part.definition.layout));
+    let is = |(part, _): (&Part, _), marker: Option<usize>| marker.is_some() && part.predefined == marker;
+    let members = entries.clone().filter(|&(.., part)| !is(part, A::LB) && !is(part, A::UB));
+    let members = members.map(|(count, at, (_, layout))| (count, at, layout));
 
     // MPICH does not pad a struct whose members are all of one type, so a struct of one resized type keeps its extent.
     let first = members.clone().next().map(|(.., layout)| layout);
@@ -259,6 +267,15 @@ pub fn type_dup<A: Abi>(old: Old<A>, new: New<A>) -> Result {
     })
 }
 
+fn dimensions_of(sizes: &[isize], subsizes: &[isize], starts: &[isize]) -> Result<Vec<Dimension>> {
+    let dimension = |(&size, (&subsize, &start)): (&isize, (&isize, &isize))| Dimension {
+        size: size as _,
+        subsize: subsize as _,
+        start: start as _,
+    };
+    fallible::collect(zip(sizes, zip(subsizes, starts)).map(dimension))
+}
+
 pub fn type_create_subarray<A: Abi>(
     ndims: c_int,
     sizes: Integers,
@@ -272,12 +289,7 @@ pub fn type_create_subarray<A: Abi>(
     let len = unsigned(ndims, "ndims", Class::Dims)?;
     let [sizes, subsizes, starts] = [sizes, subsizes, starts].map(|array| array.unsigned(len, Class::Arg));
     let (sizes, subsizes, starts) = (sizes?, subsizes?, starts?);
-    let dimensions =
-        fallible::collect(zip(&sizes, zip(&subsizes, &starts)).map(|(&size, (&subsize, &start))| Dimension {
-            size: size as _,
-            subsize: subsize as _,
-            start: start as _,
-        }))?;
+    let dimensions = dimensions_of(&sizes, &subsizes, &starts)?;
     Constructor { combiner: A::COMBINER_SUBARRAY, old, new, width }
         .publish(&|old| Ok(Layout::subarray(&dimensions, checked_order::<A>(order)?, old)?), &|it| {
             it.integers(&[ndims])?.counts(&sizes)?.counts(&subsizes)?.counts(&starts)?.integers(&[order])
@@ -301,6 +313,21 @@ pub fn type_create_darray<A: Abi>(
     let (sizes, grid) = (sizes.unsigned(len, Class::Arg)?, grid.unsigned(len, Class::Arg)?);
     let (distributions, arguments) = (distributions.first(len)?, arguments.first(len)?);
     ensure!((0..size).contains(&rank), Rank, "rank is {rank}, but size is {size}");
+    let shares = shares_of::<A>((size, rank), &sizes, [distributions, arguments, bytemuck::cast_slice(grid)], order)?;
+    Constructor { combiner: A::COMBINER_DARRAY, old, new, width }.publish(&|old| distributed(&shares, old), &|it| {
+        let it = it.integers(&[size, rank, ndims])?.counts(&sizes)?;
+        [distributions, arguments, bytemuck::cast_slice(grid), &[order]].into_iter().try_fold(it, Contents::integers)
+    })
+}
+
+/// The dimensions of a distributed array as `rank` sees them, fastest first.
+fn shares_of<A: Abi>(
+    (size, rank): (c_int, c_int),
+    sizes: &[isize],
+    [distributions, arguments, grid]: [&[c_int]; 3],
+    order: c_int,
+) -> Result<Vec<DistributedDimension>> {
+    let (len, grid) = (sizes.len(), bytemuck::cast_slice::<_, u32>(grid));
     let cells = grid.iter().try_fold(1_u32, |cells, &ranks| cells.checked_mul(ranks));
     ensure!(cells == Some(size as u32), Arg, "the product of psizes is not size, which is {size}");
 
@@ -319,10 +346,7 @@ pub fn type_create_darray<A: Abi>(
     if checked_order::<A>(order)? == Order::ColumnMajor {
         shares.reverse();
     }
-    Constructor { combiner: A::COMBINER_DARRAY, old, new, width }.publish(&|old| distributed(&shares, old), &|it| {
-        let it = it.integers(&[size, rank, ndims])?.counts(&sizes)?;
-        [distributions, arguments, bytemuck::cast_slice(grid), &[order]].into_iter().try_fold(it, Contents::integers)
-    })
+    Ok(shares)
 }
 
 /// Every distribution is cyclic, with blocks of some length.
