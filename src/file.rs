@@ -75,7 +75,7 @@ impl<T: Element> File<T> {
         universe::require_job()?;
         self.io.set_view(view, b"native", None)?;
         // SAFETY: the caller keeps the buffer.
-        unsafe { self.io.access(Access { direction, position: Position::At(0), is_collective: true }, data) }
+        unsafe { self.io.access(Access { direction, position: Position::At(0), is_collective: true }, Ok(data)) }
     }
 
     /// Writes `data` as a `block` of an array of this `shape`. The block is a range of indices in each dimension, and may be
@@ -98,7 +98,7 @@ impl<T: Element> File<T> {
         Ok(())
     }
 
-    /// The number of whole elements in the file.
+    /// The number of whole elements in the file. Other ranks' writes are sure to count only after a [`sync`](Self::sync).
     #[expect(clippy::len_without_is_empty, reason = "as for `std::fs::Metadata`")]
     pub fn len(&self) -> Result<usize> {
         Ok(self.io.size()? as usize / element::size::<T>())

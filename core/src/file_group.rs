@@ -57,6 +57,16 @@ impl FileGroup {
         self.comm.device().in_file_call(name, &self.path, body)
     }
 
+    /// Runs `change` under the device's lock, and has the threads in [`wait_until`](Self::wait_until) look again.
+    pub fn announce<R>(&self, change: impl FnOnce() -> R) -> R {
+        self.comm.device().with_requests(|_| change())
+    }
+
+    /// Makes progress until `is_over`, which runs under the device's lock.
+    pub fn wait_until(&self, is_over: impl Fn() -> bool) {
+        self.comm.device().wait_until(|_| is_over().then_some(()));
+    }
+
     /// Replaces each value with the greatest that any rank has in its place.
     pub fn allreduce_max(&self, values: &mut [i64]) -> Result<()> {
         internal::allreduce_max(&self.comm, values)

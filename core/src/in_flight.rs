@@ -33,6 +33,11 @@ impl InFlight {
         self.staging.as_ref().is_some_and(|staging| staging.is_message)
     }
 
+    /// Whether it is a receive into an array section with gaps.
+    pub(crate) fn receives_into_section(&self) -> bool {
+        self.staging.as_ref().is_some_and(|staging| staging.is_message && staging.writes_to_section())
+    }
+
     /// Waits for it, and writes its staged output back. `before_write_back` runs first, if it is a staged message.
     #[inline(always)]
     pub(crate) fn wait(self, device: &Device, before_write_back: impl FnOnce()) -> Status {

@@ -81,6 +81,10 @@ pub(crate) struct Staging {
 }
 
 impl Staging {
+    pub(crate) fn writes_to_section(&self) -> bool {
+        matches!(self.output, Some(BounceBuffer { backing: Backing::Heap { section: Some(_), .. }, .. }))
+    }
+
     pub(crate) fn of_collective(
         output: Option<BounceBuffer>,
         inputs: [Option<BounceBuffer>; 2],

@@ -110,12 +110,13 @@ impl File {
         &self,
         settings: &Settings,
         access: Access,
-        buffer: Buffer,
+        buffer: &Result<Buffer>,
     ) -> Result<(Result<Placed>, Option<Staged>)> {
         let (Access { direction, position, is_collective }, view, path) =
             (access, &settings.view, self.open.group.path());
         let (mut memory, mut staged) = (None, None);
         let mut check = || {
+            let buffer = buffer.clone()?;
             self.mode.require(direction, path)?;
             if position != Position::Shared {
                 self.mode.require_random_access(path)?;
@@ -135,21 +136,27 @@ impl File {
             Position::Shared => check().and_then(|etypes| self.shared_pointer.advance(etypes)),
         };
         let placed = offset.and_then(|offset| {
-            Ok(Placed { packed: view.locate(offset, buffer.bytes()?)?, memory: memory.expect("the check has passed") })
+            Ok(Placed {
+                packed: view.locate(offset, buffer.clone()?.bytes()?)?,
+                memory: memory.expect("the check has passed"),
+            })
         });
         if is_collective { Ok((placed, staged)) } else { Ok((Ok(placed?), staged)) }
     }
 
-    /// Reads or writes. Returns the bytes moved, which are fewer than the buffer's only at the end of the file.
+    /// Reads or writes. Returns the bytes moved, which are fewer than the buffer's only at the end of the file. A rank
+    /// that has no valid buffer takes part in a collective too, so that all get its error.
     ///
     /// # Safety
     /// The buffer contract.
-    pub unsafe fn access(&self, access: Access, buffer: Buffer) -> Result<usize> {
+    pub unsafe fn access(&self, access: Access, buffer: Result<Buffer>) -> Result<usize> {
         let settings = self.settings();
         // SAFETY: the caller keeps the buffer, and `staged` outlives the access.
-        let (placed, staged) = unsafe { self.place(&settings, access, buffer) }?;
+        let (placed, staged) = unsafe { self.place(&settings, access, &buffer) }?;
         if access.is_collective {
-            self.open.group.in_call("a wait for nonblocking collective I/O", || self.workers[1].wait_until_idle());
+            self.open
+                .group
+                .in_call("a wait for nonblocking collective I/O", || self.workers[1].wait_until_idle(&self.open));
         }
         let bytes = self.open.carry_out(&settings, access, placed)?;
         // SAFETY: the caller keeps the buffer.
@@ -164,12 +171,13 @@ impl File {
     pub unsafe fn start(
         &self,
         access: Access,
-        buffer: Buffer,
+        buffer: Result<Buffer>,
         finish: impl FnOnce(usize) -> Result<usize> + Send + 'static,
     ) -> Result<Request> {
-        let (settings, open, section) = (self.settings(), self.open.clone(), buffer.hold_section());
+        let (settings, open) = (self.settings(), self.open.clone());
+        let section = buffer.as_ref().ok().and_then(|buffer| buffer.hold_section());
         // SAFETY: the caller keeps the buffer, and the request what is staged.
-        let (placed, staged) = unsafe { self.place(&settings, access, buffer) }?;
+        let (placed, staged) = unsafe { self.place(&settings, access, &buffer) }?;
         let (outcome, instance) = (Arc::new(Mutex::new(None)), self.open.group.comm().instance());
         let stored = outcome.clone();
         let (request, message) = Request::task(instance, move || {
@@ -183,7 +191,14 @@ impl File {
             message.send(open.group.comm().instance());
         };
         // SAFETY: the workers are dropped first, and the file's owner waits for them before it finalizes.
-        unsafe { self.workers[usize::from(access.is_collective)].submit(&self.open.group, Box::new(task)) };
+        if let Err(task) = unsafe { self.workers[usize::from(access.is_collective)].submit(&self.open, Box::new(task)) }
+        {
+            // A collective that blocked here could deadlock, so it fails at once, on all ranks.
+            if access.is_collective {
+                self.open.group.comm().fail_collectives(0);
+            }
+            task();
+        }
         Ok(request)
     }
 }

@@ -42,7 +42,7 @@ impl Call {
 }
 
 /// The classes that keep their meaning on other ranks.
-const CLASSES: [Class; 15] = {
+const CLASSES: [Class; 18] = {
     use Class::*;
     [
         Io,
@@ -50,6 +50,9 @@ const CLASSES: [Class; 15] = {
         Amode,
         Arg,
         BadFile,
+        Buffer,
+        Conversion,
+        Count,
         FileExists,
         FileInUse,
         NoMem,

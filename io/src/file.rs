@@ -79,7 +79,7 @@ impl File {
 
     /// Waits for its nonblocking accesses.
     pub fn wait_until_idle(&self) {
-        self.workers.iter().for_each(Worker::wait_until_idle);
+        self.workers.iter().for_each(|worker| worker.wait_until_idle(&self.open));
     }
 
     /// Runs a collective call, after the nonblocking accesses. `body` gets what makes the call's agreements.

@@ -15,6 +15,8 @@ use crate::{Direction, independent};
 
 /// Where every rank's runs are this long on average, aggregators would only add copies.
 const LONG_RUN: usize = 128 << 10;
+/// A local file system takes so many system calls from each rank sooner than the ranks exchange their data.
+const FEW_RUNS: usize = 8;
 
 pub(crate) struct OpenFile {
     pub(crate) group: FileGroup,
@@ -71,12 +73,13 @@ impl OpenFile {
             let placed = placed.and_then(|placed| self.storage.exchange_with_server().map(|()| placed));
             let numbers = placed.as_ref().ok().and_then(|Placed { packed, .. }| {
                 let Footprint { span, runs, is_ascending } = settings.view.footprint(packed.clone())?;
-                Some([!span.start.cast_signed(), (!is_ascending).into(), (packed.len() / runs < LONG_RUN).into()])
+                let is_fragmented = packed.len() / runs < LONG_RUN && (runs > FEW_RUNS || self.file_system.1);
+                Some([!span.start.cast_signed(), (!is_ascending).into(), is_fragmented.into()])
             });
-            let (placed, [first, is_disordered, has_short_runs, ..]) =
+            let (placed, [first, is_disordered, is_fragmented, ..]) =
                 Agreement::on(&self.group, call).sharing(&numbers.unwrap_or([NOTHING; 3])).reach(placed)?;
             let is_wanted = match settings.hints.buffering(direction == Direction::Write) {
-                Buffering::Automatic => has_short_runs == 1 && self.group.comm().size() > 1,
+                Buffering::Automatic => is_fragmented == 1 && self.group.comm().size() > 1,
                 other => other == Buffering::Always,
             };
             // An aggregator writes one rank's access in pieces, which atomic mode forbids.

@@ -1,49 +1,52 @@
 //! A thread that carries out a file's nonblocking accesses in order. It starts with the first.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
-use rankwise_core::FileGroup;
-
 use crate::lock;
+use crate::open_file::OpenFile;
 
 type Task = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
 pub(crate) struct Worker {
     thread: Mutex<Option<(Sender<Task>, JoinHandle<()>)>>,
-    /// How many tasks have not ended.
-    unfinished: Arc<(Mutex<usize>, Condvar)>,
+    /// How many tasks have not ended. It is lowered and read under the device's lock.
+    unfinished: Arc<AtomicUsize>,
 }
 
 impl Worker {
-    /// If no thread can be had, the task runs at once.
+    /// Gives the task back if no thread can be had.
     ///
     /// # Safety
-    /// The worker is dropped before `group`, and is [idle](Self::wait_until_idle) when the instance is finalized.
-    pub(crate) unsafe fn submit(&self, group: &FileGroup, task: Task) {
+    /// The worker is dropped before the caller's `file`, and is [idle](Self::wait_until_idle) when the instance is finalized.
+    pub(crate) unsafe fn submit(&self, file: &Arc<OpenFile>, task: Task) -> Result<(), Task> {
         let mut thread = lock(&self.thread);
         if thread.is_none() {
-            let ((sender, tasks), unfinished) = (mpsc::channel::<Task>(), self.unfinished.clone());
+            let ((sender, tasks), unfinished, own) = (mpsc::channel::<Task>(), self.unfinished.clone(), file.clone());
             let work = move || {
                 for task in tasks {
                     task();
-                    *lock(&unfinished.0) -= 1;
-                    unfinished.1.notify_all();
+                    own.group.announce(|| unfinished.fetch_sub(1, Relaxed));
                 }
             };
             // SAFETY: the destructor joins the thread, and the caller does the rest.
-            *thread = unsafe { group.spawn(work) }.ok().map(|handle| (sender, handle));
+            *thread = unsafe { file.group.spawn(work) }.ok().map(|handle| (sender, handle));
         }
-        let Some((sender, _)) = &*thread else { return task() };
-        *lock(&self.unfinished.0) += 1;
+        let Some((sender, _)) = &*thread else { return Err(task) };
+        self.unfinished.fetch_add(1, Relaxed);
         sender.send(task).expect("the thread lasts as long as the worker");
+        Ok(())
     }
 
-    pub(crate) fn wait_until_idle(&self) {
-        let (count, changed) = &*self.unfinished;
-        drop(changed.wait_while(lock(count), |count| *count > 0).unwrap_or_else(PoisonError::into_inner));
+    /// It makes progress meanwhile, since other ranks may need this thread to run a reduction of the program's.
+    pub(crate) fn wait_until_idle(&self, file: &OpenFile) {
+        if lock(&self.thread).is_some() {
+            file.group.wait_until(|| self.unfinished.load(Relaxed) == 0);
+        }
     }
 }
 

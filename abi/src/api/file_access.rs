@@ -6,7 +6,8 @@ use rankwise_core::{self as core, Buffer, Status, byte_layout, zeroed_copy_buffe
 use rankwise_io::Direction::{self, Read, Write};
 use rankwise_io::{Access, Position};
 
-use crate::error::{Result, ensure, error};
+use crate::class::Class;
+use crate::error::{Error, Result, ensure, error};
 use crate::handle::Handle;
 use crate::objects::{Datatype, ErrorTarget, File, NewRequest, Request};
 use crate::pointer::{Address, StatusOut};
@@ -52,16 +53,34 @@ fn prepare<'call, A: Abi>(
     Ok((converted, Box::new(finish)))
 }
 
+/// A rank that could not prepare still takes part in a collective, with its error.
+fn parts_of(prepared: Result<(Buffer, Finish)>) -> (core::Result<Buffer>, Finish) {
+    match prepared {
+        Ok((buffer, finish)) => (Ok(buffer), finish),
+        Err(Error(failure)) => {
+            let class = match failure.class {
+                Class::Buffer => core::Class::Buffer,
+                Class::Conversion => core::Class::Conversion,
+                Class::Count => core::Class::Count,
+                Class::NoMem => core::Class::NoMem,
+                Class::Type => core::Class::Type,
+                _ => core::Class::Arg,
+            };
+            (Err(core::Error::new(class, failure.message)), Box::new(Ok))
+        }
+    }
+}
+
 fn run<A: Abi>(fh: Handle<A, File>, access: Access, data: Data<A>, status: StatusOut<A>) -> Result {
     let file = fh.get()?;
-    let (buffer, finish) = prepare(file, access.direction, data)?;
+    let (buffer, finish) = parts_of(prepare(file, access.direction, data));
     // SAFETY: MPI requires the program's buffer to be valid during the call, and `finish` keeps any copy.
     let outcome = unsafe { file.io.access(access, buffer) }.and_then(finish);
     status.report(Status { bytes: outcome.clone().unwrap_or(0), error: outcome.err(), ..Status::EMPTY })
 }
 
 fn start<A: Abi>(file: &File, access: Access, data: Data<A>) -> Result<core::Request> {
-    let (buffer, finish) = prepare(file, access.direction, data)?;
+    let (buffer, finish) = parts_of(prepare(file, access.direction, data));
     // SAFETY: MPI requires the program's buffer to be valid until the access has completed, and `finish` keeps any copy.
     // Freeing such a request waits for it.
     Ok(unsafe { file.io.start(access, buffer, finish) }?)

@@ -175,7 +175,8 @@ impl UserRepresentation {
     fn extent_of<A: Abi>(&self, datatype: usize) -> Result<usize> {
         let mut extent = 0;
         // SAFETY: the callback has this type, and MPI requires it to stay valid.
-        let code = unsafe { self.extent.required::<Extent<A::Handle>>()?(A::handle(datatype), &raw mut extent, self.state) };
+        let code =
+            unsafe { self.extent.required::<Extent<A::Handle>>()?(A::handle(datatype), &raw mut extent, self.state) };
         check(code, "extent")?;
         usize::try_from(extent)
             .map_err(|_| error!(Conversion, "the data representation's extent function gave {extent}"))

@@ -52,6 +52,12 @@ impl Request {
     /// Frees a request, and lets its operation go on.
     pub(crate) fn free<A: Abi>(handle: &Cell<Handle<A, Self>>) -> Result {
         let &Self { ref core, target } = handle.get().get()?;
+        if core.receives_into_section() {
+            let remedy = "complete it with MPI_Wait, after MPI_Cancel if its data is not wanted";
+            let error =
+                crate::error::error!(Request, "a receive into an array section with gaps cannot be freed; {remedy}");
+            return Err(error.raised_on(target));
+        }
         // SAFETY: the table keeps the request in place until it is removed, and MPI lets only its owner free it.
         let freed =
             unsafe { core::Request::free_in_table(NonNull::from(core), lifecycle::instance()?, remover(handle)) };

@@ -317,7 +317,7 @@ contains
   subroutine special_addresses()
     HANDLE(MPI_Request) :: requests(2)
     HANDLE(MPI_Comm) :: ring
-    integer, asynchronous :: sent(1), received(1)
+    integer :: sent(1), received(1)
     integer :: before(1), after(1), sources, destinations, matches
     logical :: is_weighted
     before = modulo(rank - 1, ranks)
@@ -326,6 +326,7 @@ contains
     call MPI_Irecv(received, 1, MPI_INTEGER, before(1), 7, MPI_COMM_WORLD, requests(1), ierror)
     call MPI_Isend(sent, 1, MPI_INTEGER, after(1), 7, MPI_COMM_WORLD, requests(2), ierror)
     call MPI_Waitall(2, requests, MPI_STATUSES_IGNORE, ierror)
+    call MPI_F_sync_reg(received)
     CHECK(received(1) == before(1))
     call c_compares_ignores(MPI_STATUS_IGNORE, MPI_STATUSES_IGNORE, matches)
     CHECK(matches == 2)

@@ -24,6 +24,7 @@ program sections
   call collectives()
   call one_sided()
   call too_short()
+  call freed_receive()
   call MPI_Finalize()
   print '(a, i0, a, i0, a)', 'rank ', rank, ' of ', ranks, ' passed'
 
@@ -43,6 +44,18 @@ contains
   subroutine clear()
     got = -1
     wanted = -1
+  end subroutine
+
+  subroutine freed_receive()
+    type(MPI_Request) :: request
+    integer :: code, class
+    call MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN)
+    call MPI_Irecv(got(1, :), 8, MPI_INTEGER, 0, 0, MPI_COMM_SELF, request)
+    call MPI_Request_free(request, code)
+    call MPI_Error_class(code, class)
+    call check(class == MPI_ERR_REQUEST .and. request /= MPI_REQUEST_NULL, 'a freed receive')
+    call MPI_Cancel(request)
+    call MPI_Wait(request, MPI_STATUS_IGNORE)
   end subroutine
 
   subroutine messages()

@@ -162,6 +162,7 @@ static void disagreements(void) {
     int code = world_rank ? MPI_File_sync(file) : MPI_File_write_all(file, NULL, 0, MPI_INT, MPI_STATUS_IGNORE);
     CHECK(class_of(code) == MPI_ERR_NOT_SAME && mentions(code, "MPI_File_sync") && mentions(code, "write on rank 0"));
     FAILS(MPI_ERR_ARG, MPI_File_write_at_all(file, world_rank == 1 ? -1 : 0, &world_rank, 1, MPI_INT, MPI_STATUS_IGNORE));
+    FAILS(MPI_ERR_TYPE, MPI_File_write_all(file, &world_rank, 1, world_rank ? MPI_INT : MPI_DATATYPE_NULL, MPI_STATUS_IGNORE));
     CHECK(offset_from(MPI_File_get_size, file) == 0);
     OK(MPI_File_close(&file));
 }

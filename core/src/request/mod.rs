@@ -191,6 +191,11 @@ impl Request {
         self.as_generalized().map_or_else(|| self.state().cancel(), Generalized::cancel)
     }
 
+    /// Whether it is an active receive into an array section with gaps, which only its completion fills.
+    pub fn receives_into_section(&self) -> bool {
+        matches!(self.state(), State::Active(active) if active.operation().receives_into_section())
+    }
+
     /// Cancels a receive whose data nobody will read. If it is [restorable](crate::Comm::irecv_restorable) and has
     /// matched, the next matching receive gets its message. Any other operation goes on.
     pub fn discard_receive(&self) {
