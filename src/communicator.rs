@@ -107,7 +107,36 @@ impl Communicator {
     )]
     pub fn split_shared(&mut self) -> Result<Self> {
         let none = || Error::new(Class::Comm, "no rank of the other group shares memory with this one");
-        self.parent()?.split_shared(true, 0)?.map(Self::new).ok_or_else(none)
+        self.parent()?.split_shared()?.map(Self::new).ok_or_else(none)
+    }
+
+    /// Has every operation on it fail with [`Class::Revoked`], on all ranks, but for [`agree`](Self::agree) and
+    /// [`shrink`](Self::shrink). A rank that has met a failure calls it, so that no other goes on waiting for that rank.
+    ///
+    #[doc = example!(
+        "let mut work = world.dup()?;"
+        "if rank == 0 {"
+        "    work.revoke()?;"
+        "}"
+        "assert_eq!(work.barrier().unwrap_err().class(), rankwise::Class::Revoked);"
+        "assert!(!work.agree(rank != 0)?);"
+        "work.shrink()?.barrier()?;"
+    )]
+    pub fn revoke(&self) -> Result<()> {
+        universe::require_job().map(|()| self.core.revoke())
+    }
+
+    /// Whether no rank has failed, and all give `true`. All living ranks get the same answer, whoever dies meanwhile. This is
+    /// a collective.
+    pub fn agree(&mut self, is_fine: bool) -> Result<bool> {
+        let (flag, outcome) = self.parent()?.agree(is_fine.into());
+        Ok(flag == 1 && outcome.is_ok())
+    }
+
+    /// The communicator of the living ranks, in their order here. It is the same on all of them, and may hold a rank that has
+    /// died during the call. This is a collective.
+    pub fn shrink(&mut self) -> Result<Self> {
+        universe::require_job().and_then(|()| self.core.shrink()).map(Self::new)
     }
 
     /// Its ranks, or those of the caller's group if it has two.

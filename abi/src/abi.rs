@@ -45,6 +45,11 @@ pub trait Abi: Constants + Copy + Send + Sync + 'static {
     /// How many objects of one kind the handles can tell apart.
     const SLOTS: usize;
 
+    /// The levels of `MPI_T_cb_safety`, the least strict first.
+    const T_CB_SAFETY: [c_int; 4];
+    /// `MPI_T_SOURCE_UNORDERED`.
+    const T_SOURCE_UNORDERED: c_int;
+
     /// A handle's bits.
     fn bits(handle: Self::Handle) -> usize;
 
@@ -60,6 +65,9 @@ pub trait Abi: Constants + Copy + Send + Sync + 'static {
 
     /// `MPI_UNWEIGHTED`.
     fn unweighted() -> *const c_int;
+
+    /// `MPI_T_PVAR_ALL_HANDLES`.
+    fn all_pvar_handles() -> usize;
 
     /// Sets the variables that the ABI exports and that cannot be given their values statically. `MPI_Init` calls it.
     fn initialize_variables() {}

@@ -107,6 +107,7 @@ core_classes!(
     ProcFailed,
     Rank,
     Request,
+    Revoked,
     RmaAttach,
     RmaFlavor,
     RmaRange,

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rankwise_core as core;
 
+use crate::api::tools::{self, Event};
 use crate::class::Class;
 use crate::error::{Error, Result};
 use crate::handle::Handle;
@@ -51,9 +52,9 @@ pub(crate) fn raise<A: Abi, T: HasErrhandler>(
 ) -> c_int {
     failure.message = format!("{function}: {}", failure.message);
     let target = failure.target.or_else(|| ErrorTarget::of(object?)).or_else(T::fallback::<A>);
-    let Some(target) = target.filter(|target| !target.is_fatal::<A>()) else {
-        abort(failure.class.number::<A>(), &failure.message)
-    };
+    let target = target.filter(|target| !target.is_fatal::<A>());
+    tools::raise::<A>(Event::ErrorRaised, [failure.class.number::<A>(), target.is_none().into()]);
+    let Some(target) = target else { abort(failure.class.number::<A>(), &failure.message) };
     let (handler_code, class, message) = (failure.handler_code, failure.class, failure.message.clone());
     let code = failure.into_code::<A>();
     if target.is_silent_file::<A>() && code != A::SUCCESS {

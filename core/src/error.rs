@@ -43,6 +43,8 @@ pub enum Class {
     NoMem,
     /// A peer can no longer be reached.
     ProcFailed,
+    /// The communicator has been revoked.
+    Revoked,
     /// The request does not allow the call.
     Request,
     /// An attribute key is not valid.
@@ -140,6 +142,7 @@ impl Error {
             device::Error::NoMemory(_) | device::Error::NoScratch { .. } | device::Error::WindowMemory(_) => {
                 Class::NoMem
             }
+            device::Error::Revoked => Class::Revoked,
             device::Error::OutsideWindow(_) => Class::RmaRange,
             _ => Class::Other,
         };

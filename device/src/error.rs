@@ -44,6 +44,9 @@ pub enum Error {
         /// What the transport reported.
         cause: String,
     },
+    /// The communicator has been revoked.
+    #[error("the communicator has been revoked; shrink it, and go on with the result")]
+    Revoked,
     /// libfabric's provider failed a collective that it had taken.
     #[error("the provider's collective failed: {0}; set RANKWISE_OFFLOAD=off to do without")]
     Offload(String),
@@ -84,7 +87,14 @@ impl Error {
 
     /// Whether a communicator's ranks can no longer keep in step after it. Any other error fails one call alone.
     pub(crate) fn fails_communicator(&self) -> bool {
-        matches!(self, Self::Mismatch(_) | Self::SignatureMismatch { .. } | Self::Peer { .. } | Self::NoScratch { .. })
+        matches!(
+            self,
+            Self::Mismatch(_)
+                | Self::SignatureMismatch { .. }
+                | Self::Peer { .. }
+                | Self::NoScratch { .. }
+                | Self::Revoked
+        )
     }
 
     /// Checks data that `peer` has sent under the signature `there`, with its error flag, against this rank's signature.

@@ -16,6 +16,7 @@
 //! | `settings`, `os` | Settings; affinity, limits, back-off and the connection to the launcher. |
 //! | `error`, `context`, `peer` | Errors, context ids and the peer table. |
 
+mod agreement;
 mod am;
 mod collective;
 mod context;
@@ -31,8 +32,10 @@ mod rma;
 mod settings;
 mod transport;
 
+pub use agreement::Vote;
 pub use collective::{CommunicatorId, Edges, Layer, Operation, Origin, Prepared, RankMap, Usage};
 pub use context::{ContextId, Signature};
+pub use diagnostics::Decided;
 pub use error::Error;
 pub use instance::{
     Collectives, Device, HostReport, LinkFault, LinkReport, LinkSpeed, Requests, Threads, Traffic, check_hosts,
@@ -43,7 +46,7 @@ pub use os::Launcher;
 pub use peer::PeerId;
 #[cfg(feature = "fuzzing")]
 pub use pt2pt::fuzz::frames as fuzz_frames;
-pub use pt2pt::{Destination, MatchedMessage, Pattern};
+pub use pt2pt::{Destination, MatchedMessage, PartitionedId, Pattern, Shape};
 pub use request::{Completion, Ending, RequestId, Started};
 pub use rma::{
     Access, ControlBlock, Exposure, LockMode, MappedLocks, MappedPart, Mapping, MappingSocket, Notice,

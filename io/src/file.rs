@@ -207,7 +207,7 @@ impl File {
     /// `MPI_File_set_view`. A rank that has no valid view takes part too, so that all get its error.
     pub fn set_view(&self, view: Result<View>, representation: &[u8], info: Option<&Info>) -> Result<()> {
         let name = BuildHasherDefault::<DefaultHasher>::new().hash_one(representation).cast_signed();
-        let hints = self.settings().hints.with(info);
+        let (hints, view) = (self.settings().hints.with(info), view.and_then(|view| view.checked(self.mode.write)));
         let (view, hints) = self.collectively(Call::SetView, |agreement| {
             agreement().same("data representations", name).sharing_roots(&hints.0).reach(view)
         })?;

@@ -58,9 +58,22 @@ impl View {
         ensure!(displacement >= 0, Arg, "the displacement is {displacement}; it must not be negative");
         ensure!(etype_bytes > 0, Type, "the etype has no data");
         ensure!(filetype.size().is_multiple_of(etype_bytes), Type, "the filetype does not consist of whole etypes");
-        let begins_in_file = filetype.size() == 0 || filetype.run_from(0).0 as i64 >= -displacement;
-        ensure!(begins_in_file, Type, "the filetype has data before the start of the file");
         Ok(Self { displacement: displacement.cast_unsigned(), etype_bytes, filetype })
+    }
+
+    /// Checks the order of the filetype's blocks. The class of the error is ROMIO's.
+    pub(crate) fn checked(self, is_writable: bool) -> Result<Self> {
+        let mut least = self.displacement.cast_signed();
+        for segment in self.segments(0..self.filetype.size()) {
+            let gap = if is_writable { segment.block } else { 0 };
+            ensure!(
+                segment.offset.cast_signed() >= least && (segment.count == 1 || segment.stride >= gap as isize),
+                Io,
+                "a filetype's displacements must not be negative or decrease, nor its blocks overlap in a writable file"
+            );
+            least = segment.start_of(segment.count - 1).wrapping_add(gap as u64).cast_signed();
+        }
+        Ok(self)
     }
 
     /// Where it begins.

@@ -27,6 +27,8 @@ impl Abi for Mpich {
     type Handle = c_int;
     type Status = status::Status;
 
+    const T_CB_SAFETY: [c_int; 4] = [0, 1, 2, 3];
+    const T_SOURCE_UNORDERED: c_int = 1;
     const SLOTS: usize = 1 << KIND_SHIFT;
 
     #[inline]
@@ -64,6 +66,10 @@ impl Abi for Mpich {
             PAIR => HALF + bits % HALF,
             _ => bits % Self::SLOTS,
         }
+    }
+
+    fn all_pvar_handles() -> usize {
+        data::MPI_T_PVAR_ALL_HANDLES.0.as_ptr().addr()
     }
 
     fn unweighted() -> *const c_int {

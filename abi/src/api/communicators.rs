@@ -4,9 +4,8 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use rankwise_core as core;
+use rankwise_core::{self as core, HardwareSplit, Resource};
 
-use super::environment::SHARED_MEMORY;
 use super::groups::{comparison, publish};
 use crate::class::Class;
 use crate::error::{Result, ensure, error};
@@ -42,7 +41,7 @@ pub fn comm_compare<A: Abi>(left: Old<A>, right: Old<A>, result: &Cell<c_int>) -
 /// A handle for `core`, with what a duplicate of `comm` inherits.
 fn duplicate<A: Abi>(comm: Old<A>, core: Arc<core::Comm>, info: Handle<A, Info>, new: New<A>) -> Result {
     let parent = comm.get()?;
-    new.set(Handle::new(Comm::new(core, Some(parent.errhandler.get()), ""))?);
+    new.set(Handle::created(core, parent.errhandler.get())?);
     comm_set_info(new.get(), info)?;
     parent.attributes.copy_to(comm.bits(), &new.get().get()?.attributes).map_err(|error| {
         // The first error is the one to report.
@@ -91,27 +90,27 @@ pub fn comm_split<A: Abi>(comm: Old<A>, color: c_int, key: c_int, new: New<A>) -
     comm.create_child(new, |comm| comm.split(color, key))
 }
 
-/// The library knows of no hardware between a host and a process.
 pub fn comm_split_type<A: Abi>(comm: Old<A>, kind: c_int, key: c_int, info: Handle<A, Info>, new: New<A>) -> Result {
-    let resource = info.hint("mpi_hw_resource_type")?;
-    let is_guided = kind == A::COMM_TYPE_HW_GUIDED || kind == A::COMM_TYPE_RESOURCE_GUIDED;
-    let is_unguided = kind == A::COMM_TYPE_HW_UNGUIDED;
-    let takes_part = kind == A::COMM_TYPE_SHARED
-        || is_unguided
-        || is_guided && resource.is_some_and(|resource| resource == SHARED_MEMORY.as_bytes());
-    ensure!(
-        takes_part || is_guided || kind == A::UNDEFINED || Some(kind) == A::MPIX_COMM_TYPE_NEIGHBORHOOD,
-        Arg,
-        "split_type is {kind}, which is no MPI_COMM_TYPE_ constant"
-    );
-    // An unguided split must make the communicator smaller.
+    const KEY: &str = "mpi_hw_resource_type";
+    let named = info.hint(KEY)?.and_then(|name| Resource::named(&name));
+    let split = if kind == A::COMM_TYPE_SHARED {
+        HardwareSplit::Guided(Resource::SHARED_MEMORY)
+    } else if kind == A::COMM_TYPE_HW_GUIDED || kind == A::COMM_TYPE_RESOURCE_GUIDED {
+        named.map_or(HardwareSplit::Absent, HardwareSplit::Guided)
+    } else if kind == A::COMM_TYPE_HW_UNGUIDED {
+        HardwareSplit::Unguided
+    } else {
+        let is_known = kind == A::UNDEFINED || Some(kind) == A::MPIX_COMM_TYPE_NEIGHBORHOOD;
+        ensure!(is_known, Arg, "split_type is {kind}, which is no MPI_COMM_TYPE_ constant");
+        HardwareSplit::Absent
+    };
     comm.create_child(new, |comm| {
-        Ok(comm.split_shared(takes_part, key)?.filter(|part| !is_unguided || part.size() < comm.size()))
-    })?;
-    if let Some(info) = info.find().filter(|_| is_unguided && !new.get().is_null()) {
-        info.set("mpi_hw_resource_type", SHARED_MEMORY);
-    }
-    Ok(())
+        let (part, resource) = comm.split_by_hardware(split, key)?.unzip();
+        if let (HardwareSplit::Unguided, Some(info), Some(resource)) = (split, info.find(), resource) {
+            info.set(KEY, resource.name());
+        }
+        Ok(part)
+    })
 }
 
 pub fn comm_create<A: Abi>(comm: Old<A>, group: Handle<A, Group>, new: New<A>) -> Result {

@@ -115,14 +115,9 @@ pub fn pcontrol<A: Abi>() -> Result {
     Ok(())
 }
 
-/// The one resource by which a communicator can be split.
-pub(super) const SHARED_MEMORY: &str = "mpi_shared_memory";
-
 pub fn get_hw_resource_info<A: Abi>(info: &Cell<Handle<A, Info>>) -> Result {
     lifecycle::running()?;
-    let resources = Info::default();
-    resources.set(SHARED_MEMORY, "true");
-    super::info::publish(resources, info)
+    super::info::publish(rankwise_core::Resource::bindings(), info)
 }
 
 /// No process is ever spawned.

@@ -6,8 +6,7 @@ use rankwise_core::{self as core, Buffer, Status, byte_layout, zeroed_copy_buffe
 use rankwise_io::Direction::{self, Read, Write};
 use rankwise_io::{Access, Position};
 
-use crate::class::Class;
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Result, ensure, error};
 use crate::handle::Handle;
 use crate::objects::{Datatype, ErrorTarget, File, NewRequest, Request};
 use crate::pointer::{Address, StatusOut};
@@ -57,17 +56,7 @@ fn prepare<'call, A: Abi>(
 fn parts_of(prepared: Result<(Buffer, Finish)>) -> (core::Result<Buffer>, Finish) {
     match prepared {
         Ok((buffer, finish)) => (Ok(buffer), finish),
-        Err(Error(failure)) => {
-            let class = match failure.class {
-                Class::Buffer => core::Class::Buffer,
-                Class::Conversion => core::Class::Conversion,
-                Class::Count => core::Class::Count,
-                Class::NoMem => core::Class::NoMem,
-                Class::Type => core::Class::Type,
-                _ => core::Class::Arg,
-            };
-            (Err(core::Error::new(class, failure.message)), Box::new(Ok))
-        }
+        Err(error) => (Err(error.into()), Box::new(Ok)),
     }
 }
 

@@ -21,8 +21,7 @@ pub fn refuse<A: Abi>(
     comm: Option<Handle<A, Comm>>,
     handler: Option<Handle<A, Errhandler>>,
 ) -> c_int {
-    let calls_no_handler =
-        function.starts_with("MPI_T_") || handler.is_some_and(|handler| handler.bits() == A::ERRORS_RETURN);
+    let calls_no_handler = handler.is_some_and(|handler| handler.bits() == A::ERRORS_RETURN);
     let target = comm.and_then(ErrorTarget::of).or_else(ErrorTarget::fallback::<A>);
     // A fatal handler prints the same words itself.
     if calls_no_handler || target.is_some_and(|target| !target.is_fatal::<A>()) {

@@ -10,6 +10,7 @@ use rankwise_core::{
 };
 
 use crate::Abi;
+use crate::api::tools::{self, Event};
 use crate::error::Result;
 use crate::handle::{Handle, object};
 
@@ -60,7 +61,7 @@ impl Comm {
             .map(|(handle, core, name)| (handle, Self::new(core.clone(), None, name)))
     }
 
-    /// Completes an `MPI_Comm_idup`.
+    /// Completes an `MPI_Comm_idup` or an `MPIX_Comm_ishrink`.
     ///
     /// # Safety
     /// No call is using the communicator.
@@ -82,7 +83,13 @@ impl<A: Abi> Handle<A, Comm> {
     }
 
     pub(crate) fn publish(core: Option<core::Comm>, handler: Errhandler, new: &Cell<Self>) -> Result {
-        new.set(core.map_or(Ok(Self::null()), |core| Self::new(Comm::new(core, Some(handler), "")))?);
+        new.set(core.map_or(Ok(Self::null()), |core| Self::created(core.into(), handler))?);
         Ok(())
+    }
+
+    pub(crate) fn created(core: Arc<core::Comm>, handler: Errhandler) -> Result<Self> {
+        let elements = [core.rank(), core.size()].map(u32::cast_signed);
+        Self::new(Comm::new(core, Some(handler), ""))
+            .inspect(|_| tools::raise::<A>(Event::CommunicatorCreated, elements))
     }
 }

@@ -55,11 +55,9 @@ impl<A> HandlerFunction<A> {
 impl<A: Abi> ErrorCallback for HandlerFunction<A> {
     /// MPICH's C++ library answers an error code by calling the handler itself. So after a handler of the two kinds
     /// that it creates, the call returns success, as in MPICH, and the handler is called only once.
-    /// The same goes for any handler of a file.
     fn call(&self, object: usize, code: c_int) -> bool {
         if object == A::FILE_NULL || Handle::<A, File>::from_bits(object).find().is_some() {
-            self.call_with(object, CXX_FILE, code);
-            return false;
+            return self.call_with(object, CXX_FILE, code);
         }
         let is_window = Handle::<A, Win>::from_bits(object).find().is_some();
         self.call_with(A::handle(object), if is_window { CXX_WINDOW } else { CXX_COMMUNICATOR }, code)

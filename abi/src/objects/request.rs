@@ -36,6 +36,11 @@ impl Request {
         unsafe { self.core.start(lifecycle::instance()?) }.map_err(|error| Error::from(error).raised_on(self.target))
     }
 
+    /// Runs a call whose error goes to the request's communicator.
+    pub(crate) fn raising<R>(&self, call: impl FnOnce(&core::Request) -> Result<R>) -> Result<R> {
+        call(&self.core).map_err(|error| error.raised_on(self.target))
+    }
+
     /// Waits for an operation. A persistent request becomes inactive, and any other is freed.
     #[inline(always)]
     pub(crate) fn wait<A: Abi>(handle: &Cell<Handle<A, Self>>, status: StatusOut<A>) -> Result {
@@ -52,12 +57,7 @@ impl Request {
     /// Frees a request, and lets its operation go on.
     pub(crate) fn free<A: Abi>(handle: &Cell<Handle<A, Self>>) -> Result {
         let &Self { ref core, target } = handle.get().get()?;
-        if core.receives_into_section() {
-            let remedy = "complete it with MPI_Wait, after MPI_Cancel if its data is not wanted";
-            let error =
-                crate::error::error!(Request, "a receive into an array section with gaps cannot be freed; {remedy}");
-            return Err(error.raised_on(target));
-        }
+        core.ensure_freeable().map_err(|error| Error::from(error).raised_on(target))?;
         // SAFETY: the table keeps the request in place until it is removed, and MPI lets only its owner free it.
         let freed =
             unsafe { core::Request::free_in_table(NonNull::from(core), lifecycle::instance()?, remover(handle)) };

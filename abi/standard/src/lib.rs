@@ -19,6 +19,8 @@ impl Abi for Standard {
     type Handle = usize;
     type Status = Status;
 
+    const T_CB_SAFETY: [c_int; 4] = [0, 3, 15, 63];
+    const T_SOURCE_UNORDERED: c_int = 2;
     const SLOTS: usize = 1 << 26;
 
     #[inline]
@@ -39,6 +41,10 @@ impl Abi for Standard {
     #[inline]
     fn slot(bits: usize) -> usize {
         if bits < RESERVED { bits % PREDEFINED_SLOTS } else { bits % Self::SLOTS }
+    }
+
+    fn all_pvar_handles() -> usize {
+        const { Self::T_PVAR_ALL_HANDLES.unwrap() }
     }
 
     fn unweighted() -> *const c_int {

@@ -49,10 +49,7 @@ int main(void) {
     CHECK(MPI_Comm_fromint(MPI_Comm_toint(comm)) == comm && MPI_Type_fromint(MPI_Type_toint(MPI_2INT)) == MPI_2INT);
     CHECK(MPI_File_fromint(MPI_File_toint(MPI_FILE_NULL)) == MPI_FILE_NULL);
 
-    MPI_Request request;
-    REFUSED(MPI_T_pvar_get_num, &query_result);
     MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
-    REFUSED(MPI_Psend_init, NULL, 1, 0, MPI_INT, 0, 0, comm, MPI_INFO_NULL, &request);
     REFUSED(MPI_Comm_spawn, "true", MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, comm, &comm, MPI_ERRCODES_IGNORE);
     CHECK(MPI_Comm_get_parent(&comm) == MPI_SUCCESS && comm == MPI_COMM_NULL);
     return finish();

@@ -13,13 +13,10 @@ int main(int argc, char **argv) {
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
 
     MPI_Session session;
-    MPI_Request request;
-    for (int i = 0; i < 2; i++) {
-        FAILS(MPI_ERR_UNSUPPORTED_OPERATION, MPI_T_pvar_get_num(&query_result));
-        FAILS(MPI_ERR_UNSUPPORTED_OPERATION, MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session));
-    }
+    MPI_Comm comm;
     for (int i = 0; i < 2; i++)
-        FAILS(MPI_ERR_UNSUPPORTED_OPERATION,
-              MPI_Psend_init(NULL, 1, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_INFO_NULL, &request));
+        FAILS(MPI_ERR_UNSUPPORTED_OPERATION, MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session));
+    for (int i = 0; i < 2; i++)
+        FAILS(MPI_ERR_UNSUPPORTED_OPERATION, MPI_Comm_connect("", MPI_INFO_NULL, 0, MPI_COMM_WORLD, &comm));
     return finish();
 }

@@ -65,7 +65,7 @@ fn finalize_deletes_the_attributes_of_predefined_objects() {
 
 #[test]
 fn each_unsupported_function_is_reported_once_under_every_handler() {
-    let functions = ["MPI_T_pvar_get_num", "MPI_Session_init", "MPI_Psend_init"];
+    let functions = ["MPI_Session_init", "MPI_Comm_connect"];
     for program in WRAPPERS.map(|wrapper| Program::build_with(wrapper, "unsupported")) {
         for handler in ["return", "own", "fatal"] {
             let output = program.job(1, &[]).arg(handler).output().unwrap();

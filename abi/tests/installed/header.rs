@@ -31,6 +31,8 @@ const UNDECLARED: &str = "
     MPIR_F08_MPI_STATUS_IGNORE_OBJ MPIR_F08_MPI_STATUSES_IGNORE_OBJ";
 /// MPICH's extensions that return no error code, and so could not say that they are not supported.
 const LEFT_OUT: [&str; 1] = ["MPIX_Async_get_state"];
+/// The functions of ULFM that MPICH lacks.
+const ADDED: [&str; 4] = ["_ack_failed", "_iagree", "_is_revoked", "_ishrink"];
 const FIELDS: [&str; 4] = ["MPI_SOURCE", "MPI_TAG", "MPI_ERROR", "MPI_internal"];
 
 /// C++ that prints facts about a name. A mangled type spells out a whole prototype, with the tags of its structs.
@@ -108,9 +110,10 @@ fn generated_files_are_current() {
 
 fn compare_with_mpich(column: Column) {
     let (ours, theirs) = (installed("include"), peer("mpich/include"));
-    let (others, functions) = names(&ours, column);
+    let (others, mut functions) = names(&ours, column);
     let (their_others, their_functions) = names(&theirs, column);
     assert_eq!(&functions ^ &mpi_and_pmpi_names(column), BTreeSet::new(), "the header and the table differ in these");
+    functions.retain(|name| !name.split_once("MPIX_Comm").is_some_and(|(_, rest)| ADDED.contains(&rest)));
     assert_eq!(&others ^ &their_others, BTreeSet::new(), "only one of the headers has these");
     assert_eq!(&functions ^ &their_functions, BTreeSet::new(), "only one of the headers declares these");
 

@@ -15,6 +15,7 @@ mod limits;
 mod mpich_libraries;
 mod programs;
 mod progress;
+mod recovery;
 mod requests;
 mod suites;
 mod support;

@@ -37,12 +37,14 @@ programs! {
     lifetimes: [2],
     modes: [1, 5],
     operations: [3],
+    partitioned: [1, 3],
     point_to_point: [1, 2, 3],
     profiler: [2],
     reductions: [1, 2, 6],
     representations: [3],
     requests: [1, 3],
     threads: [1, 3],
+    tool_interface: [2],
     topologies: [1, 2, 6],
     window_errors: [1, 3],
     windows: [1, 2],
@@ -53,6 +55,11 @@ fn hosts_with_unequal_numbers_of_ranks() {
     for name in ["collectives", "reductions", "windows"] {
         assert_passes(&mut Program::build(name).job(3, TWO_HOSTS), 3);
     }
+}
+
+#[test]
+fn splits_follow_the_binding() {
+    assert_passes(&mut Program::build("hardware").job(3, &[]), 3);
 }
 
 #[test]

@@ -21,7 +21,7 @@ pub(super) struct Job {
 impl Job {
     /// This is a collective.
     pub(super) fn describe(world: &mut Communicator) -> Result<Self> {
-        let mut on_node = [world.as_core().split_shared(true, 0)?.map_or(1, |node| node.size())];
+        let mut on_node = [world.as_core().split_shared()?.map_or(1, |node| node.size())];
         world.allreduce_in_place(&mut on_node, Max)?;
         let traffic = world.as_core().instance().traffic();
         let (ofi, verbs) = (traffic.provider.as_deref(), traffic.verbs_device());

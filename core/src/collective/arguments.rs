@@ -85,6 +85,21 @@ impl<'a> Argument<'a> {
         })
     }
 
+    /// Whether it has a block for each rank of `comm`, and the caller's is a run that starts where `other` does.
+    #[inline(always)]
+    fn has_own_block_at(&self, comm: &Comm, other: &Region) -> bool {
+        let rank = comm.rank() as usize;
+        let (displacement, layout) = match self {
+            _ if comm.is_inter() => return false,
+            Self::Buffer(Buffer { count, layout, .. }) => ((rank * count * layout.size()).cast_signed(), *layout),
+            Self::Blocks(list) if let Ok(block) = (list.block)(rank) => (block.displacement, block.layout),
+            _ => return false,
+        };
+        layout
+            .dense()
+            .is_some_and(|start| other.starts_at(self.base().wrapping_offset(displacement.wrapping_add(start))))
+    }
+
     fn base(&self) -> *const u8 {
         match *self {
             Self::Buffer(Buffer { base, .. }) | Self::Blocks(Blocks { base, .. }) => base,
@@ -180,7 +195,12 @@ impl Comm {
                 _ => (send.resolve(self, sends, send_counts)?, recv.resolve(self, receives, recv_counts)?),
             }
         };
-        let aliased = input.region.starts_with(&output.region);
+        let aliased = input.region.starts_with(&output.region)
+            || match collective {
+                Gather | Gatherv | Allgather | Allgatherv => recv.has_own_block_at(self, &input.region),
+                Scatter | Scatterv => send.has_own_block_at(self, &output.region),
+                _ => false,
+            };
         ensure!(!aliased, Buffer, "the send and receive buffers are the same; pass MPI_IN_PLACE for that");
 
         let mut key = Key {

@@ -3,7 +3,7 @@
 mod hints;
 mod topology;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use rankwise_algorithms::NodeMap;
 use rankwise_device::{CommunicatorId, ContextId, Device, PeerId, RankMap};
@@ -28,6 +28,15 @@ pub struct Comm {
     /// An intercommunicator's two groups as one, first the one that starts with the lower process.
     union: Option<Box<Comm>>,
     topology: Option<Arc<Topology>>,
+    pub(crate) failures: Mutex<Failures>,
+}
+
+/// The failed members that the program has been told of, in that order.
+#[derive(Default)]
+pub(crate) struct Failures {
+    pub(crate) processes: Vec<PeerId>,
+    /// How many of the first it has acknowledged.
+    pub(crate) acknowledged: usize,
 }
 
 impl Comm {
@@ -55,7 +64,17 @@ impl Comm {
         topology: Option<Arc<Topology>>,
     ) -> Self {
         let id = instance.device().create_communicator(context, ranks.clone());
-        Self { instance: instance.clone(), context, id, ranks, group, peers, union, topology }
+        Self {
+            instance: instance.clone(),
+            context,
+            id,
+            ranks,
+            group,
+            peers,
+            union,
+            topology,
+            failures: Mutex::default(),
+        }
     }
 
     /// The same groups and topology under another context.

@@ -117,9 +117,9 @@ impl Comm {
         self.split_with(color, key.into(), None)
     }
 
-    /// [`split`](Self::split) by the memory that ranks share, among those that take part.
-    pub fn split_shared(&self, takes_part: bool, key: i32) -> Result<Option<Self>> {
-        self.split(takes_part.then(|| self.device().node_of(self.device().me())), key)
+    /// [`split`](Self::split) by the memory that ranks share.
+    pub fn split_shared(&self) -> Result<Option<Self>> {
+        self.split(Some(self.device().node_of(self.device().me())), 0)
     }
 
     /// The communicator of `group`, for its members. On an intracommunicator, ranks may give groups that are disjoint.

@@ -5,6 +5,7 @@
 mod counted;
 mod progress;
 mod stats;
+mod variables;
 
 use std::mem::ManuallyDrop;
 use std::path::PathBuf;
@@ -18,6 +19,7 @@ use rankwise_device::{ContextId, Device, Launcher, PeerId, Requests, Threads};
 
 use self::counted::Counted;
 use self::progress::AsyncProgress;
+pub use self::variables::{Subject, Variable};
 use crate::config::Config;
 use crate::context::ContextAllocator;
 use crate::error::{Error, Result};
@@ -44,6 +46,7 @@ struct Inner {
     stats_folder: Option<PathBuf>,
     /// The one-sided operations on mapped memory, which the device does not see.
     mapped_operations: AtomicU64,
+    counts_mapped_operations: AtomicBool,
 }
 
 impl Drop for Inner {
@@ -101,6 +104,7 @@ impl Instance {
             controls,
             contexts: ContextAllocator::new(PeerId::of_rank(rank)),
             progress: AsyncProgress::new(is_threaded),
+            counts_mapped_operations: stats_folder.is_some().into(),
             stats_folder,
             mapped_operations: AtomicU64::new(0),
         };
@@ -197,10 +201,10 @@ impl Instance {
         self.device().advance_before_scan(requests);
     }
 
-    /// Counts a one-sided operation on mapped memory, if statistics are wanted.
+    /// Counts a one-sided operation on mapped memory, if anybody wants to know.
     #[inline(always)]
     pub(crate) fn count_mapped_operation(&self) {
-        if self.0.stats_folder.is_some() {
+        if self.0.counts_mapped_operations.load(Relaxed) {
             self.0.mapped_operations.fetch_add(1, Relaxed);
         }
     }

@@ -1,6 +1,7 @@
 //! Sends, receives and probes: their argument checks, and their blocking, nonblocking and persistent forms.
 
 mod message;
+mod partitioned;
 mod probe;
 mod sendrecv;
 
@@ -11,7 +12,7 @@ pub use self::message::PlainMessage;
 pub use self::probe::Matched;
 use crate::buffer::Buffer;
 use crate::comm::Comm;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::request::Request;
 use crate::status::{Source, Status, StatusKind};
 use crate::{ensure, memory_type};
@@ -35,12 +36,18 @@ fn check_tag(tag: u32) -> Result<()> {
 }
 
 impl Comm {
+    /// The device does not see a message to or from `MPI_PROC_NULL`, and so cannot refuse it.
+    fn null_message(&self, kind: StatusKind) -> Result<Message> {
+        let is_revoked = self.device().is_revoked(self.context);
+        if is_revoked { Err(Error::from_device(&rankwise_device::Error::Revoked)) } else { Ok(Message::Null(kind)) }
+    }
+
     /// # Safety
     /// The buffer contract.
     #[inline(always)]
     unsafe fn outgoing(&self, data: Buffer, to: Option<u32>, tag: u32, mode: Mode) -> Result<Message> {
         check_tag(tag)?;
-        let Some(to) = to else { return Ok(Message::Null(StatusKind::Other)) };
+        let Some(to) = to else { return self.null_message(StatusKind::Other) };
         let to = Destination { peer: self.peer(to)?, context: self.context, tag, source_rank: self.rank() };
         // SAFETY: the caller keeps `data` readable until the send has ended.
         Ok(Message::Send { to, data: unsafe { data.region() }?, mode })
@@ -62,7 +69,7 @@ impl Comm {
     /// The buffer contract.
     #[inline(always)]
     unsafe fn incoming(&self, into: Buffer, source: Source, tag: Option<u32>) -> Result<Message> {
-        let Some(pattern) = self.pattern(source, tag)? else { return Ok(Message::Null(StatusKind::NullReceive)) };
+        let Some(pattern) = self.pattern(source, tag)? else { return self.null_message(StatusKind::NullReceive) };
         // SAFETY: the caller keeps `into` writable and otherwise unused until the receive has ended.
         Ok(Message::Receive { pattern, into: unsafe { into.region() }? })
     }

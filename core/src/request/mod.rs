@@ -63,6 +63,11 @@ pub(crate) trait Persistent: Send + Sync {
     /// # Safety
     /// The buffer contract, for the buffers that it was set up with. Its previous run has ended.
     unsafe fn start(&self) -> Result<Request>;
+
+    /// Itself, if it is partitioned.
+    fn partitions(&self) -> Option<&dyn std::any::Any> {
+        None
+    }
 }
 
 impl Request {
@@ -173,7 +178,7 @@ impl Request {
     }
 
     #[inline]
-    fn as_persistent(&self) -> Result<&dyn Persistent> {
+    pub(crate) fn as_persistent(&self) -> Result<&dyn Persistent> {
         match self.form.as_deref() {
             Some(Form::Persistent(operation)) => Ok(&**operation),
             _ => Err(Error::new(
@@ -191,9 +196,18 @@ impl Request {
         self.as_generalized().map_or_else(|| self.state().cancel(), Generalized::cancel)
     }
 
-    /// Whether it is an active receive into an array section with gaps, which only its completion fills.
-    pub fn receives_into_section(&self) -> bool {
-        matches!(self.state(), State::Active(active) if active.operation().receives_into_section())
+    /// Fails for a request that must be completed before it is freed. A partitioned one might never end, and only its
+    /// completion fills an array section with gaps.
+    pub fn ensure_freeable(&self) -> Result<()> {
+        let State::Active(active) = self.state() else { return Ok(()) };
+        let is_partitioned = matches!(self.form.as_deref(), Some(Form::Persistent(it)) if it.partitions().is_some());
+        crate::ensure!(!is_partitioned, Request, "an active partitioned request cannot be freed; complete it first");
+        crate::ensure!(
+            !active.operation().receives_into_section(),
+            Request,
+            "a receive into an array section with gaps cannot be freed; complete it, after MPI_Cancel if need be"
+        );
+        Ok(())
     }
 
     /// Cancels a receive whose data nobody will read. If it is [restorable](crate::Comm::irecv_restorable) and has

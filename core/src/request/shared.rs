@@ -11,8 +11,8 @@
 //! Every function here is unsafe, and asks for this:
 //!
 //! - The request belongs to `instance`, and stays at one address until `remove` takes it out of the table.
-//! - It is used only through these functions, [`Request::is_active`], [`Request::is_complete`], [`Request::test`] and
-//!   [`Request::generalized_callbacks`].
+//! - It is used only through these functions, [`Request::is_active`], [`Request::is_complete`], [`Request::test`],
+//!   [`Request::generalized_callbacks`], those of partitions, and on the owner's thread [`Request::ensure_freeable`].
 //! - `find` looks the request up anew each time. Both it and `remove` may run under the device's lock.
 
 use std::mem;

@@ -92,7 +92,10 @@ impl Worker {
     pub(crate) fn consume_eager(&mut self, peer: PeerId, header: &Header, len: usize) -> bool {
         let Some(endpoint) = self.endpoints.get_mut(peer) else { return false };
         let endpoint: &mut Endpoint = endpoint;
-        if header.sequence != endpoint.credits.expected() || !endpoint.out_of_order.is_empty() || endpoint.is_down() {
+        if header.sequence != endpoint.credits.expected()
+            || !endpoint.out_of_order.is_empty()
+            || !endpoint.may_be_polled()
+        {
             return false;
         }
         endpoint.credits.refill(header);

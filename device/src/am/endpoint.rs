@@ -16,7 +16,8 @@ pub(super) enum Blocker {
     Failed = 2,
     /// Its frames have a longer header.
     OtherJob = 4,
-    Finalizing = 8,
+    /// The process is finalizing or knows of a revoked communicator, so some messages must be refused.
+    Restricted = 8,
     Closed = 16,
 }
 
@@ -99,6 +100,12 @@ impl Endpoint {
     #[inline(always)]
     pub(super) fn is_down(&self) -> bool {
         self.blockers & (Blocker::Failed as u8 | Blocker::Closed as u8) != 0
+    }
+
+    /// Whether a receive may take a frame straight from the transport.
+    #[inline(always)]
+    pub(super) fn may_be_polled(&self) -> bool {
+        self.blockers & (Blocker::Failed as u8 | Blocker::Closed as u8 | Blocker::Restricted as u8) == 0
     }
 
     /// Whether an eager message of `len` bytes may leave now, in one frame.

@@ -183,10 +183,10 @@ impl Worker {
         Some(Error::Peer { peer, cause: cause.clone() })
     }
 
-    /// Has every message from now on take the slow path, which refuses the program's during finalize.
+    /// Has every message from now on take the slow path, which refuses some of the program's.
     pub(crate) fn disable_fast_path(&mut self) {
-        self.blockers |= Blocker::Finalizing as u8;
-        self.endpoints.values_mut().for_each(|endpoint| endpoint.set(Blocker::Finalizing, true));
+        self.blockers |= Blocker::Restricted as u8;
+        self.endpoints.values_mut().for_each(|endpoint| endpoint.set(Blocker::Restricted, true));
     }
 
     /// Has no endpoint send or dispatch anything again.

@@ -59,7 +59,7 @@ impl ContextId {
         ChannelId(self.0 << CHANNEL_BITS | channel as u64)
     }
 
-    fn count(self) -> u64 {
+    pub(crate) fn count(self) -> u64 {
         self.0 & ((1 << COUNT_BITS) - 1)
     }
 

@@ -3,6 +3,7 @@
 use rankwise_pmi::WaitState;
 use serde::{Deserialize, Serialize};
 
+use crate::agreement::Ballot;
 use crate::collective::Excerpt;
 use crate::context::GlobalContextId;
 use crate::error::Error;
@@ -22,6 +23,12 @@ pub(super) enum ControlMessage {
         context: GlobalContextId,
         error: RemoteError,
     },
+    /// A step of the agreement with this number on a communicator.
+    Ballot {
+        context: GlobalContextId,
+        number: u64,
+        ballot: Ballot,
+    },
     /// Asks what the receiver is waiting for.
     WaitStateQuery,
     WaitState(WaitState),
@@ -37,6 +44,7 @@ pub(super) enum RemoteError {
     Peer { peer: GlobalName, cause: Cause },
     NoScratch { peer: GlobalName, bytes: usize },
     Mismatch(String),
+    Revoked,
 }
 
 impl RemoteError {
@@ -44,6 +52,7 @@ impl RemoteError {
         match error {
             Error::Peer { peer, cause } => Self::Peer { peer: peers.name(*peer), cause: cause.clone() },
             Error::NoScratch { peer, bytes } => Self::NoScratch { peer: peers.name(*peer), bytes: *bytes },
+            Error::Revoked => Self::Revoked,
             mismatch => Self::Mismatch(mismatch.to_string()),
         }
     }
@@ -53,6 +62,7 @@ impl RemoteError {
             Self::Peer { peer, cause } => Error::Peer { peer: peers.id(peer)?, cause },
             Self::NoScratch { peer, bytes } => Error::NoScratch { peer: peers.id(peer)?, bytes },
             Self::Mismatch(text) => Error::Mismatch(text),
+            Self::Revoked => Error::Revoked,
         })
     }
 }

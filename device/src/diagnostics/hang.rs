@@ -107,6 +107,11 @@ impl HangReports {
                 Awaited::Message(pattern) => message("a receive", &pattern),
                 Awaited::Data(peer) => ("a receive whose data is on its way".to_owned(), vec![peer]),
             },
+            Work::Partitioned { peer, is_sender: false } => ("a partitioned receive".to_owned(), vec![peer]),
+            Work::Partitioned { peer, is_sender: true } => {
+                ("a partitioned send, which needs MPI_Pready for each partition,".to_owned(), vec![peer])
+            }
+            Work::Agreement(peer) => ("MPIX_Comm_agree or MPIX_Comm_shrink".to_owned(), vec![peer]),
             Work::OneSided(target) => ("a wait for an operation on a window".to_owned(), vec![target]),
             Work::Plan(run) => {
                 let schedule = layers.executor.schedule(run);

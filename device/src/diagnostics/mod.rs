@@ -1,23 +1,27 @@
 //! Finding out and saying why a job is stuck or has failed: consistency checks, failure propagation and hang reports.
 //!
 //! The three talk to other processes through control messages. None is sent while all goes well, but for one as each
-//! communicator ends. The barrier that finalize needs under some launchers uses them too.
+//! communicator ends. The barrier that finalize needs under some launchers uses them too, and so does
+//! recovery from a failure.
 
 mod consistency;
 mod control;
 mod failure;
 mod finalize_barrier;
 mod hang;
+mod recovery;
 mod unreceived;
 
 use self::consistency::ConsistencyCheck;
-use self::control::ControlMessage;
 #[cfg(feature = "fuzzing")]
 pub use self::control::fuzz_control_message;
+use self::control::{ControlMessage, RemoteError};
 pub(crate) use self::failure::FailurePropagation;
 use self::finalize_barrier::FinalizeBarrier;
 pub(crate) use self::hang::Awaiting;
 use self::hang::HangReports;
+pub use self::recovery::Decided;
+use self::recovery::Recovery;
 pub(crate) use self::unreceived::describe_unreceived;
 use crate::collective::{Communicators, Layers};
 use crate::peer::PeerId;
@@ -28,6 +32,7 @@ pub(crate) struct Diagnostics {
     pub(crate) failures: FailurePropagation,
     pub(crate) finalize_barrier: FinalizeBarrier,
     pub(crate) hangs: HangReports,
+    pub(crate) recovery: Recovery,
 }
 
 impl Diagnostics {
@@ -45,6 +50,12 @@ impl Diagnostics {
                 ControlMessage::History { context, excerpt } => {
                     let context = context.to_local(&mut worker.peers)?;
                     self.consistency.on_excerpt(context, from, excerpt, communicators, layers);
+                }
+                ControlMessage::Ballot { context, number, ballot } => {
+                    self.recovery.on_ballot((context.to_local(&mut worker.peers)?, number), from, ballot, layers);
+                }
+                ControlMessage::Failure { context, error: RemoteError::Revoked } => {
+                    self.recovery.revoke(context.to_local(&mut worker.peers)?, communicators, layers);
                 }
                 ControlMessage::Failure { context, error } => {
                     let (context, error) = (context.to_local(&mut worker.peers)?, error.into_local(&mut worker.peers)?);

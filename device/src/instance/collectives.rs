@@ -53,6 +53,9 @@ impl Device {
             let State { layers, communicators, diagnostics, .. } = state;
             let id = communicators.create(context, ranks, layers);
             FailurePropagation::on_create(id, communicators, layers);
+            if diagnostics.recovery.is_revoked(context) {
+                diagnostics.recovery.revoke(context, communicators, layers);
+            }
             diagnostics.consistency.on_create(id, communicators, layers);
             state.handle_events();
             CommunicatorId(id)

@@ -8,7 +8,7 @@ use super::Traffic;
 use super::periodic::Periodic;
 use crate::collective::{Communicators, Layers};
 use crate::diagnostics::Diagnostics;
-use crate::pt2pt::Messaging;
+use crate::pt2pt::{Messaging, Partitioned};
 use crate::request::Event;
 use crate::rma::OneSided;
 use crate::settings::Settings;
@@ -19,6 +19,7 @@ pub(super) struct State {
     pub(super) layers: Layers,
     /// It is dropped after the layers, so that memory which peers write to outlives the network.
     pub(super) communicators: Communicators,
+    pub(super) partitioned: Partitioned,
     pub(super) diagnostics: Diagnostics,
     pub(super) periodic: Periodic,
     /// Counts the blocking calls that complete at once. When it wraps, one makes a pass even with nothing in flight, since
@@ -34,10 +35,11 @@ impl State {
     pub(super) fn new(messaging: Messaging<Router>, settings: &Settings, controls: Arc<Controls>) -> Self {
         let layers = Layers::new(messaging);
         let communicators = Communicators::new(settings, controls, &layers);
-        let (diagnostics, periodic) = Default::default();
+        let (partitioned, diagnostics, periodic) = Default::default();
         Self {
             layers,
             communicators,
+            partitioned,
             diagnostics,
             periodic,
             immediate_calls: 0,
@@ -73,7 +75,7 @@ impl State {
 
     #[inline(never)]
     fn drain_events(&mut self) {
-        let Self { layers, communicators, diagnostics, .. } = self;
+        let Self { layers, communicators, partitioned, diagnostics, .. } = self;
         while !layers.messaging.worker.events.is_empty() {
             // Failing any number of communicators takes one pass over the plans, so they are failed together.
             let mut failed = Vec::new();
@@ -83,9 +85,14 @@ impl State {
                         layers.executor.on_step_completed(&mut layers.messaging, run, step, completion);
                     }
                     Event::Resume { communicator } => communicators.resume(communicator),
+                    Event::PartitionedTransfer { side, number, request } => {
+                        let completion = layers.messaging.take(request).expect("it has completed");
+                        partitioned.on_completed(&mut layers.messaging, side as usize, number, completion);
+                    }
                     Event::Control { from, bytes } => diagnostics.on_control(from, &bytes, communicators, layers),
                     Event::PeerFailed { peer, cause } => {
                         diagnostics.failures.on_peer_failure(peer, cause, communicators, layers);
+                        diagnostics.recovery.on_peer_failure(peer, layers);
                         if layers.messaging.worker.one_sided.is_some() {
                             OneSided::with(&mut layers.messaging, |rma| rma.on_peer_failure(peer));
                         }

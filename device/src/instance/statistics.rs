@@ -46,6 +46,11 @@ impl Device {
         self.locked(|state| state.traffic())
     }
 
+    /// The lengths of the queues of posted receives and of unexpected messages.
+    pub fn queue_lengths(&self) -> [usize; 2] {
+        self.locked(|state| state.layers.messaging.queue_lengths())
+    }
+
     /// The algorithms that have served the program's collectives so far.
     pub fn usage(&self) -> Vec<Usage> {
         self.locked(|state| state.layers.counters.usage())

@@ -105,14 +105,16 @@ impl Region {
         self.run_at(offset, len).expect("reductions work on packed operands")
     }
 
+    /// Whether it is a run that starts at `byte`.
+    #[inline(always)]
+    pub fn starts_at(&self, byte: *const u8) -> bool {
+        self.base.cast_const() == byte && self.is_contiguous() && !self.is_empty()
+    }
+
     /// Whether both are runs that start at one byte.
     #[inline(always)]
     pub fn starts_with(&self, other: &Self) -> bool {
-        self.base == other.base
-            && self.is_contiguous()
-            && other.is_contiguous()
-            && !self.is_empty()
-            && !other.is_empty()
+        self.starts_at(other.base) && other.starts_at(self.base)
     }
 
     #[inline(always)]

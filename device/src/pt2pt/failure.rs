@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::matching::Pattern;
-use super::{Messaging, Phase, Stage};
+use super::{Messaging, Stage};
 use crate::context::ChannelId;
 use crate::error::Error;
 use crate::peer::PeerId;
@@ -62,13 +62,13 @@ impl<T: Transport> Messaging<T> {
         }
     }
 
-    /// Whether no peer has failed, and the transports are open.
+    /// Whether no peer has failed, and nothing else may rule out an operation.
     #[inline(always)]
     pub(super) fn is_sound(&self) -> bool {
-        self.worker.failures().is_empty() && self.pt2pt.phase != Phase::Closed
+        self.worker.failures().is_empty() && !self.pt2pt.is_restricted
     }
 
-    /// The result of a receive that has found no message, if a failure or finalize rules one out.
+    /// The result of a receive that has found no message, if a failure, a revocation or finalize rules one out.
     #[inline(always)]
     pub(super) fn failure_of(&mut self, pattern: &Pattern) -> Option<Completion> {
         if self.is_sound() { None } else { self.find_failure(*pattern).map(Completion::failed) }
@@ -76,8 +76,8 @@ impl<T: Transport> Messaging<T> {
 
     #[cold]
     fn find_failure(&mut self, Pattern { channel, peer, .. }: Pattern) -> Option<Error> {
-        if self.pt2pt.phase == Phase::Closed {
-            Some(Error::Finalized)
+        if let Some(error) = self.pt2pt.refusal(channel, false) {
+            Some(error)
         } else if peer == PeerId::ANY {
             self.pt2pt.unreported_failures.get_mut(&channel)?.pop_front()
         } else {

@@ -33,7 +33,7 @@ impl<T: Transport> Messaging<T> {
             return;
         }
         self.pt2pt.phase = Phase::Finalizing;
-        self.worker.disable_fast_path();
+        self.restrict();
         let sends = self.pt2pt.transfers.iter().filter(|(_, transfer)| transfer.envelope.is_point_to_point());
         let receivers: BTreeSet<_> = sends
             .filter_map(|(id, _)| if let Awaited::Receiver(key) = self.awaited(id)? { Some(key.peer) } else { None })
@@ -47,7 +47,7 @@ impl<T: Transport> Messaging<T> {
     /// Stops all traffic, and returns what was never received.
     pub(crate) fn close(&mut self) -> Unreceived {
         let pt2pt = &mut self.pt2pt;
-        pt2pt.phase = Phase::Closed;
+        (pt2pt.phase, pt2pt.is_restricted) = (Phase::Closed, true);
         for place in pt2pt.unexpected.messages.iter().map(|(place, ..)| place).collect::<Vec<_>>() {
             pt2pt.count_unreceived(place);
         }

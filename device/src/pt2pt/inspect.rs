@@ -28,6 +28,11 @@ impl<T> Messaging<T> {
         })
     }
 
+    /// How many receives wait for a message, and how many messages for a receive. Those of collectives count too.
+    pub(crate) fn queue_lengths(&self) -> [usize; 2] {
+        [self.pt2pt.posted.len(), self.pt2pt.unexpected.messages.iter().count()]
+    }
+
     /// The id and the channel of each receive that waits for any source.
     pub(crate) fn wildcard_receives(&self) -> impl Iterator<Item = (usize, ChannelId)> {
         self.pt2pt.transfers.iter().filter_map(|(id, _)| match self.awaited(id)? {

@@ -14,9 +14,11 @@ pub(crate) mod fuzz;
 mod handlers;
 mod inspect;
 mod matching;
+mod partitioned;
 mod receive;
 mod rendezvous;
 mod restore;
+mod revoke;
 mod send;
 mod send_queue;
 #[cfg(test)]
@@ -27,7 +29,7 @@ mod unexpected;
 mod wire;
 mod zero_copy;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 pub(crate) use self::buffering::HeldBack;
 use self::finalize::Phase;
@@ -36,6 +38,8 @@ pub(crate) use self::inspect::Awaited;
 pub(crate) use self::matching::ANY_TAG;
 pub use self::matching::Pattern;
 use self::matching::PostedQueue;
+pub(crate) use self::partitioned::Partitioned;
+pub use self::partitioned::{PartitionedId, Shape};
 pub use self::receive::MatchedMessage;
 pub(crate) use self::receive::Receive;
 use self::rendezvous::Answer;
@@ -81,6 +85,9 @@ struct Pt2pt {
     /// How many messages have been taken by matched probes.
     matched_probes: u64,
     phase: Phase,
+    revoked: BTreeSet<ChannelId>,
+    /// Whether the phase or a revocation may rule out an operation.
+    is_restricted: bool,
     unreceived: Unreceived,
     /// Peer failures that the next receive from any source on a channel is to report.
     unreported_failures: BTreeMap<ChannelId, VecDeque<Error>>,
@@ -109,6 +116,8 @@ impl<T: Transport> Messaging<T> {
             pending,
             matched_probes: 0,
             phase,
+            revoked: BTreeSet::new(),
+            is_restricted: false,
             unreceived,
             unreported_failures,
         };

@@ -8,10 +8,9 @@ use super::buffering::Forward;
 use super::matching::Pattern;
 use super::unexpected::{Content, Dequeued, Payload};
 use super::wire::{EAGER, PlainEager};
-use super::{Caller, Envelope, Messaging, Phase, Pt2pt, Stage, Starter, Transfer};
+use super::{Caller, Envelope, Messaging, Pt2pt, Stage, Starter, Transfer};
 use crate::am::{Dispatcher, Worker};
 use crate::context::{Channel, ChannelId, ContextId, Signature};
-use crate::error::Error;
 use crate::memory::{FRAGMENT_ALIGN, Fold, IoVec, Region, copy, memcheck};
 use crate::peer::PeerId;
 use crate::request::{Completion, Started};
@@ -166,7 +165,7 @@ impl<T: Transport> Messaging<T> {
     pub(crate) fn receive_restorable(&mut self, pattern: Pattern, into: Region) -> Started {
         assert!(into.is_contiguous(), "a restored message is copied from one run of bytes");
         let (found, receive) = (self.pt2pt.unexpected.messages.first_covered(&pattern), Receive::new(pattern, into));
-        let Some(place) = found.filter(|_| self.pt2pt.phase != Phase::Closed) else {
+        let Some(place) = found.filter(|_| self.pt2pt.refusal(pattern.channel, false).is_none()) else {
             return self.failure_of(&pattern).map(Started::Done).unwrap_or_else(|| {
                 let (id, request) = self.pt2pt.post(&mut self.worker, receive, Caller);
                 self.pt2pt.transfers[id].is_restorable = true;
@@ -184,8 +183,8 @@ impl<T: Transport> Messaging<T> {
     #[inline(never)]
     fn receive_unexpected<S: Starter>(&mut self, (receive, starter): (Receive, S)) -> Started<S::Id> {
         let Self { pt2pt, worker, .. } = self;
-        if pt2pt.phase == Phase::Closed {
-            return Started::Done(Completion::failed(Error::Finalized));
+        if let Some(error) = pt2pt.refusal(receive.pattern.channel, false) {
+            return Started::Done(Completion::failed(error));
         }
         let place = pt2pt.unexpected.messages.first_covered(&receive.pattern).expect("the caller has found it");
         let (dequeued, mut transfer) = (pt2pt.dequeue(worker, place), receive.into_transfer());
@@ -206,7 +205,12 @@ impl<T: Transport> Messaging<T> {
 
     /// Describes the message that a receive with `pattern` would take now.
     pub(crate) fn probe(&mut self, pattern: &Pattern) -> Option<Completion> {
-        let found = self.pt2pt.unexpected.messages.first_covered(pattern).filter(|_| self.pt2pt.phase != Phase::Closed);
+        let found = self
+            .pt2pt
+            .unexpected
+            .messages
+            .first_covered(pattern)
+            .filter(|_| self.pt2pt.refusal(pattern.channel, false).is_none());
         let Some(place) = found else { return self.failure_of(pattern) };
         let (key, arrival) = self.pt2pt.unexpected.messages.get(place);
         let Envelope { rank, tag, .. } = arrival.envelope(key);

@@ -8,7 +8,7 @@
 
 use super::wire::{EAGER, Packet, PlainEager};
 use super::zero_copy::{Kind, Stripes, token};
-use super::{Caller, Envelope, Messaging, Phase, Stage, Starter, Transfer};
+use super::{Caller, Envelope, Messaging, Stage, Starter, Transfer};
 use crate::context::{Channel, ContextId};
 use crate::error::Error;
 use crate::memory::{FRAGMENT_ALIGN, IoVec, Region};
@@ -56,10 +56,10 @@ impl<T: Transport> Messaging<T> {
     /// Starts one of the program's sends. A synchronous one completes only after its receive has matched.
     #[inline(always)]
     pub(crate) fn send(&mut self, to: Destination, data: &Region, is_synchronous: bool) -> Started {
-        if self.pt2pt.phase != Phase::Running {
-            return Started::Done(Completion::failed(Error::Finalized));
-        }
         let channel = to.context.channel(Channel::PointToPoint);
+        if let Some(error) = self.pt2pt.refusal(channel, true) {
+            return Started::Done(Completion::failed(error));
+        }
         let envelope =
             Envelope { channel, tag: to.tag.into(), rank: to.source_rank, signature: None, has_error: false };
         self.send_envelope(to.peer, envelope, data, is_synchronous, Caller)

@@ -14,6 +14,8 @@ pub(crate) enum Event {
     StepCompleted { run: usize, step: u32, completion: Completion },
     /// The plan that this communicator's overrides were waiting for has completed.
     Resume { communicator: usize },
+    /// A transfer of a partitioned operation has completed.
+    PartitionedTransfer { side: u32, number: u32, request: super::RequestId },
     /// A control message has arrived whole.
     Control { from: PeerId, bytes: Vec<u8> },
     /// A peer can no longer be reached. Each is reported once.

@@ -72,6 +72,10 @@ pub(crate) enum Work {
     Override,
     /// An operation on a window at this target.
     OneSided(PeerId),
+    /// An agreement, which waits for this peer and perhaps for others.
+    Agreement(PeerId),
+    /// One side of a partitioned operation with this peer.
+    Partitioned { peer: PeerId, is_sender: bool },
 }
 
 /// Who is told when a request completes, besides a caller that looks.
@@ -82,6 +86,11 @@ pub(crate) enum Waiter {
     Token(u64),
     /// The overrides of the communicator with this id get an [`Event::Resume`].
     Overrides(usize),
+    /// An [`Event::PartitionedTransfer`] is queued.
+    Partitioned {
+        side: u32,
+        number: u32,
+    },
 }
 
 struct Request {
@@ -123,6 +132,9 @@ impl RequestTable {
             Waiter::None => {}
             Waiter::Token(token) => self.tokens.push_back(token),
             Waiter::Overrides(communicator) => events.push(Event::Resume { communicator }),
+            Waiter::Partitioned { side, number } => {
+                events.push(Event::PartitionedTransfer { side, number, request: id })
+            }
         }
     }
 
@@ -152,6 +164,11 @@ impl RequestTable {
     #[inline(always)]
     pub(crate) fn started(&mut self, id: RequestId) -> Started {
         self.take(id).map_or(Started::Pending(id), Started::Done)
+    }
+
+    /// The request has not completed.
+    pub(crate) fn set_work(&mut self, id: RequestId, work: Work) {
+        self.requests[id.0].work = Some(work);
     }
 
     /// Has `waiter` told when the request, which has not completed, does.

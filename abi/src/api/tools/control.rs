@@ -1,28 +1,20 @@
-//! The tool interface's control variables, which are the settings. They are read-only, and bound to no object.
+//! Control variables, which are the settings. They are read-only.
 
 use std::cell::Cell;
 use std::ffi::c_int;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use rankwise_core::Config;
-use rankwise_cvars::{Entry, Env};
+use rankwise_cvars::Entry;
 
-use crate::error::{Result, ensure, error};
+use super::{Out, describe, store, with};
+use crate::Abi;
+use crate::error::{Result, error};
 use crate::handle::Handle;
 use crate::objects::Datatype;
 use crate::pointer::{Address, ArrayOut};
-use crate::{Abi, lock};
-
-/// The settings as the environment last had them while the interface was not in use.
-static ENTRIES: Mutex<Option<Arc<[Entry]>>> = Mutex::new(None);
-/// How many times the interface has yet to be finalized.
-static USERS: AtomicUsize = AtomicUsize::new(0);
 
 fn entries() -> Result<Arc<[Entry]>> {
-    let entries = lock(&ENTRIES).clone().filter(|_| USERS.load(Relaxed) > 0);
-    entries.ok_or_else(|| error!(ToolNotInitialized, "call MPI_T_init_thread first"))
+    with(|tools| Ok(tools.settings.clone()))
 }
 
 fn at_index(index: c_int) -> Result<Entry> {
@@ -39,23 +31,6 @@ fn number(entry: &Entry) -> Option<c_int> {
     entry.default.parse::<c_int>().and(entry.value.parse()).ok()
 }
 
-pub fn t_init_thread<A: Abi>(required: c_int, provided: &Cell<c_int>) -> Result {
-    let mut entries = lock(&ENTRIES);
-    if USERS.load(Relaxed) == 0 {
-        let config = Config::read(&Env::from_process()).map_err(|error| error!(ToolCannotInit, "{error}"))?;
-        *entries = Some(config.entries.into());
-    }
-    USERS.fetch_add(1, Relaxed);
-    provided.set(required);
-    Ok(())
-}
-
-pub fn t_finalize<A: Abi>() -> Result {
-    let was_in_use = USERS.try_update(Relaxed, Relaxed, |users| users.checked_sub(1)).is_ok();
-    ensure!(was_in_use, ToolNotInitialized, "call MPI_T_init_thread first");
-    Ok(())
-}
-
 pub fn t_cvar_get_num<A: Abi>(count: &Cell<c_int>) -> Result {
     count.set(entries()?.len() as c_int);
     Ok(())
@@ -70,29 +45,20 @@ pub fn t_cvar_get_index<A: Abi>(name: &[u8], index: &Cell<c_int>) -> Result {
 pub fn t_cvar_get_info<A: Abi>(
     index: c_int,
     name: ArrayOut<u8>,
-    name_len: Option<&Cell<c_int>>,
-    verbosity: Option<&Cell<c_int>>,
+    name_len: Out,
+    verbosity: Out,
     datatype: Option<&Cell<Handle<A, Datatype>>>,
     enumeration: Option<&Cell<usize>>,
     description: ArrayOut<u8>,
-    description_len: Option<&Cell<c_int>>,
-    bind: Option<&Cell<c_int>>,
-    scope: Option<&Cell<c_int>>,
+    description_len: Out,
+    bind: Out,
+    scope: Out,
 ) -> Result {
     let entry = at_index(index)?;
     let help = format!("{} Use {}.", entry.help, entry.valid);
-    for (out, room, text) in [(name, name_len, &entry.name), (description, description_len, &help)] {
-        let Some(room) = room else { continue };
-        if out.address() == 0 || room.get() <= 0 {
-            room.set(text.len() as c_int + 1);
-        } else {
-            room.set(out.write_text(room.get(), text.as_bytes())? + 1);
-        }
-    }
-    let facts = [(verbosity, A::T_VERBOSITY_USER_BASIC), (bind, A::T_BIND_NO_OBJECT), (scope, A::T_SCOPE_READONLY)];
-    for (out, fact) in facts {
-        out.inspect(|out| out.set(fact));
-    }
+    describe(name, name_len, &entry.name)?;
+    describe(description, description_len, &help)?;
+    store([(verbosity, A::T_VERBOSITY_USER_BASIC), (bind, A::T_BIND_NO_OBJECT), (scope, A::T_SCOPE_READONLY)]);
     datatype.inspect(|out| out.set(Handle::from_bits(if number(&entry).is_some() { A::INT } else { A::CHAR })));
     enumeration.inspect(|out| out.set(A::T_ENUM_NULL));
     Ok(())
