@@ -44,7 +44,7 @@ pub(crate) fn instance() -> Result<&'static Instance> {
 }
 
 pub(crate) fn start<A: Abi>(thread_level: c_int) -> Result {
-    let is_shared = thread_level == A::THREAD_MULTIPLE;
+    let is_shared = thread_level == A::THREAD_MULTIPLE || crate::api::tools::has_threads();
     // SAFETY: below `MPI_THREAD_MULTIPLE`, the program lets one thread into the library at a time.
     let world = unsafe { World::init(if is_shared { Threads::Many } else { Threads::One }) }?;
     if world.instance.is_threaded() {

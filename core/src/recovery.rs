@@ -30,7 +30,7 @@ impl Comm {
 
     /// The failures, with those that have become known since the last look at their end.
     fn updated_failures(&self) -> MutexGuard<'_, Failures> {
-        let (failed, mut noted) = (self.device().failed_peers(), self.noted_failures());
+        let (failed, mut noted) = (self.device().failed_peers(self.context), self.noted_failures());
         for peer in failed.into_iter().filter(|peer| self.all_processes().peers().contains(peer)) {
             if !noted.processes.contains(&peer) {
                 noted.processes.push(peer);
@@ -48,7 +48,9 @@ impl Comm {
     pub fn acknowledge_failures(&self, count: usize) -> Group {
         let mut failures = self.updated_failures();
         failures.acknowledged = count.clamp(failures.acknowledged, failures.processes.len());
-        Group::new(failures.processes[..failures.acknowledged].into(), None)
+        let acknowledged = &failures.processes[..failures.acknowledged];
+        self.device().acknowledge_failures(self.context, acknowledged);
+        Group::new(acknowledged.into(), None)
     }
 
     /// Starts an agreement. The call that first reports its end gives `finish` the decision.

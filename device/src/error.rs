@@ -85,6 +85,10 @@ impl Error {
         Self::Peer { peer, cause: "it has failed while it held the lock that this call needs".to_owned() }
     }
 
+    pub(crate) fn failed_peer(&self) -> Option<PeerId> {
+        if let Self::Peer { peer, .. } = self { Some(*peer) } else { None }
+    }
+
     /// Whether a communicator's ranks can no longer keep in step after it. Any other error fails one call alone.
     pub(crate) fn fails_communicator(&self) -> bool {
         matches!(

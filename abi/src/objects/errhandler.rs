@@ -34,7 +34,7 @@ struct HandlerFunction<A> {
 }
 
 impl<A> HandlerFunction<A> {
-    /// Returns whether the function is a plain one. `H` is the object's type of handle.
+    /// Returns whether the function is a plain one, and has not set the code to `MPI_SUCCESS`. `H` is the object's type of handle.
     fn call_with<H: Copy>(&self, mut object: H, cxx_kind: c_int, mut code: c_int) -> bool {
         // SAFETY: the callbacks have the types that their fields name, and MPI requires a handler's function to be valid
         // while anything uses the handler. The state's destructor cannot run while `self` is borrowed.
@@ -47,7 +47,7 @@ impl<A> HandlerFunction<A> {
             } else if let Some(function) = self.function.optional::<Function<_>>() {
                 function(&raw mut object, &raw mut code);
             }
-            self.state.is_none() && proxy.is_none()
+            self.state.is_none() && proxy.is_none() && code != 0
         }
     }
 }

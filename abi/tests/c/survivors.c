@@ -91,6 +91,9 @@ int main(int argc, char **argv) {
     CHECK(MPIX_Comm_get_failed(MPI_COMM_WORLD, &failed) == MPI_SUCCESS && QUERY(MPI_Group_size, failed) == deaths);
     CHECK(QUERY(MPIX_Comm_ack_failed, MPI_COMM_WORLD, 1) == 1 && QUERY(MPIX_Comm_ack_failed, MPI_COMM_WORLD, 99) == deaths);
     CHECK(MPIX_Comm_agree(MPI_COMM_WORLD, &flag) == MPI_SUCCESS && !QUERY(MPIX_Comm_is_revoked, comm));
+    MPI_Irecv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &request);
+    MPI_Send(NULL, 0, MPI_INT, world_rank, 0, MPI_COMM_WORLD);
+    OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
     if (QUERY(MPI_Comm_rank, comm) == 0)
         printf("survivors: %d\n", world_size - deaths);
     return finish();

@@ -81,7 +81,7 @@ static int seen[2], calls, frees;
 static void on_event(MPI_T_event_instance event, MPI_T_event_registration registration, MPI_T_cb_safety safety, void *state) {
     MPI_Count then, now;
     (void)registration;
-    CHECK(state == seen && safety == MPI_T_CB_REQUIRE_MPI_RESTRICTED && MPI_T_event_copy(event, seen) == MPI_SUCCESS);
+    CHECK(state == seen && safety == MPI_T_CB_REQUIRE_NONE && MPI_T_event_copy(event, seen) == MPI_SUCCESS);
     OK(MPI_T_event_get_timestamp(event, &then));
     OK(MPI_T_source_get_timestamp(QUERY(MPI_T_event_get_source, event), &now));
     CHECK(0 < then && then <= now && QUERY(MPI_T_event_read, event, 1) == seen[1]);

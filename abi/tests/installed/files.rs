@@ -71,5 +71,6 @@ fn a_hang_report_names_the_call_and_the_file() {
 #[test]
 #[ignore = "`make test-full` runs it"]
 fn a_transfer_may_pass_two_gigabytes() {
-    assert_passes(Program::build("file_failures").job(1, &[]).arg("long").current_dir(&TempDir::new().unwrap()), 1);
+    let (program, folder) = (Program::build("file_failures"), TempDir::new().unwrap());
+    assert_passes(program.job(1, &[]).arg("long").current_dir(&folder), 1);
 }

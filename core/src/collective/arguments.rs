@@ -85,19 +85,18 @@ impl<'a> Argument<'a> {
         })
     }
 
-    /// Whether it has a block for each rank of `comm`, and the caller's is a run that starts where `other` does.
+    /// Where the caller's own block begins, among those of each rank of `comm`, if it is one run of bytes.
     #[inline(always)]
-    fn has_own_block_at(&self, comm: &Comm, other: &Region) -> bool {
+    fn own_block(&self, comm: &Comm) -> Option<*const u8> {
         let rank = comm.rank() as usize;
-        let (displacement, layout) = match self {
-            _ if comm.is_inter() => return false,
-            Self::Buffer(Buffer { count, layout, .. }) => ((rank * count * layout.size()).cast_signed(), *layout),
-            Self::Blocks(list) if let Ok(block) = (list.block)(rank) => (block.displacement, block.layout),
-            _ => return false,
+        let (count, displacement, layout) = match *self {
+            _ if comm.is_inter() => return None,
+            Self::Buffer(Buffer { count, layout, .. }) => (count, (rank * count * layout.size()).cast_signed(), layout),
+            Self::Blocks(list) => (list.block)(rank).map(|it| (it.count, it.displacement, it.layout)).ok()?,
+            Self::Absent | Self::InPlace => return None,
         };
-        layout
-            .dense()
-            .is_some_and(|start| other.starts_at(self.base().wrapping_offset(displacement.wrapping_add(start))))
+        let start = layout.dense().filter(|_| count > 0 && layout.size() > 0)?;
+        Some(self.base().wrapping_offset(displacement.wrapping_add(start)))
     }
 
     fn base(&self) -> *const u8 {
@@ -197,8 +196,11 @@ impl Comm {
         };
         let aliased = input.region.starts_with(&output.region)
             || match collective {
-                Gather | Gatherv | Allgather | Allgatherv => recv.has_own_block_at(self, &input.region),
-                Scatter | Scatterv => send.has_own_block_at(self, &output.region),
+                Gather | Gatherv | Allgather | Allgatherv => {
+                    recv.own_block(self).is_some_and(|at| input.region.starts_at(at))
+                }
+                Scatter | Scatterv => send.own_block(self).is_some_and(|at| output.region.starts_at(at)),
+                Alltoallv | Alltoallw => send.own_block(self).is_some_and(|at| recv.own_block(self) == Some(at)),
                 _ => false,
             };
         ensure!(!aliased, Buffer, "the send and receive buffers are the same; pass MPI_IN_PLACE for that");

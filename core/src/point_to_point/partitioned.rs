@@ -132,13 +132,17 @@ impl Request {
     /// `MPI_Pready`, on any thread.
     pub fn mark_ready(&self, partition: usize) -> Result<()> {
         let Partitions { instance, id, readiness, .. } = self.with_partition(true, partition)?;
-        let Readiness { rank, is_ready, partitions_a_message, missing } = readiness.as_ref().expect("it is a send");
+        let &Readiness { rank, ref is_ready, partitions_a_message, ref missing } =
+            readiness.as_ref().expect("it is a send");
+        // A send to `MPI_PROC_NULL` has ended as it started.
+        let Some(id) = *id else { return Ok(()) };
+        let device = instance.device();
         ensure!(self.is_active(), Request, "the request is not active; call MPI_Start first");
         ensure!(!is_ready[partition].swap(true, Relaxed), Arg, "partition {partition} is ready already");
         let message = partition / partitions_a_message;
-        // The thread that comes last sees what the others have written.
-        if let (1, Some(id)) = (missing[message].fetch_sub(1, AcqRel), *id) {
-            instance.device().send_partitions(id, *rank, message as u32);
+        // The thread that comes last sees what the others have written. After that, the owner may free the request.
+        if missing[message].fetch_sub(1, AcqRel) == 1 {
+            device.send_partitions(id, rank, message as u32);
         }
         Ok(())
     }

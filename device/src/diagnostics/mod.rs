@@ -55,7 +55,7 @@ impl Diagnostics {
                     self.recovery.on_ballot((context.to_local(&mut worker.peers)?, number), from, ballot, layers);
                 }
                 ControlMessage::Failure { context, error: RemoteError::Revoked } => {
-                    self.recovery.revoke(context.to_local(&mut worker.peers)?, communicators, layers);
+                    self.recovery.revoke(context.to_local(&mut worker.peers)?, false, communicators, layers);
                 }
                 ControlMessage::Failure { context, error } => {
                     let (context, error) = (context.to_local(&mut worker.peers)?, error.into_local(&mut worker.peers)?);

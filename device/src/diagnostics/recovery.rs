@@ -126,7 +126,10 @@ impl Recovery {
         }
         // It may have died before it passed the news on.
         for (&context, ranks) in &self.revoked {
-            ranks.iter().filter(|it| it.processes.contains(&peer)).for_each(|it| tell_living(context, it, layers));
+            ranks
+                .iter()
+                .filter(|it| it.processes.contains(&peer))
+                .for_each(|it| tell_living(context, it, false, layers));
         }
     }
 
@@ -135,22 +138,29 @@ impl Recovery {
     }
 
     /// Ends a communicator's operations here, and tells its other members. If it is yet to be made here, call this again then.
-    pub(crate) fn revoke(&mut self, context: ContextId, communicators: &Communicators, layers: &mut Layers) {
+    /// The rank that `is_origin` tells all, since one that has freed the communicator cannot pass the news on.
+    pub(crate) fn revoke(
+        &mut self,
+        context: ContextId,
+        is_origin: bool,
+        communicators: &Communicators,
+        layers: &mut Layers,
+    ) {
         if !self.is_revoked(context) {
             layers.messaging.revoke(context);
             layers.messaging.worker.events.push_collective_failure(context, Error::Revoked);
         }
         if let (known @ None, Some(team)) = (self.revoked.entry(context).or_default(), communicators.team_of(context)) {
-            tell_living(context, known.insert(team.ranks.clone()), layers);
+            tell_living(context, known.insert(team.ranks.clone()), is_origin, layers);
         }
     }
 }
 
-/// Tells the living members that lie a power of two further round their ring that a communicator is revoked.
-fn tell_living(context: ContextId, ranks: &RankMap, layers: &mut Layers) {
+/// Tells the living members that a communicator is revoked: all, or those that lie a power of two further round their ring.
+fn tell_living(context: ContextId, ranks: &RankMap, tells_all: bool, layers: &mut Layers) {
     let (worker, (earlier, later)) = (&layers.messaging.worker, ranks.processes.split_at(ranks.rank as usize));
     let living = later[1..].iter().chain(earlier).filter(|peer| !worker.failures().contains_key(peer));
-    let told = (1_usize..).zip(living).filter(|(distance, _)| distance.is_power_of_two());
+    let told = (1_usize..).zip(living).filter(|(distance, _)| tells_all || distance.is_power_of_two());
     let message = ControlMessage::Failure { context: context.to_global(&worker.peers), error: RemoteError::Revoked };
     Vec::from_iter(told).into_iter().for_each(|(_, &peer)| message.send(&mut layers.messaging, peer));
 }

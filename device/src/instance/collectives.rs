@@ -54,7 +54,7 @@ impl Device {
             let id = communicators.create(context, ranks, layers);
             FailurePropagation::on_create(id, communicators, layers);
             if diagnostics.recovery.is_revoked(context) {
-                diagnostics.recovery.revoke(context, communicators, layers);
+                diagnostics.recovery.revoke(context, false, communicators, layers);
             }
             diagnostics.consistency.on_create(id, communicators, layers);
             state.handle_events();

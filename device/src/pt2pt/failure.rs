@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::matching::Pattern;
 use super::{Messaging, Stage};
-use crate::context::ChannelId;
+use crate::context::{Channel, ChannelId, ContextId};
 use crate::error::Error;
 use crate::peer::PeerId;
 use crate::request::Completion;
@@ -59,6 +59,12 @@ impl<T: Transport> Messaging<T> {
         }
         for channel in unreported {
             self.pt2pt.unreported_failures.entry(channel).or_default().push_back(error.clone());
+        }
+    }
+
+    pub(crate) fn acknowledge_failures(&mut self, context: ContextId, peers: &[PeerId]) {
+        if let Some(unreported) = self.pt2pt.unreported_failures.get_mut(&context.channel(Channel::PointToPoint)) {
+            unreported.retain(|error| error.failed_peer().is_none_or(|peer| !peers.contains(&peer)));
         }
     }
 

@@ -220,7 +220,10 @@ impl Partitioned {
         Ok(side.run.as_ref().is_none_or(|run| {
             side.knows_shape && {
                 let each = side.shape.message_bytes.max(1);
-                run.has_ended.iter().take((start + len).div_ceil(each)).skip(start / each).all(|&has_ended| has_ended)
+                // An empty range, or one beyond what is sent, comes with the last message before it.
+                let first = (start / each).min(run.has_ended.len().saturating_sub(1));
+                let end = (start + len).div_ceil(each).max(first + 1);
+                run.has_ended.iter().take(end).skip(first).all(|&has_ended| has_ended)
             }
         }))
     }

@@ -1,6 +1,7 @@
 //! Events, their one source of time, and the enumerations that name their elements.
 //!
-//! A callback runs within the MPI call that raises the event, on its thread and under no lock, so no event is dropped.
+//! A callback runs within the MPI call that raises the event, on its thread and under no lock. An event is dropped only for
+//! want of a callback that is safe enough.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -31,6 +32,7 @@ pub(crate) enum Event {
 }
 
 type OnEvent = unsafe extern "C" fn(event: usize, registration: usize, safety: c_int, state: usize);
+type OnDropped = unsafe extern "C" fn(count: isize, registration: usize, source: c_int, safety: c_int, state: usize);
 type OnFree = unsafe extern "C" fn(registration: usize, safety: c_int, state: usize);
 
 pub(super) type Registrations = BTreeMap<usize, Registration>;
@@ -39,6 +41,7 @@ pub(super) struct Registration {
     event: c_int,
     /// A function and its state for each level of safety. Both ABIs give stricter levels greater numbers.
     callbacks: BTreeMap<c_int, (OnEvent, usize)>,
+    on_dropped: Option<OnDropped>,
     /// The threads that are in a callback hold it too.
     on_free: Arc<FreeCallback>,
 }
@@ -77,7 +80,7 @@ fn nanoseconds() -> isize {
 
 /// What a callback must be safe for: other threads may be in it too, if the program's can call MPI at once.
 fn required_safety<A: Abi>() -> c_int {
-    A::T_CB_SAFETY[if crate::table::is_shared() { 2 } else { 1 }]
+    A::T_CB_SAFETY[if crate::table::is_shared() { 2 } else { 0 }]
 }
 
 /// Calls the functions that are registered for `event`.
@@ -86,13 +89,22 @@ pub(crate) fn raise<A: Abi>(event: Event, elements: [c_int; 2]) {
     let (occurrence, safety) = (Occurrence { elements, time: nanoseconds() }, required_safety::<A>());
     let listeners = super::lock(&super::TOOLS).as_ref().map(|tools| {
         let registrations = tools.registrations.iter().filter(|(_, it)| it.event == event as c_int);
-        let least_strict = |it: &Registration| Some(*it.callbacks.range(safety..).next()?.1);
-        Vec::from_iter(registrations.filter_map(|(&handle, it)| Some((handle, least_strict(it)?, it.on_free.clone()))))
+        Vec::from_iter(registrations.filter_map(|(&handle, it)| {
+            let safe_enough = it.callbacks.range(safety..).next();
+            let (_, &(function, state)) = safe_enough.or(it.callbacks.last_key_value())?;
+            Some((handle, safe_enough.map(|_| function), it.on_dropped, state, it.on_free.clone()))
+        }))
     });
-    for (registration, (function, state), _on_free) in listeners.unwrap_or_default() {
+    for (registration, on_event, on_dropped, state, _on_free) in listeners.unwrap_or_default() {
         let outer = CURRENT.replace(Some(occurrence));
-        // SAFETY: MPI requires the function to stay valid until the registration's free callback, which waits for this.
-        unsafe { function(CURRENT_HANDLE, registration, safety, state) };
+        // SAFETY: MPI requires the functions to stay valid until the registration's free callback, which waits for this.
+        unsafe {
+            match (on_event, on_dropped) {
+                (Some(function), _) => function(CURRENT_HANDLE, registration, safety, state),
+                (None, Some(function)) => function(1, registration, 0, safety, state),
+                (None, None) => {}
+            }
+        }
         CURRENT.set(outer);
     }
 }
@@ -174,7 +186,7 @@ pub fn t_event_handle_alloc<A: Abi>(event: c_int, registration: &Cell<usize>) ->
     with(|tools| {
         at(&EVENTS, event)?;
         registration.set(tools.new_handle());
-        let new = Registration { event, callbacks: BTreeMap::new(), on_free: Arc::default() };
+        let new = Registration { event, callbacks: BTreeMap::new(), on_dropped: None, on_free: Arc::default() };
         tools.registrations.insert(registration.get(), new);
         Ok(())
     })
@@ -205,7 +217,13 @@ pub fn t_event_register_callback<A: Abi>(
     with_registration(registration, register).map(drop)
 }
 
-/// No hint is known, and no handler for dropped events is ever called.
+pub fn t_event_set_dropped_handler<A: Abi>(registration: usize, function: Callback) -> Result {
+    // SAFETY: the table declares this argument as an `MPI_T_event_dropped_cb_function`.
+    let function = unsafe { function.optional::<OnDropped>() };
+    with_registration(registration, |it| Ok(std::mem::replace(&mut it.on_dropped, function))).map(drop)
+}
+
+/// No hint is known.
 pub fn t_event_handle_set_info<A: Abi>(registration: usize) -> Result {
     with_registration(registration, |_| Ok(()))
 }

@@ -18,12 +18,14 @@ pub use self::events::*;
 pub use self::performance::*;
 use crate::error::{Result, error};
 use crate::pointer::ArrayOut;
-use crate::{Abi, lock};
+use crate::{Abi, lifecycle, lock};
 
 #[derive(Default)]
 struct Tools {
     /// How many times the interface has yet to be finalized.
     users: usize,
+    /// Whether `MPI_THREAD_MULTIPLE` has been granted since it was last out of use.
+    has_threads: bool,
     /// As the environment had them when the interface was last initialized.
     settings: Arc<[Entry]>,
     /// They only ever grow in number, so an index stays valid.
@@ -52,6 +54,11 @@ fn with<R>(call: impl FnOnce(&mut Tools) -> Result<R>) -> Result<R> {
             .filter(|it| it.users > 0)
             .ok_or_else(|| error!(ToolNotInitialized, "call MPI_T_init_thread first"))?,
     )
+}
+
+/// Whether a tool's thread may read variables while the program is in MPI.
+pub(crate) fn has_threads() -> bool {
+    lock(&TOOLS).as_ref().is_some_and(|tools| tools.has_threads)
 }
 
 /// An output that the program may leave out.
@@ -89,7 +96,10 @@ pub fn t_init_thread<A: Abi>(required: c_int, provided: &Cell<c_int>) -> Result 
         tools.discover_variables();
     }
     tools.users += 1;
-    provided.set(required);
+    // Variables are read from the device, which takes several threads only if it was opened for them.
+    let started = lifecycle::started().filter(|started| !started.world.instance.is_threaded());
+    provided.set(started.map_or(required, |started| required.min(started.thread_level)));
+    tools.has_threads |= provided.get() >= A::THREAD_MULTIPLE;
     Ok(())
 }
 
@@ -97,7 +107,7 @@ pub fn t_finalize<A: Abi>() -> Result {
     with(|tools| {
         tools.users -= 1;
         if tools.users == 0 {
-            (tools.sessions, tools.registrations) = Default::default();
+            (tools.sessions, tools.registrations, tools.has_threads) = Default::default();
         }
         Ok(())
     })
