@@ -1,8 +1,8 @@
 """Writes a block-distributed array with ADIOS2, and reads other ranks' blocks back."""
 
-import numpy
-from adios2 import Stream
-from mpi4py import MPI
+import numpy  # type: ignore[import-not-found]
+from adios2 import Stream  # type: ignore[import-not-found]
+from mpi4py import MPI  # type: ignore[import-not-found]
 
 world = MPI.COMM_WORLD
 assert MPI.Get_library_version().startswith("Rankwise")

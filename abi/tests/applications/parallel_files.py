@@ -6,7 +6,7 @@
 import sys
 from typing import Any
 
-import numpy
+import numpy  # type: ignore[import-not-found]
 
 WHOLE = numpy.arange(6 * 70 * 90, dtype=float).reshape(6, 70, 90)
 # The second goes through PnetCDF.
@@ -14,8 +14,8 @@ FORMATS: dict[str, Any] = {"hdf5.nc": "NETCDF4", "classic.nc": "NETCDF3_64BIT_OF
 
 
 def check() -> None:
-    import h5py
-    from scipy.io import netcdf_file
+    import h5py  # type: ignore[import-not-found]
+    from scipy.io import netcdf_file  # type: ignore[import-untyped]
 
     for name in ("array.h5", "hdf5.nc"):
         with h5py.File(name, "r") as file:
@@ -28,8 +28,8 @@ def check() -> None:
 
 def in_parallel(is_write: bool) -> None:
     import h5py
-    from mpi4py import MPI
-    from netCDF4 import Dataset
+    from mpi4py import MPI  # type: ignore[import-not-found]
+    from netCDF4 import Dataset  # type: ignore[import-not-found]
 
     world = MPI.COMM_WORLD
     assert MPI.Get_library_version().startswith("Rankwise")
