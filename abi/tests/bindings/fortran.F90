@@ -326,7 +326,6 @@ contains
     call MPI_Irecv(received, 1, MPI_INTEGER, before(1), 7, MPI_COMM_WORLD, requests(1), ierror)
     call MPI_Isend(sent, 1, MPI_INTEGER, after(1), 7, MPI_COMM_WORLD, requests(2), ierror)
     call MPI_Waitall(2, requests, MPI_STATUSES_IGNORE, ierror)
-    call MPI_F_sync_reg(received)
     CHECK(received(1) == before(1))
     call c_compares_ignores(MPI_STATUS_IGNORE, MPI_STATUSES_IGNORE, matches)
     CHECK(matches == 2)

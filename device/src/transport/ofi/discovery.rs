@@ -99,13 +99,19 @@ impl Providers {
         };
         if !found.0[0].is_on_sockets() {
             // Atomics are worth having, but not worth another provider or fewer adapters.
-            let able = search(all | sys::FI_ATOMIC);
+            let mut able = search(all | sys::FI_ATOMIC);
             let is_same = |a: &Candidate, b: &Candidate| (a.provider(), a.interface()) == (b.provider(), b.interface());
             let rails = found.0.iter().filter(|candidate| candidate.provider() == found.0[0].provider());
             if able.0.first().is_some_and(|first| is_same(first, &found.0[0]))
                 && rails.into_iter().all(|rail| able.0.iter().any(|other| is_same(rail, other)))
             {
-                found = able;
+                // The other providers stay as they were, in case the job must fall back on one.
+                let best = able.0[0].provider().to_owned();
+                able.0.retain(|candidate| candidate.provider() == best);
+                found.0.retain(|candidate| candidate.provider() != best);
+                able.0.iter_mut().for_each(|candidate| candidate.entry += found.1.len());
+                found.0.splice(..0, able.0);
+                found.1.extend(able.1);
             }
         }
         if offloads {
