@@ -49,8 +49,9 @@ pub(crate) fn require_job() -> Result<()> {
 /// # Ok::<(), rankwise::Error>(())
 /// ```
 pub fn init() -> Result<Universe> {
+    ensure!(WORLD.get().is_none(), Other, "MPI has been initialized before; a process can do that only once");
     // SAFETY: `Threads::Many` asks for nothing.
-    let world = unsafe { core::World::init(core::Threads::Many) }?;
+    let world = core::World::new(unsafe { core::Instance::start(core::Threads::Many, core::Attendance::All) }?)?;
     Ok(Universe { world: Communicator::new(WORLD.get_or_init(|| world).comm_world.clone()) })
 }
 
@@ -115,43 +116,12 @@ fn leave() -> Result<()> {
     instance().finalize()
 }
 
-/// Finalizing waits for all ranks, and they may be waiting for one that has given up. Only its exit status tells.
-#[cfg(target_env = "gnu")]
-fn leave_at_exit() {
-    use std::ffi::{c_int, c_void};
-
-    unsafe extern "C" {
-        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-    }
-
-    extern "C" fn at_exit(status: c_int, process: *mut c_void) {
-        // A forked child inherits the handler, but no part in the job.
-        if status == 0
-            && process.addr() == std::process::id() as usize
-            && let Err(error) = leave()
-        {
-            eprintln!("rankwise: {error}");
-            // SAFETY: it ends the process, which is exiting and so must not call `exit` again.
-            unsafe { libc::_exit(1) };
-        }
-    }
-
-    // SAFETY: the handler has this type, and does not follow its argument. If this fails, the launcher reports the rank.
-    unsafe { on_exit(at_exit, std::ptr::without_provenance_mut(std::process::id() as usize)) };
-}
-
-/// Other C libraries do not tell a handler the exit status.
-#[cfg(not(target_env = "gnu"))]
-fn leave_at_exit() {
-    leave().unwrap_or_else(|error| core::abort(1, Some(&error.to_string())));
-}
-
 impl Drop for Universe {
     fn drop(&mut self) {
         if thread::panicking() {
             core::abort(PANICKED, Some("this rank panicked, which ends the job"));
         }
-        leave_at_exit();
+        core::finalize_at_exit(leave);
     }
 }
 

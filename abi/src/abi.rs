@@ -31,6 +31,8 @@ pub enum Kind {
     Win,
     /// `MPI_File`.
     File,
+    /// `MPI_Session`.
+    Session,
 }
 
 /// A binary interface for C programs. A library has exactly one.

@@ -130,6 +130,10 @@ core_classes!(
     ReadOnly,
     Io,
     Conversion,
+    Port,
+    Spawn,
+    Name,
+    Service,
     UnsupportedOperation
 );
 

@@ -73,6 +73,7 @@ impl Kind {
             Self::Request => ("request", A::REQUEST_NULL, Class::Request),
             Self::File => ("file", A::FILE_NULL, Class::File),
             Self::Win => ("window", A::WIN_NULL, Class::Win),
+            Self::Session => ("session", A::SESSION_NULL, Class::Session),
         }
     }
 }
@@ -173,8 +174,9 @@ impl<A: Abi, T: Object> Handle<A, T> {
     #[cold]
     pub(crate) fn invalid(self) -> Error {
         let (noun, _, class) = T::KIND.description::<A>();
-        match lifecycle::running() {
-            Err(error) if T::KIND != Kind::Info => error,
+        let is_of_world = T::KIND == Kind::Comm && [A::COMM_WORLD, A::COMM_SELF].contains(&self.bits());
+        match if is_of_world { lifecycle::world_model().map(drop) } else { lifecycle::require_open() } {
+            Err(error) if !matches!(T::KIND, Kind::Info | Kind::Session) => error,
             _ if self.is_null() => error!((class), "the {noun} is a null handle"),
             _ => error!((class), "{:#x} is no {noun} that is in use; was it freed, or never created?", self.bits()),
         }

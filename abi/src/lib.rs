@@ -37,7 +37,8 @@ pub mod glue {
     pub use crate::handle::Handle;
     pub use crate::integer::{AnyWidth, Width};
     pub use crate::objects::{
-        Comm, Datatype, Errhandler, File, Form, Group, Info, Message, Op, Request, Win, check_hints, file_handle,
+        Comm, Datatype, Errhandler, File, Form, Group, Info, Message, Op, Request, Session, Win, check_hints,
+        file_handle,
     };
     pub use crate::pointer::{Address, Array, ArrayOut, Callback, StatusOut, cell, optional_cell, status_in, text};
     pub use crate::{Abi, Constants, api};

@@ -215,6 +215,11 @@ impl<T> ArrayOut<T> {
         Array { pointer: self.0.pointer.cast(), name: self.0.name }
     }
 
+    /// An array of pointers, which the table cannot tell from one of what they lead to.
+    pub(crate) fn of_pointers<U>(&self) -> Array<*const U> {
+        Array { pointer: self.0.pointer.cast(), name: self.0.name }
+    }
+
     /// Stores as many of `values` as fit in `room` entries.
     pub(crate) fn fill(&self, room: usize, values: impl ExactSizeIterator<Item = T>) -> Result {
         self.first(room.min(values.len()))?.iter().zip(values).for_each(|(entry, value)| entry.set(value));

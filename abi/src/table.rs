@@ -185,9 +185,13 @@ impl<T: Object> Table<T> {
 
     /// Makes every handle invalid. The objects are not dropped, since the library that they belong to has shut down.
     pub(crate) fn close(&self) {
-        for slot in self.predefined.iter().chain(self.all_created()) {
-            slot.handle.store(VACANT, Ordering::Relaxed);
-        }
+        self.close_predefined();
+        self.all_created().for_each(|slot| slot.handle.store(VACANT, Ordering::Relaxed));
+    }
+
+    /// The same for the predefined handles alone.
+    pub(crate) fn close_predefined(&self) {
+        self.predefined.iter().for_each(|slot| slot.handle.store(VACANT, Ordering::Relaxed));
     }
 
     #[inline]
@@ -245,8 +249,12 @@ impl<T: Object> Table<T> {
     fn with_vacant<R>(&self, change: impl FnOnce(&mut Vec<usize>) -> R) -> R {
         // SAFETY: this thread holds the lock, or is the only one in the library.
         let change = move || change(unsafe { &mut *self.vacant.get() });
-        // Any thread may use info objects at any time.
-        if T::KIND == Kind::Info || is_shared() { self.locked(change) } else { change() }
+        // Any thread may use these at any time.
+        if matches!(T::KIND, Kind::Info | Kind::Errhandler | Kind::Session) || is_shared() {
+            self.locked(change)
+        } else {
+            change()
+        }
     }
 
     #[inline(never)]

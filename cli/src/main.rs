@@ -28,6 +28,9 @@ enum Command {
     /// Start one host's ranks, on behalf of `rankwise run`
     #[command(hide = true)]
     Proxy,
+    /// Start a job on behalf of `MPI_Comm_spawn`
+    #[command(hide = true)]
+    Spawn,
 }
 
 fn main() -> ExitCode {
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
         Command::Run(options) => run::main(*options),
         Command::Status(options) => status::main(&options),
         Command::Proxy => rankwise_launcher::run_proxy().into(),
+        Command::Spawn => rankwise_launcher::run_spawned().into(),
         Command::Info(options) => info::main(&options),
         Command::Check(options) => check::main(&options),
         Command::Bench(options) => bench::main(&options),

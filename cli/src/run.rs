@@ -155,30 +155,26 @@ fn job(parts: &[Options]) -> Result<Job, Box<dyn Error>> {
         srun: srun(launcher, shell.clone())?,
         remote_shell: match (launcher, shell) {
             (Some(Launcher::Fork), _) => None,
-            (Some(Launcher::Slurm), _) => defaults.remote_shell,
+            (Some(Launcher::Slurm), _) => defaults.remote_shell.clone(),
             (_, Some(shell)) => Some(vec![shell]),
             (Some(Launcher::Rsh), None) => Some(vec!["rsh".into()]),
-            (Some(Launcher::Ssh) | None, None) => defaults.remote_shell,
+            (Some(Launcher::Ssh) | None, None) => defaults.remote_shell.clone(),
         },
         interface: parts.iter().find_map(|part| part.iface.clone()),
         host_timeout: timeout.map_or(defaults.host_timeout, |seconds| Duration::from_secs(seconds.get().into())),
-        programs: defaults.programs,
+        time_limit: env::var("MPIEXEC_TIMEOUT").ok().and_then(|it| it.parse().ok()).map(Duration::from_secs),
+        ..defaults
     })
 }
 
-/// Inside a Slurm job `srun` is the default wherever it is installed, which in a container it seldom is.
 fn srun(launcher: Option<Launcher>, program: Option<OsString>) -> Result<Option<Srun>, Box<dyn Error>> {
-    const SRUN: &str = "srun";
-    let is_installed =
-        || env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|bin| bin.join(SRUN).is_file());
     match (launcher, program) {
         (Some(Launcher::Slurm), program) => {
             let outside =
                 "-launcher slurm needs a Slurm job's allocation; run this from sbatch or salloc, or leave it out";
-            Ok(Some(Srun::from_environment(program.unwrap_or(SRUN.into()))?.ok_or(outside)?))
+            Ok(Some(Srun::from_environment(program.unwrap_or("srun".into()))?.ok_or(outside)?))
         }
-        // A bad list of nodes has been reported already, unless the command line's own hosts make it of no account.
-        (None, None) if is_installed() => Ok(Srun::from_environment(SRUN.into()).ok().flatten()),
+        (None, None) => Ok(Srun::if_installed()),
         _ => Ok(None),
     }
 }

@@ -32,6 +32,8 @@ struct Attached {
     used_after_scan: usize,
     /// Oldest first.
     sends: VecDeque<Arc<OwnedSend>>,
+    /// That of the sends, once there has been one. A session may have a buffer before it has an instance.
+    instance: Option<Instance>,
 }
 
 impl Attached {
@@ -64,20 +66,37 @@ impl AttachedBuffer {
     pub fn attach(&self, address: usize, size: Option<usize>, overhead: usize) -> Result<()> {
         let mut attached = self.lock();
         ensure!(attached.is_none(), Buffer, "a buffer is attached already; detach it first");
-        *attached = Some(Attached { address, size, overhead, used: 0, used_after_scan: 0, sends: VecDeque::new() });
+        *attached = Some(Attached {
+            address,
+            size,
+            overhead,
+            used: 0,
+            used_after_scan: 0,
+            sends: VecDeque::new(),
+            instance: None,
+        });
         Ok(())
     }
 
     /// Waits for the buffered sends, and returns the buffer's address and size, which are 0 if there is none.
-    pub fn detach(&self, instance: &Instance) -> (usize, usize) {
-        let Some(attached) = self.lock().take() else { return (0, 0) };
-        let _cannot_fail = Request::flush(instance, attached.sends.into()).wait();
-        (attached.address, attached.size.unwrap_or(0))
+    pub fn detach(&self) -> (usize, usize) {
+        self.flush();
+        self.lock().take().map_or((0, 0), |attached| (attached.address, attached.size.unwrap_or(0)))
     }
 
-    /// A request that ends when the messages that are now in the buffer have been sent.
-    pub fn iflush(&self, instance: &Instance) -> Request {
-        Request::flush(instance, self.lock().iter().flat_map(|attached| attached.sends.iter().cloned()).collect())
+    /// Waits until the messages that are now in the buffer have been sent.
+    pub fn flush(&self) {
+        let _cannot_fail = self.iflush().wait();
+    }
+
+    /// The same as a request.
+    pub fn iflush(&self) -> Request {
+        match &*self.lock() {
+            Some(Attached { sends, instance: Some(instance), .. }) => {
+                Request::flush(instance, sends.iter().cloned().collect())
+            }
+            _ => Request::completed(Status::EMPTY),
+        }
     }
 }
 
@@ -86,7 +105,7 @@ impl Comm {
     ///
     /// # Safety
     /// The buffer contract, until the call returns.
-    pub unsafe fn bsend(&self, buffers: [&AttachedBuffer; 2], data: Buffer, to: Option<u32>, tag: u32) -> Result<()> {
+    pub unsafe fn bsend(&self, buffers: [&AttachedBuffer; 3], data: Buffer, to: Option<u32>, tag: u32) -> Result<()> {
         if to.is_none() {
             return Ok(());
         }
@@ -107,6 +126,7 @@ impl Comm {
         // SAFETY: the `OwnedSend` keeps the copy until the send has ended.
         let request = unsafe { self.isend(Buffer::of_bytes(&copy), to, tag, Mode::Standard) }?;
         attached.used += cost;
+        attached.instance.get_or_insert_with(|| self.instance().clone());
         attached.sends.push_back(Arc::new(OwnedSend::new(request, copy)));
         Ok(())
     }
@@ -114,7 +134,7 @@ impl Comm {
     /// Sets up a [`bsend`](Self::bsend). `data` is not touched until that is started, and each run ends as it starts.
     pub fn bsend_init(
         self: &Arc<Self>,
-        buffers: [Arc<AttachedBuffer>; 2],
+        buffers: [Arc<AttachedBuffer>; 3],
         data: Buffer,
         to: Option<u32>,
         tag: u32,
@@ -128,7 +148,7 @@ impl Comm {
 
 struct PersistentBsend {
     comm: Arc<Comm>,
-    buffers: [Arc<AttachedBuffer>; 2],
+    buffers: [Arc<AttachedBuffer>; 3],
     address: usize,
     count: usize,
     layout: Arc<Layout>,

@@ -5,6 +5,7 @@ use std::ffi::{c_int, c_long};
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rankwise_algorithms::Controls;
 use rankwise_cvars::{Entry, Env, Reader, Setting};
@@ -13,6 +14,12 @@ use rankwise_device::Settings;
 use tracing_subscriber::filter::Targets;
 
 use crate::error::{Class, Error, Result};
+
+/// The settings for meeting other jobs.
+pub(crate) struct MeetingSettings {
+    pub(crate) connect_timeout: Duration,
+    pub(crate) names_folder: Option<PathBuf>,
+}
 
 /// What an environment asks of Rankwise.
 pub struct Config {
@@ -26,6 +33,7 @@ pub struct Config {
     pub(crate) async_progress: bool,
     pub(crate) log: Option<Targets>,
     pub(crate) stats: Option<PathBuf>,
+    pub(crate) meeting: MeetingSettings,
     /// The settings and build properties that must be equal on all ranks. Settings at their defaults are left out.
     pub(crate) must_agree: BTreeMap<String, String>,
 }
@@ -46,6 +54,20 @@ impl Config {
         ))?;
         let stats = reader
             .read(&Setting::path("RANKWISE_STATS", "A folder in which each rank writes rank-N.json at finalize."))?;
+        let connect_timeout = Setting::integer(
+            "RANKWISE_CONNECT_TIMEOUT",
+            180,
+            0..=i32::MAX.into(),
+            "The seconds for which MPI_Comm_connect waits for an open port to accept.",
+        );
+        let aliases = &["MPIR_CVAR_CH4_COMM_CONNECT_TIMEOUT", "MPIR_CVAR_CH3_COMM_CONNECT_TIMEOUT"];
+        let meeting = MeetingSettings {
+            connect_timeout: Duration::from_secs(reader.read(&connect_timeout.aliases(aliases))? as u64),
+            names_folder: reader.read(&Setting::path(
+                "RANKWISE_NAMES",
+                "A folder through which all jobs that name it share the names of MPI_Publish_name.",
+            ))?,
+        };
         let log = Setting::text(
             "RANKWISE_LOG",
             "What to log to standard error: a level such as debug, or TARGET=LEVEL pairs.",
@@ -83,6 +105,7 @@ impl Config {
             async_progress,
             log: log.transpose()?,
             stats,
+            meeting,
             must_agree,
         })
     }

@@ -8,7 +8,7 @@ use rankwise_device as device;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The kind of an [`Error`]. Each is the MPI error class of the same name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Class {
     /// A buffer is missing, or is both input and output.
@@ -89,6 +89,14 @@ pub enum Class {
     UnsupportedOperation,
     /// A function that converts data for a file has failed.
     Conversion,
+    /// A port is not open, or nobody accepts on it.
+    Port,
+    /// Processes cannot be spawned.
+    Spawn,
+    /// No service has that name.
+    Name,
+    /// A service's name cannot be published or withdrawn.
+    Service,
     /// Anything else.
     Other,
 }

@@ -27,18 +27,32 @@ pub struct Group {
     processes: Arc<[PeerId]>,
     /// The caller's rank in it.
     rank: Option<u32>,
+    session: Option<usize>,
 }
 
 impl Group {
     /// The group of `processes`, as process `me` sees it.
     pub(crate) fn new(processes: Arc<[PeerId]>, me: Option<PeerId>) -> Self {
-        Self { rank: processes.iter().position(|&process| Some(process) == me).map(|rank| rank as u32), processes }
+        Self {
+            rank: processes.iter().position(|&process| Some(process) == me).map(|rank| rank as u32),
+            processes,
+            session: None,
+        }
+    }
+
+    pub(crate) fn in_session(self, session: Option<usize>) -> Self {
+        Self { session, ..self }
+    }
+
+    /// The binding's number for the session that it comes from, unless it is of the world model.
+    pub fn session(&self) -> Option<usize> {
+        self.session
     }
 
     /// A group of some of the processes of `sources`, which know whether the caller is one.
     fn derived(processes: impl IntoIterator<Item = PeerId>, sources: [&Self; 2]) -> Self {
         let me = sources.iter().find_map(|source| Some(source.processes[source.rank? as usize]));
-        Self::new(processes.into_iter().collect(), me)
+        Self::new(processes.into_iter().collect(), me).in_session(sources[0].session.or(sources[1].session))
     }
 
     /// The process of each member.

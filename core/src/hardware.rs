@@ -125,7 +125,13 @@ impl Comm {
             HardwareSplit::Guided(Resource::SHARED_MEMORY) => [host.into(); _],
             _ => own_place(host),
         };
-        let places = internal::allgather(self.all_processes(), own)?;
+        let mut places = internal::allgather(self.all_processes(), own)?;
+        // A process of another job has another label for its host.
+        for (place, &process) in
+            places.iter_mut().zip(self.all_processes().peers()).filter(|(place, _)| place[0] != SEVERAL)
+        {
+            place[0] = self.device().node_of(process).into();
+        }
         let resource = match split {
             HardwareSplit::Absent => None,
             HardwareSplit::Guided(resource) => Some(resource),

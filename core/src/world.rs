@@ -1,15 +1,14 @@
 //! MPI's world model: an instance, with the predefined objects that `MPI_Init` adds to it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use rankwise_device::{PeerId, Threads};
+use rankwise_device::PeerId;
 
-use crate::buffered::AttachedBuffer;
 use crate::comm::Comm;
-use crate::context;
 use crate::error::Result;
 use crate::group::Group;
 use crate::instance::Instance;
+use crate::{context, ensure, job};
 
 /// What `MPI_Init` makes. The binding keeps it until it has [finalized](Instance::finalize) the instance.
 pub struct World {
@@ -19,31 +18,36 @@ pub struct World {
     pub comm_world: Arc<Comm>,
     /// `MPI_COMM_SELF`.
     pub comm_self: Arc<Comm>,
-    /// The buffer of `MPI_Buffer_attach`, which serves the communicators that have none of their own.
-    pub buffer: Arc<AttachedBuffer>,
+    parent: Mutex<Option<Comm>>,
 }
 
 impl World {
-    /// Starts an [`Instance`], and makes the predefined communicators.
-    ///
-    /// # Safety
-    /// As for [`Instance::start`].
-    pub unsafe fn init(threads: Threads) -> Result<Self> {
-        // SAFETY: with `Threads::One`, the caller keeps all uses of the instance on one thread at a time.
-        let instance = unsafe { Instance::start(threads) }?;
+    /// Makes the predefined communicators, which must be the first of the instance on every rank. A job that has been spawned
+    /// connects to its parents, and ends if it cannot.
+    pub fn new(instance: Instance) -> Result<Self> {
+        let absent = instance.device().absent_ranks().first();
+        ensure!(absent.is_none(), Other, "rank {} has exited, but all ranks must call MPI_Init", absent.unwrap_or(&0));
         let (rank, size) = (instance.job_rank(), instance.job_size());
         let comm = |context, processes| {
             Arc::new(Comm::intra(&instance, context, Group::new(processes, Some(PeerId::of_rank(rank))), None))
         };
         let comm_world = comm(context::WORLD, (0..size).map(PeerId::of_rank).collect());
         let comm_self = comm(context::SELF, [PeerId::of_rank(rank)].into());
-        Ok(Self { instance, comm_world, comm_self, buffer: Arc::default() })
+        let parent = comm_world.connect_to_parents().unwrap_or_else(|error| job::abort(1, Some(&error.to_string())));
+        Ok(Self { instance, comm_world, comm_self, parent: parent.into() })
+    }
+
+    /// The intercommunicator to the processes that have spawned this job, for the first caller.
+    pub fn take_parent(&self) -> Option<Comm> {
+        self.parent.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::fs;
+
+    use rankwise_device::{Attendance, Threads};
 
     use super::*;
     use crate::buffer::{Buffer, byte_layout};
@@ -59,7 +63,7 @@ mod tests {
     #[test]
     fn an_instance_needs_no_world_and_goes_with_its_last_reference() {
         // SAFETY: `Threads::Many` asks for nothing.
-        let instance = unsafe { Instance::start(Threads::Many) }.unwrap();
+        let instance = unsafe { Instance::start(Threads::Many, Attendance::All) }.unwrap();
         instance.enable_async_progress().unwrap();
         let comm =
             Comm::from_group(&instance, &Group::new([PeerId::of_rank(0)].into(), Some(PeerId::of_rank(0))), b"a name")

@@ -34,16 +34,16 @@ mod transport;
 
 pub use agreement::Vote;
 pub use collective::{CommunicatorId, Edges, Layer, Operation, Origin, Prepared, RankMap, Usage};
-pub use context::{ContextId, Signature};
+pub use context::{ContextId, GlobalContextId, Signature};
 pub use diagnostics::Decided;
 pub use error::Error;
 pub use instance::{
-    Collectives, Device, HostReport, LinkFault, LinkReport, LinkSpeed, Requests, Threads, Traffic, check_hosts,
-    spawn_io_thread, spawn_without_signals,
+    Attendance, Collectives, Device, HostReport, LinkFault, LinkReport, LinkSpeed, Requests, Threads, Traffic,
+    check_hosts, spawn_io_thread, spawn_without_signals,
 };
 pub use memory::{CacheCounters, Reducer, Region, StableMemory, UserReduction};
-pub use os::Launcher;
-pub use peer::PeerId;
+pub use os::{Launcher, Link, MeetingPort, PortName, SpawnedJob, SpawnedProgram, pause};
+pub use peer::{GlobalName, PeerId};
 #[cfg(feature = "fuzzing")]
 pub use pt2pt::fuzz::frames as fuzz_frames;
 pub use pt2pt::{Destination, MatchedMessage, PartitionedId, Pattern, Shape};

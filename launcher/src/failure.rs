@@ -71,6 +71,8 @@ pub(crate) enum Failure {
     NeverInitialized(RankOnHost),
     #[error("{0} {1}; start it with the launcher of the MPI that it uses")]
     Protocol(RankOnHost, String),
+    #[error("the job has run for its time limit of {0} s; raise or unset MPIEXEC_TIMEOUT")]
+    TimeLimit(u64),
     #[error("killed the ranks that were still running after {}", signal_name(*.0))]
     Interrupted(i32),
     #[error("the launcher was killed by {}", signal_name(*.0))]

@@ -6,14 +6,16 @@ use std::net::Ipv6Addr;
 use std::num::NonZeroU32;
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
 /// The size of the largest host file, in bytes.
 const LONGEST_FILE: u64 = 16 << 20;
 
 /// A list of hosts, with at least one entry. A host may appear more than once.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hosts(pub(crate) Vec<Entry>);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Entry {
     /// As the remote shell takes it, so perhaps `user@host`.
     pub(crate) name: String,
@@ -50,6 +52,11 @@ impl Hosts {
         let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default());
         let lines = (1u64..).zip(lines).filter(|(_, line)| !line.trim().is_empty());
         Self::collect(lines.map(|(number, line)| entry(line).map_err(|problem| format!("line {number}: {problem}"))))
+    }
+
+    /// The slots of all its entries.
+    pub(crate) fn slots(&self) -> u64 {
+        self.0.iter().map(|entry| u64::from(entry.slots.get())).sum()
     }
 
     /// Reads a list such as `a,b:4`.

@@ -27,6 +27,7 @@ mod proxy;
 mod server;
 mod signal_relay;
 mod slurm;
+mod spawned;
 mod status;
 mod subreaper;
 
@@ -41,6 +42,7 @@ pub use hosts::{BadHosts, Hosts};
 pub use proxy::{Binding, run_proxy};
 pub use server::launch;
 pub use slurm::Srun;
+pub use spawned::run_spawned;
 pub use status::{LiveJob, live_jobs};
 
 /// What to run, and how.
@@ -65,6 +67,14 @@ pub struct Job {
     pub interface: Option<String>,
     /// The time within which a host that is cut off, or never joins, is reported.
     pub host_timeout: Duration,
+    /// The time after which the job is ended.
+    pub time_limit: Option<Duration>,
+    /// `MPI_UNIVERSE_SIZE`, if not the slots of the hosts.
+    pub universe_size: Option<NonZeroU32>,
+    /// How many slots of the first program's hosts to pass over, since other jobs have them.
+    pub used_slots: u32,
+    /// Pairs that the ranks find in the key-value space from the start.
+    pub values: Vec<(String, String)>,
 }
 
 impl Job {
@@ -80,6 +90,10 @@ impl Job {
             srun: None,
             interface: None,
             host_timeout: Duration::from_secs(60),
+            time_limit: None,
+            universe_size: None,
+            used_slots: 0,
+            values: Vec::new(),
         }
     }
 }

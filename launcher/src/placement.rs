@@ -63,6 +63,8 @@ pub(crate) fn place(job: &Job, this_host: &str) -> Result<Placement, Failure> {
     for (index, program) in (0..).zip(&job.programs) {
         if let Some(hosts) = &program.hosts {
             (entries, next_slots) = (&hosts.0, round_robin(&hosts.0));
+            let used = if index == 0 { u64::from(job.used_slots) % hosts.slots() } else { 0 };
+            next_slots.by_ref().take(used as usize).for_each(drop);
         }
         let count = match program.ranks {
             Some(ranks) => ranks.get().into(),

@@ -24,6 +24,7 @@ pub(crate) struct Setup {
     /// The name of the key-value space, which MPICH takes for the job's identity.
     pub(crate) kvs_name: String,
     pub(crate) size: u32,
+    pub(crate) universe_size: u32,
     /// The value of `PMI_process_mapping`.
     pub(crate) mapping: String,
     /// What the user calls the proxy's host.
@@ -34,6 +35,8 @@ pub(crate) struct Setup {
     /// The launcher's variables, for a proxy that has not inherited them.
     pub(crate) environment: Vec<(OsString, OsString)>,
     pub(crate) binding: Binding,
+    /// The first pairs of the key-value space.
+    pub(crate) values: Vec<(String, String)>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -89,8 +92,8 @@ pub(crate) enum ToServer {
         key: String,
         value: String,
     },
-    /// The rank is in the barrier.
-    EnteredBarrier(u32),
+    /// The rank is in the barrier, and whether that may end without the ranks that have exited.
+    EnteredBarrier(u32, bool),
     WaitState(u32, WaitState),
     Finalized(u32),
     Exited(u32, Exit),
@@ -115,9 +118,10 @@ impl ToServer {
     /// The rank that the message is about, which must be one of the sender's.
     pub(crate) fn rank(&self) -> Option<u32> {
         match *self {
-            Self::EnteredBarrier(rank) | Self::WaitState(rank, _) | Self::Finalized(rank) | Self::Exited(rank, _) => {
-                Some(rank)
-            }
+            Self::EnteredBarrier(rank, _)
+            | Self::WaitState(rank, _)
+            | Self::Finalized(rank)
+            | Self::Exited(rank, _) => Some(rank),
             Self::Failed { failed_rank: rank, .. }
             | Self::Output(Chunk { rank, .. })
             | Self::Tail(Chunk { rank, .. }) => rank,

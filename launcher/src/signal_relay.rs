@@ -66,9 +66,7 @@ pub(crate) fn run_in_child(input: Option<PipeWriter>, work: impl FnOnce(UnixStre
         let (ours, theirs) = UnixStream::pair()?;
         let Some(child) = fork()? else {
             drop((ours, input));
-            // The child reaps by SIGCHLD, and writes to the terminal from outside its foreground group.
-            change_mask(libc::SIG_UNBLOCK, &signal_set([SIGCHLD]));
-            change_mask(libc::SIG_BLOCK, &signal_set([SIGTTOU]));
+            prepare_child();
             process::exit(work(theirs).unwrap_or_else(Failure::report).into())
         };
         drop((theirs, work));
@@ -84,6 +82,18 @@ pub(crate) fn run_in_child(input: Option<PipeWriter>, work: impl FnOnce(UnixStre
         Ok(status)
     };
     run().unwrap_or_else(Failure::report)
+}
+
+/// The child reaps by SIGCHLD, and writes to the terminal from outside its foreground group.
+fn prepare_child() {
+    change_mask(libc::SIG_UNBLOCK, &signal_set([SIGCHLD]));
+    change_mask(libc::SIG_BLOCK, &signal_set([SIGTTOU]));
+}
+
+/// Gives a server that has no relay the signals of one that has.
+pub(crate) fn prepare_without_relay() {
+    block_relayed_signals();
+    prepare_child();
 }
 
 /// Returns the child's id in the parent, and `None` in the child.

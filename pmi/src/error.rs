@@ -39,6 +39,11 @@ pub enum Error {
     /// The launcher's connection can be adopted once only.
     #[error("this process has already joined its job; a process can initialise MPI only once")]
     AlreadyConnected,
+    /// The launcher takes no rank back that has finalized.
+    #[error(
+        "this launcher ends a rank's connection at MPI_Finalize; open the session before that, or use `rankwise run`"
+    )]
+    HasLeft,
     /// The launcher has gone, so the job is over.
     #[error("the launcher closed its connection: it has ended the job, or was killed")]
     Closed,

@@ -20,6 +20,7 @@ pub mod fuzz;
 pub mod mapping;
 mod parent_rank;
 pub mod server;
+pub mod spawn;
 mod wait_state;
 mod wire;
 

@@ -9,7 +9,7 @@
 //!
 //! let mut server = Server::new(Config::single_host("job", 1));
 //! server.receive(0, b"cmd=barrier_in\n");
-//! assert_eq!(server.poll(0)?, Some(Event::EnteredBarrier));
+//! assert_eq!(server.poll(0)?, Some(Event::EnteredBarrier { is_optional: false }));
 //! server.release_barrier();
 //! assert_eq!(server.take_outgoing()[0].bytes, b"cmd=barrier_out rc=0\n");
 //! # Ok::<(), rankwise_pmi::server::BadRequest>(())
@@ -18,7 +18,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::mem;
 
-use crate::wire::{Decoder, Dialect, Message, extension};
+use crate::wire::{Decoder, Dialect, Message, chunk_key, extension, to_chunks};
 use crate::{LAUNCHER_NAME, Notice, WaitState, mapping};
 
 /// The length of the longest value that MPICH's client is told to expect, with its terminator.
@@ -31,6 +31,8 @@ pub struct Config {
     pub kvs_name: String,
     /// The number of ranks on all hosts.
     pub size: u32,
+    /// `MPI_UNIVERSE_SIZE`.
+    pub universe_size: u32,
     /// The value of `PMI_process_mapping`, from [`mapping::format`].
     pub process_mapping: String,
     /// The ranks that this server serves, each with the index of its program.
@@ -46,11 +48,22 @@ impl Config {
         Self {
             kvs_name: kvs_name.to_owned(),
             size,
+            universe_size: size,
             process_mapping: mapping::format(&vec![0; size as usize]),
             appnums: (0..size).map(|rank| (rank, 0)).collect(),
             offers_extensions: false,
         }
     }
+}
+
+/// The pairs to [`import`](Server::import), so that ranks can get `value` as if rank 0 had put it.
+pub fn pairs_for(key: &str, value: &[u8]) -> Vec<(String, String)> {
+    to_chunks(value).enumerate().map(|(index, chunk)| (chunk_key(0, key, index), chunk)).collect()
+}
+
+/// The pairs from which ranks learn of those that an optional barrier has gone on without.
+pub fn pairs_for_absent(ranks: &[u32]) -> Vec<(String, String)> {
+    pairs_for(extension::ABSENT_KEY, &postcard::to_allocvec(ranks).expect("numbers can be encoded"))
 }
 
 /// How far a rank has come.
@@ -75,7 +88,10 @@ pub enum Event {
         value: String,
     },
     /// It waits for [`Server::release_barrier`].
-    EnteredBarrier,
+    EnteredBarrier {
+        /// Whether it allows the barrier to end without the ranks that have exited.
+        is_optional: bool,
+    },
     /// It has answered a [`Notice::StatusQuery`].
     WaitState(WaitState),
     /// It has finalized, and may exit.
@@ -207,7 +223,7 @@ impl Server {
                 success("maxes").with("kvsname_max", 256).with("keylen_max", 64).with("vallen_max", MAX_VALUE)
             }
             "get_appnum" => success("appnum").with("appnum", self.config.appnums.get(&rank).unwrap_or(&0)),
-            "get_universe_size" => success("universe_size").with("size", self.config.size),
+            "get_universe_size" => success("universe_size").with("size", self.config.universe_size),
             "get_my_kvsname" => success("my_kvsname").with("kvsname", &self.config.kvs_name),
             "put" => {
                 let (key, value) = (field("key")?.to_owned(), field("value")?.to_owned());
@@ -220,7 +236,10 @@ impl Server {
                 Some(value) => success("get_result").with("value", value),
                 None => Message::new("get_result").with("rc", -1).with("msg", "key_not_found"),
             },
-            "barrier_in" => return Ok(self.in_barrier.insert(rank).then_some(Event::EnteredBarrier)),
+            "barrier_in" => {
+                let is_optional = request.field("optional").is_some();
+                return Ok(self.in_barrier.insert(rank).then_some(Event::EnteredBarrier { is_optional }));
+            }
             "finalize" => {
                 self.stages.insert(rank, Stage::Finalized);
                 self.subscribers.remove(&rank);

@@ -19,6 +19,8 @@ pub(crate) mod extension {
     pub(crate) const STATUS_QUERY: &str = "inquiry";
     /// From a rank: the answer to that. There is no reply.
     pub(crate) const WAIT_STATE: &str = "whereabouts";
+    /// The key under which the launcher lists the ranks that have exited without joining a barrier, as if rank 0 had.
+    pub(crate) const ABSENT_KEY: &str = "absent";
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -149,6 +151,11 @@ impl Decoder {
 
 /// Bytes per stored chunk. In hex a chunk takes half of Slurm's limit, which applies to the whole request.
 const CHUNK: usize = 256;
+
+/// Launchers allow 63 characters. The key has at most 32, and comes last so that no two triples collide.
+pub(crate) fn chunk_key(rank: u32, key: &str, index: usize) -> String {
+    format!("r{rank}-{index}-{key}")
+}
 
 /// Encodes a binary value as one or more chunks of hex. Each begins with `+` if another follows, else with `.`.
 pub(crate) fn to_chunks(value: &[u8]) -> impl Iterator<Item = String> {

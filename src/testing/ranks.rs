@@ -106,7 +106,7 @@ fn supervise(mut ranks: Vec<Rank>, inputs: &Receiver<Input>, limit: Duration) ->
                 server.receive(rank as u32, format!("{request}\n").as_bytes());
                 while let Some(event) = server.poll(rank as u32).map_err(|bad| format!("rank {rank} sent {bad}"))? {
                     match event {
-                        Event::EnteredBarrier => in_barrier += 1,
+                        Event::EnteredBarrier { .. } => in_barrier += 1,
                         Event::Aborted { code, .. } => return Err(format!("rank {rank} aborted with status {code}")),
                         Event::Put { .. } | Event::WaitState(_) | Event::Finalized => {}
                     }

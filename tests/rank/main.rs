@@ -20,7 +20,7 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use clap::Parser;
-use rankwise_core::{Threads, World};
+use rankwise_core::{Attendance, Instance, Threads, World};
 use rankwise_launcher::{Hosts, Job, Program, launch, run_proxy};
 
 #[derive(Parser)]
@@ -124,7 +124,7 @@ fn main() -> ExitCode {
     // A failed check must not unwind into destructors that wait for other ranks.
     std::panic::set_hook(Box::new(|panic| rankwise_core::abort(101, Some(&panic.to_string()))));
     // SAFETY: any number of threads may use an instance that is made for many.
-    let job = unsafe { World::init(Threads::Many) }.unwrap();
+    let job = unsafe { Instance::start(Threads::Many, Attendance::All) }.and_then(World::new).unwrap();
     let world = &job.comm_world;
     match options.scenario {
         Scenario::Proxy => unreachable!("a proxy is no rank"),

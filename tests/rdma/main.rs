@@ -24,6 +24,7 @@ mod failures;
 mod harness;
 mod host;
 mod memory;
+mod programs;
 mod shell;
 mod traffic;
 mod two_hosts;

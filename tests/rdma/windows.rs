@@ -1,11 +1,8 @@
 //! One-sided communication, with the C programs of `abi/tests/c`.
 
-use std::path::Path;
-use std::process::Command;
-
-use crate::harness::{Ended, Job};
-use crate::host::{Network, User, installed, run};
-use crate::shell::shared_folder;
+use crate::harness::Ended;
+use crate::host::{Network, User};
+use crate::programs::run_c;
 
 on_both_networks!(
     the_adapter_reads_and_writes_while_the_target_sleeps,
@@ -19,14 +16,7 @@ const PUTS_AND_GETS: u64 = 9;
 const ACCUMULATES: u64 = 20;
 
 fn run_program(network: Network, user: User, name: &str, arguments: &[&str]) -> Ended {
-    let (folder, source) =
-        (shared_folder(), Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../abi/tests/c/{name}.c")));
-    let program = folder.path().join(name);
-    assert!(Command::new(installed("bin/mpicc")).arg(source).arg("-o").arg(&program).status().unwrap().success());
-    let mut command = Command::new(installed("bin/mpiexec"));
-    command.args(["-n", "3"]).arg(program).args(arguments);
-    let (ended, packets) = run(user, network.force(Job::new(command)));
-    network.check_used(&ended, packets);
+    let ended = run_c(network, user, &["-n", "3"], name, arguments);
     assert_eq!(ended.stdout.matches("of 3 passed").count(), 3, "{}", ended.stderr);
     ended
 }

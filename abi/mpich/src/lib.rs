@@ -54,6 +54,7 @@ impl Abi for Mpich {
             Kind::Win => 8,
             Kind::Request => 11,
             Kind::Message => 13,
+            Kind::Session => 14,
         };
         CREATED << STORAGE_SHIFT | kind << KIND_SHIFT | slot
     }

@@ -42,7 +42,7 @@ fn store_result(found: Option<usize>, value: Address, flag: &Cell<c_int>) -> Res
 }
 
 fn create_key<A: Abi>(kind: ObjectKind, copy: Callback, delete: Callback, key: &Cell<c_int>, state: Address) -> Result {
-    lifecycle::running()?;
+    lifecycle::require_open()?;
     key.set(Keyval::create(kind, KeyvalCallbacks::new::<A>(copy, delete, state.opaque())));
     Ok(())
 }

@@ -1,7 +1,8 @@
-//! Buffered sends, and the buffers of the process and of communicators.
+//! Buffered sends, and the buffers of the process, of sessions and of communicators.
 
 use std::cell::Cell;
 use std::ffi::c_int;
+use std::sync::Arc;
 
 use rankwise_core::{self as core, AttachedBuffer, Status};
 
@@ -10,7 +11,7 @@ use crate::class::Class;
 use crate::error::{Result, ensure};
 use crate::handle::Handle;
 use crate::integer::Integer;
-use crate::objects::{Comm, Datatype, ErrorTarget, Form, NewRequest, Request};
+use crate::objects::{Comm, Datatype, ErrorTarget, Form, NewRequest, Request, Session};
 use crate::pointer::{Address, unsigned};
 use crate::{Abi, lifecycle};
 
@@ -24,20 +25,20 @@ pub fn bsend<A: Abi>(
     form: Form<A>,
 ) -> Result {
     let (comm, data, (to, tag)) = (handle.get()?, buf.buffer(count, datatype)?, destination::<A>(dest, tag)?);
-    let (own, fallback) = (&comm.buffer, &lifecycle::running()?.world.buffer);
+    let session = comm.group().session().and_then(|session| Handle::<A, Session>::from_bits(session).find());
+    let (own, process) = (&comm.buffer, &lifecycle::running()?.buffer);
+    let buffers = [own, session.map_or(process, |session| &session.buffer), process];
     // SAFETY: MPI requires the buffer to be readable during the call, in which it is copied.
-    let send = || unsafe { comm.bsend([own, fallback], data, to, tag) };
+    let send = || unsafe { comm.bsend(buffers.map(|buffer| &**buffer), data, to, tag) };
     match form.reserve(|| ErrorTarget::of(handle))? {
         Form::Blocking(_) => Ok(send()?),
         Form::Nonblocking(request) => request.publish(send().map(|()| core::Request::completed(Status::EMPTY))?),
-        Form::Persistent(request) => {
-            request.publish(comm.bsend_init([own.clone(), fallback.clone()], data, to, tag)?)
-        }
+        Form::Persistent(request) => request.publish(comm.bsend_init(buffers.map(Arc::clone), data, to, tag)?),
     }
 }
 
 fn process_buffer() -> Result<&'static AttachedBuffer> {
-    Ok(&lifecycle::running()?.world.buffer)
+    Ok(&lifecycle::running()?.buffer)
 }
 
 fn attach<A: Abi>(attached: &AttachedBuffer, buffer: Address, size: isize) -> Result {
@@ -49,7 +50,7 @@ fn attach<A: Abi>(attached: &AttachedBuffer, buffer: Address, size: isize) -> Re
 
 fn detach<A: Abi>(attached: &AttachedBuffer, address: Address, size: Integer) -> Result {
     let address = address.pointer_cell()?;
-    let (buffer, bytes) = attached.detach(lifecycle::instance()?);
+    let (buffer, bytes) = attached.detach();
     address.set(buffer);
     size.set_or_undefined::<A>(Some(bytes));
     Ok(())
@@ -60,11 +61,12 @@ fn iflush<A: Abi>(
     target: Option<ErrorTarget>,
     request: &Cell<Handle<A, Request>>,
 ) -> Result {
-    NewRequest::reserve(request, target)?.publish(attached.iflush(lifecycle::instance()?))
+    NewRequest::reserve(request, target)?.publish(attached.iflush())
 }
 
 fn flush(attached: &AttachedBuffer) -> Result {
-    Ok(attached.iflush(lifecycle::instance()?).wait().result().map(drop)?)
+    attached.flush();
+    Ok(())
 }
 
 pub fn buffer_attach<A: Abi>(buffer: Address, size: isize) -> Result {
@@ -97,4 +99,20 @@ pub fn comm_flush_buffer<A: Abi>(comm: Handle<A, Comm>) -> Result {
 
 pub fn comm_iflush_buffer<A: Abi>(comm: Handle<A, Comm>, request: &Cell<Handle<A, Request>>) -> Result {
     iflush(&comm.get()?.buffer, ErrorTarget::of(comm), request)
+}
+
+pub fn session_attach_buffer<A: Abi>(session: Handle<A, Session>, buffer: Address, size: isize) -> Result {
+    attach::<A>(&session.get()?.buffer, buffer, size)
+}
+
+pub fn session_detach_buffer<A: Abi>(session: Handle<A, Session>, address: Address, size: Integer) -> Result {
+    detach::<A>(&session.get()?.buffer, address, size)
+}
+
+pub fn session_flush_buffer<A: Abi>(session: Handle<A, Session>) -> Result {
+    flush(&session.get()?.buffer)
+}
+
+pub fn session_iflush_buffer<A: Abi>(session: Handle<A, Session>, request: &Cell<Handle<A, Request>>) -> Result {
+    iflush(&session.get()?.buffer, ErrorTarget::of(session), request)
 }

@@ -96,6 +96,8 @@ pub fn cart_create<A: Abi>(
     let ndims = unsigned(ndims, "ndims", Class::Dims)?;
     let dimensions = zip(dims.unsigned(ndims, Class::Dims)?, periods.first(ndims)?);
     let dimensions = dimensions.map(|(&len, &period)| (len, period != 0)).collect();
+    // MPICH leaves a null communicator if the grid is too large.
+    new.set(Handle::null());
     comm.create_child(new, |comm| comm.cart_create(Cartesian { dimensions }))
 }
 

@@ -75,14 +75,8 @@ pub fn comm_idup_with_info<A: Abi>(
     let request = NewRequest::reserve(request, ErrorTarget::of(comm))?;
     let idup = parent.idup()?;
     duplicate(comm, parent.clone(), info, new)?;
-    let new = new.get();
-    request.publish(idup.into_request(move |core| {
-        if let Some(comm) = new.find() {
-            // SAFETY: MPI forbids the program to use the communicator until a call has reported the request complete,
-            // and the first such call is running this.
-            unsafe { comm.finish_idup(core) };
-        }
-    }))
+    // SAFETY: the request runs it.
+    request.publish(idup.into_request(unsafe { new.get().completion() }))
 }
 
 pub fn comm_split<A: Abi>(comm: Old<A>, color: c_int, key: c_int, new: New<A>) -> Result {
@@ -92,6 +86,10 @@ pub fn comm_split<A: Abi>(comm: Old<A>, color: c_int, key: c_int, new: New<A>) -
 
 pub fn comm_split_type<A: Abi>(comm: Old<A>, kind: c_int, key: c_int, info: Handle<A, Info>, new: New<A>) -> Result {
     const KEY: &str = "mpi_hw_resource_type";
+    let set = info.hint("mpi_pset_name")?.filter(|_| kind == A::COMM_TYPE_RESOURCE_GUIDED);
+    if let Some(set) = set {
+        return comm.create_child(new, |comm| comm.split_by_process_set(&set, key));
+    }
     let named = info.hint(KEY)?.and_then(|name| Resource::named(&name));
     let split = if kind == A::COMM_TYPE_SHARED {
         HardwareSplit::Guided(Resource::SHARED_MEMORY)
@@ -178,7 +176,7 @@ pub fn comm_free<A: Abi>(comm: New<A>) -> Result {
         let this = comm.get().get()?;
         comm.get().ensure_not_predefined()?;
         this.attributes.clear(comm.get().bits())?;
-        this.buffer.detach(this.instance());
+        this.buffer.detach();
         // SAFETY: `this` is not used again, and operations in progress need no reference.
         drop(unsafe { Handle::take(comm) }?);
         Errhandler::destroy_unreferenced();
@@ -188,7 +186,15 @@ pub fn comm_free<A: Abi>(comm: New<A>) -> Result {
 }
 
 pub fn comm_disconnect<A: Abi>(comm: New<A>) -> Result {
-    comm.get().get()?.wait_for_freed_requests();
+    let disconnect = || -> Result {
+        let this = comm.get().get()?;
+        comm.get().ensure_not_predefined()?;
+        // The callbacks and the buffered sends may still need the other side.
+        this.attributes.clear(comm.get().bits())?;
+        this.buffer.flush();
+        Ok(this.disconnect()?)
+    };
+    disconnect().map_err(|error| error.raised_on(ErrorTarget::of(comm.get())))?;
     comm_free(comm)
 }
 

@@ -12,33 +12,33 @@ use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 use crate::class::Class;
 use crate::error::{Result, ensure, error};
 use crate::handle::Handle;
-use crate::objects::{Comm, Info};
+use crate::objects::Info;
 use crate::pointer::{Address, ArrayOut, unsigned};
 use crate::{Abi, guard, lifecycle, lock};
 
 pub fn init<A: Abi>() -> Result {
-    lifecycle::start::<A>(A::THREAD_SINGLE)
+    lifecycle::initialize::<A>(A::THREAD_SINGLE)
 }
 
 pub fn init_thread<A: Abi>(required: c_int, provided: &Cell<c_int>) -> Result {
     let levels = [A::THREAD_SINGLE, A::THREAD_FUNNELED, A::THREAD_SERIALIZED];
     let level = levels.into_iter().find(|&level| level >= required).unwrap_or(A::THREAD_MULTIPLE);
-    lifecycle::start::<A>(level)?;
+    lifecycle::initialize::<A>(level)?;
     provided.set(level);
     Ok(())
 }
 
 pub fn initialized<A: Abi>(flag: &Cell<c_int>) -> Result {
-    flag.set(lifecycle::started().is_some().into());
+    flag.set(lifecycle::initialized().is_some().into());
     Ok(())
 }
 
 pub fn finalize<A: Abi>() -> Result {
-    lifecycle::stop::<A>()
+    lifecycle::finalize::<A>()
 }
 
 pub fn finalized<A: Abi>(flag: &Cell<c_int>) -> Result {
-    flag.set(lifecycle::started().is_some_and(|started| started.world.instance.is_finalized()).into());
+    flag.set(lifecycle::is_finalized().into());
     Ok(())
 }
 
@@ -48,12 +48,14 @@ pub fn abort<A: Abi>(code: c_int) -> Result {
 }
 
 pub fn query_thread<A: Abi>(provided: &Cell<c_int>) -> Result {
-    provided.set(lifecycle::running()?.thread_level);
+    lifecycle::require_open()?;
+    provided
+        .set(lifecycle::world_model().map_or(lifecycle::thread_level_of_sessions::<A>(), |world| world.thread_level));
     Ok(())
 }
 
 pub fn is_thread_main<A: Abi>(flag: &Cell<c_int>) -> Result {
-    flag.set((lifecycle::running()?.main_thread == thread::current().id()).into());
+    flag.set((lifecycle::world_model()?.main_thread == thread::current().id()).into());
     Ok(())
 }
 
@@ -116,15 +118,8 @@ pub fn pcontrol<A: Abi>() -> Result {
 }
 
 pub fn get_hw_resource_info<A: Abi>(info: &Cell<Handle<A, Info>>) -> Result {
-    lifecycle::running()?;
+    lifecycle::require_open()?;
     super::info::publish(rankwise_core::Resource::bindings(), info)
-}
-
-/// No process is ever spawned.
-pub fn comm_get_parent<A: Abi>(parent: &Cell<Handle<A, Comm>>) -> Result {
-    lifecycle::running()?;
-    parent.set(Handle::null());
-    Ok(())
 }
 
 pub fn gpu_query_support<A: Abi>(kind: c_int, is_supported: &Cell<c_int>) -> Result {

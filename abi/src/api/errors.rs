@@ -12,7 +12,7 @@ use crate::pointer::{ArrayOut, Callback};
 use crate::{Abi, code, lifecycle, unchecked};
 
 pub fn comm_create_errhandler<A: Abi>(function: Callback, handler: &Cell<Handle<A, Errhandler>>) -> Result {
-    lifecycle::running()?;
+    lifecycle::define_error_handlers::<A>();
     ensure!(function.address != 0, Arg, "the handler's function is a null pointer");
     handler.set(Errhandler::create(function, || None)?);
     Ok(())
@@ -49,6 +49,7 @@ pub fn win_get_errhandler<A: Abi>(win: Handle<A, Win>, handler: &Cell<Handle<A, 
 
 /// A program frees what `MPI_Comm_get_errhandler` gives it, though the predefined handlers themselves stay.
 pub fn errhandler_free<A: Abi>(handler: &Cell<Handle<A, Errhandler>>) -> Result {
+    lifecycle::define_error_handlers::<A>();
     handler.get().handler()?.free_handle();
     handler.set(Handle::null());
     Errhandler::destroy_unreferenced();

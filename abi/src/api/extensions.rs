@@ -19,7 +19,7 @@ pub fn op_create_x<A: Abi>(
     state: Address,
     op: &Cell<Handle<A, Op>>,
 ) -> Result {
-    lifecycle::running()?;
+    lifecycle::require_open()?;
     ensure!(function.address != 0, Arg, "user_fn_x is a null pointer");
     // SAFETY: the table declares this argument as an `MPIX_Destructor_function`.
     let state = Arc::new(unsafe { ExtraState::new(state, destructor) });
@@ -36,7 +36,7 @@ pub fn comm_create_errhandler_x<A: Abi>(
     state: Address,
     handler: &Cell<Handle<A, Errhandler>>,
 ) -> Result {
-    lifecycle::running()?;
+    lifecycle::define_error_handlers::<A>();
     ensure!(function.address != 0, Arg, "the handler's function is a null pointer");
     // SAFETY: the table declares this argument as an `MPIX_Destructor_function`.
     handler.set(Errhandler::create(function, || Some(unsafe { ExtraState::new(state, destructor) }))?);
@@ -47,7 +47,7 @@ pub fn comm_create_errhandler_x<A: Abi>(
 /// callbacks, and leaves it for the program to complete.
 pub fn request_is_complete<A: Abi>(request: Handle<A, Request>) -> c_int {
     let Some((request, started)) = request.find().zip(lifecycle::started()) else { return 1 };
-    request.core.test(&started.world.instance).into()
+    request.core.test(&started.instance).into()
 }
 
 /// MPICH 4.0's `MPI_Remove_error_class`, which also removes the string.

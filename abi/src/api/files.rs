@@ -76,12 +76,12 @@ pub fn file_close<A: Abi>(fh: &Cell<usize>) -> Result {
 }
 
 pub fn file_delete<A: Abi>(name: &[u8], info: Handle<A, Info>) -> Result {
-    lifecycle::running().and(hints(info))?;
+    lifecycle::require_open().and(hints(info))?;
     Ok(io::delete(name)?)
 }
 
 fn handler_slot<'call, A: Abi>(fh: Fh<A>) -> Result<&'call ErrhandlerSlot> {
-    if fh.is_null() { lifecycle::running().map(|_| File::default_handler()) } else { Ok(&fh.get()?.errhandler) }
+    if fh.is_null() { lifecycle::require_open().map(|()| File::default_handler()) } else { Ok(&fh.get()?.errhandler) }
 }
 
 pub fn file_set_errhandler<A: Abi>(fh: Fh<A>, handler: Handle<A, Errhandler>) -> Result {
@@ -216,7 +216,7 @@ pub fn file_seek_shared<A: Abi>(fh: Fh<A>, offset: isize, whence: c_int) -> Resu
 }
 
 fn register<A: Abi>(name: &[u8], [read, write, extent]: [Callback; 3], state: Address, width: Width) -> Result {
-    lifecycle::running()?;
+    lifecycle::require_open()?;
     let (len, most) = (name.len(), A::MAX_DATAREP_STRING as usize - 1);
     ensure!((1..=most).contains(&len), Arg, "the name has {len} characters; it must have 1 to {most}");
     ensure!(extent.address != 0, Arg, "dtype_file_extent_fn is a null pointer");

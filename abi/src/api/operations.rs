@@ -13,7 +13,7 @@ use crate::objects::{Datatype, Op, UserFunction};
 use crate::pointer::{Address, Callback};
 
 fn create<A: Abi>(function: UserFunction, commute: c_int, op: &Cell<Handle<A, Op>>) -> Result {
-    crate::lifecycle::running()?;
+    crate::lifecycle::require_open()?;
     op.set(Handle::new(Op::User { function, commutative: commute != 0 })?);
     Ok(())
 }

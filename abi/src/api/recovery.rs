@@ -62,13 +62,7 @@ pub fn comm_shrink<A: Abi>(comm: Old<A>, new: &Cell<Old<A>>) -> Result {
 pub fn comm_ishrink<A: Abi>(comm: Old<A>, new: &Cell<Old<A>>, request: &Cell<Handle<A, Request>>) -> Result {
     let (request, parent) = (NewRequest::reserve(request, ErrorTarget::of(comm))?, comm.get()?);
     let core: &Arc<core::Comm> = parent;
-    let handle = Handle::<A, Comm>::new(Comm::new(core.clone(), Some(parent.errhandler.get()), ""))?;
-    new.set(handle);
-    request.publish(core.ishrink(move |core| {
-        if let Some(comm) = handle.find() {
-            // SAFETY: the program may not use the communicator until a call has reported the request complete, and the first
-            // such call is running this.
-            unsafe { comm.finish_idup(core) };
-        }
-    }))
+    new.set(Handle::created(core.clone(), parent.errhandler.get())?);
+    // SAFETY: the request runs it.
+    request.publish(core.ishrink(unsafe { new.get().completion() }))
 }

@@ -5,30 +5,21 @@ use std::ffi::c_int;
 use std::io::{self, Write};
 use std::sync::Mutex;
 
-use crate::class::Class;
 use crate::error::error;
 use crate::handle::Handle;
-use crate::objects::{Comm, Errhandler, ErrorTarget};
-use crate::{Abi, code, guard, lock};
+use crate::objects::{Comm, ErrorTarget};
+use crate::{Abi, guard, lock};
 
 const REASON: &str = "Rankwise does not support this function";
 
-/// Fails with `MPI_ERR_UNSUPPORTED_OPERATION`. `handler` is the one that the call was given for its own errors.
+/// Fails with `MPI_ERR_UNSUPPORTED_OPERATION`.
 #[cold]
 #[inline(never)]
-pub fn refuse<A: Abi>(
-    function: &'static str,
-    comm: Option<Handle<A, Comm>>,
-    handler: Option<Handle<A, Errhandler>>,
-) -> c_int {
-    let calls_no_handler = handler.is_some_and(|handler| handler.bits() == A::ERRORS_RETURN);
+pub fn refuse<A: Abi>(function: &'static str, comm: Option<Handle<A, Comm>>) -> c_int {
     let target = comm.and_then(ErrorTarget::of).or_else(ErrorTarget::fallback::<A>);
     // A fatal handler prints the same words itself.
-    if calls_no_handler || target.is_some_and(|target| !target.is_fatal::<A>()) {
+    if target.is_some_and(|target| !target.is_fatal::<A>()) {
         warn_once(function);
-    }
-    if calls_no_handler {
-        return code::issue::<A>(Class::UnsupportedOperation, format!("{function}: {REASON}"));
     }
     guard::raise(function, comm, error!(UnsupportedOperation, "{REASON}"))
 }

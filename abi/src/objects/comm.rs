@@ -3,7 +3,7 @@
 use std::cell::{Cell, UnsafeCell};
 use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rankwise_core::{
     self as core, AttachedBuffer, Attributes, CommHints, Errhandler, ErrhandlerSlot, ObjectKind, World,
@@ -27,7 +27,7 @@ pub struct Comm {
     pub(crate) buffer: Arc<AttachedBuffer>,
 }
 
-// SAFETY: `core` is written only by `finish_idup`, before MPI lets the program use the communicator.
+// SAFETY: `core` is written only by `Handle::completion`, before MPI lets the program use the communicator.
 unsafe impl Sync for Comm {}
 
 object!(Comm);
@@ -60,18 +60,36 @@ impl Comm {
         [(A::COMM_WORLD, &world.comm_world, "MPI_COMM_WORLD"), (A::COMM_SELF, &world.comm_self, "MPI_COMM_SELF")]
             .map(|(handle, core, name)| (handle, Self::new(core.clone(), None, name)))
     }
-
-    /// Completes an `MPI_Comm_idup` or an `MPIX_Comm_ishrink`.
-    ///
-    /// # Safety
-    /// No call is using the communicator.
-    pub(crate) unsafe fn finish_idup(&self, core: core::Comm) {
-        // SAFETY: no call is using the communicator, so nothing refers to the field.
-        unsafe { *self.core.get() = core.into() };
-    }
 }
 
+/// The handle and the serial number of the intercommunicator to this job's parents.
+static PARENT: OnceLock<(usize, usize)> = OnceLock::new();
+
 impl<A: Abi> Handle<A, Comm> {
+    /// What gives this communicator its own core, once an `MPI_Comm_idup` or an `MPIX_Comm_ishrink` has made that.
+    ///
+    /// # Safety
+    /// It runs in the first call that reports the request complete. Until then MPI forbids the program to use the communicator.
+    pub(crate) unsafe fn completion(self) -> impl FnOnce(core::Comm) + Send {
+        // SAFETY: no call is using the communicator, so nothing refers to the field.
+        move |core| self.find().map_or((), |comm| unsafe { *comm.core.get() = core.into() })
+    }
+
+    pub(crate) fn set_parent(core: core::Comm) -> Result {
+        let handle = Self::new(Comm::new(core, None, "MPI_COMM_PARENT"))?;
+        let serial = handle.get()?.serial;
+        PARENT.get_or_init(|| (handle.bits(), serial));
+        Ok(())
+    }
+
+    /// It is null if the job was not spawned, and once the program has freed it.
+    pub(crate) fn parent() -> Self {
+        let parent = PARENT.get().map(|&(bits, serial)| (Self::from_bits(bits), serial));
+        parent
+            .filter(|(handle, serial)| handle.find().is_some_and(|comm| comm.serial == *serial))
+            .map_or(Self::null(), |it| it.0)
+    }
+
     /// Hands the program what `make` makes of this communicator, with its error handler, or else `MPI_COMM_NULL`.
     pub(crate) fn create_child<C: Into<Option<core::Comm>>>(
         self,

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use rankwise_core::{self as core, ErrorCallback};
 
-use super::{Comm, ExtraState, File, Message, Request, Win};
+use super::{Comm, ExtraState, File, Message, Request, Session, Win};
 use crate::Abi;
 use crate::error::Result;
 use crate::handle::{Handle, Object, object};
@@ -150,6 +150,12 @@ impl HasErrhandler for Win {
     }
 }
 
+impl HasErrhandler for Session {
+    fn handler_and_serial(&self) -> (core::Errhandler, usize) {
+        (self.errhandler.get(), 0)
+    }
+}
+
 /// What every file has in place of a serial number.
 const FILE_SERIAL: usize = usize::MAX;
 
@@ -184,6 +190,11 @@ impl ErrorTarget {
         Self { object: A::COMM_NULL, serial: 0, handler }
     }
 
+    /// For a call that is given a handler in place of a session.
+    pub(crate) fn of_session_handler<A: Abi>(handler: core::Errhandler) -> Self {
+        Self { object: A::SESSION_NULL, serial: 0, handler }
+    }
+
     /// For an error with no communicator. The standard has moved these from `MPI_COMM_WORLD` to `MPI_COMM_SELF`, and
     /// programs of both kinds work if the latter counts only once the program has given it a handler.
     pub(crate) fn fallback<A: Abi>() -> Option<Self> {
@@ -198,6 +209,7 @@ impl ErrorTarget {
     fn current_handler<A: Abi>(self) -> core::Errhandler {
         let now = Self::of::<A, Comm>(Handle::from_bits(self.object))
             .or_else(|| Self::of::<A, Win>(Handle::from_bits(self.object)))
+            .or_else(|| Self::of::<A, Session>(Handle::from_bits(self.object)))
             .or_else(|| Self::of::<A, File>(Handle::from_bits(self.object)));
         now.filter(|now| now.serial == self.serial).unwrap_or(self).handler
     }

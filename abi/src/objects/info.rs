@@ -14,7 +14,7 @@ impl<A: Abi> Handle<A, Info> {
     /// As [`get`](Self::get), and `MPI_INFO_ENV` too.
     pub(crate) fn readable<'call>(self) -> Result<&'call Info> {
         static ENVIRONMENT: OnceLock<Info> = OnceLock::new();
-        let job_size = || lifecycle::started().map(|started| started.world.instance.job_size());
+        let job_size = || lifecycle::started().map(|started| started.instance.job_size());
         let environment = || Info::environment(job_size(), A::MAX_INFO_VAL as usize - 1);
         if self.bits() == A::INFO_ENV { Ok(ENVIRONMENT.get_or_init(environment)) } else { self.get() }
     }

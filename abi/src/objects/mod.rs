@@ -16,6 +16,7 @@ mod op;
 mod predefined;
 mod representation;
 mod request;
+mod session;
 mod window;
 
 pub use comm::Comm;
@@ -37,4 +38,5 @@ pub use op::Op;
 pub(crate) use op::UserFunction;
 pub(crate) use representation::{Representation, UserRepresentation};
 pub use request::Request;
+pub use session::Session;
 pub use window::Win;

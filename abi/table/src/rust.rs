@@ -94,10 +94,7 @@ fn first_of(function: &Function, base: &str) -> String {
 
 fn unsupported_exports(function: &Function) -> String {
     let comm = first_of(function, "MPI_Comm");
-    // In the other calls that take a handler, it is what they set.
-    let handler =
-        if function.name == "MPI_Session_init" { first_of(function, "MPI_Errhandler") } else { "None".into() };
-    let stub = |name: &str| format!("api::unsupported::refuse::<A>({name:?}, {comm}, {handler})");
+    let stub = |name: &str| format!("api::unsupported::refuse::<A>({name:?}, {comm})");
     function.widths().map(|(width, name)| mpi_and_pmpi_exports(&name, function, width, &stub(&name))).collect()
 }
 
@@ -125,9 +122,8 @@ fn exports(section: &Section, function: &Function) -> String {
                 format!("guard::<A, File>({name:?}, Some(file_handle({file})), {closure})")
             }
             _ => {
-                let takes_window =
-                    function.parameters.iter().any(|it| it.base == "MPI_Win" && it.passing == Passing::Value);
-                let kind = if takes_window { "Win" } else { "Comm" };
+                let takes = |kind: &&str| first_of(function, &format!("MPI_{kind}")) != "None";
+                let kind = ["Win", "Session"].into_iter().find(takes).unwrap_or("Comm");
                 format!("guard::<A, {kind}>({name:?}, {}, {closure})", first_of(function, &format!("MPI_{kind}")))
             }
         }
@@ -178,6 +174,7 @@ fn argument(parameter: &Parameter) -> String {
         (Passing::Value, ..) => name.clone(),
         (Passing::Pointer, ..) if base.contains("_function") => format!("Callback::new({name}, {name:?})"),
         (Passing::Pointer, ..) if widens(parameter) => format!("{name}.integer({name:?})?"),
+        (Passing::Pointer, "char", true) if *is_optional => format!("Array::new({name}, {name:?})"),
         (Passing::Pointer, ..) if *is_optional => format!("optional_cell({name})"),
         (Passing::Pointer, "void", _) => format!("Address::new({name}, {name:?})"),
         (Passing::Pointer, "char", true) => format!("text({name}, {name:?})?"),
@@ -209,8 +206,7 @@ fn scalar_type(c_type: &str) -> String {
         "int" | "MPI_Fint" | "MPI_T_cb_safety" | "MPI_T_source_order" => "c_int".into(),
         "MPIX_Grequest_class" | "MPIX_Stream" => "c_int".into(),
         "MPI_Comm" | "MPI_Datatype" | "MPI_Errhandler" | "MPI_Group" | "MPI_Info" | "MPI_Message" | "MPI_Op"
-        | "MPI_Request" | "MPI_Win" => format!("Handle<A, {}>", &c_type["MPI_".len()..]),
-        "MPI_Session" => "Handle<A, ()>".into(),
+        | "MPI_Request" | "MPI_Session" | "MPI_Win" => format!("Handle<A, {}>", &c_type["MPI_".len()..]),
         // The other handles are pointers in both ABIs, and callbacks and structures are only ever pointed to.
         _ => "usize".into(),
     }

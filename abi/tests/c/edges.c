@@ -31,16 +31,7 @@ static void control_variables(void) {
     CHECK(MPI_T_finalize() == MPI_SUCCESS && MPI_T_finalize() == MPI_T_ERR_NOT_INITIALIZED);
 }
 
-static int is_refusal(int code, const char *name) {
-    char text[MPI_MAX_ERROR_STRING];
-    return class_of(code) == MPI_ERR_UNSUPPORTED_OPERATION && QUERY(MPI_Error_string, code, text) && strstr(text, name);
-}
-
-#define REFUSED(function, ...) CHECK(is_refusal(function(__VA_ARGS__), #function ": "))
-
 int main(void) {
-    MPI_Session session;
-    REFUSED(MPI_Session_init, MPI_INFO_NULL, MPI_ERRORS_RETURN, &session);
     control_variables();
     start();
 
@@ -49,8 +40,6 @@ int main(void) {
     CHECK(MPI_Comm_fromint(MPI_Comm_toint(comm)) == comm && MPI_Type_fromint(MPI_Type_toint(MPI_2INT)) == MPI_2INT);
     CHECK(MPI_File_fromint(MPI_File_toint(MPI_FILE_NULL)) == MPI_FILE_NULL);
 
-    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
-    REFUSED(MPI_Comm_spawn, "true", MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, comm, &comm, MPI_ERRCODES_IGNORE);
     CHECK(MPI_Comm_get_parent(&comm) == MPI_SUCCESS && comm == MPI_COMM_NULL);
     return finish();
 }

@@ -1,4 +1,4 @@
-/* Makes unsupported calls, each twice, under the error handler that the argument names. */
+/* Makes an unsupported call twice, under the error handler that the argument names. */
 
 #include "check.h"
 
@@ -12,11 +12,8 @@ int main(int argc, char **argv) {
         MPI_Comm_create_errhandler(ignore, &handler);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
 
-    MPI_Session session;
-    MPI_Comm comm;
+    MPIX_Stream stream;
     for (int i = 0; i < 2; i++)
-        FAILS(MPI_ERR_UNSUPPORTED_OPERATION, MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session));
-    for (int i = 0; i < 2; i++)
-        FAILS(MPI_ERR_UNSUPPORTED_OPERATION, MPI_Comm_connect("", MPI_INFO_NULL, 0, MPI_COMM_WORLD, &comm));
+        FAILS(MPI_ERR_UNSUPPORTED_OPERATION, MPIX_Stream_create(MPI_INFO_NULL, &stream));
     return finish();
 }

@@ -65,16 +65,11 @@ fn finalize_deletes_the_attributes_of_predefined_objects() {
 
 #[test]
 fn each_unsupported_function_is_reported_once_under_every_handler() {
-    let functions = ["MPI_Session_init", "MPI_Comm_connect"];
-    for program in WRAPPERS.map(|wrapper| Program::build_with(wrapper, "unsupported")) {
-        for handler in ["return", "own", "fatal"] {
-            let output = program.job(1, &[]).arg(handler).output().unwrap();
-            let stderr = String::from_utf8_lossy(&output.stderr);
-            assert_eq!(output.status.success(), handler != "fatal", "{handler}: {stderr}");
-            for function in functions {
-                let reports = stderr.matches(&format!("{function}: Rankwise does not support")).count();
-                assert_eq!(reports, 1, "{handler}, {function}:\n{stderr}");
-            }
-        }
+    let program = Program::build("unsupported");
+    for handler in ["return", "own", "fatal"] {
+        let output = program.job(1, &[]).arg(handler).output().unwrap();
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.success(), handler != "fatal", "{handler}: {stderr}");
+        assert_eq!(stderr.matches("MPIX_Stream_create: Rankwise does not support").count(), 1, "{handler}:\n{stderr}");
     }
 }

@@ -3,6 +3,7 @@
 
 mod applications;
 mod background;
+mod dynamic;
 mod examples;
 mod exits;
 mod files;

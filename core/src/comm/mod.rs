@@ -50,7 +50,8 @@ impl Comm {
     pub(crate) fn inter(instance: &Instance, context: ContextId, local: Group, remote: Group) -> Self {
         let both = local.union(&remote);
         let ranks = rank_map(instance, &local, both.processes().clone(), None);
-        let ordered = if local.processes()[0] < remote.processes()[0] { both } else { remote.union(&local) };
+        let [ours, theirs] = [&local, &remote].map(|group| instance.device().global_name(group.processes()[0]));
+        let ordered = if ours < theirs { both } else { remote.union(&local) };
         let union = Box::new(Self::intra(instance, context.plus(UNION), ordered, None));
         Self::assemble(instance, context, ranks, [local, remote], Some(union), None)
     }
@@ -165,6 +166,7 @@ fn rank_map(instance: &Instance, local: &Group, processes: Arc<[PeerId]>, topolo
     let nodes = NodeMap::new(local.processes().iter().map(|&member| instance.device().node_of(member)));
     Arc::new(RankMap {
         rank,
+        spans_jobs: !processes.iter().all(|&process| instance.device().is_in_own_job(process)),
         processes,
         nodes,
         edges: topology.map(|topology| topology.edges(rank)).unwrap_or_default(),

@@ -22,13 +22,23 @@ impl Comm {
 
     /// `MPI_Comm_create_from_group`: as [`create_group`](Self::create_group), with no parent and with a name for a tag.
     pub fn from_group(instance: &Instance, group: &Group, name: &[u8]) -> Result<Option<Self>> {
-        create_among(instance, group, (context::SELF.plus(context::SUBSET), tag_of(name)))
+        let Some(&first) = group.processes().first() else { return Ok(None) };
+        let absent = instance.device().absent_ranks();
+        if let Some(process) = group.processes().iter().find(|process| absent.binary_search(&process.number()).is_ok())
+        {
+            let remedy = "every member of the group must make the communicator";
+            return Err(Error::new(Class::ProcFailed, format_args!("rank {process} of the job has exited; {remedy}")));
+        }
+        // The members may be of several jobs, and each job has a `SELF` of its own.
+        create_among(instance, group, (context::SELF.plus(context::SUBSET).made_by(first), tag_of(name)))
     }
 
     /// `MPI_Intercomm_create_from_groups`. Each group comes with its leader's rank.
     pub fn from_groups(instance: &Instance, local: (&Group, u32), remote: (&Group, u32), name: &[u8]) -> Result<Self> {
         let process = remote.0.include(&[remote.1])?.processes()[0];
-        let context_and_tag = (context::WORLD.plus(context::INTERNAL), tag_of(name));
+        let device = instance.device();
+        let lower = std::cmp::min_by_key(device.me(), process, |&leader| device.global_name(leader));
+        let context_and_tag = (context::WORLD.plus(context::INTERNAL).made_by(lower), tag_of(name));
         let ours = Self::from_group(instance, local.0, name)?;
         let ours = ours.ok_or_else(|| Error::new(Class::Group, "this process is not in the local group"))?;
         ours.join_remote_group(local.1, || Ok(Partner { instance, process, context_and_tag }))
@@ -39,7 +49,7 @@ impl Comm {
 fn create_among(instance: &Instance, group: &Group, context_and_tag: (ContextId, u32)) -> Result<Option<Comm>> {
     let Some(rank) = group.rank().map(|rank| rank as usize) else { return Ok(None) };
     let (members, partner) = (group.processes(), |process| Partner { instance, process, context_and_tag });
-    let mut context = [instance.new_context()];
+    let mut context = [instance.new_global_context()];
     let level = rank.checked_ilog2().map_or(0, |level| level + 1);
     if rank > 0 {
         partner(members[rank - (1 << (level - 1))]).recv(&mut context)?;
@@ -47,7 +57,7 @@ fn create_among(instance: &Instance, group: &Group, context_and_tag: (ContextId,
     for &child in (level..).map_while(|level| members.get(rank + (1 << level))) {
         partner(child).send(&context)?;
     }
-    Ok(Some(Comm::intra(instance, context[0], group.clone(), None)))
+    Ok(Some(Comm::intra(instance, instance.import_context(context[0])?, group.clone(), None)))
 }
 
 /// All ranks run one version of the library, so they hash alike.

@@ -50,6 +50,26 @@ pub(crate) fn allgather<T: Pod>(comm: &Comm, value: T) -> Result<Vec<T>> {
     Ok(all)
 }
 
+/// The `bytes` of `root`, whose length the others need not know.
+pub(super) fn bcast_bytes(comm: &Comm, root: u32, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
+    let mut len = [bytes.len()];
+    bcast(comm, root, &mut len)?;
+    bytes.resize(len[0], 0);
+    bcast(comm, root, &mut bytes).map(|()| bytes)
+}
+
+/// Every rank's `bytes`, whose lengths may differ.
+pub(super) fn allgather_bytes(comm: &Comm, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
+    let lengths = allgather(comm, bytes.len())?;
+    let room = lengths.iter().copied().fold(1, usize::max);
+    let mut all = vec![0; room * lengths.len()];
+    all[room * comm.rank() as usize..][..bytes.len()].copy_from_slice(bytes);
+    let call = arguments(Collective::Allgather, Root::None, Argument::InPlace, output(&mut all, room));
+    // SAFETY: there is a block for each rank, and any bytes are valid for it.
+    unsafe { comm.collective_for(Origin::Library, &call) }?;
+    Ok(all.chunks(room).zip(lengths).map(|(block, len)| block[..len].to_vec()).collect())
+}
+
 /// Sends each rank its value, and puts the one from that rank in its place.
 pub(crate) fn alltoall<T: Pod>(comm: &Comm, values: &mut [T]) -> Result<()> {
     assert_eq!(values.len(), comm.size() as usize);

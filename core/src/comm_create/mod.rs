@@ -1,6 +1,7 @@
 //! The constructors of communicators. Each is collective, and the new context id is one that the first member proposes.
 
 mod from_group;
+mod intercomm;
 pub(crate) mod internal;
 mod topology;
 
@@ -8,14 +9,15 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use rankwise_device::{ContextId, PeerId};
+use rankwise_device::{ContextId, GlobalContextId, PeerId};
 
-use self::internal::Partner;
+pub(crate) use self::intercomm::Bridge;
 use crate::comm::{Comm, Topology};
-use crate::error::{Class, Error, Result};
+use crate::ensure;
+use crate::error::Result;
 use crate::group::Group;
 use crate::request::Request;
-use crate::{context, ensure};
+use crate::session::ProcessSets;
 
 /// What each rank contributes to a split.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -24,7 +26,7 @@ struct SplitEntry {
     /// Negative for none.
     color: i64,
     key: i64,
-    context: ContextId,
+    context: GlobalContextId,
 }
 
 /// An `MPI_Comm_idup` that has started. Dropping it waits for its broadcast.
@@ -32,7 +34,7 @@ pub struct Idup {
     /// It is dropped before `context`, which it writes.
     bcast: Request,
     /// Where the context id arrives. A vector keeps its memory in place when it moves.
-    context: Vec<ContextId>,
+    context: Vec<GlobalContextId>,
     parent: Arc<Comm>,
 }
 
@@ -42,23 +44,16 @@ impl Idup {
         let Self { bcast, context, parent } = self;
         bcast.with_callback(move |status| {
             if status.error.is_none() {
-                deliver(parent.with_context(context[0]));
+                status.error =
+                    parent.instance().import_context(context[0]).map(|it| deliver(parent.with_context(it))).err();
             }
         })
     }
 }
 
-/// What a leader says of a group before it lists the members.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct GroupHeader {
-    context: ContextId,
-    size: u64,
-}
-
 impl Comm {
     fn group_of(&self, processes: impl IntoIterator<Item = PeerId>) -> Group {
-        Group::new(processes.into_iter().collect(), Some(self.device().me()))
+        Group::new(processes.into_iter().collect(), Some(self.device().me())).in_session(self.group().session())
     }
 
     pub(crate) fn require_intra(&self, call: &str) -> Result<()> {
@@ -73,9 +68,9 @@ impl Comm {
     }
 
     fn agree_on_context(&self) -> Result<ContextId> {
-        let mut context = [self.instance().new_context()];
+        let mut context = [self.instance().new_global_context()];
         internal::bcast(self.all_processes(), 0, &mut context)?;
-        Ok(context[0])
+        self.instance().import_context(context[0])
     }
 
     /// A communicator with the same groups and topology.
@@ -85,7 +80,7 @@ impl Comm {
 
     /// Starts a [`dup`](Self::dup).
     pub fn idup(self: &Arc<Self>) -> Result<Idup> {
-        let mut context = vec![self.instance().new_context()];
+        let mut context = vec![self.instance().new_global_context()];
         // SAFETY: the `Idup`, and then its request, owns the vector and drops it only after the broadcast has ended.
         let bcast = unsafe { internal::ibcast(self.all_processes(), 0, &mut context) }?;
         Ok(Idup { bcast, context, parent: self.clone() })
@@ -94,10 +89,12 @@ impl Comm {
     /// The context of the caller's color, and its processes in the order of their keys and then of their ranks.
     fn members_of_color(&self, color: Option<u32>, key: i64) -> Result<Option<(ContextId, Vec<PeerId>)>> {
         let (all, color) = (self.all_processes(), color.map_or(-1, i64::from));
-        let entries = internal::allgather(all, SplitEntry { color, key, context: self.instance().new_context() })?;
+        let entries =
+            internal::allgather(all, SplitEntry { color, key, context: self.instance().new_global_context() })?;
         let mut members: Vec<_> = entries.iter().zip(all.peers()).filter(|(entry, _)| entry.color == color).collect();
         members.sort_by_key(|(entry, _)| entry.key);
-        Ok((color >= 0).then(|| (members[0].0.context, members.iter().map(|(_, process)| **process).collect())))
+        let context = (color >= 0).then(|| self.instance().import_context(members[0].0.context)).transpose()?;
+        Ok(context.map(|context| (context, members.iter().map(|(_, process)| **process).collect())))
     }
 
     fn split_with(&self, color: Option<u32>, key: i64, topology: Option<Topology>) -> Result<Option<Self>> {
@@ -119,57 +116,26 @@ impl Comm {
 
     /// [`split`](Self::split) by the memory that ranks share.
     pub fn split_shared(&self) -> Result<Option<Self>> {
-        self.split(Some(self.device().node_of(self.device().me())), 0)
+        let (device, all) = (self.device(), self.all_processes().peers());
+        let first = all.iter().position(|&process| device.node_of(process) == device.node_of(device.me()));
+        self.split(first.map(|rank| rank as u32), 0)
+    }
+
+    /// [`split`](Self::split) by the process set with this `name`, which each job or each process has its own of.
+    pub fn split_by_process_set(&self, name: &[u8], key: i32) -> Result<Option<Self>> {
+        let set = ProcessSets::of_job()?.group(name, 0).unwrap_or_default();
+        let first = self.all_processes().group().intersection(&set).processes().first().copied();
+        let color = self.all_processes().peers().iter().position(|&process| Some(process) == first);
+        self.split(color.map(|rank| rank as u32), key)
     }
 
     /// The communicator of `group`, for its members. On an intracommunicator, ranks may give groups that are disjoint.
     pub fn create(&self, group: &Group) -> Result<Option<Self>> {
         self.require_members(group)?;
-        let color = group.rank().map(|_| if self.is_inter() { 0 } else { group.processes()[0].number() });
+        let first_member = || self.peers().iter().position(|&process| process == group.processes()[0]);
+        let color =
+            group.rank().and_then(|_| if self.is_inter() { Some(0) } else { first_member() }).map(|it| it as u32);
         self.split_with(color, group.rank().unwrap_or(0).into(), None)
-    }
-
-    /// Joins this group to another. `bridge` matters only on `leader`: a communicator, the other group's leader in it, and
-    /// a tag.
-    pub fn intercomm_create(&self, leader: u32, bridge: Option<(&Self, u32, u32)>) -> Result<Self> {
-        self.join_remote_group(leader, || {
-            let (bridge, rank, tag) =
-                bridge.ok_or_else(|| Error::new(Class::Comm, "the leader needs a communicator to the other leader"))?;
-            let context_and_tag = (bridge.context.plus(context::INTERNAL), tag);
-            Ok(Partner { instance: bridge.instance(), process: bridge.peer(rank)?, context_and_tag })
-        })
-    }
-
-    /// Makes an intercommunicator. Only `leader` calls `remote_leader`, and it tells the others what it has learnt.
-    fn join_remote_group<'a>(&self, leader: u32, remote_leader: impl FnOnce() -> Result<Partner<'a>>) -> Result<Self> {
-        self.require_intra("making an intercommunicator")?;
-        self.peer(leader)?;
-        let exchanged = (self.rank() == leader).then(|| self.exchange_groups(remote_leader()?)).transpose();
-        let (context, mut remote) = exchanged.clone().ok().flatten().unwrap_or_default();
-        let mut header = [GroupHeader { context, size: remote.len() as u64 }];
-        internal::bcast(self, leader, &mut header)?;
-        exchanged?;
-        let [GroupHeader { context, size: remote_size }] = header;
-        ensure!(remote_size > 0, Other, "the leader, rank {leader}, could not meet the other group; see its error");
-        remote.resize(remote_size as usize, PeerId::default());
-        internal::bcast(self, leader, &mut remote)?;
-        let remote = self.group_of(remote);
-        ensure!(
-            remote.intersection(self.group()).size() == 0,
-            Comm,
-            "the two groups of an intercommunicator must not overlap"
-        );
-        Ok(Self::inter(self.instance(), context, self.group().clone(), remote))
-    }
-
-    /// The leaders' exchange. Returns the lower of the context ids that they propose, and the other group's processes.
-    fn exchange_groups(&self, remote_leader: Partner) -> Result<(ContextId, Vec<PeerId>)> {
-        let ours = [GroupHeader { context: self.instance().new_context(), size: self.size().into() }];
-        let mut theirs = ours;
-        remote_leader.sendrecv(&ours, &mut theirs)?;
-        let mut remote = vec![PeerId::default(); theirs[0].size as usize];
-        remote_leader.sendrecv(self.group().processes(), &mut remote)?;
-        Ok((ours[0].context.min(theirs[0].context), remote))
     }
 
     /// An intercommunicator's groups as one. A group that is `high` comes after one that is not.

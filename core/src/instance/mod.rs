@@ -15,12 +15,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rankwise_algorithms::Controls;
 use rankwise_cvars::Env;
-use rankwise_device::{ContextId, Device, Launcher, PeerId, Requests, Threads};
+use rankwise_device::{Attendance, ContextId, Device, GlobalContextId, Launcher, PeerId, Requests, Threads};
 
 use self::counted::Counted;
 use self::progress::AsyncProgress;
 pub use self::variables::{Subject, Variable};
-use crate::config::Config;
+use crate::config::{Config, MeetingSettings};
 use crate::context::ContextAllocator;
 use crate::error::{Error, Result};
 use crate::in_flight::InFlight;
@@ -44,6 +44,7 @@ struct Inner {
     contexts: ContextAllocator,
     progress: AsyncProgress,
     stats_folder: Option<PathBuf>,
+    meeting: MeetingSettings,
     /// The one-sided operations on mapped memory, which the device does not see.
     mapped_operations: AtomicU64,
     counts_mapped_operations: AtomicBool,
@@ -58,11 +59,16 @@ impl Drop for Inner {
     }
 }
 
+/// A spawned job inherits the settings of its parents, and must not write over their files.
+fn own_folder(folder: PathBuf, device: &Device) -> PathBuf {
+    if device.launcher().parent().is_some() { folder.join(format!("spawned-{:016x}", device.job_id())) } else { folder }
+}
+
 /// Proof that the device's lock is held, with which a caller can [look at requests](crate::Request::is_complete).
 pub struct Poll<'a>(pub(crate) &'a Requests<'a>);
 
 impl Instance {
-    /// Joins the job and opens the device. A process can do so once.
+    /// Joins the job and opens the device. A process has one instance at a time.
     ///
     /// It returns an error only if there is no job to join. Any later failure, such as a bad setting, ends the whole job
     /// with one message, since other ranks are waiting for this one.
@@ -70,18 +76,16 @@ impl Instance {
     /// # Safety
     /// With [`Threads::One`], no two threads may use the instance, or any object made from it, at once. Cloning and
     /// dropping count as uses.
-    pub unsafe fn start(threads: Threads) -> Result<Self> {
-        let launcher = job::connect()?;
+    pub unsafe fn start(threads: Threads, attendance: Attendance) -> Result<Self> {
+        let launcher = job::begin_instance()?;
         // SAFETY: with `Threads::One`, the caller keeps all uses on one thread at a time.
-        let opened = unsafe { Self::open(launcher.clone(), threads) };
-        let instance = opened.unwrap_or_else(|error| launcher.abort(1, Some(&error.to_string())));
-        job::mark_joined(launcher);
-        Ok(instance)
+        let opened = unsafe { Self::open(launcher.clone(), threads, attendance) };
+        Ok(opened.unwrap_or_else(|error| launcher.abort(1, Some(&error.to_string()))))
     }
 
     /// # Safety
     /// As for [`start`](Self::start).
-    unsafe fn open(launcher: Launcher, threads: Threads) -> Result<Self> {
+    unsafe fn open(launcher: Launcher, threads: Threads, attendance: Attendance) -> Result<Self> {
         let (rank, size) = (launcher.rank, launcher.size);
         ensure!(size <= PeerId::LIMIT, Other, "the job has {size} ranks; Rankwise takes at most {}", PeerId::LIMIT);
         let config = Config::read(&Env::from_process())?;
@@ -91,14 +95,17 @@ impl Instance {
         if rank == 0 {
             config.warnings.iter().for_each(|warning| eprintln!("rankwise: warning: {warning}"));
         }
-        let stats_folder = config.stats.as_deref().map(stats::prepare).transpose()?;
         let threads = if config.async_progress { Threads::Many } else { threads };
         let controls = config.controls;
         // SAFETY: the device is reached only through this instance, whose users are one at a time with `Threads::One`.
-        let device = unsafe { Device::open(launcher, &config.device, controls.clone(), &config.must_agree, threads) };
+        let device = unsafe {
+            Device::open(launcher, &config.device, controls.clone(), &config.must_agree, threads, attendance)
+        };
+        let device = ManuallyDrop::new(device.map_err(|error| Error::from_device(&error))?);
+        let stats_folder = config.stats.map(|folder| stats::prepare(&own_folder(folder, &device))).transpose()?;
         let is_threaded = threads == Threads::Many;
         let inner = Inner {
-            device: ManuallyDrop::new(device.map_err(|error| Error::from_device(&error))?),
+            device,
             is_finalized: AtomicBool::new(false),
             is_closed: AtomicBool::new(false),
             controls,
@@ -106,6 +113,7 @@ impl Instance {
             progress: AsyncProgress::new(is_threaded),
             counts_mapped_operations: stats_folder.is_some().into(),
             stats_folder,
+            meeting: config.meeting,
             mapped_operations: AtomicU64::new(0),
         };
         // SAFETY: with `Threads::One`, the caller lets one thread at a time clone and drop the instance.
@@ -130,6 +138,30 @@ impl Instance {
     /// A context id that no process has used or will use.
     pub(crate) fn new_context(&self) -> ContextId {
         self.0.contexts.allocate()
+    }
+
+    /// The same, in the form in which it is sent to other processes.
+    pub(crate) fn new_global_context(&self) -> GlobalContextId {
+        self.device().export_context(self.new_context())
+    }
+
+    /// A context id that some process has sent.
+    pub(crate) fn import_context(&self, context: GlobalContextId) -> Result<ContextId> {
+        self.device().import_context(context).map_err(|error| Error::from_device(&error))
+    }
+
+    pub(crate) fn meeting_settings(&self) -> &MeetingSettings {
+        &self.0.meeting
+    }
+
+    /// Makes progress once.
+    pub(crate) fn advance(&self) {
+        self.test(|_| None::<()>);
+    }
+
+    /// Pushes out what has been sent, for a caller that may not call again for long.
+    pub fn flush(&self) {
+        self.device().flush_frames();
     }
 
     /// Whether several threads may be in the library at once: the program's, or a user's reduction on the progress thread.

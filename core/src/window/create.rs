@@ -204,7 +204,7 @@ impl Window {
         // SAFETY: the communicator keeps the device in place, and the resources release the thread before they drop that.
         let served = if needs_thread { unsafe { device.retain_progress_thread() } } else { Ok(()) };
         resources.has_progress_thread = needs_thread && served.is_ok();
-        let may_register = !is_dynamic && neighbours.len() < size && device.has_adapter();
+        let may_register = !is_dynamic && neighbours.len() < size && device.has_adapter() && !comm.ranks.spans_jobs;
         let is_shared = sharers.as_ref().is_some_and(|sharers| sharers.is_shared);
         let registered = may_register.then(|| device.register_window(id, is_shared)).flatten();
 

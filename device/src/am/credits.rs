@@ -98,6 +98,10 @@ impl Credits {
         self.credits > RESERVE
     }
 
+    pub(super) fn has_sent(&self) -> bool {
+        self.next_out != 0 || self.credits < 2 * self.update_credits
+    }
+
     pub(super) fn may_reply(&self) -> bool {
         self.credits > 0
     }

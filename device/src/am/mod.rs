@@ -93,7 +93,8 @@ impl Worker {
         let is_foreign = !self.peers.is_in_own_job(peer);
         let mut endpoint = Endpoint::new(capabilities, self.budget.initial_grant(is_foreign), self.blockers);
         endpoint.set(Blocker::OtherJob, is_foreign);
-        endpoint.set(Blocker::Failed, self.failures.contains_key(&peer));
+        let has_ended = self.peers.foreign(peer).is_some_and(|foreign| foreign.has_ended);
+        endpoint.set(Blocker::Failed, has_ended || self.failures.contains_key(&peer));
         *self.endpoints.entry(peer) = Some(Box::new(endpoint));
     }
 
@@ -164,11 +165,38 @@ impl Worker {
             return;
         }
         tracing::debug!(%peer, cause, "lost a peer");
-        if let Some(endpoint) = self.endpoints.get_mut(peer) {
-            endpoint.fail();
+        self.shut_endpoint(peer);
+        if self.peers.foreign(peer).is_some_and(|foreign| foreign.may_end) {
+            return;
         }
         self.failures.insert(peer, cause.clone());
         self.events.push(Event::PeerFailed { peer, cause });
+    }
+
+    /// Has nothing more sent to `peer` or taken from it.
+    pub(crate) fn shut_endpoint(&mut self, peer: PeerId) {
+        self.endpoints.get_mut(peer).into_iter().for_each(|endpoint| endpoint.fail());
+    }
+
+    /// Frees the endpoint of a peer that has ended, and that nothing refers to.
+    pub(crate) fn free_endpoint(&mut self, peer: PeerId) {
+        self.backlog.retain(|&other| other != peer);
+        *self.endpoints.entry(peer) = None;
+    }
+
+    /// Whether [`shut_endpoint`](Self::shut_endpoint) or a failure has ended the traffic with `peer`.
+    pub(crate) fn is_shut(&self, peer: PeerId) -> bool {
+        self.endpoints.get(peer).is_some_and(|endpoint| endpoint.is_down())
+    }
+
+    /// Whether a frame has come from `peer`, or has been meant for it.
+    pub(crate) fn has_endpoint(&self, peer: PeerId) -> bool {
+        self.endpoints.get(peer).is_some()
+    }
+
+    /// Whether a frame has left for `peer`.
+    pub(crate) fn has_sent_to(&self, peer: PeerId) -> bool {
+        self.endpoints.get(peer).is_some_and(|endpoint| endpoint.credits.has_sent())
     }
 
     /// The peers that have failed.

@@ -40,6 +40,8 @@ pub struct RankMap {
     pub nodes: NodeMap,
     /// The caller's edges, if there is a topology.
     pub edges: Edges,
+    /// Whether its processes are of more than one job.
+    pub spans_jobs: bool,
 }
 
 impl RankMap {

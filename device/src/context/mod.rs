@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 pub use self::signature::Signature;
-use crate::peer::{GlobalName, PeerId, PeerTable};
+use crate::peer::{GlobalName, JobId, PeerId, PeerTable};
 
 const COUNT_BITS: u32 = 37;
 const CHANNEL_BITS: u32 = 3;
@@ -21,15 +21,18 @@ const _: () = assert!(PeerId::LIMIT.ilog2() + COUNT_BITS + CHANNEL_BITS == u64::
 pub struct ContextId(u64);
 
 /// A context id as every process of every job knows it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct GlobalContextId {
-    maker: GlobalName,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable, Serialize, Deserialize)]
+#[repr(C)]
+pub struct GlobalContextId {
+    job: u64,
+    rank: u64,
     count: u64,
 }
 
 impl GlobalContextId {
     pub(crate) fn to_local(self, peers: &mut PeerTable) -> Option<ContextId> {
-        ContextId::new(peers.id(self.maker)?, self.count)
+        let maker = GlobalName { job: JobId::new(self.job)?, rank: self.rank.try_into().ok()? };
+        ContextId::new(peers.id(maker)?, self.count)
     }
 }
 
@@ -54,6 +57,12 @@ impl ContextId {
         Self(self.0 + steps)
     }
 
+    /// The id that has this one's count among those of `maker`.
+    #[must_use]
+    pub fn made_by(self, maker: PeerId) -> Self {
+        Self::first_of(maker).plus(self.count())
+    }
+
     #[inline(always)]
     pub(crate) const fn channel(self, channel: Channel) -> ChannelId {
         ChannelId(self.0 << CHANNEL_BITS | channel as u64)
@@ -64,7 +73,8 @@ impl ContextId {
     }
 
     pub(crate) fn to_global(self, peers: &PeerTable) -> GlobalContextId {
-        GlobalContextId { maker: peers.name(self.channel(Channel::PointToPoint).maker()), count: self.count() }
+        let GlobalName { job, rank } = peers.name(self.channel(Channel::PointToPoint).maker());
+        GlobalContextId { job: job.get(), rank: rank.into(), count: self.count() }
     }
 
     /// What reports call its communicator.

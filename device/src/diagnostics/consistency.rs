@@ -105,7 +105,8 @@ impl ConsistencyCheck {
     /// Ends a communicator's history, unless it has ended, and sends the final excerpt.
     pub(crate) fn close_history(&mut self, id: usize, communicators: &mut Communicators, layers: &mut Layers) {
         let Communicator { team, is_checked, .. } = &mut *communicators.table[id];
-        if team.members() == 1 {
+        // A process of another job may have ended long before this one.
+        if team.members() == 1 || team.ranks.spans_jobs {
             *is_checked = true;
         } else if !team.history.is_closed() && team.failure.is_none() {
             team.history.record(team.history.with_digest(Signature::END));

@@ -36,6 +36,9 @@ pub(super) enum ControlMessage {
     FinalizeBarrier {
         round: u8,
     },
+    /// The sender, which is of another job, finalizes.
+    Goodbye,
+    GoodbyeSeen,
 }
 
 /// An error that fails a communicator, in a form that means the same to every process.

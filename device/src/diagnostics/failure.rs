@@ -35,6 +35,12 @@ impl FailurePropagation {
         }
     }
 
+    /// Takes the launcher's word that `peer` has exited before start-up.
+    pub(crate) fn on_absence(&mut self, peer: PeerId, layers: &mut Layers) {
+        self.is_launcher_reporting = true;
+        layers.messaging.worker.fail_peer(peer, "it has exited without making a communicator".to_owned());
+    }
+
     /// The failure of a process, unless the launcher is one that reports failures.
     pub(crate) fn unannounced_peer_failure(&self) -> Option<&Error> {
         self.first_peer_failure.as_ref().filter(|_| !self.is_launcher_reporting)

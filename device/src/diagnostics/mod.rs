@@ -1,14 +1,15 @@
 //! Finding out and saying why a job is stuck or has failed: consistency checks, failure propagation and hang reports.
 //!
 //! The three talk to other processes through control messages. None is sent while all goes well, but for one as each
-//! communicator ends. The barrier that finalize needs under some launchers uses them too, and so does
-//! recovery from a failure.
+//! communicator ends. The barrier that finalize needs under some launchers uses them too, and so do
+//! recovery from a failure and parting from other jobs.
 
 mod consistency;
 mod control;
 mod failure;
 mod finalize_barrier;
 mod hang;
+mod other_jobs;
 mod recovery;
 mod unreceived;
 
@@ -20,6 +21,7 @@ pub(crate) use self::failure::FailurePropagation;
 use self::finalize_barrier::FinalizeBarrier;
 pub(crate) use self::hang::Awaiting;
 use self::hang::HangReports;
+use self::other_jobs::Contacts;
 pub use self::recovery::Decided;
 use self::recovery::Recovery;
 pub(crate) use self::unreceived::describe_unreceived;
@@ -29,6 +31,7 @@ use crate::peer::PeerId;
 #[derive(Default)]
 pub(crate) struct Diagnostics {
     pub(crate) consistency: ConsistencyCheck,
+    pub(crate) contacts: Contacts,
     pub(crate) failures: FailurePropagation,
     pub(crate) finalize_barrier: FinalizeBarrier,
     pub(crate) hangs: HangReports,
@@ -67,6 +70,8 @@ impl Diagnostics {
                 ControlMessage::WaitStateQuery => self.hangs.on_query(from),
                 ControlMessage::WaitState(state) => self.hangs.on_wait_state(from, state),
                 ControlMessage::FinalizeBarrier { round } => self.finalize_barrier.on_round(round),
+                ControlMessage::Goodbye => self.contacts.on_goodbye(from, &mut layers.messaging),
+                ControlMessage::GoodbyeSeen => self.contacts.on_goodbye_seen(from),
             }
             Some(())
         });

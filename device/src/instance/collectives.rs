@@ -51,6 +51,9 @@ impl Device {
     pub fn create_communicator(&self, context: ContextId, ranks: Arc<RankMap>) -> CommunicatorId {
         self.start(|state| {
             let State { layers, communicators, diagnostics, .. } = state;
+            if ranks.spans_jobs {
+                diagnostics.contacts.count_connection(&ranks.processes, 1, &mut layers.messaging);
+            }
             let id = communicators.create(context, ranks, layers);
             FailurePropagation::on_create(id, communicators, layers);
             if diagnostics.recovery.is_revoked(context) {

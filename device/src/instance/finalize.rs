@@ -33,7 +33,11 @@ impl Device {
         if self.launcher.lock().barrier_times_out() {
             self.wait_in_finalize(|state| state.have_all_entered().then_some(()));
         }
-        self.wait_in_finalize(|state| state.is_drained().then_some(()));
+        self.wait_for_other_jobs(State::is_drained);
+        self.start(|state| state.diagnostics.contacts.say_goodbye(&mut state.layers.messaging));
+        self.wait_for_other_jobs(|state| {
+            state.is_drained() && state.diagnostics.contacts.have_all_answered(&state.layers.messaging)
+        });
         self.wait_briefly(|state| state.layers.messaging.transport.flush());
         let met = self.barrier();
         if met.is_ok() {
@@ -75,6 +79,24 @@ impl Device {
             }
             Err(error) => Some(Err(error.into())),
         })
+    }
+
+    fn wait_for_other_jobs(&self, mut is_done: impl FnMut(&mut State) -> bool) {
+        let since = Instant::now();
+        self.wait_in_finalize(|state| {
+            if since.elapsed() > LAST_MESSAGES_TIMEOUT {
+                state.diagnostics.contacts.give_up_on_silent(&mut state.layers.messaging);
+            }
+            is_done(state).then_some(())
+        });
+    }
+
+    /// Pushes out the frames that are queued here or in a transport, for a caller that may not be back for long. A peer that
+    /// takes none holds it up only briefly.
+    pub fn flush_frames(&self) {
+        self.wait_briefly(|state| {
+            !state.layers.messaging.worker.needs_flush && state.layers.messaging.transport.flush()
+        });
     }
 
     fn wait_briefly(&self, mut is_done: impl FnMut(&mut State) -> bool) {

@@ -9,6 +9,7 @@ mod file_calls;
 mod finalize;
 mod lock;
 mod messages;
+mod other_jobs;
 mod partitioned;
 mod passive_target;
 mod periodic;
@@ -32,9 +33,11 @@ pub use self::collectives::Collectives;
 pub use self::file_calls::spawn_io_thread;
 use self::lock::Lock;
 pub use self::lock::Threads;
+use self::other_jobs::LateSetup;
 use self::passive_target::PassiveTarget;
 pub use self::passive_target::spawn_without_signals;
 pub use self::requests::Requests;
+pub use self::startup::Attendance;
 use self::startup::Startup;
 use self::state::State;
 pub use self::statistics::Traffic;
@@ -57,6 +60,9 @@ pub struct Device {
     local_process: LocalProcess,
     passive_target: PassiveTarget,
     file_calls: file_calls::FileCalls,
+    late: LateSetup,
+    /// The ranks that have exited without starting a device.
+    absent: Vec<u32>,
 }
 
 impl Device {
@@ -70,10 +76,15 @@ impl Device {
         controls: Arc<Controls>,
         facts: &BTreeMap<String, String>,
         threads: Threads,
+        attendance: Attendance,
     ) -> Result<Self, Error> {
-        let Startup { peers, router, hosts, nodes, contention } = startup::start(&launcher, settings, facts)?;
+        let Startup { peers, router, hosts, nodes, contention, key, network, absent } =
+            startup::start(&launcher, settings, facts, attendance)?;
         let local_process = router.shm.as_ref().map(Shm::local_process).unwrap_or_default();
-        let state = State::new(Messaging::new(router, peers, settings.unexpected_bytes), settings, controls);
+        let mut state = State::new(Messaging::new(router, peers, settings.unexpected_bytes), settings, controls);
+        for &rank in &absent {
+            state.diagnostics.failures.on_absence(PeerId::of_rank(rank), &mut state.layers);
+        }
         // SAFETY: with `Threads::One`, the caller keeps its threads apart, and only this device's methods use the lock.
         let lock = unsafe { Lock::new(state, threads) }?;
         Ok(Self {
@@ -86,6 +97,8 @@ impl Device {
             local_process,
             passive_target: PassiveTarget::default(),
             file_calls: Default::default(),
+            late: LateSetup { settings: settings.clone(), facts: facts.clone(), key, network: network.into() },
+            absent,
         })
     }
 
@@ -99,8 +112,16 @@ impl Device {
         PeerId::of_rank(self.launcher.rank)
     }
 
-    /// A label that is the same for the processes that share memory. One of another job shares it with none.
+    /// The ranks of the job that have exited without starting MPI, in ascending order.
+    pub fn absent_ranks(&self) -> &[u32] {
+        &self.absent
+    }
+
+    /// A label that is the same for the processes that share a segment, which are all of one job.
     pub fn node_of(&self, process: PeerId) -> u32 {
-        self.nodes.get(process.index()).copied().unwrap_or(process.number())
+        self.nodes.get(process.index()).copied().unwrap_or_else(|| {
+            self.locked(|mut state| state.layers.messaging.worker.peers.foreign(process).map_or(process, |it| it.node))
+                .number()
+        })
     }
 }

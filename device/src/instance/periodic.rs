@@ -92,7 +92,7 @@ impl State {
             network.check_timeouts(&mut handler);
         }
         let Some(shm) = &mut messaging.transport.shm else { return };
-        shm.skip_abandoned_cell();
+        shm.skip_abandoned_cell(&messaging.transport.other_jobs);
         for peer in awaited.map(|awaited| shm.dead_among(awaited)).unwrap_or_default() {
             messaging.worker.fail_peer(peer, "its process has ended".to_owned());
         }
@@ -211,6 +211,8 @@ impl Device {
             self.warn_of_full_queue(state, waited, awaited, now);
         }
         let host = self.hosts.get(self.launcher.rank as usize);
+        self.check_spawned_jobs(state);
+        state.review_contacts();
         state.check_transports(awaited.as_deref(), |peer| self.hosts.get(peer.index()) == host);
         state.periodic.checks_due = coarse_now() + cpu_time().saturating_sub(began) * CHECK_SHARE;
     }

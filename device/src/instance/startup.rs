@@ -35,6 +35,15 @@ struct JobDescription {
     network: Option<Proposal>,
 }
 
+/// Which of a job's ranks start a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attendance {
+    /// All must, as for `MPI_Init`.
+    All,
+    /// Some may exit instead, as for sessions, if the launcher can tell.
+    Optional,
+}
+
 pub(super) struct Startup {
     pub(super) peers: PeerTable,
     pub(super) router: Router,
@@ -43,6 +52,9 @@ pub(super) struct Startup {
     /// The node of each process: its host, or the part of its host that the settings make of it.
     pub(super) nodes: Vec<u32>,
     pub(super) contention: CpuContention,
+    pub(super) key: JobKey,
+    pub(super) network: Option<Proposal>,
+    pub(super) absent: Vec<u32>,
 }
 
 /// `facts` are the names and values that must be the same on all ranks; a name that is left out has its default.
@@ -50,12 +62,13 @@ pub(super) fn start(
     launcher: &Launcher,
     settings: &Settings,
     facts: &BTreeMap<String, String>,
+    attendance: Attendance,
 ) -> Result<Startup, Error> {
     let deadline = Deadline::after(settings.timeout);
     let (me, hosts) = (launcher.rank as usize, launcher.lock().hosts()?);
     let nodes = divide(&hosts, settings);
     let here = hosts.iter().filter(|&&host| host == hosts[me]).count();
-    let locals: Vec<u32> = (0..launcher.size).filter(|&process| nodes[process as usize] == nodes[me]).collect();
+    let mut locals: Vec<u32> = (0..launcher.size).filter(|&process| nodes[process as usize] == nodes[me]).collect();
 
     // Whatever the settings, which may yet turn out to differ between ranks.
     let doorbell = (here > 1).then(|| Doorbell::open(launcher)).transpose()?;
@@ -68,12 +81,21 @@ pub(super) fn start(
     if me == 0 {
         publish_job(launcher, settings, facts, discovered.as_ref())?;
     }
-    barrier(launcher, deadline)?;
-    let published = launcher.lock().get(0, JOB_KEY);
+    let absent = first_barrier(launcher, attendance, deadline)?;
+    let is_present = |rank: &u32| absent.binary_search(rank).is_err();
+    locals.retain(is_present);
+    let first = (0..launcher.size).find(is_present).expect("this rank is present");
+    if first > 0 {
+        if launcher.rank == first {
+            publish_job(launcher, settings, facts, discovered.as_ref())?;
+        }
+        barrier(launcher, deadline)?;
+    }
+    let published = launcher.lock().get(first, JOB_KEY);
     let job: JobDescription =
         postcard::from_bytes(&published.map_err(|error| prefer_peer_failure(launcher, error.into()))?)
-            .map_err(|_| Error::Setup("rank 0 runs another version of Rankwise".to_owned()))?;
-    compare(facts, &job.facts, launcher.rank)?;
+            .map_err(|_| Error::Setup(format!("rank {first} runs another version of Rankwise")))?;
+    compare(facts, &job.facts, [&format!("on rank {me}"), &format!("on rank {first}")])?;
 
     let neighbours = (0..launcher.size).filter(|&rank| rank as usize != me && hosts[rank as usize] == hosts[me]);
     let scarce_cores = Some(usable_cores(launcher, neighbours.clone()).max(1)).filter(|&cores| here > cores);
@@ -89,14 +111,25 @@ pub(super) fn start(
     let opening =
         Opening { settings, launcher, key: job.key, processes_on_host: here as u32, placement: Some(&placement) };
     let network = discovered
-        .zip(job.network)
-        .map(|(discovered, proposal)| exchange_addresses(discovered.open(&proposal, &opening)?, launcher, deadline));
+        .zip(job.network.as_ref())
+        .map(|(discovered, proposal)| exchange_addresses(discovered.open(proposal, &opening)?, launcher, deadline));
     tracing::info!(ranks = launcher.size, on_node = locals.len(), is_oversubscribed, "started");
     let place = hosts[..me].iter().filter(|&&host| host == hosts[me]).count();
     let contention =
         CpuContention::new(is_oversubscribed, PreferredCpu::new(place, here).filter(|_| is_oversubscribed));
     let peers = PeerTable::new(GlobalName { job: job.id, rank: launcher.rank }, launcher.size);
-    Ok(Startup { router: Router::new(peers.me(), shm, network.transpose()?), peers, hosts, nodes, contention })
+    let router = Router::new(peers.me(), shm, network.transpose()?);
+    Ok(Startup { router, peers, hosts, nodes, contention, key: job.key, network: job.network, absent })
+}
+
+/// Returns the ranks that it has gone on without.
+fn first_barrier(launcher: &Launcher, attendance: Attendance, deadline: Deadline) -> Result<Vec<u32>, Error> {
+    if attendance == Attendance::All {
+        return barrier(launcher, deadline).map(|()| Vec::new());
+    }
+    launcher.lock().barrier_enter_optional()?;
+    barrier(launcher, deadline)?;
+    Ok(launcher.lock().absent_ranks()?)
 }
 
 fn publish_job(
@@ -185,7 +218,12 @@ pub(super) fn divide(hosts: &[u32], settings: &Settings) -> Vec<u32> {
     nodes
 }
 
-fn compare(ours: &BTreeMap<String, String>, theirs: &BTreeMap<String, String>, rank: u32) -> Result<(), Error> {
+/// `places` say whose the two sets of facts are.
+pub(super) fn compare(
+    ours: &BTreeMap<String, String>,
+    theirs: &BTreeMap<String, String>,
+    places: [&str; 2],
+) -> Result<(), Error> {
     let names: BTreeSet<_> = ours.keys().chain(theirs.keys()).map(String::as_str).collect();
     let values = |name| (name, ours.get(name).map(String::as_str), theirs.get(name).map(String::as_str));
     let Some((name, here, there)) = names.into_iter().map(values).find(|(_, here, there)| here != there) else {
@@ -193,7 +231,8 @@ fn compare(ours: &BTreeMap<String, String>, theirs: &BTreeMap<String, String>, r
     };
     let [here, there] = [here, there].map(|value| value.unwrap_or("at its default"));
     Err(Error::Setup(format!(
-        "{name} is {here} on rank {rank}, but {there} on rank 0; it must be the same on all ranks"
+        "{name} is {here} {}, but {there} {}; it must be the same on all ranks",
+        places[0], places[1]
     )))
 }
 

@@ -29,9 +29,9 @@ impl Traffic {
 impl State {
     pub(super) fn traffic(&self) -> Traffic {
         self.final_traffic.clone().unwrap_or_else(|| {
-            let Router { shm, network, .. } = &self.layers.messaging.transport;
+            let Router { shm, network, other_jobs, .. } = &self.layers.messaging.transport;
             Traffic {
-                shm_bytes: shm.as_ref().map_or(0, |shm| shm.sent_bytes()),
+                shm_bytes: shm.as_ref().map_or(0, |shm| shm.sent_bytes()) + other_jobs.sent_bytes,
                 provider: network.as_ref().and_then(Network::provider).map(str::to_owned),
                 rails: network.as_ref().map(Network::traffic).unwrap_or_default(),
                 registrations: network.as_ref().map(Network::cache_counters).unwrap_or_default(),

@@ -12,6 +12,8 @@ const SHORTEST: Duration = Duration::from_secs(10);
 pub(crate) struct Deadline(Option<(Instant, Duration)>);
 
 impl Deadline {
+    pub(crate) const NONE: Self = Self(None);
+
     pub(crate) fn after(timeout: Option<Duration>) -> Self {
         Self(timeout.map(|timeout| (Instant::now(), timeout)))
     }

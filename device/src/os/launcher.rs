@@ -3,7 +3,7 @@
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 
-use rankwise_pmi::Client;
+use rankwise_pmi::{Client, spawn};
 
 use super::abort;
 use crate::error::Error;
@@ -33,6 +33,22 @@ impl Launcher {
             universe_size: client.universe_size(),
             client: Arc::new(Mutex::new(client)),
         })
+    }
+
+    /// Tells the launcher that this process, which has started no device, may exit.
+    pub fn leave(&self) -> Result<(), Error> {
+        Ok(self.lock().finalize()?)
+    }
+
+    /// Joins the job again after a device has finalized.
+    pub fn rejoin(&self) -> Result<(), Error> {
+        Ok(self.lock().rejoin()?)
+    }
+
+    /// What the process that has spawned this job has left for it, if one has.
+    pub fn parent(&self) -> Option<Vec<u8>> {
+        // A program that a spawned rank starts inherits the variable, but has no such key.
+        std::env::var_os(spawn::SPAWNED_VARIABLE).and_then(|_| self.lock().get(0, spawn::PARENT_KEY).ok())
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Box<dyn Client>> {

@@ -62,8 +62,8 @@ impl fmt::Debug for PeerId {
 pub(crate) type JobId = NonZeroU64;
 
 /// A process, as every process of every job knows it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct GlobalName {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct GlobalName {
     pub(crate) job: JobId,
     pub(crate) rank: u32,
 }
@@ -73,13 +73,23 @@ pub(crate) struct PeerTable {
     me: GlobalName,
     job_size: u32,
     /// The processes of other jobs, whose ids follow this job's.
-    foreign_names: Vec<GlobalName>,
+    foreign: Vec<Foreign>,
     foreign_ids: FxHashMap<GlobalName, PeerId>,
+}
+
+/// A process of another job.
+pub(crate) struct Foreign {
+    name: GlobalName,
+    /// A process of its job with which it shares memory. It is the same for all of those.
+    pub(crate) node: PeerId,
+    /// Whether its end is no failure, since it has said that it finalizes or the program has disconnected from it.
+    pub(crate) may_end: bool,
+    pub(crate) has_ended: bool,
 }
 
 impl PeerTable {
     pub(crate) fn new(me: GlobalName, job_size: u32) -> Self {
-        Self { me, job_size, foreign_names: Vec::new(), foreign_ids: FxHashMap::default() }
+        Self { me, job_size, foreign: Vec::new(), foreign_ids: FxHashMap::default() }
     }
 
     #[inline(always)]
@@ -104,8 +114,12 @@ impl PeerTable {
     pub(crate) fn name(&self, peer: PeerId) -> GlobalName {
         match peer.0.checked_sub(self.job_size) {
             None => GlobalName { job: self.me.job, rank: peer.0 },
-            Some(index) => self.foreign_names[index as usize],
+            Some(index) => self.foreign[index as usize].name,
         }
+    }
+
+    pub(crate) fn foreign(&mut self, peer: PeerId) -> Option<&mut Foreign> {
+        self.foreign.get_mut(peer.0.checked_sub(self.job_size)? as usize)
     }
 
     /// The id of `name`, which is added if it is new. `None` if this job has no such rank, or the table is full.
@@ -113,10 +127,10 @@ impl PeerTable {
         if name.job == self.me.job {
             return Some(PeerId(name.rank)).filter(|&peer| self.is_in_own_job(peer));
         }
-        let next = self.job_size + self.foreign_names.len() as u32;
+        let next = self.job_size + self.foreign.len() as u32;
         if next < PeerId::LIMIT && !self.foreign_ids.contains_key(&name) {
             self.foreign_ids.insert(name, PeerId(next));
-            self.foreign_names.push(name);
+            self.foreign.push(Foreign { name, node: PeerId(next), may_end: false, has_ended: false });
         }
         self.foreign_ids.get(&name).copied()
     }

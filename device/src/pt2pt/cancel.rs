@@ -1,8 +1,8 @@
 //! Cancelling sends and receives that have not matched.
 
-use super::unexpected::Content;
+use super::unexpected::{Arrival, Content};
 use super::wire::Packet;
-use super::{Messaging, Pt2pt, Stage};
+use super::{Messaging, Pattern, Pt2pt, Stage};
 use crate::am::Worker;
 use crate::context::{Channel, ContextId};
 use crate::peer::PeerId;
@@ -31,11 +31,15 @@ impl<T: Transport> Messaging<T> {
 
     /// Drops the data that has arrived for the collectives of failed communicators. An RTS is its sender's to cancel.
     pub(crate) fn discard_collective_data(&mut self, has_failed: impl Fn(ContextId) -> bool) {
-        let obsolete = self.pt2pt.unexpected.messages.iter().filter(|(_, key, arrival)| {
-            arrival.envelope(key).signature.is_some()
-                && matches!(arrival.content, Content::Here(_))
-                && has_failed(key.channel.context())
+        self.discard_unexpected(|key, arrival| {
+            arrival.envelope(key).signature.is_some() && has_failed(key.channel.context())
         });
+    }
+
+    /// Drops the unexpected messages that have arrived whole and that `is_obsolete`.
+    pub(super) fn discard_unexpected(&mut self, is_obsolete: impl Fn(&Pattern, &Arrival) -> bool) {
+        let messages = self.pt2pt.unexpected.messages.iter();
+        let obsolete = messages.filter(|(_, key, it)| matches!(it.content, Content::Here(_)) && is_obsolete(key, it));
         for place in obsolete.map(|(place, ..)| place).collect::<Vec<_>>() {
             let dequeued = self.pt2pt.dequeue(&mut self.worker, place);
             self.worker.release_queued_eager(dequeued.key.peer, dequeued.arrival.content.len());

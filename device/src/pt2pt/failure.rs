@@ -30,6 +30,18 @@ impl<T: Transport> Messaging<T> {
         self.flush();
     }
 
+    /// Frees what is kept for a peer that has ended, unless a transfer or a message of its is still here.
+    pub(crate) fn free_peer(&mut self, peer: PeerId) {
+        let pt2pt = &mut self.pt2pt;
+        if pt2pt.transfers.iter().all(|(_, transfer)| transfer.peer != peer)
+            && pt2pt.unexpected.messages.iter().all(|(_, key, _)| key.peer != peer)
+            && !pt2pt.backlog.contains(&peer)
+        {
+            *pt2pt.queues.entry(peer) = None;
+            self.worker.free_endpoint(peer);
+        }
+    }
+
     /// Completes a transfer with the failure of its peer. It is in no send queue, and has no operation in flight.
     pub(super) fn fail_transfer(&mut self, id: usize) {
         self.end_zero_copy(id);
@@ -37,7 +49,9 @@ impl<T: Transport> Messaging<T> {
         if let Stage::Posted(place) = transfer.stage {
             self.pt2pt.posted.remove(place);
         }
-        let (peer, cause) = (transfer.peer, self.worker.failures()[&transfer.peer].clone());
+        // The end of a process of another job may be no failure, and so have no cause on record.
+        let (peer, cause) = (transfer.peer, self.worker.failures().get(&transfer.peer));
+        let cause = cause.map_or("it has finalized".to_owned(), Clone::clone);
         transfer.completion.error = Some(Box::new(Error::Peer { peer, cause }));
         self.pt2pt.finish(&mut self.worker, id);
     }

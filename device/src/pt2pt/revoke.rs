@@ -1,6 +1,5 @@
 //! What revoking a communicator means for sends and receives.
 
-use super::unexpected::Content;
 use super::{Messaging, Phase, Pt2pt, Stage};
 use crate::context::{Channel, ChannelId, ContextId};
 use crate::error::Error;
@@ -22,14 +21,7 @@ impl<T: Transport> Messaging<T> {
             self.pt2pt.transfers[id].completion.error = Some(Box::new(Error::Revoked));
             self.cancel(id);
         }
-        let is_obsolete =
-            |arrival: &super::unexpected::Arrival| matches!(arrival.content, Content::Here(_)) && !arrival.is_restored;
-        let obsolete =
-            self.pt2pt.unexpected.messages.iter().filter(|(_, key, it)| key.channel == channel && is_obsolete(it));
-        for place in Vec::from_iter(obsolete.map(|(place, ..)| place)) {
-            let dequeued = self.pt2pt.dequeue(&mut self.worker, place);
-            self.worker.release_queued_eager(dequeued.key.peer, dequeued.arrival.content.len());
-        }
+        self.discard_unexpected(|key, arrival| key.channel == channel && !arrival.is_restored);
         self.flush();
     }
 

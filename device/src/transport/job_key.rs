@@ -1,7 +1,8 @@
 //! The job's key, without which nothing from the network is accepted.
 //!
 //! Rank 0 draws it, and the others get it from the launcher. It crosses the network as it is, so it keeps out other programs
-//! and other jobs, but not somebody who can read the job's traffic.
+//! and other jobs, but not somebody who can read the job's traffic. Jobs that connect tell each other their
+//! keys, and each goes on signing with its own.
 
 use std::hash::{DefaultHasher, Hasher};
 
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[repr(transparent)]
 pub(crate) struct JobKey([u8; JobKey::BYTES]);
 
@@ -38,6 +39,11 @@ impl JobKey {
         let (key, rest) = frame.split_at_mut(Self::BYTES);
         key.copy_from_slice(&self.0);
         rest
+    }
+
+    /// The key that a frame begins with, and the rest.
+    pub(crate) fn split(frame: &[u8]) -> Option<(Self, &[u8])> {
+        frame.split_first_chunk().map(|(&key, rest)| (Self(key), rest))
     }
 
     /// The rest of a frame that begins with the key.

@@ -7,8 +7,8 @@ use super::rail::Rail;
 use super::rails::Rails;
 use super::verbs::Verbs;
 use super::{
-    Capabilities, Handler, LocalMemory, Nic, PinnedId, Polled, Posted, Rdma, Receiver, Registration, RemoteAddress,
-    RemoteKeys, Rights, Token, Transport, Usage, WaitObject, fallback,
+    Capabilities, Handler, JobKey, LocalMemory, Nic, PinnedId, Polled, Posted, Rdma, Receiver, Registration,
+    RemoteAddress, RemoteKeys, Rights, Token, Transport, Usage, WaitObject, fallback,
 };
 use crate::memory::{CacheCounters, IoVec, Stores};
 use crate::peer::{Addresses, Cause, PeerId};
@@ -52,6 +52,16 @@ impl Network {
 
     pub(crate) fn insert_address(&mut self, peer: PeerId, published: Result<Vec<u8>, Cause>) {
         either!(self, rails => rails.insert_address(peer, published));
+    }
+
+    /// See [`Rails::admit`].
+    pub(crate) fn admit(&mut self, peer: PeerId, key_and_rank: (JobKey, u32), published: Vec<u8>, is_lower: bool) {
+        either!(self, rails => rails.admit(peer, key_and_rank, published, is_lower));
+    }
+
+    /// See [`Rail::forget`].
+    pub(crate) fn forget(&mut self, peer: PeerId) {
+        either!(self, rails => rails.all().for_each(|rail| rail.forget(peer)));
     }
 
     /// The port of each rail with the bytes that it has carried, the preferred rail first.

@@ -1,7 +1,7 @@
 //! What a network transport does on one adapter's port. [`Rails`](super::rails::Rails) makes a
 //! [`Transport`](super::Transport) of one or more, whose methods say what those of the same names do here.
 
-use super::{Capabilities, Handler, Polled, Posted, Rdma, Receiver, RemoteAddress, Token, Usage, WaitObject};
+use super::{Capabilities, Handler, JobKey, Polled, Posted, Rdma, Receiver, RemoteAddress, Token, Usage, WaitObject};
 use crate::memory::{Access, IoVec, Stores};
 use crate::peer::{Addresses, Cause, PeerId};
 
@@ -31,6 +31,12 @@ pub(crate) trait Rail: Sized {
 
     /// For each peer, that of the one rail of its that this rail talks to.
     fn addresses(&mut self) -> &mut Addresses;
+
+    /// Accepts from now on what `peer` sends, which has this rank in the job with this key.
+    fn admit(&mut self, peer: PeerId, key_and_rank: (JobKey, u32));
+
+    /// Lets go of what it has for a process of another job that has ended.
+    fn forget(&mut self, peer: PeerId);
 
     /// Says that another rail reaches `peer` too. If this one cannot connect, only its own operations are to fail.
     fn make_optional(&mut self, _: PeerId) {}

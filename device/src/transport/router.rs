@@ -4,7 +4,7 @@ use bytemuck::Pod;
 
 use super::loopback::Loopback;
 use super::ofi::Offloader;
-use super::shm::Shm;
+use super::shm::{OtherJobs, Shm};
 use super::{
     Capabilities, Handler, Network, Polled, Posted, Receiver, Registration, RemoteAddress, Token, Transport, Usage,
     WaitObject,
@@ -19,6 +19,7 @@ pub(crate) struct Router {
     pub(crate) shm: Option<Shm>,
     /// Present if some do not.
     pub(crate) network: Option<Network>,
+    pub(crate) other_jobs: OtherJobs,
 }
 
 /// Calls a method of the transport that reaches `$peer`.
@@ -27,15 +28,17 @@ macro_rules! route {
         match $router {
             Router { me, loopback, .. } if *me == $peer => loopback.$method($peer, $($argument),*),
             Router { shm: Some(shm), .. } if shm.local($peer).is_some() => shm.$method($peer, $($argument),*),
-            Router { network: Some(network), .. } => network.$method($peer, $($argument),*),
-            Router { .. } => unreachable!("a process with peers on other hosts has a network until it finalizes"),
+            Router { network: Some(network), other_jobs, .. } if !other_jobs.reaches($peer) => {
+                network.$method($peer, $($argument),*)
+            }
+            Router { other_jobs, .. } => other_jobs.$method($peer, $($argument),*),
         }
     };
 }
 
 impl Router {
     pub(crate) fn new(me: PeerId, shm: Option<Shm>, network: Option<Network>) -> Self {
-        Self { me, loopback: Loopback::default(), shm, network }
+        Self { me, loopback: Loopback::default(), shm, network, other_jobs: OtherJobs::default() }
     }
 
     /// The provider's collectives, if it has them.
@@ -52,7 +55,8 @@ impl Router {
 
     /// What to sleep on for shared memory and for the network, or `None` if there is work after all.
     pub(crate) fn arm(&mut self) -> Option<[WaitObject; 2]> {
-        let near = self.shm.as_mut().map(Shm::arm).unwrap_or_default();
+        let mut near = self.shm.as_mut().map(Shm::arm).unwrap_or_default();
+        near.needs_polling |= self.other_jobs.needs_polling();
         let far = self.network.as_mut().map_or(Some(WaitObject::default()), Network::arm)?;
         self.loopback.is_idle().then_some([near, far])
     }
@@ -120,10 +124,8 @@ impl Transport for Router {
     }
 
     fn path_speeds(&mut self, peer: PeerId) -> Option<&[u32]> {
-        if self.me == peer || self.shm.as_ref().is_some_and(|shm| shm.local(peer).is_some()) {
-            return Some(&[]);
-        }
-        self.network.as_mut().map_or(Some(&[]), |network| network.path_speeds(peer))
+        let is_near = self.shm.as_ref().is_some_and(|shm| shm.local(peer).is_some()) || self.other_jobs.reaches(peer);
+        self.network.as_mut().filter(|_| self.me != peer && !is_near).map_or(Some(&[]), |far| far.path_speeds(peer))
     }
 
     fn register_stripe(&mut self, peer: PeerId, path: usize, buffer: IoVec, usage: Usage) -> Option<Registration> {
@@ -167,6 +169,8 @@ impl Transport for Router {
     }
 
     fn flush(&mut self) -> bool {
-        self.shm.as_mut().is_none_or(Shm::flush) & self.network.as_mut().is_none_or(Network::flush)
+        self.shm.as_mut().is_none_or(Shm::flush)
+            & self.network.as_mut().is_none_or(Network::flush)
+            & self.other_jobs.flush()
     }
 }

@@ -143,11 +143,12 @@ struct Proxy {
 
 impl Proxy {
     fn new(setup: &Setup, server: LinkSender) -> Self {
-        Self {
+        let mut this = Self {
             host: setup.host.clone(),
             pmi: pmi::Server::new(pmi::Config {
                 kvs_name: setup.kvs_name.clone(),
                 size: setup.size,
+                universe_size: setup.universe_size,
                 process_mapping: setup.mapping.clone(),
                 appnums: setup.ranks.iter().copied().collect(),
                 offers_extensions: true,
@@ -157,7 +158,9 @@ impl Proxy {
             pmi_sockets: HashMap::new(),
             running: HashMap::new(),
             deadline: Deadline::default(),
-        }
+        };
+        this.pmi.import(setup.values.clone());
+        this
     }
 
     async fn start_ranks(&mut self, setup: &Setup, readable_ranks: &mpsc::UnboundedSender<u32>) -> Result<(), Failure> {
@@ -249,7 +252,9 @@ impl Proxy {
         while let Some(socket) = self.pmi_sockets.get(&rank) {
             match self.pmi.poll(rank) {
                 Ok(Some(pmi::Event::Put { key, value })) => self.server.send(&ToServer::Put { key, value }),
-                Ok(Some(pmi::Event::EnteredBarrier)) => self.server.send(&ToServer::EnteredBarrier(rank)),
+                Ok(Some(pmi::Event::EnteredBarrier { is_optional })) => {
+                    self.server.send(&ToServer::EnteredBarrier(rank, is_optional));
+                }
                 Ok(Some(pmi::Event::WaitState(state))) => self.server.send(&ToServer::WaitState(rank, state)),
                 Ok(Some(pmi::Event::Finalized)) => self.server.send(&ToServer::Finalized(rank)),
                 Ok(Some(pmi::Event::Aborted { code, message })) => {

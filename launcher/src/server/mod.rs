@@ -12,8 +12,10 @@ use std::collections::HashSet;
 use std::io;
 use std::time::Duration;
 
+use rankwise_pmi::server::pairs_for_absent;
 use rustix::process::Pid;
 pub use start::launch;
+pub(crate) use start::run_without_relay;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
@@ -40,6 +42,26 @@ const VALUES_PER_FRAME: usize = 128;
 
 /// How long `srun` has to complete its step after the job. Slurm would record a step whose `srun` is killed as cancelled.
 const SRUN_GRACE: Duration = Duration::from_secs(5);
+
+/// How a job has ended.
+pub(crate) struct Ending {
+    pub(crate) status: u8,
+    /// The reason for a failure, unless it has been printed.
+    pub(crate) failure: Option<FailureReport>,
+}
+
+impl From<FailureReport> for Ending {
+    fn from(report: FailureReport) -> Self {
+        Self { status: report.status, failure: Some(report) }
+    }
+}
+
+/// What becomes of the reason for a job's failure.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Report {
+    Printed,
+    Returned,
+}
 
 enum Event {
     Joined(u32, TcpStream),
@@ -152,9 +174,16 @@ impl<'a> LauncherServer<'a> {
     }
 
     /// Runs the job and returns its status.
-    async fn run(mut self, relay: SignalRelay, mut events: mpsc::UnboundedReceiver<Event>) -> Result<u8, Failure> {
+    async fn run(
+        mut self,
+        relay: SignalRelay,
+        mut events: mpsc::UnboundedReceiver<Event>,
+        report: Report,
+    ) -> Result<Ending, Failure> {
         let mut child_exited = signal(SignalKind::child())?;
         let progress = self.output.progress.clone();
+        let mut time_limit = Deadline::default();
+        self.job.time_limit.into_iter().for_each(|limit| time_limit.within(limit));
         self.reap();
         while self.remaining > 0 {
             tokio::select! {
@@ -165,6 +194,10 @@ impl<'a> LauncherServer<'a> {
                 _ = child_exited.recv() => self.reap(),
                 () = self.status_query.deadline.passed() => self.status_query.reply(&self.rank_table),
                 Some(event) = events.recv() => self.handle(event),
+                () = time_limit.passed() => {
+                    time_limit = Deadline::default();
+                    self.fail(None, Failure::TimeLimit(self.job.time_limit.unwrap_or_default().as_secs()).into(), false);
+                }
                 () = self.join_deadline.passed() => self.on_join_timeout(),
                 () = self.shutdown_deadline.passed() => self.on_shutdown_timeout(),
                 () = progress.stalled(), if self.is_draining => {
@@ -193,12 +226,14 @@ impl<'a> LauncherServer<'a> {
             progress.stalled().await;
             FailureReport::from(Failure::Interrupted(signal)).status
         };
+        let mut failure = self.failure.map(|(failure, _)| failure);
+        let printed = failure.take_if(|_| report == Report::Printed);
         tokio::select! {
             biased;
-            written = self.output.finish(self.failure.map(|(report, _)| report)) => written.map_err(Failure::Output)?,
-            status = abandoned => return Ok(status),
+            written = self.output.finish(printed) => written.map_err(Failure::Output)?,
+            status = abandoned => return Ok(Ending { status, failure }),
         }
-        Ok(self.status.unwrap_or(0))
+        Ok(Ending { status: self.status.unwrap_or(0), failure })
     }
 
     fn connect(
@@ -271,7 +306,7 @@ impl<'a> LauncherServer<'a> {
         }
         match message {
             ToServer::Put { key, value } => self.values.push((key, value)),
-            ToServer::EnteredBarrier(rank) => self.rank_table.enter(rank),
+            ToServer::EnteredBarrier(rank, is_optional) => self.rank_table.enter(rank, is_optional),
             ToServer::WaitState(rank, answer) => self.status_query.record_answer(rank, answer),
             ToServer::Finalized(rank) => self.rank_table.finalize(rank),
             ToServer::Exited(rank, exit) => self.on_rank_exit(rank, exit),
@@ -303,6 +338,7 @@ impl<'a> LauncherServer<'a> {
                 _ if self.shutdown_deadline.is_set() && self.status.is_some() => return,
                 Barrier::Pending => return,
                 Barrier::Complete => {
+                    self.values.extend(self.rank_table.take_absent().iter().flat_map(|ranks| pairs_for_absent(ranks)));
                     for values in std::mem::take(&mut self.values).chunks(VALUES_PER_FRAME) {
                         self.broadcast(&ToProxy::Values(values.to_vec()));
                     }

@@ -6,13 +6,15 @@ use std::time::SystemTime;
 use std::{env, process};
 
 use rankwise_pmi::mapping;
+use rankwise_pmi::spawn::EXECUTABLE_VARIABLE;
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setpgid, setrlimit};
 
-use super::LauncherServer;
 use super::remote::ProxyListener;
+use super::{Ending, LauncherServer, Report};
 use crate::failure::{Failure, this_host};
-use crate::placement::{LaunchMethod, Node, Placement, place};
+use crate::placement::{LaunchMethod, MAX_RANKS, Node, Placement, place};
 use crate::protocol::{Invocation, Setup};
+use crate::spawned::{INHERITED_VARIABLE, Inherited};
 use crate::subreaper::Subreaper;
 use crate::{Job, Program, Srun, event_loop, proxy, signal_relay};
 
@@ -37,18 +39,26 @@ pub fn launch(job: &Job) -> u8 {
         let is_remote = placement.nodes.first().is_some_and(Node::is_remote);
         let (reader, writer) = is_remote.then(io::pipe).transpose()?.unzip();
         let id = process::id();
-        Ok(signal_relay::run_in_child(writer, |relay| run_server(job, id, placement, relay, reader)))
+        Ok(signal_relay::run_in_child(writer, |relay| {
+            run_server(job, id, placement, (relay, Report::Printed), reader).map(|ending| ending.status)
+        }))
     };
     run().unwrap_or_else(Failure::report)
+}
+
+/// Runs a job in this process, and leaves it to the caller to explain a failure. The job is killed if `owner` closes.
+pub(crate) fn run_without_relay(job: &Job, owner: UnixStream) -> Result<Ending, Failure> {
+    let (placement, (input, _)) = (place(job, &this_host())?, io::pipe()?);
+    run_server(job, process::id(), placement, (owner, Report::Returned), Some(input))
 }
 
 fn run_server(
     job: &Job,
     id: u32,
     placement: Placement,
-    relay: UnixStream,
+    (relay, report): (UnixStream, Report),
     input: Option<PipeReader>,
-) -> Result<u8, Failure> {
+) -> Result<Ending, Failure> {
     // Under another name, the server survives `killall -9 rankwise` for long enough to clean up. Users know this one
     // from docs/launching.md.
     rustix::thread::set_name(c"rank-keeper")?;
@@ -79,19 +89,25 @@ fn run_server(
 
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
     let (size, mapping) = (placement.node_of_rank.len() as u32, mapping::format(&placement.node_of_rank));
+    let slots = job.programs[0].hosts.as_ref().map_or(0, |hosts| hosts.slots().min(MAX_RANKS) as u32);
+    let universe_size = job.universe_size.map_or(slots.max(size), |size| size.get());
+    let inherited = (INHERITED_VARIABLE.into(), Inherited::of(job, universe_size).into());
+    let own_variables = [inherited, (EXECUTABLE_VARIABLE.into(), env::current_exe()?.into())];
     let setup = |node: &Node| Setup {
         kvs_name: format!("rankwise_{id}_{now}"),
         size,
+        universe_size,
+        values: job.values.clone(),
         mapping: mapping.clone(),
         host: node.name.clone(),
         ranks: node.ranks.clone(),
         programs: job.programs.iter().map(|program| invocation(program, node)).collect(),
-        environment: env::vars_os().filter(|(name, _)| is_forwarded(name, node)).collect(),
+        environment: env::vars_os().filter(|(name, _)| is_forwarded(name, node)).chain(own_variables.clone()).collect(),
         binding: job.binding,
     };
     event_loop()?.block_on(async {
         let (server, events) = LauncherServer::new(job, id, placement, started, listener, setup)?;
-        let status = server.run(signal_relay::SignalRelay::new(relay)?, events).await;
+        let status = server.run(signal_relay::SignalRelay::new(relay)?, events, report).await;
         drop(subreaper);
         status
     })

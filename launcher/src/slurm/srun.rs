@@ -43,7 +43,7 @@ const TASK_VARIABLES: [&str; 12] = [
 ];
 
 /// `srun`, and the nodes on which it can start proxies.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Srun {
     pub(crate) program: OsString,
     pub(crate) nodes: HashSet<String>,
@@ -58,6 +58,21 @@ impl Srun {
             return Ok(None);
         }
         Ok(job_nodes(&variables)?.map(|nodes| Self { program, nodes: nodes.into_iter().collect() }))
+    }
+
+    /// The default inside a Slurm job, wherever `srun` is installed, which in a container it seldom is. A bad list of nodes
+    /// is left for [`Allocation`](crate::Allocation) to report.
+    pub fn if_installed() -> Option<Self> {
+        let is_installed = env::split_paths(&env::var_os("PATH")?).any(|bin| bin.join("srun").is_file());
+        Self::from_environment("srun".into()).ok().flatten().filter(|_| is_installed)
+    }
+
+    /// The same for those of its nodes that are among `hosts`.
+    pub(crate) fn among<'a>(&self, hosts: impl Iterator<Item = &'a str>) -> Self {
+        Self {
+            program: self.program.clone(),
+            nodes: hosts.filter_map(|host| self.node(host)).map(str::to_owned).collect(),
+        }
     }
 
     /// Slurm's name for a host, if that is one of the job's nodes.

@@ -77,6 +77,17 @@ pub trait Client: Send {
     /// that barrier rather than entering another.
     fn barrier(&mut self) -> Result<()>;
 
+    /// Enters a barrier that need not wait for ranks which exit without it, as a job that uses sessions allows. It is
+    /// an ordinary barrier if any rank enters it as one, and under other launchers than `rankwise run`.
+    fn barrier_enter_optional(&mut self) -> Result<()> {
+        self.barrier_enter()
+    }
+
+    /// The ranks that such barriers have gone on without, in ascending order. No later barrier waits for them.
+    fn absent_ranks(&mut self) -> Result<Vec<u32>> {
+        Ok(Vec::new())
+    }
+
     /// Whether a barrier fails if ranks enter it too far apart.
     fn barrier_times_out(&self) -> bool {
         false
@@ -104,6 +115,11 @@ pub trait Client: Send {
 
     /// Tells the launcher that this rank may now exit without harm to the job.
     fn finalize(&mut self) -> Result<()>;
+
+    /// Takes [`finalize`](Self::finalize) back, where the launcher allows that.
+    fn rejoin(&mut self) -> Result<()> {
+        Err(Error::HasLeft)
+    }
 
     /// Ends the whole job with `code` as its status.
     ///

@@ -55,6 +55,10 @@ impl Client for Singleton {
         Ok(())
     }
 
+    fn rejoin(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     fn abort(&mut self, code: i32, message: Option<&str>) -> ! {
         if let Some(message) = message {
             print_abort_message(message);

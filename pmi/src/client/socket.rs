@@ -17,7 +17,7 @@ use super::{
     Client, Notice, abort_exit_status, await_stderr_reader, check_key, exchange_host_names, print_abort_message,
 };
 use crate::detect::LAUNCHER_NAME;
-use crate::wire::{self, Decoder, Dialect, Message, extension};
+use crate::wire::{self, Decoder, Dialect, Message, chunk_key, extension};
 use crate::{Error, Result, WaitState, mapping};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,6 +45,8 @@ pub(super) struct Socket {
     read_watch: Option<ReadWatch>,
     /// Whether the launcher is `rankwise run`, which sends notices and prints an abort's message.
     has_extensions: bool,
+    /// Whether it had them before this rank finalized.
+    may_rejoin: bool,
 }
 
 impl Socket {
@@ -71,6 +73,7 @@ impl Socket {
             barrier: Barrier::Outside,
             read_watch: None,
             has_extensions: false,
+            may_rejoin: false,
         };
         if dialect == Dialect::Pmi1 { this.init_pmi1() } else { this.init_pmi2() }?;
         Ok(this)
@@ -210,6 +213,15 @@ impl Socket {
         }
     }
 
+    fn enter(&mut self, barrier: &Message) -> Result<()> {
+        if self.barrier == Barrier::Outside {
+            let read_watch = ReadWatch::for_next_write(&self.socket)?;
+            self.send(barrier)?;
+            (self.barrier, self.read_watch) = (Barrier::Waiting, Some(read_watch));
+        }
+        Ok(())
+    }
+
     /// Reads a job attribute, which PMI-1 keeps in the key-value space.
     fn attribute(&mut self, key: &str) -> Result<Option<String>> {
         match self.dialect {
@@ -283,12 +295,22 @@ impl Client for Socket {
     }
 
     fn barrier_enter(&mut self) -> Result<()> {
-        if self.barrier == Barrier::Outside {
-            let read_watch = ReadWatch::for_next_write(&self.socket)?;
-            self.send(&Message::new(self.command_name("barrier_in", "kvs-fence")))?;
-            (self.barrier, self.read_watch) = (Barrier::Waiting, Some(read_watch));
+        self.enter(&Message::new(self.command_name("barrier_in", "kvs-fence")))
+    }
+
+    fn barrier_enter_optional(&mut self) -> Result<()> {
+        if self.has_extensions {
+            self.enter(&Message::new("barrier_in").with("optional", 1))
+        } else {
+            self.barrier_enter()
         }
-        Ok(())
+    }
+
+    fn absent_ranks(&mut self) -> Result<Vec<u32>> {
+        match self.has_extensions.then(|| self.get(0, extension::ABSENT_KEY)) {
+            None | Some(Err(Error::Missing { .. })) => Ok(Vec::new()),
+            Some(bytes) => postcard::from_bytes(&bytes?).map_err(unexpected),
+        }
     }
 
     fn barrier_test(&mut self) -> Result<bool> {
@@ -323,8 +345,12 @@ impl Client for Socket {
 
     fn finalize(&mut self) -> Result<()> {
         self.request_ok(&Message::new("finalize"))?;
-        self.has_extensions = false;
+        self.may_rejoin = std::mem::take(&mut self.has_extensions);
         Ok(())
+    }
+
+    fn rejoin(&mut self) -> Result<()> {
+        if self.may_rejoin { self.init_pmi1() } else { Err(Error::HasLeft) }
     }
 
     fn abort(&mut self, code: i32, message: Option<&str>) -> ! {
@@ -344,11 +370,6 @@ impl Client for Socket {
         }
         std::process::exit(abort_exit_status(code).into())
     }
-}
-
-/// Launchers allow 63 characters. The key has at most 32, and comes last so that no two triples collide.
-fn chunk_key(rank: u32, key: &str, index: usize) -> String {
-    format!("r{rank}-{index}-{key}")
 }
 
 fn unexpected(what: impl ToString) -> Error {

@@ -97,8 +97,7 @@ pub fn t_init_thread<A: Abi>(required: c_int, provided: &Cell<c_int>) -> Result 
     }
     tools.users += 1;
     // Variables are read from the device, which takes several threads only if it was opened for them.
-    let started = lifecycle::started().filter(|started| !started.world.instance.is_threaded());
-    provided.set(started.map_or(required, |started| required.min(started.thread_level)));
+    provided.set(required.min(lifecycle::thread_level_of_sessions::<A>()));
     tools.has_threads |= provided.get() >= A::THREAD_MULTIPLE;
     Ok(())
 }

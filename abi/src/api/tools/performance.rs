@@ -33,7 +33,7 @@ impl Reader {
     }
 
     fn now(&self) -> u64 {
-        lifecycle::started().map_or(0, |started| self.variable.read(&started.world.instance))
+        lifecycle::started().map_or(0, |started| self.variable.read(&started.instance))
     }
 
     /// Returns its value, replaces that if there is a `new` one, and leaves it started or stopped.
@@ -52,7 +52,7 @@ impl Reader {
 
 impl Tools {
     pub(super) fn discover_variables(&mut self) -> &[Variable] {
-        Variable::discover(&mut self.variables, lifecycle::started().map(|started| &started.world.instance));
+        Variable::discover(&mut self.variables, lifecycle::started().map(|started| &started.instance));
         &self.variables
     }
 

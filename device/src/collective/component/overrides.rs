@@ -67,7 +67,8 @@ pub(crate) struct Overrides {
 impl Overrides {
     pub(crate) fn new(team: &Team, layers: &mut Layers, shared: &mut Shared) -> Self {
         let nodes = &team.ranks.nodes;
-        let is_eligible = team.ranks.remote_size().is_none() && nodes.size() > 1;
+        // Jobs differ in their segments and networks, so their ranks would not agree on the components.
+        let is_eligible = team.ranks.remote_size().is_none() && nodes.size() > 1 && !team.ranks.spans_jobs;
         let mut components =
             if is_eligible { Components::new(team, &shared.states, layers) } else { Components::default() };
         let candidates = Collective::ALL.map(|collective| components.supporting(collective));

@@ -48,7 +48,7 @@ fn leaders_of(whole: &Team) -> Option<Box<Team>> {
     (nodes.local_rank(*rank) == 0).then(|| {
         let processes = nodes.leaders().iter().map(|&leader| processes[leader as usize]).collect();
         let (rank, nodes) = (nodes.node_of(*rank), NodeMap::one_per_node(nodes.node_count()));
-        let ranks = Arc::new(RankMap { rank, processes, nodes, edges: Edges::default() });
+        let ranks = Arc::new(RankMap { rank, processes, nodes, edges: Edges::default(), spans_jobs: false });
         Box::new(Team::new(whole.context, ranks, Level::Leaders, whole.controls().clone()))
     })
 }

@@ -27,6 +27,7 @@ pub(super) use candidate::Offer;
 pub(crate) use collective::{Offloaded, Offloader};
 pub use discovery::Providers;
 use libfabric_sys as sys;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::collective::Collectives;
 use self::endpoint::{Context, Endpoint, MemoryRegion, Purpose};
@@ -81,6 +82,10 @@ pub(crate) struct Ofi {
     /// The peers that have refused their first frames and have not been warned about, and since when.
     trying: Vec<(PeerId, Instant)>,
     failures: Failures,
+    /// The key of each process of another job whose frames are accepted.
+    other_keys: FxHashMap<PeerId, JobKey>,
+    /// Those keys, each once.
+    accepted_keys: FxHashSet<JobKey>,
     /// Whether the provider has refused an operation since the last sleep. Nothing announces that it has room again.
     refused: bool,
     sent_bytes: u64,
@@ -178,6 +183,8 @@ impl Ofi {
             unconfirmed: Vec::new(),
             trying: Vec::new(),
             failures: Failures::default(),
+            other_keys: FxHashMap::default(),
+            accepted_keys: FxHashSet::default(),
             refused: false,
             sent_bytes: 0,
         };
@@ -339,9 +346,9 @@ impl Ofi {
                     Ok(0) => self.failures.note_empty_frame(),
                     Ok(len) => {
                         // SAFETY: the provider has written `len` bytes of this buffer, and let go of it.
-                        match self.endpoint.key.check(unsafe { slice::from_raw_parts(self.inbound.start(buffer), len) })
-                        {
-                            Some(frame) => drop(handler.on_frame(&self.capabilities, frame)),
+                        let signed = JobKey::split(unsafe { slice::from_raw_parts(self.inbound.start(buffer), len) });
+                        match signed.filter(|(key, _)| *key == self.endpoint.key || self.accepted_keys.contains(key)) {
+                            Some((_, frame)) => drop(handler.on_frame(&self.capabilities, frame)),
                             None => tracing::warn!(len, "dropped a frame that lacks the job's key"),
                         }
                     }
@@ -391,6 +398,23 @@ impl Rail for Ofi {
     #[inline]
     fn addresses(&mut self) -> &mut Addresses {
         &mut self.endpoint.addresses
+    }
+
+    fn admit(&mut self, peer: PeerId, (key, _): (JobKey, u32)) {
+        self.other_keys.insert(peer, key);
+        self.accepted_keys.insert(key);
+    }
+
+    /// The provider closes its connection when the peer has.
+    fn forget(&mut self, peer: PeerId) {
+        self.operations.note_disconnection(peer);
+        self.trying.retain(|&(other, _)| other != peer);
+        self.unconfirmed.retain(|&other| other != peer);
+        if let Some(key) =
+            self.other_keys.remove(&peer).filter(|key| self.other_keys.values().all(|other| other != key))
+        {
+            self.accepted_keys.remove(&key);
+        }
     }
 
     fn sent_bytes(&self) -> u64 {

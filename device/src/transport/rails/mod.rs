@@ -21,8 +21,8 @@ pub(crate) use self::windows::{LocalMemory, PinnedId};
 use super::nic::Nic;
 use super::rail::Rail;
 use super::{
-    Capabilities, Handler, Polled, Posted, Rdma, Receiver, Registration, RemoteAddress, Token, Transport, Usage,
-    WaitObject, fallback,
+    Capabilities, Handler, JobKey, Polled, Posted, Rdma, Receiver, Registration, RemoteAddress, Token, Transport,
+    Usage, WaitObject, fallback,
 };
 use crate::memory::{CacheCounters, IoVec, RegistrationCache, Stores};
 use crate::peer::{Addresses, Cause, PeerId, PerPeer};
@@ -129,6 +129,17 @@ impl<R: Rail> Rails<R> {
 
     /// Takes what `peer` has published, and tells each rail that is paired with one of the peer's.
     pub(super) fn insert_address(&mut self, peer: PeerId, published: Result<Vec<u8>, Cause>) {
+        self.add_route(peer, published, [self.me, peer]);
+    }
+
+    /// The same for a process of another job, with its key and rank. One of the two `is_lower`, by an order that both know.
+    pub(super) fn admit(&mut self, peer: PeerId, key_and_rank: (JobKey, u32), published: Vec<u8>, is_lower: bool) {
+        self.all().for_each(|rail| rail.admit(peer, key_and_rank));
+        self.add_route(peer, Ok(published), [!is_lower, is_lower].map(|is_higher| PeerId::of_rank(is_higher.into())));
+    }
+
+    /// `ids` are those of this process and of the peer, in a numbering that both share.
+    fn add_route(&mut self, peer: PeerId, published: Result<Vec<u8>, Cause>, ids: [PeerId; 2]) {
         let decoded = published.and_then(|bytes| {
             let rails = postcard::from_bytes::<Vec<RailAddress>>(&bytes).ok().filter(|rails| !rails.is_empty());
             rails.ok_or_else(|| "it runs another version of Rankwise".to_owned())
@@ -137,7 +148,7 @@ impl<R: Rail> Rails<R> {
             Ok(remote) => remote,
             Err(cause) => return self.first.addresses().insert(peer, Err(cause)),
         };
-        let mut pairs = pairing::pair((self.me, &self.own_addresses), (peer, &remote));
+        let mut pairs = pairing::pair((ids[0], &self.own_addresses), (ids[1], &remote));
         pairs.truncate(self.most_stripes.map_or(usize::MAX, |most| pairing::stripes(&pairs, most)));
         for (path, pair) in pairs.iter().enumerate() {
             if path > 0 {

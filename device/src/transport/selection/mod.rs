@@ -130,6 +130,10 @@ impl Proposal {
         }
     }
 
+    pub(crate) fn talks_to(&self, other: &Self) -> bool {
+        self.fabric == other.fabric
+    }
+
     /// The position of the best of `own` that can talk to this one: on the same subnet if any is.
     fn choose(&self, own: &[Self]) -> Result<usize, Error> {
         let same = own.iter().position(|own| own == self);

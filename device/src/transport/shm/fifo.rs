@@ -159,9 +159,13 @@ impl<const CELLS: usize, const HEAP: usize> Fifo<CELLS, HEAP> {
         Some(result)
     }
 
+    pub(super) fn is_empty(&self, head: Position) -> bool {
+        Position::unpack(self.tail.0.load(Acquire)) == head
+    }
+
     /// The number of the cell at `head`, if a writer has it and has not finished its frame.
     pub(super) fn unfinished(&self, head: Position) -> Option<u32> {
-        let is_begun = Position::unpack(self.tail.0.load(Acquire)) != head;
+        let is_begun = !self.is_empty(head);
         (is_begun && self.cells[head.cell as usize % CELLS].sequence.load(Acquire) != head.cell.wrapping_add(1))
             .then_some(head.cell)
     }

@@ -8,6 +8,7 @@ mod exchange_buffer;
 mod fifo;
 mod lend;
 mod limits;
+mod other_jobs;
 mod peer_failure;
 mod segment;
 mod single_copy;
@@ -20,6 +21,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 pub(crate) use exchange_buffer::{BufferId, EXCHANGE_LENGTHS};
 pub(crate) use lend::ExchangeBuffers;
 pub(crate) use limits::remedy as remedy_for_limit;
+pub(crate) use other_jobs::{AreaAddress, OtherJobs};
 pub(crate) use peer_failure::LocalProcess;
 pub(crate) use segment::Doorbell;
 pub(crate) use single_copy::Direction;
@@ -96,7 +98,7 @@ impl Shm {
     /// Joins the processes `locals`, all of which opened their doorbells before the launcher's last barrier. If the
     /// host is oversubscribed, `cores` is the number of cores that they share.
     pub(crate) fn attach(
-        doorbell: Doorbell,
+        mut doorbell: Doorbell,
         launcher: &Launcher,
         locals: &[u32],
         single_copy: Switch,
@@ -138,6 +140,11 @@ impl Shm {
     /// The bytes sent in frames and written to slot rings.
     pub(crate) fn sent_bytes(&self) -> u64 {
         self.sent_bytes
+    }
+
+    /// Whether every frame that a writer has begun for this process has been taken.
+    pub(crate) fn has_received_all(&self) -> bool {
+        self.areas[self.me].fifo.is_empty(self.head)
     }
 
     fn is_drained(&self) -> bool {

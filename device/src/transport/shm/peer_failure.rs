@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Acquire;
 
-use super::{Area, CAPABILITIES, Doorbell, REMOTE, Shm};
+use super::{Area, CAPABILITIES, Doorbell, OtherJobs, REMOTE, Shm};
 use crate::peer::PeerId;
 use crate::transport::HEADER_BYTES;
 
@@ -17,6 +17,9 @@ pub(super) struct Reservation {
 const _: () = assert!(CAPABILITIES.frame_bytes + HEADER_BYTES < 1 << 16);
 
 impl Reservation {
+    /// Stands for the reader that [`Area::reader_in_other_job`] names.
+    pub(super) const OTHER_JOB: usize = 0xffff;
+
     #[inline(always)]
     pub(super) fn pack(self) -> u64 {
         (self.reader as u64) << 48 | (self.len as u64) << 32 | u64::from(self.cell)
@@ -58,13 +61,18 @@ impl Shm {
     ///
     /// A writer publishes its [`Reservation`] before it tries for a cell. Several may have tried for the same cell, so
     /// it is skipped only once all of them are dead.
-    pub(crate) fn skip_abandoned_cell(&mut self) {
+    pub(crate) fn skip_abandoned_cell(&mut self, other_jobs: &OtherJobs) {
         let fifo = &self.areas[self.me].fifo;
         let Some(cell) = fifo.unfinished(self.head) else { return };
-        let reservations = self.areas.iter().map(|area| (area, Reservation::unpack(area.reservation.0.load(Acquire))));
-        let contenders: Vec<_> = reservations
-            .filter(|(_, reservation)| reservation.len > 0 && (reservation.reader, reservation.cell) == (self.me, cell))
-            .collect();
+        let own_id = self.areas[self.me].doorbell_id()[0];
+        let writers = self.areas.iter().map(|area| (area, self.me));
+        let writers = writers.chain(other_jobs.areas().map(|area| (area, Reservation::OTHER_JOB)));
+        let contenders = Vec::from_iter(writers.filter_map(|(area, me)| {
+            let reservation = Reservation::unpack(area.reservation.0.load(Acquire));
+            let is_for_me =
+                reservation.reader == me && (me == self.me || area.reader_in_other_job.load(Acquire) == own_id);
+            (reservation.len > 0 && reservation.cell == cell && is_for_me).then_some((area, reservation))
+        }));
         // A live writer names another cell only after it has finished this one, so the cell is looked at again.
         if let Some((_, reservation)) = contenders.first()
             && contenders.iter().all(|(area, _)| Doorbell::is_gone(area))

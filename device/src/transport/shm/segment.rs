@@ -38,6 +38,8 @@ pub(super) struct Area {
     /// The FIFO cell that the process last tried to reserve. If it dies while writing there, the reader uses this to
     /// skip the cell.
     pub(super) reservation: CachePadded<AtomicU64>,
+    /// The first half of the doorbell id of that FIFO's reader, if it is of another job.
+    pub(super) reader_in_other_job: AtomicU64,
     /// One more than the local rank whose window the process is copying to or from, or 0.
     pub(super) copy_target: CachePadded<AtomicU32>,
     /// 1 once peers may no longer copy to or from the process's windows.
@@ -72,20 +74,31 @@ fn doorbell_id_of(launcher: &Launcher, process: u32) -> Result<SocketId, Error> 
 /// The datagram socket on which a process sleeps, and through which it receives the segment.
 pub(crate) struct Doorbell {
     socket: LocalSocket,
+    /// It stays open, so that the processes of other jobs can map it.
+    segment: Option<OwnedFd>,
 }
 
 impl Doorbell {
     /// Opens one and publishes its name, which the host's first process can read after the launcher's next barrier.
     pub(crate) fn open(launcher: &Launcher) -> Result<Self, Error> {
-        let socket = LocalSocket::open().map_err(failure("open a local socket"))?;
-        launcher.lock().put(DOORBELL_KEY, bytemuck::bytes_of(socket.id()))?;
-        Ok(Self { socket })
+        let doorbell = Self::unpublished()?;
+        launcher.lock().put(DOORBELL_KEY, bytemuck::bytes_of(doorbell.socket.id()))?;
+        Ok(doorbell)
+    }
+
+    /// One for a process that is alone in its segment.
+    pub(crate) fn unpublished() -> Result<Self, Error> {
+        Ok(Self { socket: LocalSocket::open().map_err(failure("open a local socket"))?, segment: None })
+    }
+
+    pub(super) fn segment_fd(&self) -> RawFd {
+        self.segment.as_ref().expect("the transport has shared a segment").as_raw_fd()
     }
 
     /// Maps the segment of the processes `locals`, of which this is number `me`. It holds their areas and then their
     /// slot rings, and stays mapped until the process ends.
     pub(super) fn share(
-        &self,
+        &mut self,
         launcher: &Launcher,
         locals: &[u32],
         me: usize,
@@ -121,7 +134,8 @@ impl Doorbell {
             areas[0].oversubscribed_cores.store(cores.unwrap_or(0) as u32, Relaxed);
             areas[0].uses_small_chunks.store((cores.is_none() && !is_amd()).into(), Relaxed);
             for (area, &process) in areas.iter().zip(locals) {
-                let doorbell_id = doorbell_id_of(launcher, process)?;
+                let doorbell_id =
+                    if process == launcher.rank { *self.socket.id() } else { doorbell_id_of(launcher, process)? };
                 area.doorbell_id.iter().zip(doorbell_id).for_each(|(half, value)| half.store(value, Relaxed));
             }
             for (area, process) in areas.iter().zip(locals).skip(1) {
@@ -129,6 +143,7 @@ impl Doorbell {
                     .map_err(failure(&format!("pass shared memory to rank {process}")))?;
             }
         }
+        self.segment = Some(file);
         Ok((areas, rings))
     }
 

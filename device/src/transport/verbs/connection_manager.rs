@@ -2,12 +2,13 @@
 //! [`lifecycle`](super::lifecycle) says which are sent.
 
 use bytemuck::{Pod, Zeroable};
+use rustc_hash::FxHashMap;
 use verbs_sys as sys;
 
 use super::adapter::{Adapter, Address, Pool};
 use super::lifecycle::Announcement;
 use super::objects::{Owned, QueuePair, Work};
-use crate::peer::Cause;
+use crate::peer::{Cause, PeerId};
 use crate::transport::JobKey;
 
 /// The most datagrams that are being sent at once.
@@ -22,6 +23,8 @@ pub(super) const SLOT_BYTES: usize = ROUTING_BYTES + DATAGRAM_BYTES;
 pub(super) struct Datagram {
     /// The sender's rank in the job.
     pub(super) from: u32,
+    /// The id by which the sender knows the receiver. Within a job that is the receiver's rank.
+    pub(super) alias: u32,
     pub(super) announcement: Announcement,
     /// The sender's, so that the receiver need not fetch it from the launcher.
     pub(super) address: Address,
@@ -35,6 +38,8 @@ pub(super) struct ConnectionManager {
     idle: Vec<u32>,
     /// Every datagram begins with it. Queue pairs connect only through datagrams, so frames need none.
     job_key: JobKey,
+    /// The processes of other jobs whose datagrams are accepted, by their keys and ranks.
+    pub(super) other_jobs: FxHashMap<(JobKey, u32), PeerId>,
     pub(super) address: Address,
 }
 
@@ -59,7 +64,8 @@ impl ConnectionManager {
         let (lid, mtu, requires_grh) =
             (port.attributes.lid, port.attributes.active_mtu as u8, port.path_end().requires_grh.into());
         let address = Address { gid: port.path_end().gid, pair: pair.number(), key, lid, mtu, reads, requires_grh };
-        let manager = Self { pair, pool, idle: (receives..receives + SEND_SLOTS).collect(), job_key, address };
+        let (idle, other_jobs) = ((receives..receives + SEND_SLOTS).collect(), FxHashMap::default());
+        let manager = Self { pair, pool, idle, job_key, other_jobs, address };
         (0..receives).try_for_each(|slot| manager.listen(slot))?;
         Ok(manager)
     }
@@ -92,12 +98,16 @@ impl ConnectionManager {
         self.idle.push(slot);
     }
 
-    /// The datagram that has come in `slot`, which then listens again.
-    pub(super) fn read(&self, slot: u32, len: u32) -> Result<Option<Datagram>, Cause> {
+    /// The datagram that has come in `slot`, with its sender, if that is known. The slot then listens again.
+    pub(super) fn read(&self, slot: u32, len: u32) -> Result<Option<(PeerId, Datagram)>, Cause> {
         // SAFETY: the receive has completed, so the adapter has let go of the slot.
         let bytes = unsafe { std::slice::from_raw_parts(self.pool.start(slot), SLOT_BYTES) };
-        let signed = bytes.get(ROUTING_BYTES..len as usize).and_then(|bytes| self.job_key.check(bytes));
-        let datagram = signed.and_then(|bytes| bytemuck::try_pod_read_unaligned(bytes).ok());
+        let datagram = bytes.get(ROUTING_BYTES..len as usize).and_then(JobKey::split).and_then(|(key, bytes)| {
+            let datagram: Datagram = bytemuck::try_pod_read_unaligned(bytes).ok()?;
+            let own = Some(PeerId::of_rank(datagram.from)).filter(|_| key == self.job_key);
+            let peer = own.or_else(|| self.other_jobs.get(&(key, datagram.from)).copied())?;
+            (peer.number().max(datagram.alias) < PeerId::LIMIT).then_some((peer, datagram))
+        });
         self.listen(slot)?;
         Ok(datagram)
     }

@@ -21,6 +21,8 @@ pub(super) struct Link {
     queue_pair: Option<RcQueuePair>,
     handle: Owned<sys::ibv_ah>,
     address: Address,
+    /// The id by which this process knows the peer, and that by which the peer knows this process, once it has said so.
+    ids: [u32; 2],
     /// Whether the user has been told that the peer does not answer.
     is_warned_of: bool,
     /// The ring that the peer has given this process.
@@ -49,15 +51,17 @@ impl Driver for Calls<'_> {
         Ok(link.queue_pair.insert(RcQueuePair::new(self.adapter)?).pair.number())
     }
 
-    fn connect(&mut self, peer: PeerId, link: &mut Link, remote_pair: u32, epoch: u32) -> Result<(), Cause> {
+    fn connect(&mut self, _: PeerId, link: &mut Link, remote_pair: u32, epoch: u32) -> Result<(), Cause> {
         // Adapters reuse the numbers of queue pairs, and a late packet of an earlier one must not be in sequence.
-        let connection = (peer.number() + self.sender.me.number()).wrapping_add(epoch.wrapping_mul(0x0001_0001));
+        let connection = (link.ids[0] + link.ids[1]).wrapping_add(epoch.wrapping_mul(0x0001_0001));
         let (psn, there) = (connection.wrapping_mul(0x9e37_79b9) >> 8, link.address);
+        link.queue_pair().alias = link.ids[1];
         link.queue_pair().connect(self.adapter, (&self.manager.address, &there), remote_pair, psn)
     }
 
     fn announce(&mut self, link: &Link, announcement: Announcement) -> Result<bool, Cause> {
-        let datagram = Datagram { from: self.sender.me.number(), announcement, address: self.manager.address };
+        let datagram =
+            Datagram { from: self.sender.me.number(), alias: link.ids[0], announcement, address: self.manager.address };
         self.manager.send(&link.address, &link.handle, datagram)
     }
 
@@ -125,11 +129,28 @@ impl Connections {
         true
     }
 
+    /// Gives up a process of another job that has ended. A queue pair with requests in flight must stay for their completions.
+    pub(super) fn forget(&mut self, peer: PeerId) {
+        self.fail(peer, "it has ended");
+        self.manager.other_jobs.retain(|_, other| *other != peer);
+        if let Some(Connection { link, .. }) = self.lifecycle.get(peer) {
+            link.queue_pair.take_if(|queue_pair| queue_pair.is_idle());
+        }
+    }
+
     fn insert(&mut self, adapter: &Adapter, peer: PeerId, address: Address) -> Result<(), Cause> {
         let handle = adapter
             .create_address_handle(&address)
             .map_err(|cause| format!("{cause}, from {} to {address}", self.manager.address))?;
-        let link = Link { queue_pair: None, handle, address, is_warned_of: false, ring: None, short_frames: 0 };
+        let link = Link {
+            queue_pair: None,
+            handle,
+            address,
+            ids: [peer.number(), 0],
+            is_warned_of: false,
+            ring: None,
+            short_frames: 0,
+        };
         self.lifecycle.insert(peer, link, Instant::now());
         Ok(())
     }
@@ -167,6 +188,7 @@ impl Connections {
         if self.lifecycle.get(peer).is_none() {
             self.insert(adapter, peer, datagram.address)?;
         }
+        self.lifecycle.get(peer).expect("it has just been inserted").link.ids[1] = datagram.alias;
         let mut calls = Calls { adapter, manager: &mut self.manager, sender: &mut self.sender };
         self.lifecycle.on_announcement(&mut calls, peer, datagram.announcement, Instant::now())
     }

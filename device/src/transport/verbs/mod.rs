@@ -198,9 +198,7 @@ impl Verbs {
                 return Err(format!("the connection manager's queue pair has failed: {cause}"));
             }
             (Work::DatagramReceived(slot), None) => {
-                let datagram = self.connections.manager.read(slot, completion.byte_len)?;
-                if let Some(datagram) = datagram.filter(|datagram| datagram.from < PeerId::LIMIT)
-                    && let peer = PeerId::of_rank(datagram.from)
+                if let Some((peer, datagram)) = self.connections.manager.read(slot, completion.byte_len)?
                     && let Err(cause) = self.connections.on_datagram(&self.adapter, peer, datagram)
                 {
                     self.fail(peer, &cause, handler);
@@ -297,6 +295,14 @@ impl Rail for Verbs {
     #[inline]
     fn addresses(&mut self) -> &mut Addresses {
         &mut self.connections.addresses
+    }
+
+    fn admit(&mut self, peer: PeerId, key_and_rank: (JobKey, u32)) {
+        self.connections.manager.other_jobs.insert(key_and_rank, peer);
+    }
+
+    fn forget(&mut self, peer: PeerId) {
+        self.connections.forget(peer);
     }
 
     fn make_optional(&mut self, peer: PeerId) {

@@ -35,6 +35,8 @@ pub(super) struct RcQueuePair {
     signalled: VecDeque<(Holds, u32)>,
     /// How many of the pool's buffers it holds.
     pub(super) buffers: u32,
+    /// The id by which the peer knows this process.
+    pub(super) alias: u32,
 }
 
 impl RcQueuePair {
@@ -47,7 +49,7 @@ impl RcQueuePair {
             ..Default::default()
         };
         let pair = adapter.create_queue_pair(cap, None)?;
-        Ok(Self { pair, room, unsignalled: 0, signalled: VecDeque::new(), buffers: 0 })
+        Ok(Self { pair, room, unsignalled: 0, signalled: VecDeque::new(), buffers: 0, alias: 0 })
     }
 
     /// Connects it to the queue pair `dest_qp_num` at `peer`. Both ends start from the packet sequence number `psn`.

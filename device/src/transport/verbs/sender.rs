@@ -7,7 +7,7 @@ use super::queue_pair::{Holds, INLINE_BYTES, RcQueuePair};
 use crate::peer::{Cause, PeerId};
 use crate::transport::{AtomicOperation, Rdma, RemoteAddress, Token};
 
-/// What a send holds. It goes in the immediate data, with the sender's rank.
+/// What a send holds. It goes in the immediate data, with the id by which the receiver knows the sender.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Content {
     /// A frame for the active-message layer.
@@ -79,7 +79,7 @@ impl Sender {
         let mut request = sys::ibv_send_wr { opcode: sys::IBV_WR_SEND_WITH_IMM, ..Default::default() };
         match target {
             Target::Send(content) => {
-                request.__bindgen_anon_1.imm_data = self.me.number() << 2 | content as u32;
+                request.__bindgen_anon_1.imm_data = queue_pair.alias << 2 | content as u32;
                 request.send_flags = if content == Content::Fin { sys::IBV_SEND_SIGNALED } else { 0 };
             }
             Target::Write(RemoteAddress { address, rkey }) => {
