@@ -6,6 +6,7 @@
 # make test-full  the same with the long suites whole
 # make lint       formatting and lints alone
 # make deb        build a Debian package in the target folder
+# make wheel      build a Python wheel there, with which mpi4py needs no other MPI
 # make install    install under PREFIX, or DESTDIR/PREFIX; the result can be moved. The Fortran bindings are built with
 #                 FC, which is gfortran by default, and are left out if there is no such compiler
 
@@ -28,7 +29,7 @@ cache := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rankwise
 # Where rustup puts cargo, for a shell that has not been restarted since.
 export PATH := $(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
 
-.PHONY: build demo test test-full lint install deb
+.PHONY: build demo test test-full lint install deb wheel
 
 build:
 	cargo build --locked --profile $(PROFILE) -p rankwise-cli -p rankwise-abi-mpich -p rankwise-abi-standard \
@@ -76,6 +77,8 @@ install:
 	install -D -m 644 -t "$(root)/include" abi/include/*.h
 	install -D -m 644 -t "$(root)/lib/pkgconfig" abi/pkgconfig/*.pc
 	install -t "$(root)/lib" "$(built)/libmpicxx.so.12" "$(built)/libmpichcxx.so.12"
+	"$(built)/rankwise" manual "$(root)/share"
+	install -D -m 644 abi/modulefile "$(root)/share/modulefiles/rankwise"
 ifdef has_fortran
 	for name in mpifort mpif90 mpif77; do ln -sf mpicc "$(root)/bin/$$name"; done
 	install -t "$(root)/lib" "$(built)/fortran/libmpifort.so.12"
@@ -96,3 +99,8 @@ deb:
 	rm -rf "$(target)/package"
 	$(MAKE) install PREFIX="$(target)/package" DESTDIR=
 	ci/deb "$(target)/package" "$(target)"
+
+wheel:
+	rm -rf "$(target)/package"
+	$(MAKE) install PREFIX="$(target)/package" DESTDIR=
+	ci/wheel "$(target)/package" "$(target)"

@@ -37,6 +37,7 @@ pub mod op;
 mod pending;
 mod persistent;
 mod point_to_point;
+mod profile;
 pub mod testing;
 mod topology;
 mod universe;

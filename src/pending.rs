@@ -134,6 +134,7 @@ impl<O: Send + 'static> Pending<O> {
     #[doc = example!("assert_eq!(world.ibcast(vec![rank], 0)?.wait()?, [0]);")]
     #[inline]
     pub fn wait(mut self) -> Result<O> {
+        let _call = crate::profile::begin(crate::profile::Function::Wait, None, None, None);
         self.finish()
     }
 

@@ -3,6 +3,7 @@
 use rankwise_core::{self as core, Mode, ensure};
 
 use crate::element::{self, input, output};
+use crate::profile::{self, Function};
 use crate::{Buffer, Class, Communicator, Element, Error, Pending, Result, universe};
 
 /// Whom a receive takes a message from. A rank converts to it.
@@ -105,12 +106,14 @@ impl Communicator {
 
     #[inline(always)]
     fn send_as<T: Element>(&self, mode: Mode, data: &[T], to: usize, tag: u32) -> Result<()> {
+        let _call = profile::begin(Function::Send, Some(&self.core), Some(size_of_val(data)), Some(to));
         // SAFETY: `data` is borrowed until the call returns.
         unsafe { self.core.send(input(data), self.destination(to)?, tag, mode) }
     }
 
     #[inline(always)]
     fn isend_as<T: Element, B: Buffer<T>>(&self, mode: Mode, data: B, to: usize, tag: u32) -> Result<Pending<B>> {
+        let _call = profile::begin(Function::Isend, Some(&self.core), Some(input(&data).count), Some(to));
         // SAFETY: the `Pending` keeps `data` until the send has ended.
         Ok(Pending::new(unsafe { self.core.isend(input(&data), self.destination(to)?, tag, mode) }?, data))
     }
@@ -154,6 +157,7 @@ impl Communicator {
     )]
     #[inline]
     pub fn recv<T: Element>(&self, into: &mut [T], from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Status> {
+        let _call = profile::begin(Function::Recv, Some(&self.core), Some(size_of_val(into)), None);
         let (from, tag) = self.pattern(from, tag)?;
         // SAFETY: `into` is borrowed exclusively until the call returns, and any bytes are a `T`.
         Status::of::<T>(unsafe { self.core.recv(output(into), from, tag) }?)
@@ -166,6 +170,7 @@ impl Communicator {
         "assert_eq!(world.recv_vec::<u8>(rank, 0)?.0, b\"hello\");"
     )]
     pub fn recv_vec<T: Element>(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<(Vec<T>, Status)> {
+        let _call = profile::begin(Function::Recv, Some(&self.core), None, None);
         let (from, tag) = self.pattern(from, tag)?;
         let mut data = Vec::<T>::new();
         let allocate = |bytes: usize| match data.try_reserve_exact(bytes.div_ceil(element::size::<T>())) {
@@ -196,6 +201,7 @@ impl Communicator {
         from: impl Into<Source>,
         recv_tag: impl Into<Tag>,
     ) -> Result<Status> {
+        let _call = profile::begin(Function::Sendrecv, Some(&self.core), Some(size_of_val(data)), Some(to));
         let (to, (from, recv_tag)) = (self.destination(to)?, self.pattern(from, recv_tag)?);
         // SAFETY: both are borrowed until the call returns, `into` exclusively, and any bytes are an `R`.
         Status::of::<R>(unsafe { self.core.sendrecv((input(data), to, send_tag), (output(into), from, recv_tag)) }?)
@@ -211,6 +217,7 @@ impl Communicator {
         "# world.recv_vec::<f64>(rank, 0)?;"
     )]
     pub fn probe<T: Element>(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Status> {
+        let _call = profile::begin(Function::Probe, Some(&self.core), None, None);
         let (from, tag) = self.pattern(from, tag)?;
         Status::of::<T>(self.core.probe(from, tag)?)
     }
@@ -263,6 +270,7 @@ impl Communicator {
         from: impl Into<Source>,
         tag: impl Into<Tag>,
     ) -> Result<Pending<(B, Status)>> {
+        let _call = profile::begin(Function::Irecv, Some(&self.core), Some(input(&into).count), None);
         let (from, tag) = self.pattern(from, tag)?;
         // SAFETY: the `Pending` keeps `into` until the receive has ended, and any bytes are a `T`.
         let request = unsafe { self.core.irecv_restorable(output(&mut into), from, tag) }?;

@@ -50,9 +50,14 @@ pub(crate) fn require_job() -> Result<()> {
 /// ```
 pub fn init() -> Result<Universe> {
     ensure!(WORLD.get().is_none(), Other, "MPI has been initialized before; a process can do that only once");
+    crate::profile::name_calls();
     // SAFETY: `Threads::Many` asks for nothing.
     let world = core::World::new(unsafe { core::Instance::start(core::Threads::Many, core::Attendance::All) }?)?;
     Ok(Universe { world: Communicator::new(WORLD.get_or_init(|| world).comm_world.clone()) })
+}
+
+pub(crate) fn is_world(comm: &core::Comm) -> bool {
+    WORLD.get().is_some_and(|world| std::ptr::eq(&*world.comm_world, comm))
 }
 
 /// This process's part in its job, from [`init`].

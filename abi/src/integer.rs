@@ -48,6 +48,7 @@ impl Signed for isize {
 }
 
 /// A raw pointer to integers of either width.
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct AnyWidth(*const (), Width);
 

@@ -24,6 +24,8 @@ pub use abi::{Abi, Constants, Envelope, Kind, PREDEFINED_SLOTS, Status};
 
 #[doc(hidden)]
 pub mod api;
+#[doc(hidden)]
+pub mod profile;
 
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().expect("a panic ends the job")
@@ -41,7 +43,7 @@ pub mod glue {
         file_handle,
     };
     pub use crate::pointer::{Address, Array, ArrayOut, Callback, StatusOut, cell, optional_cell, status_in, text};
-    pub use crate::{Abi, Constants, api};
+    pub use crate::{Abi, Constants, api, profile};
 }
 
 /// Includes what a library's build script has generated, for the type that implements [`Abi`].

@@ -9,7 +9,7 @@ use rankwise_launcher::live_jobs;
 /// Show which call each rank of a running job is in, and whom it waits for
 #[derive(Args)]
 pub(crate) struct Options {
-    /// The process id of the job's `rankwise run` or `mpiexec` [default: all your jobs that were started on this host]
+    /// The process id of the job's `rankwise run`, its Slurm job's id, or the number in its report [default: all your jobs on this host]
     job: Option<u32>,
 }
 
@@ -26,7 +26,7 @@ fn show(wanted: Option<u32>) -> io::Result<ExitCode> {
     let jobs = live_jobs(wanted)?;
     if jobs.is_empty() {
         let job = wanted.map_or("no job".to_owned(), |id| format!("no job {id}"));
-        return Err(io::Error::other(format!("you have {job} on this host; ask where its `rankwise run` was started")));
+        return Err(io::Error::other(format!("you have {job} on this host; ask on a host that has some of its ranks")));
     }
     let mut status = ExitCode::SUCCESS;
     for job in jobs {

@@ -33,6 +33,7 @@ pub struct Config {
     pub(crate) async_progress: bool,
     pub(crate) log: Option<Targets>,
     pub(crate) stats: Option<PathBuf>,
+    pub(crate) profile: Option<PathBuf>,
     pub(crate) meeting: MeetingSettings,
     /// The settings and build properties that must be equal on all ranks. Settings at their defaults are left out.
     pub(crate) must_agree: BTreeMap<String, String>,
@@ -54,6 +55,10 @@ impl Config {
         ))?;
         let stats = reader
             .read(&Setting::path("RANKWISE_STATS", "A folder in which each rank writes rank-N.json at finalize."))?;
+        let profile = reader.read(&Setting::path(
+            "RANKWISE_PROFILE",
+            "A folder in which each rank records where its time in MPI goes, for `rankwise report`.",
+        ))?;
         let connect_timeout = Setting::integer(
             "RANKWISE_CONNECT_TIMEOUT",
             180,
@@ -105,6 +110,7 @@ impl Config {
             async_progress,
             log: log.transpose()?,
             stats,
+            profile,
             meeting,
             must_agree,
         })

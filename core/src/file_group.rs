@@ -115,6 +115,7 @@ impl FileGroup {
 impl Drop for FileGroup {
     fn drop(&mut self) {
         self.comm.device().release_progress_thread();
+        self.comm.release_other_jobs();
     }
 }
 

@@ -2,7 +2,9 @@
 //! several instances one after the other.
 
 use std::ffi::{c_int, c_void};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rankwise_device::{Launcher, SpawnedJob};
 
@@ -22,6 +24,8 @@ type Finalize = fn() -> Result<()>;
 static JOB: Mutex<Option<(Launcher, Stage)>> = Mutex::new(None);
 /// What finalizes the process if it exits with success.
 static AT_EXIT: Mutex<Option<Finalize>> = Mutex::new(None);
+/// Whether the process is exiting, and has yet to wait for the jobs that it has spawned.
+static IS_POSTPONED: AtomicBool = AtomicBool::new(false);
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -51,6 +55,9 @@ pub(crate) fn begin_instance() -> Result<Launcher> {
 /// Records that the process has left its job, so that [`abort`] ends only this process.
 pub(crate) fn mark_left() {
     lock(&JOB).iter_mut().for_each(|(_, stage)| *stage = Stage::Left);
+    if IS_POSTPONED.swap(false, Relaxed) {
+        handle_exit();
+    }
 }
 
 /// Leaves the job, if the process has connected and has no instance.
@@ -63,6 +70,7 @@ pub fn leave_without_instance() -> Result<()> {
 
 /// Ends the whole job with `status`, or just this process if it is in none. `message` is shown with the rank and host.
 pub fn abort(status: i32, message: Option<&str>) -> ! {
+    crate::profile::save();
     let job = lock(&JOB).clone();
     match job {
         Some((launcher, Stage::Connected | Stage::Running)) => launcher.abort(status, message),
@@ -84,8 +92,14 @@ pub(crate) fn handle_exit() {
         if status != 0 || process.addr() != std::process::id() as usize {
             return;
         }
+        IS_REGISTERED.store(false, Relaxed);
         let finalize = lock(&AT_EXIT).take();
         let status = match finalize.map_or(Ok(()), |finalize| finalize()) {
+            // A handler of the program's, which has yet to run, may finalize. That registers this one again.
+            Ok(()) if matches!(*lock(&JOB), Some((_, Stage::Running))) => {
+                IS_POSTPONED.store(true, Relaxed);
+                0
+            }
             Ok(()) => SpawnedJob::wait_for_all(),
             Err(error) => {
                 eprintln!("rankwise: {error}");
@@ -100,9 +114,11 @@ pub(crate) fn handle_exit() {
             }
         }
     }
-    static REGISTER: Once = Once::new();
-    // If this fails, the launcher reports a rank that has not finalized.
-    REGISTER.call_once(|| register(at_exit, std::ptr::without_provenance_mut(std::process::id() as usize)));
+    static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
+    if !IS_REGISTERED.swap(true, Relaxed) {
+        // If this fails, the launcher reports a rank that has not finalized.
+        register(at_exit, std::ptr::without_provenance_mut(std::process::id() as usize));
+    }
 }
 
 type Handler = extern "C" fn(c_int, *mut c_void);

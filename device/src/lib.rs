@@ -33,7 +33,9 @@ mod settings;
 mod transport;
 
 pub use agreement::Vote;
-pub use collective::{CommunicatorId, Edges, Layer, Operation, Origin, Prepared, RankMap, Usage};
+pub use collective::{
+    CommunicatorId, Edges, Layer, Operation, Origin, Prediction, Prepared, RankMap, Usage, predict_overrides,
+};
 pub use context::{ContextId, GlobalContextId, Signature};
 pub use diagnostics::Decided;
 pub use error::Error;
@@ -42,7 +44,9 @@ pub use instance::{
     check_hosts, spawn_io_thread, spawn_without_signals,
 };
 pub use memory::{CacheCounters, Reducer, Region, StableMemory, UserReduction};
-pub use os::{Launcher, Link, MeetingPort, PortName, SpawnedJob, SpawnedProgram, pause};
+pub use os::{
+    Launcher, Link, MeetingPort, PortName, SpawnedJob, SpawnedProgram, call_names, name_calls, note_call, pause,
+};
 pub use peer::{GlobalName, PeerId};
 #[cfg(feature = "fuzzing")]
 pub use pt2pt::fuzz::frames as fuzz_frames;

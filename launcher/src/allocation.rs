@@ -20,11 +20,30 @@ pub struct Allocation {
     pub tasks: Option<NonZeroU32>,
 }
 
+/// A batch scheduler.
+#[derive(Clone, Copy, Debug)]
+pub enum Scheduler {
+    /// Slurm.
+    Slurm,
+    /// IBM's LSF.
+    Lsf,
+    /// PBS or Torque.
+    Pbs,
+}
+
 impl Allocation {
     /// Reads the first that is set, of `HYDRA_HOST_FILE` and the variables of Slurm, LSF and PBS. An error names the
     /// variable at fault.
     pub fn from_environment() -> Result<Option<Self>, BadHosts> {
         Self::read(&Variables::of_process())
+    }
+
+    /// Reads the variables of this scheduler alone.
+    pub fn of_scheduler(scheduler: Scheduler) -> Result<Option<Self>, BadHosts> {
+        let prefix = ["SLURM", "LSB_", "PBS_"][scheduler as usize];
+        let mut variables = Variables::of_process();
+        variables.0.retain(|name, _| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
+        Self::read(&variables)
     }
 
     pub(crate) fn read(variables: &Variables) -> Result<Option<Self>, BadHosts> {

@@ -59,6 +59,10 @@ pub(crate) enum Failure {
     FileLimit { host: String, ranks: usize, needed: u64, limit: u64 },
     #[error("cannot start {0}: {1}; ask for fewer ranks, or raise the limits that `ulimit -a` shows")]
     Spawn(RankOnHost, io::Error),
+    #[error("the job may not use a processor {1} on {0}; give -bind-to the numbers that `taskset -cp $$` shows there")]
+    NoProcessor(String, usize),
+    #[error("cannot set the memory policy on {0}: {1}; give -membind the NUMA nodes that `numactl -H` shows there")]
+    MemoryPolicy(String, io::Error),
     #[error("{0} exited with status {1}")]
     Exited(RankOnHost, u8),
     #[error("{0} was killed by {name}", name = signal_name(*.1))]
@@ -71,7 +75,7 @@ pub(crate) enum Failure {
     NeverInitialized(RankOnHost),
     #[error("{0} {1}; start it with the launcher of the MPI that it uses")]
     Protocol(RankOnHost, String),
-    #[error("the job has run for its time limit of {0} s; raise or unset MPIEXEC_TIMEOUT")]
+    #[error("the job has run for its time limit of {0} s; raise MPIEXEC_TIMEOUT or -timeout")]
     TimeLimit(u64),
     #[error("killed the ranks that were still running after {}", signal_name(*.0))]
     Interrupted(i32),

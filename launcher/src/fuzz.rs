@@ -4,7 +4,7 @@
 use std::fmt::Debug;
 
 use rankwise_pmi::fuzz::decode_whole_and_split;
-use rankwise_pmi::{WaitState, hang_report, mapping};
+use rankwise_pmi::mapping;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -26,10 +26,6 @@ pub fn proxy_wire(bytes: &[u8]) {
         frames::<ToProxy>(bytes);
         frames::<ToServer>(bytes);
         let _ = Bootstrap::read(bytes);
-    }
-    if let Some(wait_state) = WaitState::from_bytes(bytes) {
-        assert!(wait_state.awaited.len() < bytes.len());
-        assert!(hang_report(&[Some(wait_state)]).starts_with("  rank 0"));
     }
 }
 

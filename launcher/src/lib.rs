@@ -21,6 +21,8 @@ pub mod fuzz;
 mod handshake;
 mod hosts;
 mod link;
+mod monitor;
+mod output_format;
 mod placement;
 mod protocol;
 mod proxy;
@@ -37,9 +39,11 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use allocation::Allocation;
+pub use allocation::{Allocation, Scheduler};
 pub use hosts::{BadHosts, Hosts};
-pub use proxy::{Binding, run_proxy};
+pub use monitor::run_monitor;
+pub use output_format::{OutputFormat, Pattern};
+pub use proxy::{Binding, MemoryPolicy, Unit, Units, run_proxy};
 pub use server::launch;
 pub use slurm::Srun;
 pub use spawned::run_spawned;
@@ -52,10 +56,14 @@ pub struct Job {
     pub programs: Vec<Program>,
     /// How many ranks to assign to each host at a time, whatever its slots.
     pub per_host: Option<NonZeroU32>,
+    /// Whether each next rank goes to the next host that has a slot left, where it would fill one host first.
+    pub alternates_hosts: bool,
     /// Where on their hosts the ranks may run.
     pub binding: Binding,
-    /// Whether each line of output begins with its rank.
-    pub label: bool,
+    /// Where their memory comes from, if not where the launcher's does.
+    pub memory: Option<MemoryPolicy>,
+    /// What becomes of their output, and what the launcher adds to it.
+    pub output: OutputFormat,
     /// Whether the loss of a rank ends the job. If not, the others get a [`Notice`](rankwise_pmi::Notice).
     pub auto_cleanup: bool,
     /// The remote shell and its options, to which a host and a command are appended. With none, the ranks of every host
@@ -83,8 +91,10 @@ impl Job {
         Self {
             programs,
             per_host: None,
+            alternates_hosts: false,
             binding: Binding::Auto,
-            label: false,
+            memory: None,
+            output: OutputFormat::default(),
             auto_cleanup: true,
             remote_shell: Some(vec!["ssh".into(), "-x".into()]),
             srun: None,
@@ -109,14 +119,18 @@ pub struct Program {
     pub ranks: Option<NonZeroU32>,
     /// Variables to set on top of the launcher's own.
     pub environment: Vec<(OsString, OsString)>,
+    /// The launcher's variables that go through a remote shell, if not all.
+    pub forwarded: Option<Vec<OsString>>,
     /// The ranks' working folder, if not the launcher's.
     pub folder: Option<PathBuf>,
     /// Where to start them. The default is to go on through the previous program's hosts, or else this host.
     pub hosts: Option<Hosts>,
 }
 
-fn event_loop() -> io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()
+/// Runs `main` and the tasks that it spawns, on this thread.
+fn run_event_loop<T>(main: impl Future<Output = T>) -> io::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    Ok(tokio::task::LocalSet::new().block_on(&runtime, main))
 }
 
 /// Hands a socket to the event loop.

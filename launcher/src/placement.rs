@@ -54,8 +54,7 @@ pub(crate) fn place(job: &Job, this_host: &str) -> Result<Placement, Failure> {
     let slurm_node = |name: &str| job.srun.as_ref()?.node(name);
     let own_name = slurm_node(this_host).unwrap_or(this_host);
     let slots = |entry: &Entry| job.per_host.unwrap_or(entry.slots).get();
-    let round_robin =
-        |entries| <[Entry]>::iter(entries).flat_map(|entry| repeat_n(entry, slots(entry) as usize)).cycle();
+    let round_robin = |entries| slots_in_order(entries, job).cycle();
 
     let here = [Entry { name: this_host.to_owned(), slots: NonZeroU32::MIN, max_slots: None }];
     let (mut entries, mut next_slots) = (&here[..], round_robin(&here));
@@ -95,6 +94,16 @@ pub(crate) fn place(job: &Job, this_host: &str) -> Result<Placement, Failure> {
         }
     }
     Ok(placement)
+}
+
+/// The host of each slot.
+fn slots_in_order<'a>(entries: &'a [Entry], job: &Job) -> impl Iterator<Item = &'a Entry> + Clone + use<'a> {
+    let (per_host, alternates) = (job.per_host, job.alternates_hosts);
+    let slots = move |entry: &Entry| per_host.unwrap_or(entry.slots).get();
+    let rounds = if alternates { entries.iter().map(slots).max().unwrap_or(0) } else { 1 };
+    let taken = move |entry, round| if alternates { u32::from(round < slots(entry)) } else { slots(entry) };
+    (0..rounds)
+        .flat_map(move |round| entries.iter().flat_map(move |entry| repeat_n(entry, taken(entry, round) as usize)))
 }
 
 #[cfg(test)]

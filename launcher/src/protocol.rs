@@ -7,12 +7,12 @@ use std::ffi::OsString;
 use std::io;
 use std::sync::Arc;
 
-use rankwise_pmi::WaitState;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Binding;
 use super::failure::FailureReport;
+use super::status::Activity;
+use super::{Binding, MemoryPolicy};
 
 /// The longest frame, without its length.
 pub(crate) const MAX_FRAME: usize = 32 << 20;
@@ -23,6 +23,9 @@ pub(crate) const HEARTBEAT: [u8; 4] = [0; 4];
 pub(crate) struct Setup {
     /// The name of the key-value space, which MPICH takes for the job's identity.
     pub(crate) kvs_name: String,
+    /// The process id of the launcher, by which the user names the job.
+    pub(crate) id: u32,
+    pub(crate) host_timeout: std::time::Duration,
     pub(crate) size: u32,
     pub(crate) universe_size: u32,
     /// The value of `PMI_process_mapping`.
@@ -35,6 +38,8 @@ pub(crate) struct Setup {
     /// The launcher's variables, for a proxy that has not inherited them.
     pub(crate) environment: Vec<(OsString, OsString)>,
     pub(crate) binding: Binding,
+    pub(crate) reports_bindings: bool,
+    pub(crate) memory: Option<MemoryPolicy>,
     /// The first pairs of the key-value space.
     pub(crate) values: Vec<(String, String)>,
 }
@@ -44,6 +49,8 @@ pub(crate) struct Invocation {
     pub(crate) path: OsString,
     pub(crate) arguments: Vec<OsString>,
     pub(crate) environment: Vec<(OsString, OsString)>,
+    /// Which of [`Setup::environment`] it gets, if not all.
+    pub(crate) forwarded: Option<Vec<OsString>>,
     pub(crate) folder: Option<OsString>,
 }
 
@@ -73,7 +80,7 @@ pub(crate) enum ToProxy {
     ReleaseBarrier,
     /// The job goes on without this rank.
     Lost { rank: u32, cause: String },
-    /// Ask the ranks for their wait states.
+    /// Say what the ranks do.
     QueryStatus,
     /// A signal has come from outside. It is `delivered` if the terminal has sent it to the ranks too.
     Signal { signal: i32, delivered: bool },
@@ -94,9 +101,15 @@ pub(crate) enum ToServer {
     },
     /// The rank is in the barrier, and whether that may end without the ranks that have exited.
     EnteredBarrier(u32, bool),
-    WaitState(u32, WaitState),
+    /// The answer to [`ToProxy::QueryStatus`].
+    Activities(Vec<(u32, Activity)>),
+    /// The rank has loaded another MPI library, from this path if that is known.
+    UsesOtherLibrary(u32, Option<String>),
     Finalized(u32),
-    Exited(u32, Exit),
+    /// With its status, as `wait` gives it.
+    Exited(u32, Exit, i32),
+    /// The rank is about to start on these hardware threads, or unbound.
+    Bound(u32, Vec<usize>),
     /// The job must end, as when a rank aborts or cannot be started.
     Failed {
         failed_rank: Option<u32>,
@@ -119,13 +132,14 @@ impl ToServer {
     pub(crate) fn rank(&self) -> Option<u32> {
         match *self {
             Self::EnteredBarrier(rank, _)
-            | Self::WaitState(rank, _)
+            | Self::UsesOtherLibrary(rank, _)
             | Self::Finalized(rank)
-            | Self::Exited(rank, _) => Some(rank),
+            | Self::Bound(rank, _)
+            | Self::Exited(rank, ..) => Some(rank),
             Self::Failed { failed_rank: rank, .. }
             | Self::Output(Chunk { rank, .. })
             | Self::Tail(Chunk { rank, .. }) => rank,
-            Self::Put { .. } | Self::ProcessesEnded { .. } | Self::Done => None,
+            Self::Put { .. } | Self::Activities(_) | Self::ProcessesEnded { .. } | Self::Done => None,
         }
     }
 }

@@ -96,6 +96,18 @@ pub(crate) fn prepare_without_relay() {
     prepare_child();
 }
 
+/// Closes all but the standard descriptors, for a process that a rank has started and that has opened nothing yet. What the
+/// program has leaked, such as its connections, must not be held open.
+pub(crate) fn close_inherited_files() {
+    let open = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    for descriptor in
+        Vec::from_iter(open.filter_map(|file| file.file_name().to_str()?.parse().ok()).filter(|&fd| fd > 2))
+    {
+        // SAFETY: nothing in this process owns it. That of the folder is closed already, so its call only fails.
+        unsafe { libc::close(descriptor) };
+    }
+}
+
 /// Returns the child's id in the parent, and `None` in the child.
 pub(crate) fn fork() -> io::Result<Option<Pid>> {
     let threads = fs::read_dir("/proc/self/task").map_err(|_| io::Error::other("/proc is not mounted"))?;

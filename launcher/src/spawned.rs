@@ -64,7 +64,7 @@ fn program(wanted: spawn::Program) -> Result<Program, String> {
         || host_file.map(|path| Hosts::read(path.as_ref()).map_err(|bad| format!("the host file {path:?}: {bad}")));
     environment.push((SPAWNED_VARIABLE.into(), "1".into()));
     let (ranks, folder, hosts) = (NonZeroU32::new(ranks), folder.map(Into::into), listed.or_else(read).transpose()?);
-    Ok(Program { path, arguments, ranks, environment, folder, hosts })
+    Ok(Program { path, arguments, ranks, environment, forwarded: None, folder, hosts })
 }
 
 fn job(Request { programs, parent, used_slots }: Request) -> Result<Job, Box<dyn std::error::Error>> {
@@ -106,8 +106,7 @@ fn run(socket: &UnixStream) -> Result<Ending, Failure> {
 /// Runs the job that the rank on standard input asks for, in a process that is not that rank's child.
 pub fn run_spawned() -> u8 {
     let serve = || {
-        // SAFETY: this process has opened nothing yet. What the program has leaked, such as its connections, must not be held open.
-        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+        signal_relay::close_inherited_files();
         let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
         if signal_relay::fork()?.is_some() {

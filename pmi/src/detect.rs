@@ -34,6 +34,13 @@ pub enum Launch {
     },
 }
 
+impl Launch {
+    /// Started by Rankwise's own launcher.
+    pub const RANKWISE_RUN: Self = Self::Pmi1 { launcher: "rankwise run" };
+    /// Started by MPICH's.
+    pub const HYDRA: Self = Self::Pmi1 { launcher: "Hydra" };
+}
+
 impl fmt::Display for Launch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -81,9 +88,9 @@ fn classify(var: impl Fn(&str) -> Option<String>) -> Launch {
 
     if has("PMI_FD") {
         let launcher = match () {
-            () if var(LAUNCHER_VARIABLE).as_deref() == Some(LAUNCHER_NAME) => "rankwise run",
+            () if var(LAUNCHER_VARIABLE).as_deref() == Some(LAUNCHER_NAME) => return Launch::RANKWISE_RUN,
             () if has("I_MPI_HYDRA_TOPOLIB") || has("I_MPI_PIN_INFO") => "Intel's mpiexec",
-            () if has("MPI_LOCALNRANKS") => "Hydra",
+            () if has("MPI_LOCALNRANKS") => return Launch::HYDRA,
             () if srun && has("PMI_JOBID") => return Launch::Pmi2 { launcher: "srun" },
             () if srun => "srun",
             () => "an unknown launcher",

@@ -18,6 +18,7 @@ mod error;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzz;
 pub mod mapping;
+pub mod monitor;
 mod parent_rank;
 pub mod server;
 pub mod spawn;

@@ -19,7 +19,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::mem;
 
 use crate::wire::{Decoder, Dialect, Message, chunk_key, extension, to_chunks};
-use crate::{LAUNCHER_NAME, Notice, WaitState, mapping};
+use crate::{LAUNCHER_NAME, Notice, mapping};
 
 /// The length of the longest value that MPICH's client is told to expect, with its terminator.
 const MAX_VALUE: usize = 1024;
@@ -92,8 +92,8 @@ pub enum Event {
         /// Whether it allows the barrier to end without the ranks that have exited.
         is_optional: bool,
     },
-    /// It has answered a [`Notice::StatusQuery`].
-    WaitState(WaitState),
+    /// It has asked for the limits on keys and values, which MPICH's client does and Rankwise's does not.
+    UsesOtherLibrary,
     /// It has finalized, and may exit.
     Finalized,
     /// It asks for the whole job to be ended.
@@ -117,8 +117,6 @@ pub struct Outgoing {
     pub rank: u32,
     /// The line, with its newline.
     pub bytes: Vec<u8>,
-    /// Whether it may be dropped if the rank has not read earlier lines, as a status query may.
-    pub is_droppable: bool,
 }
 
 /// Answers PMI-1 requests from its own copy of the job's key-value space.
@@ -165,11 +163,7 @@ impl Server {
 
     /// Takes the replies and notices that are due, in the order in which to write them.
     pub fn take_outgoing(&mut self) -> Vec<Outgoing> {
-        let encode = |(rank, message): (u32, Message)| Outgoing {
-            rank,
-            bytes: message.encode(Dialect::Pmi1),
-            is_droppable: message.command() == extension::STATUS_QUERY,
-        };
+        let encode = |(rank, message): (u32, Message)| Outgoing { rank, bytes: message.encode(Dialect::Pmi1) };
         self.outgoing.drain(..).map(encode).collect()
     }
 
@@ -186,16 +180,10 @@ impl Server {
 
     /// Sends a notice to the ranks that have asked for notices.
     pub fn notify(&mut self, notice: Notice) {
-        let message = match &notice {
-            Notice::Lost { rank, cause } => {
-                Message::new(extension::RANK_LOST).with("rank", rank).with("cause", hex::encode(cause))
-            }
-            Notice::StatusQuery => Message::new(extension::STATUS_QUERY),
-        };
+        let Notice::Lost { rank, cause } = notice;
+        let message = Message::new(extension::RANK_LOST).with("rank", rank).with("cause", hex::encode(cause));
         self.outgoing.extend(self.subscribers.iter().map(|&rank| (rank, message.clone())));
-        if notice != Notice::StatusQuery {
-            self.losses.push(message);
-        }
+        self.losses.push(message);
     }
 
     /// Sends no more notices to a rank that has exited, and returns how far it had come.
@@ -220,6 +208,7 @@ impl Server {
                 if self.config.offers_extensions { reply.with("launcher", LAUNCHER_NAME) } else { reply }
             }
             "get_maxes" => {
+                event = Some(Event::UsesOtherLibrary);
                 success("maxes").with("kvsname_max", 256).with("keylen_max", 64).with("vallen_max", MAX_VALUE)
             }
             "get_appnum" => success("appnum").with("appnum", self.config.appnums.get(&rank).unwrap_or(&0)),
@@ -255,10 +244,6 @@ impl Server {
                     self.outgoing.extend(self.losses.iter().map(|loss| (rank, loss.clone())));
                 }
                 return Ok(None);
-            }
-            extension::WAIT_STATE => {
-                let state = hex::decode(field("value")?).ok().and_then(|bytes| WaitState::from_bytes(&bytes));
-                return Ok(Some(Event::WaitState(state.ok_or_else(|| refuse(" with a bad value"))?)));
             }
             _ => return Err(refuse(", which this launcher does not serve")),
         };
@@ -303,9 +288,8 @@ mod tests {
     }
 
     #[test]
-    fn a_late_subscriber_gets_earlier_losses_but_not_earlier_queries() {
+    fn a_late_subscriber_gets_earlier_losses() {
         let mut server = Server::new(Config::single_host("job", 2));
-        server.notify(Notice::StatusQuery);
         server.notify(Notice::Lost { rank: 1, cause: "hi".into() });
         assert_eq!(exchange(&mut server, 0, "cmd=want_notices\n").1, "cmd=lost rank=1 cause=6869\n");
     }

@@ -14,21 +14,13 @@ pub struct WaitState {
     pub awaited: Vec<u32>,
     /// How long it has waited.
     pub seconds: u64,
+    /// Whether only a call of one of those ranks can end the wait. A poll is not blocked, nor is data that is on its way.
+    pub is_blocked: bool,
 }
 
 impl WaitState {
     /// What stands alone in `awaited` for a rank that waits for a file system.
     pub const FILE_SYSTEM: u32 = u32::MAX;
-
-    /// A compact encoding: the call, and one to five bytes for each number.
-    pub fn to_bytes(&self) -> Vec<u8> {
-        postcard::to_allocvec(self).expect("text and numbers can be encoded")
-    }
-
-    /// Reads what [`to_bytes`](Self::to_bytes) made. Bytes that are too few, too many or malformed give `None`.
-    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        postcard::take_from_bytes(bytes).ok().and_then(|(this, rest)| rest.is_empty().then_some(this))
-    }
 }
 
 /// Shows the ranks grouped by call, whom each group waits for, and the ranks that have not arrived.
@@ -86,14 +78,12 @@ pub fn format_ranks(ranks: impl IntoIterator<Item = u32>) -> String {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
 
     #[test]
     fn ranks_are_grouped_by_call() {
         let at = |call: &str, awaited: &[u32], seconds| {
-            Some(WaitState { call: call.into(), awaited: awaited.into(), seconds })
+            Some(WaitState { call: call.into(), awaited: awaited.into(), seconds, is_blocked: true })
         };
         let barrier = |awaited, seconds| at("MPI_Barrier", awaited, seconds);
         let any = at("MPI_Recv", &[], 7);
@@ -104,16 +94,5 @@ mod tests {
              ranks 1-3,5: in MPI_Barrier for 3 s, waiting for ranks 0,4,6\n  \
              ranks 4,6: not arrived (outside MPI, or stopped)\n"
         );
-    }
-
-    proptest! {
-        #[test]
-        fn only_the_whole_encoding_is_read(call: String, awaited: Vec<u32>, seconds: u64) {
-            let wait_state = WaitState { call, awaited, seconds };
-            let bytes = wait_state.to_bytes();
-            prop_assert_eq!(WaitState::from_bytes(&bytes), Some(wait_state));
-            prop_assert_eq!(WaitState::from_bytes(&bytes[..bytes.len() - 1]), None);
-            prop_assert_eq!(WaitState::from_bytes(&[&bytes[..], &[0]].concat()), None);
-        }
     }
 }

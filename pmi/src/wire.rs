@@ -11,14 +11,10 @@ const HEADER: usize = 6;
 /// The commands that `rankwise run` adds to PMI-1. A program may be linked to another version of Rankwise than its
 /// launcher, so their spellings on the wire are fixed.
 pub(crate) mod extension {
-    /// From a rank: it understands the two notices below. There is no reply.
+    /// From a rank: it understands the notice below. There is no reply.
     pub(crate) const SUBSCRIBE: &str = "want_notices";
     /// To a rank: another has died or been cut off.
     pub(crate) const RANK_LOST: &str = "lost";
-    /// To a rank: `rankwise status` asks for its wait state.
-    pub(crate) const STATUS_QUERY: &str = "inquiry";
-    /// From a rank: the answer to that. There is no reply.
-    pub(crate) const WAIT_STATE: &str = "whereabouts";
     /// The key under which the launcher lists the ranks that have exited without joining a barrier, as if rank 0 had.
     pub(crate) const ABSENT_KEY: &str = "absent";
 }

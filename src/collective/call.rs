@@ -216,7 +216,18 @@ impl<'a, T: Element> Call<'a, T> {
     }
 
     #[inline(always)]
+    fn begin(&self, is_blocking: bool) -> Option<core::profile::Call> {
+        let block = |side| {
+            if let Side::Uniform(_, count) = side { Some(count * self.scale * self.layout.size()) } else { None }
+        };
+        crate::profile::begin_collective(self.collective, is_blocking, &self.comm.core, || {
+            block(self.recv).or(block(self.send))
+        })
+    }
+
+    #[inline(always)]
     pub(super) fn run(self) -> Result<()> {
+        let _call = self.begin(true);
         // SAFETY: the slices are borrowed until the call returns, and any bytes are a `T`.
         self.with_arguments(|arguments| unsafe { self.comm.core.collective(arguments) })
     }
@@ -225,6 +236,7 @@ impl<'a, T: Element> Call<'a, T> {
     /// The slices stay allocated, and nothing else touches them, until the request has ended.
     #[inline(always)]
     pub(super) unsafe fn start(self) -> Result<core::Request> {
+        let _call = self.begin(false);
         // SAFETY: the caller keeps the slices until the request has ended, and any bytes are a `T`.
         self.with_arguments(|arguments| unsafe { self.comm.core.icollective(arguments) })
     }

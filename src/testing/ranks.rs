@@ -108,7 +108,7 @@ fn supervise(mut ranks: Vec<Rank>, inputs: &Receiver<Input>, limit: Duration) ->
                     match event {
                         Event::EnteredBarrier { .. } => in_barrier += 1,
                         Event::Aborted { code, .. } => return Err(format!("rank {rank} aborted with status {code}")),
-                        Event::Put { .. } | Event::WaitState(_) | Event::Finalized => {}
+                        Event::Put { .. } | Event::UsesOtherLibrary | Event::Finalized => {}
                     }
                 }
                 if in_barrier == ranks.len() {

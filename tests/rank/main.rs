@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use clap::Parser;
 use rankwise_core::{Attendance, Instance, Threads, World};
-use rankwise_launcher::{Hosts, Job, Program, launch, run_proxy};
+use rankwise_launcher::{Hosts, Job, OutputFormat, Program, launch, run_proxy};
 
 #[derive(Parser)]
 struct Options {
@@ -93,7 +93,7 @@ fn main() -> ExitCode {
         let hosts = options.hosts.map(|list| Hosts::from_list(&list).unwrap());
         let program = Program { path, arguments, ranks: Some(ranks), hosts, ..Program::default() };
         let job = Job {
-            label: true,
+            output: OutputFormat { prefixes: [(); 2].map(|()| "[%r] ".parse().ok()), ..OutputFormat::default() },
             auto_cleanup: !options.survive,
             host_timeout: Duration::from_secs(10),
             ..Job::new(vec![program])

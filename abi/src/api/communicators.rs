@@ -200,6 +200,7 @@ pub fn comm_disconnect<A: Abi>(comm: New<A>) -> Result {
 
 pub fn comm_set_name<A: Abi>(comm: Old<A>, name: &[u8]) -> Result {
     *lock(&comm.get()?.name) = name.trim_ascii_end().into();
+    comm.get()?.label.reset();
     Ok(())
 }
 

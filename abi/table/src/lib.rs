@@ -7,6 +7,7 @@
 mod constants;
 mod fortran;
 mod functions;
+mod profile;
 mod published;
 mod rust;
 

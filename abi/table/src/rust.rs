@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::{env, fs, io};
 
-use crate::Column;
 use crate::constants::{self, Constant};
 use crate::functions::{self, Function, Parameter, Passing, Section, Width};
+use crate::{Column, profile};
 
 /// Every constant but the callbacks.
 fn plain_constants() -> impl Iterator<Item = Constant> {
@@ -58,12 +58,19 @@ pub fn build_library(column: Column, soname: &str) -> io::Result<()> {
     // The library stays mapped after `dlclose`. Its code still runs later: in the destructors of thread-local values
     // when a thread exits, in its own threads, and in the callbacks that it has given to other libraries.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
-    let mut code = constants_impl(column);
+    let (mut code, mut recorded) = (constants_impl(column), Vec::new());
     for section in functions::sections(column) {
         for function in &section.functions {
-            code += &if section.is_supported() { exports(&section, function) } else { unsupported_exports(function) };
+            let number = profile::is_recorded(&section, function).then_some(recorded.len());
+            recorded.extend(number.map(|_| function.name.clone()));
+            code += &if section.is_supported() {
+                exports(&section, function, number)
+            } else {
+                unsupported_exports(function)
+            };
         }
     }
+    code += &format!("static CALL_NAMES: &[&str] = &{recorded:?};\n");
     fs::write(PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR")).join("generated.rs"), code)
 }
 
@@ -103,8 +110,9 @@ fn widens(parameter: &Parameter) -> bool {
     matches!(&*parameter.base, "COUNT" | "DISP")
 }
 
-/// One private body, which takes integers of either width, and the exports that call it.
-fn exports(section: &Section, function: &Function) -> String {
+/// One private body, which takes integers of either width, and the exports that call it. `number` is the function's among
+/// those that are recorded.
+fn exports(section: &Section, function: &Function, number: Option<usize>) -> String {
     let Function { name, implementation, .. } = function;
     let path = format!("api::{}::{implementation}", section.module);
     let arguments = arguments(function).join(", ");
@@ -139,6 +147,14 @@ fn exports(section: &Section, function: &Function) -> String {
     let mut code = format!(
         "#[inline(never)] unsafe extern {abi:?} fn {private}({declarations}{last}) -> {returns} {{ {body} }}\n"
     );
+    if let Some(number) = number {
+        let values = list(function, |parameter| parameter.name.clone());
+        let call = format!("{private}({values}{})", if function.takes_width { "width" } else { "" });
+        let body = profile::body(function, number, &call);
+        code += &format!(
+            "#[inline(never)] unsafe extern {abi:?} fn recorded_{private}({declarations}{last}) -> {returns} {{ unsafe {{ {body} }} }}\n"
+        );
+    }
 
     for (width, name) in function.widths() {
         let values = list(function, |parameter| match parameter.passing {
@@ -147,7 +163,15 @@ fn exports(section: &Section, function: &Function) -> String {
             Passing::Pointer | Passing::Array => format!("AnyWidth::new({})", parameter.name),
         });
         let last = if function.takes_width { format!("Width::{width:?}") } else { String::new() };
-        code += &mpi_and_pmpi_exports(&name, function, width, &format!("{private}({values}{last})"));
+        let call = format!("{private}({values}{last})");
+        let starts = ["MPI_Init", "MPI_Init_thread", "MPI_Session_init"].contains(&&*name);
+        let naming = if starts { "profile::name_calls(CALL_NAMES);" } else { "" };
+        let noted = |number| {
+            format!(
+                "{naming} profile::note_call({number}); if profile::is_on() {{ recorded_{call} }} else {{ {call} }}"
+            )
+        };
+        code += &mpi_and_pmpi_exports(&name, function, width, &number.map_or(call.clone(), noted));
     }
     code
 }

@@ -13,6 +13,7 @@ pub(crate) use options::Options;
 use rankwise_algorithms::analysis::{Cost, Job, Machine};
 use rankwise_algorithms::{Algorithm, Configured, Controls, Scope, Selector};
 use rankwise_cvars::{Env, Reader};
+use rankwise_device::{Settings, predict_overrides};
 
 /// Costing builds every rank's plan, so it stops at this many ranks, or steps in all.
 const MAX_RANKS: u32 = 4096;
@@ -42,6 +43,10 @@ fn explain(options: &Options) -> Result<(), Box<dyn std::error::Error>> {
     let controls = Arc::new(Controls::read(&mut Reader::new(&Env::from_process()), |path| File::open(path))?);
     controls.warnings().iter().for_each(|warning| eprintln!("rankwise: {warning}"));
 
+    let is_offered = job.remote.is_none() && controls.device_allowed(job.key.collective, job.key.form);
+    let settings = Settings::read(&mut Reader::new(&Env::from_process()))?;
+    let overrides = if is_offered { predict_overrides(&job.key, &job.nodes, &settings) } else { Vec::new() };
+
     // Between groups, the last process is one that always takes part.
     let selection = job.with_call(job.processes() - 1, |call| Selector::new(controls.clone()).select(call))?;
     let (collective, scope) = (job.key.collective, selection.chosen.algorithm().scope());
@@ -55,7 +60,7 @@ fn explain(options: &Options) -> Result<(), Box<dyn std::error::Error>> {
         let picture = svg::draw(&job, &report::describe(&job), &drawn.to_string(), &estimate.rounds)?;
         fs::write(path, picture).map_err(|cause| format!("cannot write {}: {cause}", path.display()))?;
     }
-    match io::stdout().write_all(report::text(&job, &selection, &candidates).as_bytes()) {
+    match io::stdout().write_all(report::text(&job, &overrides, &selection, &candidates).as_bytes()) {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause.into()),
         _ => Ok(()),
     }

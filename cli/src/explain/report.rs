@@ -3,6 +3,8 @@
 use rankwise_algorithms::analysis::{Job, Machine, lower_bound};
 use rankwise_algorithms::{Collective, Root, Selection};
 
+use rankwise_device::Prediction;
+
 use super::Candidate;
 
 /// The call, in a line.
@@ -29,11 +31,18 @@ pub(super) fn describe(job: &Job) -> String {
 }
 
 /// The whole explanation. The first candidate is the chosen one.
-pub(super) fn text(job: &Job, selection: &Selection, candidates: &[Candidate]) -> String {
+pub(super) fn text(job: &Job, overrides: &[Prediction], selection: &Selection, candidates: &[Candidate]) -> String {
     let algorithm = selection.chosen.algorithm();
     let mut lines = vec![describe(job), String::new()];
+    for Prediction { name, condition } in overrides {
+        lines.push(match condition {
+            Some(condition) => format!("device  {name}, {condition}; otherwise:"),
+            None => format!("chosen  {name}, an override of the device's. With MPIR_CVAR_DEVICE_COLLECTIVES=none:"),
+        });
+    }
+    let label = if overrides.iter().any(|each| each.condition.is_none()) { "generic" } else { "chosen " };
     lines.extend(selection.passed_over.iter().map(|fallback| format!("forced  {fallback}")));
-    lines.push(format!("chosen  {}", selection.chosen));
+    lines.push(format!("{label} {}", selection.chosen));
     lines.push(format!("        {} Cost: {}.", algorithm.summary(), algorithm.cost()));
     lines.push(format!("by      {}", selection.rule));
     lines.push(String::new());

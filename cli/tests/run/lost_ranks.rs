@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{fs, thread};
 
-use rankwise_pmi::{Client, Notice, WaitState};
+use rankwise_pmi::{Client, Notice};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, Uid, geteuid, getpid, kill_process};
 
@@ -58,12 +58,11 @@ fn other_clients_get_no_notice_and_an_abort_still_ends_the_job() {
 }
 
 #[test]
-fn status_shows_who_waits_for_whom() {
+fn status_shows_lost_ranks_and_those_in_the_launchers_barrier() {
     let Some(mut job) = joined() else {
         let job = Running::start(&mut with_ranks(run("-disable-auto-cleanup -launcher fork -hosts a,b -n 7")));
         let expected = [
-            "  ranks 0-2: in MPI_Barrier for 5 s, waiting for rank 3",
-            "  rank 3: not arrived (outside MPI, or stopped)",
+            "  ranks 0-3: not arrived (outside MPI, or stopped)",
             "  rank 6: in MPI_Init or MPI_Finalize, waiting for all",
             "  rank 4: lost (rank 4 on a exited with status 9)",
             "  rank 5: lost (rank 5 on b exited without calling MPI_Finalize)",
@@ -77,15 +76,10 @@ fn status_shows_who_waits_for_whom() {
         );
     };
     match job.rank() {
-        3 => thread::sleep(Duration::MAX),
         4 => std::process::exit(9),
         5 => {}
         6 => job.barrier().unwrap(),
-        _ => loop {
-            if next_notice(&mut *job) == Notice::StatusQuery {
-                job.send_wait_state(&WaitState { call: "MPI_Barrier".into(), awaited: vec![3], seconds: 5 }).unwrap();
-            }
-        },
+        _ => thread::sleep(Duration::MAX),
     }
 }
 

@@ -36,7 +36,7 @@ pub(crate) fn joined() -> Option<Box<dyn Client>> {
 }
 
 /// Where `ci/setup` has installed another MPI.
-fn peer(name: &str) -> PathBuf {
+pub(crate) fn peer(name: &str) -> PathBuf {
     let cache = || env::var_os("XDG_CACHE_HOME").map_or_else(|| env::home_dir().unwrap().join(".cache"), PathBuf::from);
     env::var_os("RANKWISE_TEST_PEERS").map_or_else(|| cache().join("rankwise/peers"), PathBuf::from).join(name)
 }

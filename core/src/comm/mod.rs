@@ -29,6 +29,8 @@ pub struct Comm {
     union: Option<Box<Comm>>,
     topology: Option<Arc<Topology>>,
     pub(crate) failures: Mutex<Failures>,
+    /// What the profile calls it.
+    pub label: crate::profile::Label,
 }
 
 /// The failed members that the program has been told of, in that order.
@@ -75,6 +77,15 @@ impl Comm {
             union,
             topology,
             failures: Mutex::default(),
+            label: Default::default(),
+        }
+    }
+
+    /// Has it keep this process connected to those of other jobs no longer.
+    pub(crate) fn release_other_jobs(&self) {
+        if self.ranks.spans_jobs && !self.instance.is_finalized() {
+            self.device().disconnect(&self.ranks);
+            self.union.iter().for_each(|union| union.release_other_jobs());
         }
     }
 
@@ -136,8 +147,9 @@ impl Comm {
         self.topology.as_deref()
     }
 
+    /// The processes that ranks name in a message.
     #[inline(always)]
-    pub(crate) fn peers(&self) -> &[PeerId] {
+    pub fn peers(&self) -> &[PeerId] {
         self.peers.processes()
     }
 

@@ -41,10 +41,7 @@ impl Comm {
         }
         let met = internal::allreduce_max(self.all_processes(), &mut [0]);
         self.instance().flush();
-        self.device().disconnect(&self.ranks);
-        if self.is_inter() {
-            self.device().disconnect(&self.all_processes().ranks);
-        }
+        self.release_other_jobs();
         met
     }
 }

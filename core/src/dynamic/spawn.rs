@@ -4,6 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{env, path};
 
@@ -95,7 +97,7 @@ impl Comm {
             }
         })?;
         if let Some(job) = started {
-            job.keep(children.peers()[0]);
+            job.keep(children.peers());
             job::handle_exit();
         }
         Ok(children)
@@ -103,7 +105,11 @@ impl Comm {
 
     /// On `MPI_COMM_WORLD`, the other side of a [`spawn`](Self::spawn), if one has started this job.
     pub(crate) fn connect_to_parents(&self) -> Result<Option<Self>> {
-        let Some(parent) = self.device().launcher().parent() else { return Ok(None) };
+        // The parents wait for the first instance only.
+        static HAS_CONNECTED: AtomicBool = AtomicBool::new(false);
+        let Some(parent) = self.device().launcher().parent().filter(|_| !HAS_CONNECTED.swap(true, Relaxed)) else {
+            return Ok(None);
+        };
         let read = |text: &str| {
             let (family, port) = text.split_once(' ')?;
             u64::from_str_radix(family, 16).ok().zip(PortName::parse(port.as_bytes()))

@@ -103,6 +103,7 @@ impl Instance {
         };
         let device = ManuallyDrop::new(device.map_err(|error| Error::from_device(&error))?);
         let stats_folder = config.stats.map(|folder| stats::prepare(&own_folder(folder, &device))).transpose()?;
+        config.profile.map(|folder| crate::profile::start(&own_folder(folder, &device), &device)).transpose()?;
         let is_threaded = threads == Threads::Many;
         let inner = Inner {
             device,
@@ -259,8 +260,10 @@ impl Instance {
         let closed = self.device().finalize();
         self.0.is_finalized.store(true, Release);
         job::mark_left();
+        let saved = crate::profile::finish();
         closed.map_err(|error| Error::from_device(&error))?;
         self.0.is_closed.store(true, Relaxed);
+        saved?;
         let Some(folder) = &self.0.stats_folder else { return Ok(()) };
         let rank = self.job_rank();
         stats::write(folder, rank, &stats::collect(rank, self.device(), self.0.mapped_operations.load(Relaxed)))

@@ -91,6 +91,7 @@ impl Drop for Resources {
         if self.has_progress_thread {
             self.comm.device().release_progress_thread();
         }
+        self.comm.release_other_jobs();
     }
 }
 

@@ -22,23 +22,22 @@ pub(crate) struct FailurePropagation {
 }
 
 impl FailurePropagation {
-    /// Takes the launcher's report that `peer` is gone. `host` has all processes of its host.
-    pub(crate) fn on_launcher_report(&mut self, peer: PeerId, cause: Cause, host: &[PeerId], layers: &mut Layers) {
-        self.is_launcher_reporting = true;
+    /// Takes the report of the launcher or the monitor that the `lost` are gone. `host` has all processes of their host.
+    pub(crate) fn on_report(lost: impl Iterator<Item = PeerId>, cause: &str, host: &[PeerId], layers: &mut Layers) {
         let (worker, network) = (&mut layers.messaging.worker, &mut layers.messaging.transport.network);
-        worker.fail_peer(peer, cause);
-        if let Some(network) = network {
-            network.note_death(peer);
-            if host.iter().all(|process| worker.failures().contains_key(process)) {
-                network.disconnect_host(host);
-            }
+        for peer in lost {
+            worker.fail_peer(peer, cause.to_owned());
+            network.iter_mut().for_each(|network| network.note_death(peer));
+        }
+        if let Some(network) = network.as_mut().filter(|_| host.iter().all(|peer| worker.failures().contains_key(peer)))
+        {
+            network.disconnect_host(host);
         }
     }
 
-    /// Takes the launcher's word that `peer` has exited before start-up.
-    pub(crate) fn on_absence(&mut self, peer: PeerId, layers: &mut Layers) {
+    /// Notes that the launcher reports failures, and so leaves the failed ranks out of its barriers.
+    pub(crate) fn note_reporting_launcher(&mut self) {
         self.is_launcher_reporting = true;
-        layers.messaging.worker.fail_peer(peer, "it has exited without making a communicator".to_owned());
     }
 
     /// The failure of a process, unless the launcher is one that reports failures.

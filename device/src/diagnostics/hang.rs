@@ -70,7 +70,7 @@ impl HangReports {
         (self.answers, self.last_query) = (vec![None; size as usize], Some(now));
         for (&peer, cause) in layers.messaging.worker.failures() {
             let call = format!("no call; contact is lost ({cause})");
-            self.on_wait_state(peer, WaitState { call, awaited: Vec::new(), seconds: 0 });
+            self.on_wait_state(peer, WaitState { call, awaited: Vec::new(), seconds: 0, is_blocked: false });
         }
         (0..size).for_each(|rank| ControlMessage::WaitStateQuery.send(&mut layers.messaging, PeerId::of_rank(rank)));
     }
@@ -90,7 +90,18 @@ impl HangReports {
         let mut awaited: Vec<_> = awaited.into_iter().map(PeerId::number).collect();
         awaited.sort_unstable();
         awaited.dedup();
-        WaitState { call, awaited, seconds: waited.as_secs() }
+        WaitState { call, awaited, seconds: waited.as_secs(), is_blocked: !self.is_moving_data(layers) }
+    }
+
+    fn is_moving_data(&self, layers: &Layers) -> bool {
+        let Awaiting::Request(request) = self.awaiting.get() else { return false };
+        let Some(Work::Transfer(id)) = layers.messaging.worker.requests.work(request) else { return false };
+        layers.messaging.is_moving_data(id)
+    }
+
+    /// The peers whose lateness holds the caller up, or none for any. It is `None` if the wait is for something else.
+    pub(crate) fn late_peers(&self, communicators: &Communicators, layers: &Layers) -> Option<Vec<PeerId>> {
+        self.describe(communicators, layers).filter(|_| !self.is_moving_data(layers)).map(|(_, peers)| peers)
     }
 
     fn describe(&self, communicators: &Communicators, layers: &Layers) -> Option<(String, Vec<PeerId>)> {

@@ -5,17 +5,26 @@
 //! failed, unless the program had disconnected from it.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use super::ControlMessage;
 use crate::peer::PeerId;
 use crate::pt2pt::Messaging;
 use crate::transport::Router;
 
+/// How long a goodbye may be refused before its receiver counts as having ended.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How long a connection stays open for the answer to a goodbye, which nothing acknowledges.
+const ANSWER_GRACE: Duration = Duration::from_millis(500);
+
 #[derive(Default)]
 struct Contact {
     /// How many communicators with it have been made and not disconnected.
     connections: u32,
     has_said_goodbye: bool,
+    /// When its goodbye was answered over a network.
+    answered_at: Option<Instant>,
     /// Whether this process's own goodbye needs no answer any more.
     has_answered: bool,
 }
@@ -60,6 +69,7 @@ impl Contacts {
         (contact.has_said_goodbye, contact.has_answered) = (true, true);
         set_may_end(from, true, messaging);
         if !messaging.transport.other_jobs.reaches(from) {
+            contact.answered_at = Some(Instant::now());
             ControlMessage::GoodbyeSeen.send(messaging, from);
         }
     }
@@ -75,7 +85,8 @@ impl Contacts {
         }
         self.contacts.retain(|&peer, contact| {
             let Messaging { transport, worker, .. } = messaging;
-            let has_left = contact.has_said_goodbye && !worker.backlog().contains(&peer);
+            let is_answering = contact.answered_at.is_some_and(|time| time.elapsed() < ANSWER_GRACE);
+            let has_left = contact.has_said_goodbye && !is_answering && !worker.backlog().contains(&peer);
             // Its goodbye may be among the frames that have yet to be taken.
             let has_died = || {
                 transport.other_jobs.has_ended(peer) && transport.shm.as_ref().is_some_and(|shm| shm.has_received_all())
@@ -121,11 +132,13 @@ impl Contacts {
     }
 
     /// Has finalize wait no longer for the processes that are disconnected, or that no frame has ever left for. The first
-    /// may compute for hours, and the second may have ended.
-    pub(crate) fn give_up_on_silent(&mut self, messaging: &mut Messaging<Router>) {
+    /// may compute for hours, and the second may have ended. So has one that refuses a goodbye for long.
+    pub(crate) fn give_up_on_silent(&mut self, waited: Duration, messaging: &mut Messaging<Router>) {
         let worker = &mut messaging.worker;
         for (&peer, contact) in &self.contacts {
-            if contact.connections == 0 || !worker.has_sent_to(peer) && worker.has_only_control_for(peer) {
+            let may_have_ended =
+                !worker.has_sent_to(peer) || waited > REFUSAL_TIMEOUT && worker.backlog().contains(&peer);
+            if contact.connections == 0 || may_have_ended && worker.has_only_control_for(peer) {
                 worker.shut_endpoint(peer);
             }
         }

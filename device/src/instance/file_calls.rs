@@ -36,7 +36,12 @@ struct FileCall {
 
 impl FileCall {
     fn in_file_system(&self) -> WaitState {
-        WaitState { call: self.text(), awaited: vec![WaitState::FILE_SYSTEM], seconds: self.began.elapsed().as_secs() }
+        WaitState {
+            call: self.text(),
+            awaited: vec![WaitState::FILE_SYSTEM],
+            seconds: self.began.elapsed().as_secs(),
+            is_blocked: false,
+        }
     }
 
     fn text(&self) -> String {

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use rankwise_pmi::monitor::ToMonitor;
+
 use super::periodic::Caller;
 use super::{Device, State};
 use crate::diagnostics::{Awaiting, describe_unreceived};
@@ -56,6 +58,7 @@ impl Device {
             eprintln!("rankwise: warning: {warning}");
         }
         met?;
+        self.monitor.iter().for_each(|monitor| monitor.send(&ToMonitor::Finalized));
         self.launcher.lock().finalize()?;
         self.locked(|state| {
             let unreported = state
@@ -85,7 +88,7 @@ impl Device {
         let since = Instant::now();
         self.wait_in_finalize(|state| {
             if since.elapsed() > LAST_MESSAGES_TIMEOUT {
-                state.diagnostics.contacts.give_up_on_silent(&mut state.layers.messaging);
+                state.diagnostics.contacts.give_up_on_silent(since.elapsed(), &mut state.layers.messaging);
             }
             is_done(state).then_some(())
         });

@@ -7,6 +7,7 @@ mod check;
 mod collectives;
 mod file_calls;
 mod finalize;
+mod late_peers;
 mod lock;
 mod messages;
 mod other_jobs;
@@ -23,7 +24,7 @@ mod statistics;
 mod windows;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rankwise_algorithms::Controls;
@@ -31,6 +32,7 @@ use rankwise_algorithms::Controls;
 pub use self::check::{HostReport, LinkFault, LinkReport, LinkSpeed, check_hosts};
 pub use self::collectives::Collectives;
 pub use self::file_calls::spawn_io_thread;
+use self::late_peers::OnLatePeers;
 use self::lock::Lock;
 pub use self::lock::Threads;
 use self::other_jobs::LateSetup;
@@ -42,7 +44,7 @@ use self::startup::Startup;
 use self::state::State;
 pub use self::statistics::Traffic;
 use crate::error::Error;
-use crate::os::{CpuContention, Launcher};
+use crate::os::{CpuContention, Launcher, Monitor};
 use crate::peer::PeerId;
 use crate::pt2pt::Messaging;
 use crate::settings::Settings;
@@ -63,6 +65,8 @@ pub struct Device {
     late: LateSetup,
     /// The ranks that have exited without starting a device.
     absent: Vec<u32>,
+    monitor: Option<Monitor>,
+    on_late_peers: OnceLock<OnLatePeers>,
 }
 
 impl Device {
@@ -78,12 +82,14 @@ impl Device {
         threads: Threads,
         attendance: Attendance,
     ) -> Result<Self, Error> {
-        let Startup { peers, router, hosts, nodes, contention, key, network, absent } =
+        let Startup { peers, router, hosts, nodes, contention, key, network, absent, monitor } =
             startup::start(&launcher, settings, facts, attendance)?;
         let local_process = router.shm.as_ref().map(Shm::local_process).unwrap_or_default();
         let mut state = State::new(Messaging::new(router, peers, settings.unexpected_bytes), settings, controls);
         for &rank in &absent {
-            state.diagnostics.failures.on_absence(PeerId::of_rank(rank), &mut state.layers);
+            state.diagnostics.failures.note_reporting_launcher();
+            let cause = "it has exited without making a communicator".to_owned();
+            state.layers.messaging.worker.fail_peer(PeerId::of_rank(rank), cause);
         }
         // SAFETY: with `Threads::One`, the caller keeps its threads apart, and only this device's methods use the lock.
         let lock = unsafe { Lock::new(state, threads) }?;
@@ -99,6 +105,8 @@ impl Device {
             file_calls: Default::default(),
             late: LateSetup { settings: settings.clone(), facts: facts.clone(), key, network: network.into() },
             absent,
+            monitor,
+            on_late_peers: OnceLock::new(),
         })
     }
 

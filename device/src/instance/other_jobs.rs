@@ -209,8 +209,8 @@ impl Device {
 
     /// A job that this process has spawned and is connected to takes this one with it when it fails.
     pub(super) fn check_spawned_jobs(&self, state: &State) {
-        for (status, failure, member) in SpawnedJob::take_failures() {
-            if state.diagnostics.contacts.is_connected(member) {
+        for (status, failure, members) in SpawnedJob::take_failures() {
+            if members.iter().any(|&member| state.diagnostics.contacts.is_connected(member)) {
                 self.launcher.abort(status.into(), Some(&failure));
             }
             eprintln!("rankwise: {failure}");

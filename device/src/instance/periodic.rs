@@ -1,14 +1,17 @@
-//! What a caller that waits does four times a second: it reads the launcher's notices, looks for mismatches and for peers
+//! What a caller that waits does four times a second: it reads the notices of the launcher and the monitor, looks for mismatches and for peers
 //! on its host that have died, reports its wait state if asked, and ends the job if it has waited too long.
 
 use std::time::{Duration, Instant};
 
+use rankwise_pmi::monitor::{MOST_LISTED, ToMonitor, ToRank};
 use rankwise_pmi::{Notice, WaitState};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::file_calls::is_io_thread;
 use super::lock::Guard;
 use super::{Device, State};
+use crate::diagnostics::FailurePropagation;
+use crate::os::{Monitor, renew_call};
 use crate::peer::PeerId;
 use crate::pt2pt::HeldBack;
 
@@ -37,8 +40,8 @@ pub(super) struct Periodic {
     /// Which send has been the oldest to wait for room here, and since when.
     held_back: Option<(u64, Instant)>,
     has_warned_of_limit: bool,
-    /// Whether the launcher waits for this process's wait state.
-    is_asked_by_launcher: bool,
+    /// Whether the monitor waits for this process's wait state.
+    is_asked_by_monitor: bool,
     /// Whether a question was left unanswered at the last check.
     was_asked: bool,
     /// When the caller's tests began to find nothing, and the latest check at which one did.
@@ -75,7 +78,7 @@ impl State {
     }
 
     fn is_asked(&self) -> bool {
-        self.periodic.is_asked_by_launcher || self.diagnostics.hangs.is_asked()
+        self.periodic.is_asked_by_monitor || self.diagnostics.hangs.is_asked()
     }
 
     /// Looks for trouble that a transport does not report when polled. A caller that has waited long gives the peers that
@@ -132,13 +135,17 @@ impl Device {
         if is_due {
             periodic.due = coarse_now() + PERIOD * 4 / 5;
             self.read_notices(&mut guard);
+            if waited.is_some() {
+                renew_call();
+            }
             if coarse_now() >= guard.periodic.checks_due {
                 self.check_for_stalls(&mut guard, waited, now);
             }
             guard.handle_events();
         }
         if let Some(waited) = waited.filter(|_| guard.is_asked()) {
-            let wait_state = self.wait_state(&guard, waited);
+            let mut wait_state = self.wait_state(&guard, waited);
+            wait_state.is_blocked &= matches!(caller, Caller::Waits(_));
             self.answer(&mut guard, &wait_state, now);
         }
         // A thread that waits in the device has had a period in which to answer.
@@ -169,22 +176,24 @@ impl Device {
     }
 
     fn read_notices(&self, state: &mut State) {
-        while let Some(notice) = self.next_notice() {
-            match notice {
-                Notice::StatusQuery => state.periodic.is_asked_by_launcher = true,
-                Notice::Lost { rank, cause } => {
-                    let Some(label) = self.hosts.get(rank as usize) else { continue };
-                    let ranks = (0..).zip(&self.hosts).filter(|&(_, host)| host == label);
-                    let host: Vec<_> = ranks.map(|(rank, _)| PeerId::of_rank(rank)).collect();
-                    state.diagnostics.failures.on_launcher_report(
-                        PeerId::of_rank(rank),
-                        cause,
-                        &host,
-                        &mut state.layers,
-                    );
-                }
+        while let Some(Notice::Lost { rank, cause }) = self.next_notice() {
+            state.diagnostics.failures.note_reporting_launcher();
+            self.lose_ranks(&[rank], &cause, state);
+        }
+        while let Some(message) = self.monitor.as_ref().and_then(Monitor::receive) {
+            match message {
+                ToRank::StatusQuery => state.periodic.is_asked_by_monitor = true,
+                ToRank::Lost(ranks, cause) => self.lose_ranks(&ranks, &cause, state),
             }
         }
+    }
+
+    /// The `ranks` are all of one host.
+    fn lose_ranks(&self, ranks: &[u32], cause: &str, state: &mut State) {
+        let Some(label) = ranks.first().and_then(|&rank| self.hosts.get(rank as usize)) else { return };
+        let host = (0..).zip(&self.hosts).filter(|&(_, host)| host == label).map(|(rank, _)| PeerId::of_rank(rank));
+        let lost = ranks.iter().map(|&rank| PeerId::of_rank(rank)).filter(|&peer| peer != self.me());
+        FailurePropagation::on_report(lost, cause, &Vec::from_iter(host), &mut state.layers);
     }
 
     /// While another thread has the PMI client, notices wait for the next check.
@@ -209,6 +218,13 @@ impl Device {
         };
         if let Some((waited, awaited)) = waited.zip(awaited.as_deref()) {
             self.warn_of_full_queue(state, waited, awaited, now);
+        }
+        if let Some((monitor, awaited)) =
+            self.monitor.as_ref().filter(|monitor| monitor.watches).zip(awaited.as_deref())
+            && state.periodic.checks_made.is_multiple_of(4)
+            && (waited.is_some() || state.has_unfinished())
+        {
+            monitor.send(&ToMonitor::Watch(awaited.iter().map(|peer| peer.number()).take(MOST_LISTED).collect()));
         }
         let host = self.hosts.get(self.launcher.rank as usize);
         self.check_spawned_jobs(state);
@@ -237,15 +253,16 @@ impl Device {
         }
     }
 
-    /// Gives the wait state to the peers and the launcher, as far as they have asked for it.
+    /// Gives the wait state to the peers and the monitor, as far as they have asked for it.
     fn answer(&self, state: &mut State, wait_state: &WaitState, now: Instant) {
         state.diagnostics.hangs.answer(wait_state, now, &mut state.layers);
-        if state.periodic.is_asked_by_launcher
-            && let Some(mut client) = self.launcher.try_lock()
+        if std::mem::take(&mut state.periodic.is_asked_by_monitor)
+            && let Some(monitor) = &self.monitor
         {
-            state.periodic.is_asked_by_launcher = false;
-            // If the launcher has gone, the next check says so.
-            let _ = client.send_wait_state(wait_state);
+            let mut short = wait_state.clone();
+            short.is_blocked &= short.awaited.len() <= MOST_LISTED;
+            short.awaited.truncate(MOST_LISTED);
+            monitor.send(&ToMonitor::WaitState(short));
         }
     }
 

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::file_calls::is_io_thread;
+use super::late_peers::IdleTime;
 use super::lock::Guard;
 use super::periodic::Caller;
 use super::{Device, State};
@@ -222,10 +223,16 @@ impl Device {
         mut caller: Caller,
         mut ready: impl FnMut(&mut State) -> Option<R>,
     ) -> R {
-        let mut backoff = Backoff::new(&self.contention);
+        let (mut backoff, mut idle) = (Backoff::new(&self.contention), None);
         loop {
             let busy;
             (guard, busy) = self.pass(guard);
+            if let Some(&report) = self.on_late_peers.get()
+                && !matches!(caller, Caller::Background)
+                && !is_io_thread()
+            {
+                idle.get_or_insert_with(Box::<IdleTime>::default).note(&guard, busy, report);
+            }
             if let Some(result) = ready(&mut guard) {
                 guard.wakes_sleepers = true;
                 return result;

@@ -42,6 +42,8 @@ impl Requests<'_> {
         if let Some(id) = self.transfer(request) {
             self.0.layers.messaging.cancel(id);
             self.0.layers.messaging.flush();
+        } else {
+            self.0.layers.messaging.worker.requests.cancel_unmatched(request);
         }
     }
 

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::os::{
-    CpuContention, Deadline, Launcher, PreferredCpu, affinity, affinity_of, publish_affinity, usable_cores,
+    CpuContention, Deadline, Launcher, Monitor, PreferredCpu, StartingMonitor, affinity, affinity_of, publish_affinity,
+    usable_cores,
 };
 use crate::peer::{Addresses, GlobalName, JobId, PeerId, PeerTable};
 use crate::settings::Settings;
@@ -55,6 +56,7 @@ pub(super) struct Startup {
     pub(super) key: JobKey,
     pub(super) network: Option<Proposal>,
     pub(super) absent: Vec<u32>,
+    pub(super) monitor: Option<Monitor>,
 }
 
 /// `facts` are the names and values that must be the same on all ranks; a name that is left out has its default.
@@ -66,7 +68,7 @@ pub(super) fn start(
 ) -> Result<Startup, Error> {
     let deadline = Deadline::after(settings.timeout);
     let (me, hosts) = (launcher.rank as usize, launcher.lock().hosts()?);
-    let nodes = divide(&hosts, settings);
+    let (nodes, mut monitor) = (divide(&hosts, settings), StartingMonitor::new(launcher, &hosts));
     let here = hosts.iter().filter(|&&host| host == hosts[me]).count();
     let mut locals: Vec<u32> = (0..launcher.size).filter(|&process| nodes[process as usize] == nodes[me]).collect();
 
@@ -110,16 +112,20 @@ pub(super) fn start(
     };
     let opening =
         Opening { settings, launcher, key: job.key, processes_on_host: here as u32, placement: Some(&placement) };
-    let network = discovered
-        .zip(job.network.as_ref())
-        .map(|(discovered, proposal)| exchange_addresses(discovered.open(proposal, &opening)?, launcher, deadline));
+    let network = discovered.zip(job.network.as_ref()).map(|(discovered, proposal)| {
+        let network = discovered.open(proposal, &opening)?;
+        monitor.listen(network.ip_address());
+        exchange_addresses(network, launcher, deadline)
+    });
+    let network = network.transpose()?;
+    let monitor = monitor.finish([job.id.get(), job.key.derive(5)], settings.host_timeout);
     tracing::info!(ranks = launcher.size, on_node = locals.len(), is_oversubscribed, "started");
     let place = hosts[..me].iter().filter(|&&host| host == hosts[me]).count();
     let contention =
         CpuContention::new(is_oversubscribed, PreferredCpu::new(place, here).filter(|_| is_oversubscribed));
     let peers = PeerTable::new(GlobalName { job: job.id, rank: launcher.rank }, launcher.size);
-    let router = Router::new(peers.me(), shm, network.transpose()?);
-    Ok(Startup { router, peers, hosts, nodes, contention, key: job.key, network: job.network, absent })
+    let router = Router::new(peers.me(), shm, network);
+    Ok(Startup { router, peers, hosts, nodes, contention, key: job.key, network: job.network, absent, monitor })
 }
 
 /// Returns the ranks that it has gone on without.
@@ -192,7 +198,6 @@ fn prefer_peer_failure(launcher: &Launcher, error: Error) -> Error {
         let notice = launcher.lock().notice();
         match (notice, NOTICE_DELAY.checked_sub(since.elapsed())) {
             (Ok(Some(Notice::Lost { rank, cause })), _) => return Error::Peer { peer: PeerId::of_rank(rank), cause },
-            (Ok(Some(Notice::StatusQuery)), _) => {}
             (Ok(None), Some(left)) => listen(launcher, left),
             _ => return error,
         }

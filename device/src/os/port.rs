@@ -190,6 +190,20 @@ fn listen_at(address: IpAddr) -> io::Result<TcpListener> {
     Ok(socket.into())
 }
 
+/// Listens at `address`, or else on the interface that `FI_TCP_IFACE` names, or else on all. Returns the addresses for others too.
+pub(super) fn listen(address: Option<IpAddr>) -> io::Result<(TcpListener, Vec<IpAddr>)> {
+    let mut interfaces = if_addrs::get_if_addrs()?;
+    interfaces.retain(|found| !found.is_link_local());
+    interfaces.sort_by_key(|found| found.ip().is_ipv6());
+    let wanted = env::var("FI_TCP_IFACE").unwrap_or_default();
+    if let Some(only) = address.or_else(|| interfaces.iter().find(|found| found.name == wanted).map(|found| found.ip()))
+    {
+        return Ok((listen_at(only)?, vec![only]));
+    }
+    let listener = listen_at(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| listen_at(Ipv4Addr::UNSPECIFIED.into()))?;
+    Ok((listener, interfaces.iter().filter(|found| !found.is_loopback()).map(|found| found.ip()).collect()))
+}
+
 /// An open port.
 pub struct MeetingPort {
     listener: TcpListener,
@@ -201,18 +215,8 @@ pub struct MeetingPort {
 impl MeetingPort {
     /// Listens on the interface that `FI_TCP_IFACE` names, or else on all.
     pub fn open() -> io::Result<Self> {
-        let mut interfaces = if_addrs::get_if_addrs()?;
-        interfaces.retain(|found| !found.is_link_local());
-        interfaces.sort_by_key(|found| found.ip().is_ipv6());
-        let wanted = env::var("FI_TCP_IFACE").unwrap_or_default();
-        let (listener, host, addresses) = match interfaces.iter().find(|found| found.name == wanted) {
-            Some(only) => (listen_at(only.ip())?, 0, vec![only.ip()]),
-            None => (
-                listen_at(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| listen_at(Ipv4Addr::UNSPECIFIED.into()))?,
-                host_id(),
-                interfaces.iter().filter(|found| !found.is_loopback()).map(|found| found.ip()).collect(),
-            ),
-        };
+        let (listener, addresses) = listen(None)?;
+        let host = if listener.local_addr()?.ip().is_unspecified() { host_id() } else { 0 };
         let mut random = [0u128; 2];
         rustix::rand::getrandom(bytemuck::bytes_of_mut(&mut random), rustix::rand::GetRandomFlags::empty())?;
         let mut name =

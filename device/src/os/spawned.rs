@@ -18,12 +18,12 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use super::{Launcher, rankwise_command};
 use crate::peer::PeerId;
 
-/// The jobs that have connected and not ended, each with one of its processes.
-static RUNNING: Mutex<Vec<(SpawnedJob, PeerId)>> = Mutex::new(Vec::new());
+/// The jobs that have connected and not ended, each with its processes.
+static RUNNING: Mutex<Vec<(SpawnedJob, Vec<PeerId>)>> = Mutex::new(Vec::new());
 /// The exit status of the first that has failed.
 static FAILURE: AtomicU8 = AtomicU8::new(0);
 
-fn running() -> MutexGuard<'static, Vec<(SpawnedJob, PeerId)>> {
+fn running() -> MutexGuard<'static, Vec<(SpawnedJob, Vec<PeerId>)>> {
     RUNNING.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -83,18 +83,18 @@ impl SpawnedJob {
         Some(self.outcome()?.failure.unwrap_or_else(|| no_mpi.to_owned()))
     }
 
-    /// Leaves the job to run. `member` is one of its processes.
-    pub fn keep(self, member: PeerId) {
-        running().push((self, member));
+    /// Leaves the job to run. `members` are its processes.
+    pub fn keep(self, members: &[PeerId]) {
+        running().push((self, members.to_vec()));
     }
 
-    /// Lets go of the jobs that have ended. Returns the status, the message and a member of each that has failed.
-    pub(crate) fn take_failures() -> Vec<(u8, String, PeerId)> {
+    /// Lets go of the jobs that have ended. Returns the status, the message and the members of each that has failed.
+    pub(crate) fn take_failures() -> Vec<(u8, String, Vec<PeerId>)> {
         let mut failures = Vec::new();
-        running().retain_mut(|(job, member)| {
+        running().retain_mut(|(job, members)| {
             let Some(Outcome { status, failure }) = job.outcome() else { return true };
             let _ = FAILURE.compare_exchange(0, status, Relaxed, Relaxed);
-            failures.extend(failure.map(|text| (status, format!("a spawned job has failed: {text}"), *member)));
+            failures.extend(failure.map(|text| (status, format!("a spawned job has failed: {text}"), members.clone())));
             false
         });
         failures

@@ -51,7 +51,7 @@ impl<T: Transport> Messaging<T> {
         }
         // The end of a process of another job may be no failure, and so have no cause on record.
         let (peer, cause) = (transfer.peer, self.worker.failures().get(&transfer.peer));
-        let cause = cause.map_or("it has finalized".to_owned(), Clone::clone);
+        let cause = cause.map_or(crate::request::HAS_FINALIZED.to_owned(), Clone::clone);
         transfer.completion.error = Some(Box::new(Error::Peer { peer, cause }));
         self.pt2pt.finish(&mut self.worker, id);
     }

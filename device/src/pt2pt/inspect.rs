@@ -28,6 +28,12 @@ impl<T> Messaging<T> {
         })
     }
 
+    /// Whether the transfer `id` has matched, so that its peer is no longer late for it.
+    pub(crate) fn is_moving_data(&self, id: usize) -> bool {
+        let is_streaming = self.pt2pt.transfers.get(id).is_some_and(|it| matches!(it.stage, Stage::Streaming { .. }));
+        is_streaming || matches!(self.awaited(id), Some(Awaited::Data(_)))
+    }
+
     /// How many receives wait for a message, and how many messages for a receive. Those of collectives count too.
     pub(crate) fn queue_lengths(&self) -> [usize; 2] {
         [self.pt2pt.posted.len(), self.pt2pt.unexpected.messages.iter().count()]

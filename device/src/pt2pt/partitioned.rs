@@ -180,6 +180,8 @@ impl Partitioned {
     fn begin<T: Transport>(&mut self, messaging: &mut Messaging<T>, id: usize) {
         let side = &mut self.0[id];
         let (Shape { context, messages, .. }, peer) = (*side.shape, side.peer);
+        // The sender has made it, and a process of another job has another number for itself.
+        let context = context.made_by(peer);
         let run = side.run.as_mut().expect("the request has been started");
         (run.has_ended, run.left) = (vec![false; messages], messages);
         if messages == 0 {

@@ -20,6 +20,9 @@ pub enum Ending {
     Cancelled,
 }
 
+/// The cause of an error with a process of another job that has ended in good order.
+pub(crate) const HAS_FINALIZED: &str = "it has finalized";
+
 /// The result of an operation.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Completion {
@@ -135,6 +138,20 @@ impl RequestTable {
             Waiter::Partitioned { side, number } => {
                 events.push(Event::PartitionedTransfer { side, number, request: id })
             }
+        }
+    }
+
+    /// Marks a send or a receive as cancelled, if it has failed only because its peer has finalized. It cannot have matched.
+    pub(crate) fn cancel_unmatched(&mut self, id: RequestId) {
+        let Some(completion) = self.requests.get_mut(id.0).and_then(|request| request.completion.as_mut()) else {
+            return;
+        };
+        if completion
+            .error
+            .take_if(|error| matches!(&**error, Error::Peer { cause, .. } if cause == HAS_FINALIZED))
+            .is_some()
+        {
+            completion.ending = Ending::Cancelled;
         }
     }
 

@@ -62,6 +62,7 @@ pub struct Settings {
     pub(crate) unexpected_bytes: usize,
     pub(crate) tuning: TuningTable,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) host_timeout: Duration,
     /// The size of rxm's eager buffers, where the user sets it.
     pub(crate) rxm_buffer_bytes: Option<usize>,
     /// Those of libfabric's variables that hide providers or interfaces.
@@ -148,6 +149,12 @@ impl Settings {
             0..=i32::MAX.into(),
             "End the job, with a report of who waits for whom, once a call has waited this many seconds; 0 never does.",
         );
+        let host_timeout = Setting::integer(
+            "RANKWISE_HOST_TIMEOUT",
+            60,
+            1..=i32::MAX.into(),
+            "The seconds within which a rank that waits for a host that cannot be reached gets an error.",
+        );
         let size = |bytes: u64| usize::try_from(bytes).unwrap_or(usize::MAX);
         let env = reader.env();
         let filters = ["FI_PROVIDER", "FI_PROVIDER_PATH", "FI_TCP_IFACE", "FI_NET_IFACE", "FI_VERBS_IFACE"];
@@ -169,6 +176,7 @@ impl Settings {
             unexpected_bytes: size(reader.read(&unexpected.must_agree())?),
             tuning: TuningTable::read(reader)?,
             timeout: Some(Duration::from_secs(reader.read(&timeout)? as u64)).filter(|timeout| !timeout.is_zero()),
+            host_timeout: Duration::from_secs(reader.read(&host_timeout)? as u64),
             rxm_buffer_bytes: env.get("FI_OFI_RXM_BUFFER_SIZE").and_then(|bytes| bytes.trim().parse().ok()),
             fabric_filters: filters.into_iter().filter_map(|name| Some((name, env.get(name)?.to_owned()))).collect(),
         })

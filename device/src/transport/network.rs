@@ -39,6 +39,11 @@ impl Network {
         if let Self::Ofi(rails) = self { rails.first.offloader() } else { None }
     }
 
+    /// This process's address, if the network is TCP.
+    pub(crate) fn ip_address(&self) -> Option<std::net::IpAddr> {
+        if let Self::Ofi(rails) = self { rails.first.ip_address() } else { None }
+    }
+
     /// What this process publishes, so that others can reach it.
     pub(crate) fn own_address(&self) -> Vec<u8> {
         either!(self, rails => rails.own_address())

@@ -1,44 +1,105 @@
 //! Choosing the processors on which each rank may run, as a pure function of the host's topology.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
-use super::topology::Cpu;
+use super::topology::{Cpu, allowed_cpus};
 
 /// Where ranks may run, always within the launcher's own affinity mask.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Binding {
     /// An equal share of the cores if there are enough, else a hardware thread each if there are enough, else anywhere.
     #[default]
     Auto,
-    /// One core each, assigned round robin, and shared if there are too few.
-    Core,
-    /// One hardware thread each, likewise.
-    Thread,
-    /// One socket each, likewise.
-    Socket,
-    /// One NUMA node each, likewise.
-    Numa,
+    /// Ranks go to the domains of the host in turn. Each takes the next units of its domain, which are shared if there are
+    /// too few.
+    Units {
+        /// What each rank gets.
+        each: Units,
+        /// What makes a domain.
+        domain: Units,
+        /// How many consecutive ranks go to one domain.
+        run: NonZeroU32,
+    },
+    /// These hardware threads, by the kernel's numbers, for a host's ranks in turn.
+    Listed(Vec<Vec<usize>>),
     /// Anywhere.
     None,
 }
 
-impl Binding {
-    /// The sets of hardware threads to assign to a host's `ranks`, round robin. There are none if ranks stay unbound.
-    pub(super) fn cpu_sets(self, cpus: &[Cpu], ranks: usize) -> Vec<Vec<usize>> {
-        let cores = group_by(cpus, |cpu| (cpu.numa_node, cpu.socket, cpu.core));
-        let sets = match self {
-            Self::Auto if (1..=cores.len()).contains(&ranks) => equal_shares(&cores, ranks),
-            Self::Auto if ranks <= cpus.len() => single_threads(cpus),
-            Self::Auto | Self::None => Vec::new(),
-            Self::Core => group_by(cpus, |cpu| cpu.core),
+/// A number of neighbouring parts of a host.
+pub type Units = (Unit, NonZeroU32);
+
+/// A part of a host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unit {
+    /// A hardware thread, in the order of the kernel's numbers.
+    Processor,
+    /// A hardware thread. Every core gives one before any gives two.
+    Thread,
+    /// A core, with all its hardware threads.
+    Core,
+    /// The cores that share a cache of level 1, 2 or 3.
+    Cache(u8),
+    /// A socket.
+    Socket,
+    /// A NUMA node.
+    Numa,
+    /// The whole host.
+    Host,
+}
+
+impl Unit {
+    /// How many of them this process may use.
+    pub fn count_here(self) -> usize {
+        self.all_in(&allowed_cpus()).len()
+    }
+
+    fn all_in(self, cpus: &[Cpu]) -> Vec<Vec<Cpu>> {
+        match self {
+            Self::Processor => group_by(cpus, |cpu| cpu.id),
             Self::Thread => single_threads(cpus),
+            Self::Core => group_by(cpus, |cpu| cpu.core),
+            Self::Cache(level) => group_by(cpus, |cpu| cpu.caches.get(usize::from(level).wrapping_sub(1)).copied()),
             Self::Socket => group_by(cpus, |cpu| cpu.socket),
             Self::Numa => group_by(cpus, |cpu| cpu.numa_node),
+            Self::Host => group_by(cpus, |_| ()),
+        }
+    }
+}
+
+impl Binding {
+    /// The sets of hardware threads to assign to a host's `ranks`, round robin. There are none if ranks stay unbound.
+    pub(super) fn cpu_sets(&self, cpus: &[Cpu], ranks: usize) -> Vec<Vec<usize>> {
+        let cores = group_by(cpus, |cpu| (cpu.numa_node, cpu.socket, cpu.core));
+        let sets = match *self {
+            Self::Auto if (1..=cores.len()).contains(&ranks) => equal_shares(&cores, ranks),
+            Self::Auto if ranks <= cpus.len() => single_threads(cpus),
+            Self::Units { each, domain, run } if !cpus.is_empty() => {
+                by_domains(cpus, ranks, each, domain, run.get() as usize)
+            }
+            Self::Listed(ref sets) => return sets.clone(),
+            _ => Vec::new(),
         };
         sets.iter().map(|set| set.iter().map(|cpu| cpu.id).collect()).collect()
     }
+}
+
+fn by_domains(cpus: &[Cpu], ranks: usize, (unit, count): Units, (part, parts): Units, run: usize) -> Vec<Vec<Cpu>> {
+    let units = unit.all_in(cpus);
+    let units_in = |domain: &[Vec<Cpu>]| {
+        let ids = BTreeSet::from_iter(domain.iter().flatten().map(|cpu| cpu.id));
+        Vec::from_iter(units.iter().filter(|unit| unit.iter().any(|cpu| ids.contains(&cpu.id))))
+    };
+    let (domains, count) =
+        (Vec::from_iter(part.all_in(cpus).chunks(parts.get() as usize).map(units_in)), count.get() as usize);
+    let set_of = |rank: usize| {
+        let (units, turn) = (&domains[rank / run % domains.len()], rank / run / domains.len() * run + rank % run);
+        (0..count.min(units.len())).flat_map(|next| units[(turn * count + next) % units.len()]).copied().collect()
+    };
+    (0..ranks).map(set_of).collect()
 }
 
 /// In the order of the keys.
@@ -70,8 +131,6 @@ fn single_threads(cpus: &[Cpu]) -> Vec<Vec<Cpu>> {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use super::*;
 
     /// A machine whose cores lie in these NUMA nodes, two nodes to a socket. As on x86, the first threads of all cores
@@ -79,7 +138,13 @@ mod tests {
     fn machine(nodes: &[u32], threads: usize) -> Vec<Cpu> {
         let cpu = |id| {
             let core = id % nodes.len();
-            Cpu { id, core: core as u32, socket: nodes[core] / 2, numa_node: nodes[core] }
+            Cpu {
+                id,
+                core: core as u32,
+                caches: [core as u32, core as u32 / 2, nodes[core]],
+                socket: nodes[core] / 2,
+                numa_node: nodes[core],
+            }
         };
         (0..nodes.len() * threads).map(cpu).collect()
     }
@@ -134,13 +199,29 @@ mod tests {
         assert!(by_default(hybrid, 6).is_empty() && by_default(&[], 1).is_empty());
     }
 
+    fn by_units(cpus: &[Cpu], ranks: usize, each: (Unit, u32), domain: (Unit, u32), run: u32) -> Vec<Vec<usize>> {
+        let units = |(unit, count)| (unit, NonZeroU32::new(count).unwrap());
+        Binding::Units { each: units(each), domain: units(domain), run: run.try_into().unwrap() }.cpu_sets(cpus, ranks)
+    }
+
     #[test]
-    fn an_explicit_unit_does_not_depend_on_the_number_of_ranks() {
-        let sets = |binding: Binding| binding.cpu_sets(&machine(&[0, 0, 1, 2], 2), 1);
-        assert_eq!(sets(Binding::Thread), [[0], [1], [2], [3], [4], [5], [6], [7]]);
-        assert_eq!(sets(Binding::Core), [[0, 4], [1, 5], [2, 6], [3, 7]]);
-        assert_eq!(sets(Binding::Numa), [&[0, 1, 4, 5][..], &[2, 6], &[3, 7]]);
-        assert_eq!(sets(Binding::Socket), [&[0, 1, 2, 4, 5, 6][..], &[3, 7]]);
-        assert!(sets(Binding::None).is_empty());
+    fn explicit_units_are_taken_in_turn() {
+        let sets = |unit, ranks| by_units(&machine(&[0, 0, 1, 2], 2), ranks, (unit, 1), (Unit::Host, 1), 1);
+        assert_eq!(sets(Unit::Thread, 9), [[0], [1], [2], [3], [4], [5], [6], [7], [0]]);
+        assert_eq!(sets(Unit::Core, 4), [[0, 4], [1, 5], [2, 6], [3, 7]]);
+        assert_eq!(sets(Unit::Cache(2), 2), [[0, 1, 4, 5], [2, 3, 6, 7]]);
+        assert_eq!(sets(Unit::Numa, 3), [&[0, 1, 4, 5][..], &[2, 6], &[3, 7]]);
+        assert_eq!(sets(Unit::Socket, 2), [&[0, 1, 2, 4, 5, 6][..], &[3, 7]]);
+    }
+
+    /// The first three are what Hydra does on two sockets of four cores.
+    #[test]
+    fn ranks_go_round_the_domains() {
+        let sets = |each, domain, run| by_units(&uniform(4, 2, 1), 4, each, domain, run);
+        assert_eq!(sets((Unit::Core, 1), (Unit::Socket, 1), 1), [[0], [4], [1], [5]]);
+        assert_eq!(sets((Unit::Core, 3), (Unit::Host, 1), 1), [[0, 1, 2], [3, 4, 5], [6, 7, 0], [1, 2, 3]]);
+        assert_eq!(sets((Unit::Core, 1), (Unit::Core, 2), 1), [[0], [2], [4], [6]]);
+        assert_eq!(sets((Unit::Core, 2), (Unit::Socket, 1), 2), [[0, 1], [2, 3], [4, 5], [6, 7]]);
+        assert_eq!(sets((Unit::Numa, 1), (Unit::Core, 1), 1), [[0, 1], [0, 1], [2, 3], [2, 3]]);
     }
 }

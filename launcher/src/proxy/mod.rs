@@ -1,6 +1,7 @@
 //! A host's proxy: it starts the host's ranks, answers them, and tells the server what becomes of them.
 
 mod binding;
+mod memory_policy;
 mod output;
 mod pmi_socket;
 mod spawn;
@@ -12,9 +13,11 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::rc::Rc;
 use std::time::Duration;
 
-pub use binding::Binding;
+pub use binding::{Binding, Unit, Units};
+pub use memory_policy::MemoryPolicy;
 use rankwise_pmi::Notice;
 use rankwise_pmi::server::{self as pmi, Stage};
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, setpgid, setsid, wait};
@@ -29,10 +32,11 @@ use super::deadline::{Deadline, FAILURE_GRACE, ORPHAN_GRACE, SIGNAL_GRACE};
 use super::failure::{Failure, RankOnHost, this_host};
 use super::handshake::Bootstrap;
 use super::link::{Link, LinkSender};
+use super::monitor::{LaunchedJob, Monitor, Ranks};
 use super::protocol::{Exit, Setup, Stream, ToProxy, ToServer, malformed_message};
 use super::signal_relay::{self, SignalRelay, is_fatal};
 use super::subreaper::Subreaper;
-use super::{event_loop, into_async};
+use super::{into_async, run_event_loop};
 
 /// Under another name than the command's, the proxy survives `killall -9 rankwise` for long enough to clean up.
 const PROCESS_NAME: &CStr = c"rank-proxy";
@@ -45,7 +49,7 @@ pub fn run_proxy() -> u8 {
     let _ = setsid();
     let join = |relay| {
         let bootstrap = Bootstrap::read(File::from(io::stdin().as_fd().try_clone_to_owned()?))?;
-        event_loop()?.block_on(async {
+        run_event_loop(async {
             let relay = SignalRelay::new(relay)?;
             let server = tokio::select! {
                 server = bootstrap.connect() => server?,
@@ -65,14 +69,14 @@ pub fn run_proxy() -> u8 {
                 served = run(server, Some(bootstrap.host_timeout), (deliver.clone(), inbound)) => served,
                 () = relay_signals => Ok(1),
             }
-        })
+        })?
     };
     signal_relay::run_in_child(None, |relay| join(relay).map_err(|error| Failure::CannotJoin(this_host(), error)))
 }
 
 /// Serves as the proxy of the server from which this process was forked.
 pub(crate) fn run_forked(server: UnixStream) -> io::Result<u8> {
-    event_loop()?.block_on(async { run(into_async(server)?, None, mpsc::unbounded_channel()).await })
+    run_event_loop(async { run(into_async(server)?, None, mpsc::unbounded_channel()).await })?
 }
 
 /// Whether this process runs within a job. Variables cannot tell, since a batch job that a rank submits inherits them.
@@ -99,8 +103,12 @@ async fn run(
 
     let mut child_exited = signal(SignalKind::child())?;
     let (readable_ranks, mut readable) = mpsc::unbounded_channel();
-    let mut proxy = Proxy::new(&setup, sender);
-    if let Err(failure) = proxy.start_ranks(&setup, &readable_ranks).await {
+    // A sandbox that forbids the socket costs only what the monitor does.
+    let (listener, monitor_name) = rankwise_pmi::monitor::listen().ok().unzip();
+    let launched = Some(LaunchedJob { number: setup.id, host_timeout: setup.host_timeout });
+    let monitor = listener.map(|listener| Monitor::start(listener, launched)).transpose()?;
+    let mut proxy = Proxy::new(&setup, sender, monitor.map(|monitor| monitor.ranks.clone()).unwrap_or_default());
+    if let Err(failure) = proxy.start_ranks(&setup, monitor_name.unwrap_or_default(), &readable_ranks).await {
         proxy.fail(None, failure);
     }
     // In a process group of its own, the proxy survives a SIGKILL for the relay's whole group, and can clean up.
@@ -134,6 +142,7 @@ struct Proxy {
     host: String,
     server: LinkSender,
     pmi: pmi::Server,
+    monitored: Rc<Ranks>,
     output: OutputForwarder,
     pmi_sockets: HashMap<u32, PmiSocket>,
     running: HashMap<Pid, u32>,
@@ -142,7 +151,7 @@ struct Proxy {
 }
 
 impl Proxy {
-    fn new(setup: &Setup, server: LinkSender) -> Self {
+    fn new(setup: &Setup, server: LinkSender, monitored: Rc<Ranks>) -> Self {
         let mut this = Self {
             host: setup.host.clone(),
             pmi: pmi::Server::new(pmi::Config {
@@ -155,6 +164,7 @@ impl Proxy {
             }),
             output: OutputForwarder::new(server.clone()),
             server,
+            monitored,
             pmi_sockets: HashMap::new(),
             running: HashMap::new(),
             deadline: Deadline::default(),
@@ -163,9 +173,17 @@ impl Proxy {
         this
     }
 
-    async fn start_ranks(&mut self, setup: &Setup, readable_ranks: &mpsc::UnboundedSender<u32>) -> Result<(), Failure> {
-        let spawner = Spawner::new(setup)?;
+    async fn start_ranks(
+        &mut self,
+        setup: &Setup,
+        monitor: String,
+        readable_ranks: &mpsc::UnboundedSender<u32>,
+    ) -> Result<(), Failure> {
+        let spawner = Spawner::new(setup, monitor)?;
         for (local_rank, &(rank, _)) in setup.ranks.iter().enumerate() {
+            if setup.reports_bindings {
+                self.server.send(&ToServer::Bound(rank, spawner.processors_of(local_rank).to_vec()));
+            }
             let process = spawner.spawn(local_rank)?;
             self.output.forward(rank, Stream::Out, process.stdout)?;
             self.output.forward(rank, Stream::Err, process.stderr)?;
@@ -182,7 +200,10 @@ impl Proxy {
             ToProxy::Values(values) => self.pmi.import(values),
             ToProxy::ReleaseBarrier => self.pmi.release_barrier(),
             ToProxy::Lost { rank, cause } => self.pmi.notify(Notice::Lost { rank, cause }),
-            ToProxy::QueryStatus => self.pmi.notify(Notice::StatusQuery),
+            ToProxy::QueryStatus => {
+                let (ranks, server) = (self.monitored.clone(), self.server.clone());
+                tokio::task::spawn_local(async move { server.send(&ToServer::Activities(ranks.activities().await)) });
+            }
             ToProxy::Signal { signal, delivered } => {
                 if let Some(signal) = Signal::from_named_raw(signal).filter(|_| !delivered) {
                     self.signal_ranks(signal, None);
@@ -209,6 +230,19 @@ impl Proxy {
         }
     }
 
+    /// The path of the MPI library that a rank's own process has mapped. A wrapper script has none.
+    fn mpi_library_of(&self, rank: u32) -> Option<String> {
+        let (process, _) = self.running.iter().find(|&(_, &other)| other == rank)?;
+        let maps = fs::read(format!("/proc/{}/maps", process.as_raw_nonzero())).ok()?;
+        let is_mpi =
+            |path: &&str| ["/libmpi.so", "/libmpich.so", "/libmpi_abi.so"].iter().any(|name| path.contains(name));
+        String::from_utf8_lossy(&maps)
+            .lines()
+            .filter_map(|line| Some(&line[line.find('/')?..]))
+            .find(is_mpi)
+            .map(str::to_owned)
+    }
+
     fn who(&self, rank: u32) -> RankOnHost {
         RankOnHost { rank, host: self.host.clone() }
     }
@@ -222,7 +256,11 @@ impl Proxy {
             if let Some(rank) = self.running.remove(&pid) {
                 self.serve_pmi(rank); // its last request may explain its exit
                 let stage = self.pmi.rank_exited(rank);
-                self.server.send(&ToServer::Exited(rank, self.classify_exit(self.who(rank), status, stage)));
+                self.server.send(&ToServer::Exited(
+                    rank,
+                    self.classify_exit(self.who(rank), status, stage),
+                    status.as_raw(),
+                ));
             }
         }
         if self.running.is_empty() {
@@ -255,7 +293,9 @@ impl Proxy {
                 Ok(Some(pmi::Event::EnteredBarrier { is_optional })) => {
                     self.server.send(&ToServer::EnteredBarrier(rank, is_optional));
                 }
-                Ok(Some(pmi::Event::WaitState(state))) => self.server.send(&ToServer::WaitState(rank, state)),
+                Ok(Some(pmi::Event::UsesOtherLibrary)) => {
+                    self.server.send(&ToServer::UsesOtherLibrary(rank, self.mpi_library_of(rank)));
+                }
                 Ok(Some(pmi::Event::Finalized)) => self.server.send(&ToServer::Finalized(rank)),
                 Ok(Some(pmi::Event::Aborted { code, message })) => {
                     self.fail(Some(rank), Failure::Aborted { who: self.who(rank), code, message });

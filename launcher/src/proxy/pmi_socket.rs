@@ -41,8 +41,7 @@ impl PmiSocket {
 
     /// Queues a line. It returns false if the queue is full, which no working client lets happen.
     pub(super) fn send(&self, line: Outgoing) -> bool {
-        let is_backed_up = self.lines.capacity() + 1 < self.lines.max_capacity();
-        is_backed_up && line.is_droppable || !matches!(self.lines.try_send(line.bytes), Err(TrySendError::Full(_)))
+        !matches!(self.lines.try_send(line.bytes), Err(TrySendError::Full(_)))
     }
 }
 

@@ -14,6 +14,7 @@ use rustix::io::{Errno, dup2};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
+use super::MemoryPolicy;
 use super::topology::allowed_cpus;
 use crate::failure::{Failure, RankOnHost};
 use crate::protocol::{Invocation, Setup, malformed_message};
@@ -32,7 +33,10 @@ pub(super) struct Process {
 
 pub(super) struct Spawner<'a> {
     setup: &'a Setup,
-    masks: Vec<CpuSet>,
+    /// The name of the monitor's socket.
+    monitor: String,
+    /// The hardware threads of the ranks, in turn.
+    processors: Vec<Vec<usize>>,
     /// The limit on open files that the user set, which ranks get back.
     file_limit: Rlimit,
     /// Reserves a low descriptor number, at which every rank finds its PMI socket.
@@ -41,15 +45,31 @@ pub(super) struct Spawner<'a> {
 
 impl<'a> Spawner<'a> {
     /// Makes room for the ranks' descriptors.
-    pub(super) fn new(setup: &'a Setup) -> Result<Self, Failure> {
+    pub(super) fn new(setup: &'a Setup, monitor: String) -> Result<Self, Failure> {
         let (ranks, file_limit) = (setup.ranks.len(), getrlimit(Resource::Nofile));
-        let needed = 3 * ranks as u64 + 32;
+        let needed = 4 * ranks as u64 + 32;
         if let Some(limit) = file_limit.maximum.filter(|&limit| limit < needed) {
             return Err(Failure::FileLimit { host: setup.host.clone(), ranks, needed, limit });
         }
         setrlimit(Resource::Nofile, Rlimit { current: file_limit.maximum, ..file_limit })?;
-        let masks = setup.binding.cpu_sets(&allowed_cpus(), ranks).into_iter().map(mask_of).collect();
-        Ok(Self { setup, masks, file_limit, pmi_fd: File::open("/dev/null")?.into() })
+        let allowed = allowed_cpus();
+        let processors = setup.binding.cpu_sets(&allowed, ranks);
+        if let Some(&missing) =
+            processors.iter().take(ranks).flatten().find(|&&id| allowed.iter().all(|cpu| cpu.id != id))
+        {
+            return Err(Failure::NoProcessor(setup.host.clone(), missing));
+        }
+        setup
+            .memory
+            .iter()
+            .try_for_each(MemoryPolicy::apply)
+            .map_err(|error| Failure::MemoryPolicy(setup.host.clone(), error))?;
+        Ok(Self { setup, monitor, processors, file_limit, pmi_fd: File::open("/dev/null")?.into() })
+    }
+
+    /// The hardware threads that a rank is bound to, or none if it is not bound.
+    pub(super) fn processors_of(&self, local_rank: usize) -> &[usize] {
+        local_rank.checked_rem(self.processors.len()).map_or(&[], |index| &self.processors[index])
     }
 
     /// Starts the rank that has this index among the host's.
@@ -96,7 +116,8 @@ impl<'a> Spawner<'a> {
         ];
         let mut command = Command::new(path);
         command.envs(UNBUFFERED.into_iter().filter(|(name, _)| env::var_os(name).is_none()));
-        command.args(&program.arguments).envs(setup.environment.iter().cloned());
+        let is_wanted = |name| program.forwarded.as_ref().is_none_or(|names| names.contains(name));
+        command.args(&program.arguments).envs(setup.environment.iter().filter(|(name, _)| is_wanted(name)).cloned());
         if let Some(folder) = folder {
             command.current_dir(folder).env("PWD", folder);
         }
@@ -104,13 +125,14 @@ impl<'a> Spawner<'a> {
             .envs(program.environment.iter().cloned())
             .envs(numbers.map(|(name, number)| (name, number.to_string())))
             .env("PMI_FD", self.pmi_fd.as_raw_fd().to_string())
+            .env(rankwise_pmi::monitor::SOCKET_VARIABLE, &self.monitor)
             .env(LAUNCHER_VARIABLE, LAUNCHER_NAME)
             .env_remove("PMI_PORT")
             .stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() })
             .stdout(their_stdout)
             .stderr(their_stderr);
 
-        let mask = local_rank.checked_rem(self.masks.len()).map(|index| self.masks[index]);
+        let mask = Some(self.processors_of(local_rank)).filter(|cpus| !cpus.is_empty()).map(mask_of);
         let (pmi_fd, file_limit) = (self.pmi_fd.as_raw_fd(), self.file_limit);
         let prepare = move || {
             set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -128,8 +150,8 @@ impl<'a> Spawner<'a> {
     }
 }
 
-fn mask_of(cpus: Vec<usize>) -> CpuSet {
+fn mask_of(cpus: &[usize]) -> CpuSet {
     let mut mask = CpuSet::new();
-    cpus.into_iter().for_each(|cpu| mask.set(cpu));
+    cpus.iter().for_each(|&cpu| mask.set(cpu));
     mask
 }

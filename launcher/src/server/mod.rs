@@ -1,6 +1,7 @@
 //! The launcher's server: the one process that sees the whole job. It completes barriers across the proxies, writes
 //! their output, and decides how the job ends.
 
+mod notes;
 mod output;
 mod rank_table;
 mod remote;
@@ -8,7 +9,7 @@ mod start;
 mod status_query;
 mod termination;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::time::Duration;
 
@@ -116,6 +117,9 @@ struct LauncherServer<'a> {
     shutdown_deadline: Deadline,
     /// Whether the job has been killed and only its output is left. That is dropped if its reader stalls.
     is_draining: bool,
+    has_warned_of_library: bool,
+    /// Those of the ranks that have ended, as `wait` gives them.
+    exit_codes: HashMap<u32, i32>,
 }
 
 impl<'a> LauncherServer<'a> {
@@ -133,8 +137,8 @@ impl<'a> LauncherServer<'a> {
             move |event| drop(events.send(event))
         };
         // A sandbox that forbids the socket costs only `rankwise status`.
-        if let (Ok(listener), emit) = (status::listen(id), emit()) {
-            tokio::spawn(status_query::accept_loop(listener, move |client| emit(Event::StatusRequested(client))));
+        if let (Ok(listener), emit) = (status::listen(id, None), emit()) {
+            tokio::spawn(status::accept_loop(listener, move |client| emit(Event::StatusRequested(client))));
         }
         let (count, joined) = (started.len(), emit());
         let listener = listener
@@ -147,7 +151,7 @@ impl<'a> LauncherServer<'a> {
             listener: listener.map(|listener| tokio::spawn(listener).abort_handle()),
             rank_table: RankTable::new(placement.node_of_rank.len() as u32),
             values: Vec::new(),
-            output: Output::start(job.label, emit())?,
+            output: Output::start(&job.output, &placement, emit())?,
             status_query: StatusQuery::new(job, id, &placement),
             node_of_rank: placement.node_of_rank,
             events,
@@ -157,6 +161,8 @@ impl<'a> LauncherServer<'a> {
             join_deadline: Deadline::default(),
             shutdown_deadline: Deadline::default(),
             is_draining: false,
+            has_warned_of_library: false,
+            exit_codes: HashMap::new(),
         };
         for ((number, node), started) in (0..).zip(placement.nodes).zip(started) {
             let (sender, link) = Link::new();
@@ -169,6 +175,9 @@ impl<'a> LauncherServer<'a> {
                 }
             };
             this.hosts.push(Host { node, sender, state });
+        }
+        if job.output.hosts {
+            this.report_hosts();
         }
         Ok((this, event_queue))
     }
@@ -214,6 +223,9 @@ impl<'a> LauncherServer<'a> {
         })
         .await;
 
+        if self.job.output.exit_codes {
+            self.report_exit_codes();
+        }
         // Output waits for its reader however long that takes, unless the job has been killed.
         let abandoned = async {
             let signal = match self.interrupted {
@@ -279,7 +291,7 @@ impl<'a> LauncherServer<'a> {
             Event::OutputWritten(host) => self.hosts[host as usize].sender.send(&ToProxy::Credit),
             Event::OutputClosed(stream) => self.broadcast(&ToProxy::Close(stream)),
             Event::StatusRequested(client) => {
-                if self.status_query.add_client(client) {
+                if self.status_query.add_client(client, self.remaining) {
                     self.broadcast(&ToProxy::QueryStatus);
                 }
             }
@@ -307,9 +319,14 @@ impl<'a> LauncherServer<'a> {
         match message {
             ToServer::Put { key, value } => self.values.push((key, value)),
             ToServer::EnteredBarrier(rank, is_optional) => self.rank_table.enter(rank, is_optional),
-            ToServer::WaitState(rank, answer) => self.status_query.record_answer(rank, answer),
+            ToServer::Activities(activities) => self.status_query.record_answer(activities),
+            ToServer::UsesOtherLibrary(rank, path) => self.warn_of_other_library(rank, path),
             ToServer::Finalized(rank) => self.rank_table.finalize(rank),
-            ToServer::Exited(rank, exit) => self.on_rank_exit(rank, exit),
+            ToServer::Bound(rank, processors) => self.report_binding(host, rank, processors),
+            ToServer::Exited(rank, exit, code) => {
+                self.exit_codes.insert(rank, code);
+                self.on_rank_exit(rank, exit);
+            }
             ToServer::Failed { failed_rank, report } => self.fail(failed_rank, report, true),
             ToServer::Output(chunk) => self.output.write(Some(host), chunk),
             ToServer::Tail(chunk) => self.output.defer_tail(chunk),

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Write;
 
-use rankwise_pmi::WaitState;
-use rankwise_pmi::{format_ranks, hang_report_for};
+use rankwise_pmi::format_ranks;
+
+use crate::status::{self, Activity};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Barrier {
@@ -90,12 +91,13 @@ impl RankTable {
     }
 
     /// What `rankwise status` shows.
-    pub(super) fn report(&self, answers: &HashMap<u32, WaitState>) -> String {
+    pub(super) fn report(&self, answers: &HashMap<u32, Activity>) -> String {
         // A rank in the launcher's barrier may be unable to answer, as it is while MPI_Init waits there.
-        let is_blocked_in_pmi = |rank: &u32| self.entered.contains(rank) && !answers.contains_key(rank);
+        let is_blocked_in_pmi =
+            |rank: &u32| self.entered.contains(rank) && !matches!(answers.get(rank), Some(Activity::Waiting(..)));
         let (blocked_in_pmi, others): (Vec<_>, Vec<_>) =
             (0..self.size).filter(|&rank| self.is_active(rank)).partition(is_blocked_in_pmi);
-        let mut text = hang_report_for(others.into_iter().map(|rank| (rank, answers.get(&rank))));
+        let mut text = status::describe(others.into_iter().map(|rank| (rank, answers.get(&rank))));
         let finished = self.finalized.union(&self.exited).copied().filter(|rank| !self.lost.contains_key(rank));
         for (ranks, state) in
             [(blocked_in_pmi, "in MPI_Init or MPI_Finalize, waiting for all"), (finished.collect(), "finished")]

@@ -1,5 +1,6 @@
 //! From a job's description to its proxies' processes.
 
+use std::ffi::OsString;
 use std::io::{self, PipeReader};
 use std::os::unix::net::UnixStream;
 use std::time::SystemTime;
@@ -16,7 +17,7 @@ use crate::placement::{LaunchMethod, MAX_RANKS, Node, Placement, place};
 use crate::protocol::{Invocation, Setup};
 use crate::spawned::{INHERITED_VARIABLE, Inherited};
 use crate::subreaper::Subreaper;
-use crate::{Job, Program, Srun, event_loop, proxy, signal_relay};
+use crate::{Job, Program, Srun, proxy, run_event_loop, signal_relay};
 
 /// The beginnings of the names of variables that describe the launcher's own host or login.
 const HOST_VARIABLES: [&str; 6] = ["HOSTNAME", "SSH_", "DISPLAY", "KRB5CCNAME", "XDG_RUNTIME_DIR", "XDG_SESSION_"];
@@ -95,22 +96,26 @@ fn run_server(
     let own_variables = [inherited, (EXECUTABLE_VARIABLE.into(), env::current_exe()?.into())];
     let setup = |node: &Node| Setup {
         kvs_name: format!("rankwise_{id}_{now}"),
+        id,
+        host_timeout: job.host_timeout,
         size,
         universe_size,
         values: job.values.clone(),
         mapping: mapping.clone(),
         host: node.name.clone(),
         ranks: node.ranks.clone(),
-        programs: job.programs.iter().map(|program| invocation(program, node)).collect(),
-        environment: env::vars_os().filter(|(name, _)| is_forwarded(name, node)).chain(own_variables.clone()).collect(),
-        binding: job.binding,
+        programs: job.programs.iter().map(|program| invocation(program, node, &own_variables)).collect(),
+        environment: env::vars_os().filter(|(name, _)| is_forwarded(name, node)).collect(),
+        binding: job.binding.clone(),
+        reports_bindings: job.output.bindings,
+        memory: job.memory,
     };
-    event_loop()?.block_on(async {
+    run_event_loop(async {
         let (server, events) = LauncherServer::new(job, id, placement, started, listener, setup)?;
         let status = server.run(signal_relay::SignalRelay::new(relay)?, events, report).await;
         drop(subreaper);
         status
-    })
+    })?
 }
 
 /// Whether a variable of the launcher's is sent to a node's proxy, which has otherwise inherited it or has its own.
@@ -125,7 +130,7 @@ fn is_forwarded(name: &std::ffi::OsStr, node: &Node) -> bool {
     }
 }
 
-fn invocation(program: &Program, node: &Node) -> Invocation {
+fn invocation(program: &Program, node: &Node, own_variables: &[(OsString, OsString)]) -> Invocation {
     let here = env::current_dir().ok();
     let folder = match &program.folder {
         Some(folder) => Some(here.unwrap_or_default().join(folder)),
@@ -134,7 +139,8 @@ fn invocation(program: &Program, node: &Node) -> Invocation {
     Invocation {
         path: program.path.clone(),
         arguments: program.arguments.clone(),
-        environment: program.environment.clone(),
+        environment: [own_variables, &program.environment].concat(),
+        forwarded: program.forwarded.clone().filter(|_| node.method == LaunchMethod::RemoteShell),
         folder: folder.map(Into::into),
     }
 }

@@ -17,7 +17,7 @@ use rustix::io::ioctl_fionread;
 use rustix::process::Pid;
 
 use crate::wire::Dialect;
-use crate::{Error, Launch, Result, WaitState, detect, mapping, parent_rank};
+use crate::{Error, Launch, Result, detect, mapping, parent_rank};
 
 /// An unsolicited message from the launcher. Only `rankwise run` sends them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,8 +29,6 @@ pub enum Notice {
         /// A clause that names the rank, such as `rank 2 on n017 was killed by signal 9 (SIGKILL)`.
         cause: String,
     },
-    /// `rankwise status` asks what this rank is waiting for. Reply with [`Client::send_wait_state`].
-    StatusQuery,
 }
 
 /// A rank's connection to its job.
@@ -104,11 +102,6 @@ pub trait Client: Send {
         Ok(None)
     }
 
-    /// Replies to [`Notice::StatusQuery`].
-    fn send_wait_state(&mut self, _state: &WaitState) -> Result<()> {
-        Ok(())
-    }
-
     /// A descriptor to `poll`. It is readable once the launcher has gone, and while a notice or the end of a barrier is
     /// pending, even if another call has already read that from the socket.
     fn descriptor(&self) -> Option<BorrowedFd<'_>>;
@@ -136,7 +129,11 @@ pub const PMIX_LIBRARY_VARIABLE: &str = "RANKWISE_PMIX_LIBRARY";
 pub fn connect() -> Result<Box<dyn Client>> {
     static CONNECTED: AtomicBool = AtomicBool::new(false);
     stdout::buffer_by_line();
-    let client: Box<dyn Client> = match detect() {
+    let launch = detect();
+    if launch == Launch::HYDRA {
+        survive_failure_signal();
+    }
+    let client: Box<dyn Client> = match launch {
         Launch::Alone => return Ok(Box::new(singleton::Singleton::default())),
         Launch::Unsupported { launcher, remedy } => return Err(Error::Unsupported { launcher, remedy }),
         _ if CONNECTED.swap(true, Ordering::Relaxed) => return Err(Error::AlreadyConnected),
@@ -146,6 +143,18 @@ pub fn connect() -> Result<Box<dyn Client>> {
     };
     parent_rank::mark_as_rank();
     Ok(client)
+}
+
+/// With `-disable-auto-cleanup`, Hydra sends SIGUSR1 to the survivors of a death, which by default would kill them too.
+fn survive_failure_signal() {
+    extern "C" fn do_nothing(_: libc::c_int) {}
+    // SAFETY: the handler touches nothing, and takes the place only of the default.
+    unsafe {
+        let mut old: libc::sigaction = std::mem::zeroed();
+        if libc::sigaction(libc::SIGUSR1, std::ptr::null(), &mut old) == 0 && old.sa_sigaction == libc::SIG_DFL {
+            libc::signal(libc::SIGUSR1, do_nothing as extern "C" fn(_) as libc::sighandler_t);
+        }
+    }
 }
 
 /// The exit status for an abort's code. A failure never wraps around to success.

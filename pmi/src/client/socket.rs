@@ -18,7 +18,7 @@ use super::{
 };
 use crate::detect::LAUNCHER_NAME;
 use crate::wire::{self, Decoder, Dialect, Message, chunk_key, extension};
-use crate::{Error, Result, WaitState, mapping};
+use crate::{Error, Result, mapping};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Barrier {
@@ -134,8 +134,6 @@ impl Socket {
             match self.decoder.pop(self.dialect).map_err(unexpected)? {
                 Some(message) => {
                     match message.command() {
-                        extension::STATUS_QUERY if self.notices.contains(&Notice::StatusQuery) => {}
-                        extension::STATUS_QUERY => self.notices.push_back(Notice::StatusQuery),
                         extension::RANK_LOST => {
                             let loss =
                                 message.number("rank").filter(|&rank| rank < self.size).zip(message.text("cause"));
@@ -331,14 +329,6 @@ impl Client for Socket {
         notice.map_or(received.map(|()| None), |notice| Ok(Some(notice)))
     }
 
-    fn send_wait_state(&mut self, wait_state: &WaitState) -> Result<()> {
-        // Truncated so that the message stays under `MAX_LINE`.
-        let call = wait_state.call[..wait_state.call.floor_char_boundary(1024)].to_owned();
-        let awaited = wait_state.awaited.iter().copied().take(wire::MAX_LINE / 16).collect();
-        let bytes = WaitState { call, awaited, ..*wait_state }.to_bytes();
-        self.send(&Message::new(extension::WAIT_STATE).with("value", hex::encode(bytes)))
-    }
-
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         Some(self.doorbell.as_fd())
     }
@@ -433,10 +423,9 @@ mod tests {
 
     #[test]
     fn notices_amid_a_get_are_kept_and_keep_the_descriptor_readable() {
-        let mut client =
-            with_scripted_launcher(&["cmd=lost rank=1 cause=6869\ncmd=inquiry\ncmd=get_result value=.2a\n", ""]);
+        let mut client = with_scripted_launcher(&["cmd=lost rank=1 cause=6869\ncmd=get_result value=.2a\n", ""]);
         assert_eq!(client.get(1, "answer").unwrap(), [42]);
-        for expected in [Some(Notice::Lost { rank: 1, cause: "hi".into() }), Some(Notice::StatusQuery), None] {
+        for expected in [Some(Notice::Lost { rank: 1, cause: "hi".into() }), None] {
             let mut watched = [PollFd::from_borrowed_fd(client.descriptor().unwrap(), PollFlags::IN)];
             assert_eq!(poll(&mut watched, Some(&Timespec::default())), Ok(expected.iter().len()));
             assert_eq!(client.notice().unwrap(), expected);

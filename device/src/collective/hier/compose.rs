@@ -19,6 +19,22 @@ use crate::memory::Region;
 
 const SEGMENT_BYTES: usize = 512 << 10;
 
+/// The bytes of a rank's block that a segment has, and the number of segments, on `size` ranks.
+pub(in crate::collective) fn segments(key: &Key, size: usize) -> (usize, usize) {
+    let step = if key.collective == Collective::Allgather { (SEGMENT_BYTES / size).max(4096) } else { SEGMENT_BYTES };
+    let step = (step - step % key.element_bytes as usize).min(key.bytes as usize).max(1);
+    (step, (key.bytes as usize).div_ceil(step).max(1))
+}
+
+/// The override's name in the statistics.
+pub(in crate::collective) fn name(segments: usize, uses_rdma: bool) -> &'static str {
+    match segments {
+        _ if uses_rdma => "hier_rdma",
+        1 => "hier",
+        _ => "hier_pipelined",
+    }
+}
+
 /// Writes the stages of one call.
 pub(super) struct Composer<'a> {
     pub(super) operation: &'a Operation<'a>,
@@ -50,14 +66,12 @@ impl Composer<'_> {
     /// Returns the override's name.
     pub(super) fn compose(mut self, layers: &mut Layers) -> Result<&'static str, Error> {
         let (key, size) = (self.operation.key, self.ranks.nodes.size() as usize);
-        let (bytes, element) = (key.bytes as usize, key.element_bytes as usize);
-        let (step, copies) = match key.collective {
-            Collective::Allgather => ((SEGMENT_BYTES / size).max(4096), size),
-            Collective::Reduce if self.leaders.is_some() => (SEGMENT_BYTES, 2),
-            _ => (SEGMENT_BYTES, 0),
+        let (bytes, (step, count)) = (key.bytes as usize, segments(&key, size));
+        let copies = match key.collective {
+            Collective::Allgather => size,
+            Collective::Reduce if self.leaders.is_some() => 2,
+            _ => 0,
         };
-        let step = (step - step % element).min(bytes).max(1);
-        let count = bytes.div_ceil(step).max(1);
         let mut block = layers.executor.scratch(layers.messaging.worker.peers.me(), count.min(2) * copies * step)?;
         // SAFETY: the `Release` stage owns the block, and runs after all stages that use the region.
         let scratch = unsafe { block.region() };
@@ -75,11 +89,7 @@ impl Composer<'_> {
             }
         }
         self.stages.push_back(Stage::Release(block));
-        Ok(match count {
-            _ if self.uses_rdma => "hier_rdma",
-            1 => "hier",
-            _ => "hier_pipelined",
-        })
+        Ok(name(count, self.uses_rdma))
     }
 
     /// The root's node, and the root's local rank if the caller is on that node.

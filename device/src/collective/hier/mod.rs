@@ -10,6 +10,7 @@ use std::sync::Arc;
 use rankwise_algorithms::{Collective, Level, NodeMap};
 
 use self::compose::Composer;
+pub(super) use self::compose::{name, segments};
 use super::component::{Call, CallState, Component, Components, Progress, SetUpStep, Votes};
 use super::{Edges, Layers, RankMap, Team, shm};
 use crate::memory::Region;
@@ -53,6 +54,11 @@ fn leaders_of(whole: &Team) -> Option<Box<Team>> {
     })
 }
 
+pub(super) fn serves(collective: Collective) -> bool {
+    use Collective::*;
+    matches!(collective, Barrier | Bcast | Reduce | Allreduce | Allgather)
+}
+
 impl Component for HierComponent {
     type Shared = ();
     type Task = LocalCopy;
@@ -64,8 +70,7 @@ impl Component for HierComponent {
     }
 
     fn supports(&self, collective: Collective) -> bool {
-        use Collective::*;
-        matches!(collective, Barrier | Bcast | Reduce | Allreduce | Allgather)
+        serves(collective)
     }
 
     fn set_up(&mut self, _: Option<Votes>, _: &Team, (): &mut (), _: &mut Layers) -> SetUpStep {

@@ -76,6 +76,11 @@ impl OffloadComponent {
     }
 }
 
+pub(super) fn serves(collective: Collective) -> bool {
+    use Collective::*;
+    matches!(collective, Barrier | Bcast | Allreduce | Allgather | Scatter)
+}
+
 impl Component for OffloadComponent {
     type Shared = Groups;
     type Task = OffloadTask;
@@ -85,8 +90,7 @@ impl Component for OffloadComponent {
     }
 
     fn supports(&self, collective: Collective) -> bool {
-        use Collective::*;
-        matches!(collective, Barrier | Bcast | Allreduce | Allgather | Scatter)
+        serves(collective)
     }
 
     fn set_up(&mut self, votes: Option<Votes>, team: &Team, groups: &mut Groups, layers: &mut Layers) -> SetUpStep {

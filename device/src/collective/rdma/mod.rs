@@ -56,6 +56,10 @@ impl RdmaTask {
     }
 }
 
+pub(super) fn serves(key: &Key) -> bool {
+    is_implemented(key.collective) && key.bytes <= links::DATA_BYTES as u64
+}
+
 fn is_implemented(collective: Collective) -> bool {
     matches!(collective, Collective::Barrier | Collective::Bcast | Collective::Allreduce)
 }
@@ -68,7 +72,7 @@ fn hypercube(RankMap { rank, nodes, .. }: &RankMap) -> Hypercube {
 impl RdmaComponent {
     /// Whether the leaders can do this call by RDMA writes. It is the same on all ranks.
     pub(super) fn accepts(&self, key: &Key) -> bool {
-        self.is_ready && is_implemented(key.collective) && key.bytes <= links::DATA_BYTES as u64
+        self.is_ready && serves(key)
     }
 }
 

@@ -18,7 +18,7 @@ mod team;
 
 use rankwise_algorithms::{Collective, NodeMap};
 
-pub(super) use self::pipeline::{Data, Merge, Pipeline, Shape};
+pub(super) use self::pipeline::{Data, Merge, Pipeline, Shape, name_for};
 pub(super) use self::resources::ShmResources;
 use self::ring_pool::RingPool;
 use super::component::{
@@ -31,6 +31,11 @@ use crate::settings::Sizes;
 /// Whether no node has too many ranks for a shared-memory team.
 pub(super) fn fits(nodes: &NodeMap) -> bool {
     (0..nodes.node_count()).all(|node| nodes.ranks_on(node).len() <= pipeline::MAX_MEMBERS)
+}
+
+pub(super) fn serves(collective: Collective) -> bool {
+    use Collective::*;
+    matches!(collective, Barrier | Bcast | Scatter | Gather | Allgather | Alltoall) || collective.is_reduction()
 }
 
 pub(super) struct ShmComponent {
@@ -67,9 +72,7 @@ impl Component for ShmComponent {
     }
 
     fn supports(&self, collective: Collective) -> bool {
-        use Collective::*;
-        let moves_data = matches!(collective, Bcast | Scatter | Gather | Allgather | Alltoall);
-        self.is_one_node && (collective == Barrier || moves_data || collective.is_reduction())
+        self.is_one_node && serves(collective)
     }
 
     /// On an oversubscribed host a long message is copied once, by its receiver. A block with a single reader would be
@@ -126,7 +129,7 @@ impl Component for ShmComponent {
     fn start(components: &mut Components, call: &mut Call, _: &mut Layers) -> Option<&'static str> {
         let resources = components.shm.as_ref()?.resources()?;
         let pipeline = call::pipeline(resources, call.operation).after_fast_path(call.is_started);
-        let name = pipeline.name();
+        let name = name_for(&call.operation.key, resources.local.members);
         call.stages.push_back(Stage::Task(Task::Shm(pipeline)));
         Some(name)
     }

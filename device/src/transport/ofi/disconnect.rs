@@ -3,7 +3,7 @@
 //! libfabric cannot take back a transfer that is half way, and the kernel goes on trying a silent connection for a quarter
 //! of an hour. Shutting the socket makes the provider fail its transfers at once, and let go of their buffers.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::BorrowedFd;
 
 use rustix::net::{Shutdown, getpeername, getsockname, shutdown};
@@ -13,6 +13,10 @@ use crate::peer::PeerId;
 use crate::transport::interface::socket_address;
 
 impl Ofi {
+    pub(in crate::transport) fn ip_address(&self) -> Option<IpAddr> {
+        socket_address(self.endpoint.addresses.known(self.me)?).filter(|_| self.on_sockets).map(|own| own.ip())
+    }
+
     /// `peers` are all the processes of one host. An operation in flight to one of them means that its address is known.
     pub(super) fn shut_sockets_to(&self, peers: &[PeerId]) {
         let address = |process| socket_address(self.endpoint.addresses.known(process)?);

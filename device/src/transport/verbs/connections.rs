@@ -134,7 +134,7 @@ impl Connections {
         self.fail(peer, "it has ended");
         self.manager.other_jobs.retain(|_, other| *other != peer);
         if let Some(Connection { link, .. }) = self.lifecycle.get(peer) {
-            link.queue_pair.take_if(|queue_pair| queue_pair.is_idle());
+            link.queue_pair.take_if(|queue_pair| queue_pair.holds_nothing());
         }
     }
 

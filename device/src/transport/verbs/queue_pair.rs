@@ -100,6 +100,11 @@ impl RcQueuePair {
         self.room > 0
     }
 
+    /// Whether no completion is due. Requests that are not signalled are inline.
+    pub(super) fn holds_nothing(&self) -> bool {
+        self.signalled.is_empty()
+    }
+
     /// Whether every request is known to have completed.
     pub(super) fn is_idle(&self) -> bool {
         self.signalled.is_empty() && self.unsignalled == 0

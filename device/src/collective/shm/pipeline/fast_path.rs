@@ -35,7 +35,7 @@ impl FastPath {
     ) -> Option<Self> {
         let one_round = bytes <= SHORTEST_POST && bytes * shape.parts(local) <= SHORTEST_POST;
         let needs_copy = in_place && shape.overwrites_operand(local) && (shape.is_personalized || !shape.posts);
-        if !one_round || needs_copy || shape.merge == Merge::Reduce && is_long(local, bytes) {
+        if !one_round || needs_copy || shape.merge == Merge::Reduce && is_long(local.members, bytes) {
             return None;
         }
         let blocks = if shape.is_personalized { local.members } else { 1 };

@@ -11,6 +11,7 @@ mod split;
 
 use std::ops::Range;
 
+use rankwise_algorithms::{Collective, Key};
 use rankwise_datatype::Kernel;
 
 use self::chain::Chain;
@@ -205,14 +206,14 @@ impl Pipeline {
 
     /// A reduction to `root`, or to all members.
     pub(in crate::collective) fn reduce(local: LocalRank, root: Option<usize>, data: Data, combiner: Combiner) -> Self {
-        if is_long(local, data.bytes) {
+        if is_long(local.members, data.bytes) {
             return Self::new(local, Split::plan(local, root, data, combiner));
         }
         Self::flat(local, Shape::fan_in(local, root, Merge::Reduce), data, Some(combiner))
     }
 
     pub(super) fn scan(local: LocalRank, inclusive: bool, data: Data, combiner: Combiner) -> Self {
-        if is_long(local, data.bytes) {
+        if is_long(local.members, data.bytes) {
             return Self::new(local, Chain::plan(local, inclusive, data, combiner));
         }
         Self::flat(local, Shape::scan(local, inclusive), data, Some(combiner))
@@ -221,15 +222,6 @@ impl Pipeline {
     /// Continues a call whose only round the [`FastPath`] may have posted.
     pub(super) fn after_fast_path(self, has_posted: bool) -> Self {
         Self { posted: has_posted.into(), ..self }
-    }
-
-    /// The name that the statistics give it.
-    pub(super) fn name(&self) -> &'static str {
-        match self.algorithm {
-            Algorithm::Flat(_) => Self::FLAT,
-            Algorithm::Split(_) => "shm_split",
-            Algorithm::Chain(_) => "shm_chain",
-        }
     }
 
     #[inline(always)]
@@ -333,8 +325,17 @@ impl Pipeline {
     }
 }
 
+/// The name that the statistics give a call's algorithm.
+pub(in crate::collective) fn name_for(key: &Key, members: usize) -> &'static str {
+    match key.collective {
+        Collective::Reduce | Collective::Allreduce if is_long(members, key.bytes as usize) => "shm_split",
+        Collective::Scan | Collective::Exscan if is_long(members, key.bytes as usize) => "shm_chain",
+        _ => Pipeline::FLAT,
+    }
+}
+
 /// Whether a reduction is worth dividing. Between two members there is nothing to divide.
 #[inline(always)]
-fn is_long(local: LocalRank, bytes: usize) -> bool {
-    local.members > 2 && bytes.saturating_mul(local.members) > SHORT_REDUCTION
+fn is_long(members: usize, bytes: usize) -> bool {
+    members > 2 && bytes.saturating_mul(members) > SHORT_REDUCTION
 }
