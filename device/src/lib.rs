@@ -34,7 +34,8 @@ mod transport;
 
 pub use agreement::Vote;
 pub use collective::{
-    CommunicatorId, Edges, Layer, Operation, Origin, Prediction, Prepared, RankMap, Usage, predict_overrides,
+    CommunicatorId, Edges, Layer, Operation, Origin, Prediction, Prepared, RankMap, Usage, gather_for_operands,
+    predict_overrides,
 };
 pub use context::{ContextId, GlobalContextId, Signature};
 pub use diagnostics::Decided;

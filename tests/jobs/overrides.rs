@@ -17,6 +17,8 @@ const SHM: [&str; 12] = [
     "exscan",
 ];
 const HIER: [&str; 5] = ["barrier", "bcast", "reduce", "allreduce", "allgather"];
+/// These pay only while they are short. The scans also need each host's ranks to be consecutive.
+const HIER_SHORT: [&str; 6] = ["scatter", "gather", "alltoall", "reduce_scatter_block", "scan", "exscan"];
 const OFFLOAD: [&str; 5] = ["barrier", "bcast", "allreduce", "allgather", "scatter"];
 
 const SHORT: &str = "collectives --forms blocking,nonblocking --counts 0,1,3,5,1000,9001";
@@ -42,6 +44,20 @@ fn shared_memory_serves_one_host() {
 }
 
 #[test]
+fn shared_memory_serves_short_calls_with_lists_and_leaves_long_ones() {
+    for ranks in [2, 3, 5] {
+        let ended = job(ranks, SHORT).succeed();
+        for collective in ["allgatherv", "alltoallv", "alltoallw"] {
+            assert!(ended.overridden(collective, "shm_listed") > 0, "{collective}: {:?}", ended.calls(0));
+        }
+    }
+    assert_eq!(
+        job(2, "collectives --forms blocking --counts 150001").succeed().overridden("allgatherv", "shm_listed"),
+        0
+    );
+}
+
+#[test]
 fn long_reductions_are_split_and_long_scans_chained() {
     job(2, LONG).succeed();
     let ended = job(5, LONG).succeed();
@@ -55,7 +71,7 @@ fn hierarchies_serve_even_uneven_and_round_robin_layouts() {
     for (ranks, cliques, by_block) in full_or_sample(&whole[..], &[(3, 2, 0), (7, 2, 0), (8, 3, 1)]) {
         let layout = format!("MPIR_CVAR_NUM_CLIQUES={cliques} MPIR_CVAR_CLIQUES_BY_BLOCK={by_block}");
         let ended = job(*ranks, SHORT).with(&layout).succeed();
-        assert_served(&ended, "hier", &HIER);
+        assert_served(&ended, "hier", &[&HIER, &HIER_SHORT[..if *by_block == 1 { 6 } else { 4 }]].concat());
         assert!(ended.sent_bytes("shm") > 0 && ended.sent_bytes("ofi") > 0);
         assert_served(&job(*ranks, LONG).with(&layout).succeed(), "hier_pipelined", &HIER[1..]);
     }
@@ -109,10 +125,11 @@ fn the_provider_is_never_asked_for_more_groups_than_it_has() {
 
 #[test]
 fn the_gate_decides_for_every_family() {
+    let hier = [&HIER, &HIER_SHORT[..4]].concat();
     let mut families = vec![
         ("shm", &SHM[..], "", None),
-        ("hier", &HIER, "MPIR_CVAR_NUM_CLIQUES=2", None),
-        ("hier", &HIER, "MPIR_CVAR_NUM_CLIQUES=3", None),
+        ("hier", &hier, "MPIR_CVAR_NUM_CLIQUES=2", None),
+        ("hier", &hier, "MPIR_CVAR_NUM_CLIQUES=3", None),
     ];
     families.extend(
         LIBFABRICS

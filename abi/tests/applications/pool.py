@@ -1,6 +1,6 @@
 """Maps a function over workers that the script spawns itself."""
 
-from mpi4py.futures import MPIPoolExecutor
+from mpi4py.futures import MPIPoolExecutor  # type: ignore[import-not-found, unused-ignore]
 
 
 def square(number: int) -> int:

@@ -4,11 +4,12 @@ mod arguments;
 mod blocks;
 mod persistent;
 mod staging;
+mod user_reduction;
 
 use std::cell::Cell;
 
 use rankwise_algorithms::Form;
-use rankwise_device::{Collectives, Completion, Operation, Origin, Started};
+use rankwise_device::{Collectives, Completion, Operation, Origin, Reducer, Started};
 
 use self::arguments::Counts;
 pub use self::arguments::{Argument, Arguments, Significance};
@@ -47,7 +48,7 @@ impl Comm {
     #[inline(always)]
     fn gate(&self, device: &mut Collectives, operation: &Operation, origin: Origin) -> Started {
         let allowed = origin == Origin::Program
-            && self.instance().controls().device_allowed(operation.key.collective, operation.key.form);
+            && self.instance().controls().device_allowed(operation.called(), operation.key.form);
         if allowed && let Some(request) = device.try_override(self.id, operation) {
             return request;
         }
@@ -77,6 +78,11 @@ impl Comm {
             |counts| {
                 // SAFETY: the caller keeps the significant buffers until the call returns.
                 let mut operation = unsafe { self.resolve(arguments, Form::Blocking, counts) }?;
+                if let Some(Reducer::User(_)) = operation.reducer
+                    && let Some(gather) = self.gather_for_operands(&operation.key, origin)
+                {
+                    return self.gather_and_combine(&mut operation, gather);
+                }
                 self.run_collective(&mut operation, origin)
             },
         )

@@ -1,10 +1,12 @@
-//! What one thread has recorded.
+//! What one thread has recorded. Only that thread writes it, so it takes no lock while another thread saves the profile.
 
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::format::{PeerTotals, SIZE_CLASSES};
+use rankwise_device::call_names;
+
+use super::format::SIZE_CLASSES;
 
 /// The processor's counter, which costs a third of what the system's clock does.
 #[inline(always)]
@@ -23,93 +25,104 @@ pub(super) fn ticks() -> u64 {
 pub(super) type Key = (u32, u32);
 
 #[derive(Default)]
+pub(super) struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline(always)]
+    pub(super) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(super) fn add(&self, amount: u64) {
+        self.0.store(self.get().wrapping_add(amount), Relaxed);
+    }
+}
+
+#[derive(Default)]
 pub(super) struct Row {
-    pub(super) count: u64,
-    pub(super) ticks: u64,
-    pub(super) late_seconds: f64,
-    pub(super) bytes: u64,
-    pub(super) sizes: [u64; SIZE_CLASSES],
-}
-
-impl Row {
-    #[inline]
-    pub(super) fn add_size(&mut self, bytes: u64) {
-        self.bytes = self.bytes.saturating_add(bytes);
-        self.sizes[((bytes.max(2) - 1).ilog2() as usize / 3).min(SIZE_CLASSES - 1)] += 1;
-    }
+    pub(super) count: Counter,
+    pub(super) ticks: Counter,
+    pub(super) late_nanoseconds: Counter,
+    pub(super) bytes: Counter,
+    pub(super) sizes: [Counter; SIZE_CLASSES],
 }
 
 #[derive(Default)]
-pub(super) struct Tables {
-    /// By the name, and then by the call.
-    rows: Vec<Vec<Option<Box<Row>>>>,
-    pub(super) peers: Vec<PeerTotals>,
+pub(super) struct Peer {
+    pub(super) messages: Counter,
+    pub(super) bytes: Counter,
+    pub(super) late_nanoseconds: Counter,
 }
 
-#[inline]
-fn entry<T: Default>(table: &mut Vec<T>, index: u32) -> &mut T {
-    if table.len() <= index as usize {
-        table.resize_with(index as usize + 1, T::default);
-    }
-    &mut table[index as usize]
-}
+/// A row for each call, made when it is first needed.
+type Rows = Box<[OnceLock<Box<Row>>]>;
 
-impl Tables {
-    #[inline]
-    pub(super) fn row(&mut self, (call, name): Key) -> &mut Row {
-        entry(entry(&mut self.rows, name), call).get_or_insert_default()
-    }
-
-    #[inline]
-    pub(super) fn peer(&mut self, rank: u32) -> &mut PeerTotals {
-        entry(&mut self.peers, rank)
-    }
-
-    pub(super) fn rows(&self) -> impl Iterator<Item = (Key, &Row)> {
-        (0..).zip(&self.rows).flat_map(|(name, calls)| {
-            (0..).zip(calls).filter_map(move |(call, row)| Some(((call, name), row.as_deref()?)))
-        })
-    }
-}
-
-/// Only its thread writes it, so the lock is contended only while a profile is saved.
-#[derive(Default)]
 pub(super) struct Counters {
     /// The key of the call that the thread is in, plus one, or else 0.
     current: AtomicU64,
     since: AtomicU64,
-    tables: Mutex<Tables>,
+    /// By name.
+    rows: Box<[OnceLock<Rows>]>,
+    /// By rank.
+    pub(super) peers: Box<[Peer]>,
+}
+
+fn table<T: Default>(len: usize) -> Box<[T]> {
+    std::iter::repeat_with(T::default).take(len).collect()
 }
 
 impl Counters {
-    #[inline]
-    pub(super) fn tables(&self) -> MutexGuard<'_, Tables> {
-        self.tables.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn new(names: usize, ranks: usize) -> Self {
+        Self { current: AtomicU64::new(0), since: AtomicU64::new(0), rows: table(names), peers: table(ranks) }
+    }
+
+    /// There is none for a call that has no name.
+    #[inline(always)]
+    pub(super) fn row(&self, (call, name): Key) -> Option<&Row> {
+        let rows = self.rows.get(name as usize)?.get_or_init(|| table(call_names().len()));
+        Some(rows.get(call as usize)?.get_or_init(Box::default))
+    }
+
+    pub(super) fn rows(&self) -> impl Iterator<Item = (Key, &Row)> {
+        let named = (0..).zip(&self.rows).filter_map(|(name, rows)| Some((name, rows.get()?)));
+        named
+            .flat_map(|(name, rows)| (0..).zip(rows).filter_map(move |(call, row)| Some(((call, name), &**row.get()?))))
     }
 
     /// The call that the thread is in, and the ticks at its start.
-    #[inline]
+    #[inline(always)]
     pub(super) fn current(&self) -> Option<(Key, u64)> {
         let key = self.current.load(Acquire).checked_sub(1)?;
         Some((((key >> 32) as u32, key as u32), self.since.load(Relaxed)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn enter(&self, (call, name): Key) {
         self.since.store(ticks(), Relaxed);
         self.current.store((u64::from(call) << 32 | u64::from(name)) + 1, Release);
     }
 
-    /// Counts the current call, and gives the tables for what else it has done.
-    #[inline]
-    pub(super) fn leave(&self, bytes: Option<u64>) -> MutexGuard<'_, Tables> {
-        let (now, mut tables) = (ticks(), self.tables());
-        if let Some((key, since)) = self.current() {
-            let row = tables.row(key);
-            (row.count, row.ticks) = (row.count + 1, row.ticks + now.saturating_sub(since));
-            bytes.into_iter().for_each(|bytes| row.add_size(bytes));
-        }
+    /// Counts the current call.
+    #[inline(always)]
+    pub(super) fn leave(&self, bytes: Option<u64>) {
+        let Some((key, since)) = self.current() else { return };
         self.current.store(0, Relaxed);
-        tables
+        let Some(row) = self.row(key) else { return };
+        row.count.add(1);
+        if let Some(bytes) = bytes {
+            row.bytes.add(bytes);
+            row.sizes[((bytes.max(2) - 1).ilog2() as usize / 3).min(SIZE_CLASSES - 1)].add(1);
+        }
+        row.ticks.add(ticks().saturating_sub(since));
+    }
+
+    /// A process of another job is left out.
+    #[inline(always)]
+    pub(super) fn count_message(&self, rank: u32, bytes: u64) {
+        if let Some(peer) = self.peers.get(rank as usize) {
+            peer.messages.add(1);
+            peer.bytes.add(bytes);
+        }
     }
 }

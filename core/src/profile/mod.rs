@@ -51,7 +51,8 @@ thread_local! {
 fn lease_counters() -> &'static Counters {
     let mut all = lock(&COUNTERS);
     let index = all.iter().position(|&(_, is_taken)| !is_taken).unwrap_or_else(|| {
-        all.push((Box::leak(Box::default()), false));
+        // Number 0 is for no name, and one more for those past the limit.
+        all.push((Box::leak(Box::new(Counters::new(MAX_NAMES + 2, JOB_SIZE.load(Relaxed) as usize))), false));
         all.len() - 1
     });
     all[index].1 = true;
@@ -119,16 +120,8 @@ impl Call {
 
     /// Counts the messages of a call that sends several.
     pub fn send_all(&mut self, messages: impl IntoIterator<Item = (PeerId, u64)>) {
-        let Some(mut tables) = self.counters.map(Counters::tables) else { return };
-        messages.into_iter().for_each(|(peer, bytes)| count_message(&mut tables, peer, bytes));
-    }
-}
-
-#[inline]
-fn count_message(tables: &mut counters::Tables, to: PeerId, bytes: u64) {
-    if to.number() < JOB_SIZE.load(Relaxed) {
-        let peer = tables.peer(to.number());
-        (peer.messages, peer.bytes) = (peer.messages + 1, peer.bytes.saturating_add(bytes));
+        let Some(counters) = self.counters else { return };
+        messages.into_iter().for_each(|(peer, bytes)| counters.count_message(peer.number(), bytes));
     }
 }
 
@@ -136,17 +129,17 @@ impl Drop for Call {
     #[inline]
     fn drop(&mut self) {
         let Some(counters) = self.counters else { return };
-        let mut tables = counters.leave(self.bytes);
-        self.to.into_iter().for_each(|to| count_message(&mut tables, to, self.bytes.unwrap_or(0)));
+        self.to.into_iter().for_each(|to| counters.count_message(to.number(), self.bytes.unwrap_or(0)));
+        counters.leave(self.bytes);
     }
 }
 
 /// The time is shared equally among the peers.
 fn on_late_peers(peers: &[PeerId], time: Duration) {
-    let Some((counters, (key, _))) = OWN.get().and_then(|own| Some((own, own.current()?))) else { return };
-    let mut tables = counters.tables();
-    tables.row(key).late_seconds += time.as_secs_f64();
-    for peer in peers.iter().filter(|peer| peer.number() < JOB_SIZE.load(Relaxed)) {
-        tables.peer(peer.number()).late_seconds += time.as_secs_f64() / peers.len() as f64;
+    let Some((counters, row)) = OWN.get().and_then(|own| Some((own, own.row(own.current()?.0)?))) else { return };
+    let nanoseconds = time.as_nanos() as u64;
+    row.late_nanoseconds.add(nanoseconds);
+    for peer in peers.iter().filter_map(|peer| counters.peers.get(peer.number() as usize)) {
+        peer.late_nanoseconds.add(nanoseconds / peers.len() as u64);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io, thread};
 
@@ -56,7 +56,7 @@ pub(crate) fn start(folder: &Path, device: &Device) -> Result<()> {
     }
     JOB_SIZE.store(ranks, Relaxed);
     device.report_late_peers(on_late_peers);
-    IS_ON.store(true, Relaxed);
+    IS_ON.store(true, Release);
     Ok(())
 }
 
@@ -101,21 +101,22 @@ impl Recording {
         let mut profile = Profile { seconds, finished, ..self.heading.clone() };
         let mut calls = BTreeMap::<Key, CallTotals>::new();
         for (counters, _) in lock(&COUNTERS).iter() {
-            let tables = counters.tables();
-            for (key, row) in tables.rows() {
+            for (key, row) in counters.rows() {
                 let totals = calls.entry(key).or_default();
-                (totals.count, totals.bytes) = (totals.count + row.count, totals.bytes.saturating_add(row.bytes));
-                totals.seconds += in_seconds(row.ticks);
-                totals.late_seconds += row.late_seconds;
-                totals.sizes.iter_mut().zip(row.sizes).for_each(|(sum, count)| *sum += count);
+                (totals.count, totals.bytes) =
+                    (totals.count + row.count.get(), totals.bytes.saturating_add(row.bytes.get()));
+                totals.seconds += in_seconds(row.ticks.get());
+                totals.late_seconds += row.late_nanoseconds.get() as f64 / 1e9;
+                totals.sizes.iter_mut().zip(&row.sizes).for_each(|(sum, count)| *sum += count.get());
             }
-            for (rank, peer) in
-                (0..).zip(&tables.peers).filter(|(_, peer)| peer.messages > 0 || peer.late_seconds > 0.0)
+            for (rank, peer) in (0..)
+                .zip(&counters.peers)
+                .filter(|(_, peer)| peer.messages.get() > 0 || peer.late_nanoseconds.get() > 0)
             {
                 let totals = profile.peers.entry(rank).or_default();
                 (totals.messages, totals.bytes) =
-                    (totals.messages + peer.messages, totals.bytes.saturating_add(peer.bytes));
-                totals.late_seconds += peer.late_seconds;
+                    (totals.messages + peer.messages.get(), totals.bytes.saturating_add(peer.bytes.get()));
+                totals.late_seconds += peer.late_nanoseconds.get() as f64 / 1e9;
             }
             if let Some((key, since)) = counters.current() {
                 let totals = calls.entry(key).or_default();

@@ -145,7 +145,7 @@ impl Communicators {
         let signature = team.signature_of(operation, team.ranks.remote_size().is_some(), origin);
         let collective = team.record(operation.key.form, signature);
         let (schedule, algorithm) = team.schedule(collective, operation, origin)?;
-        let listing = (origin == Origin::Program).then_some((operation.key.collective, algorithm));
+        let listing = (origin == Origin::Program).then_some((operation.called(), algorithm));
         Ok(Prepared { schedule, listing, input: CheckedInput::of(operation, &team.ranks) })
     }
 

@@ -22,7 +22,7 @@ use self::counters::Counters;
 pub use self::counters::{Layer, Usage};
 use self::executor::{Executor, Schedule};
 pub(crate) use self::history::{Discrepancy, Excerpt, History};
-pub use self::operation::{Operation, Origin};
+pub use self::operation::{Operation, Origin, gather_for_operands};
 pub use self::prediction::{Prediction, predict_overrides};
 pub use self::team::{Edges, RankMap};
 pub(crate) use self::team::{Failure, Team};

@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 
-use rankwise_algorithms::{Collective, Key, Root};
+use rankwise_algorithms::{Collective, Form, Key, NodeMap, Root};
 
 use super::RankMap;
 use crate::context::Signature;
@@ -37,13 +37,30 @@ pub struct Operation<'a> {
 }
 
 impl Operation<'_> {
-    /// The bytes of a rank's block, or in a reduce_scatter of the average one.
+    /// The bytes of a rank's block, or in a reduce_scatter of the average one. It is 0 where ranks may differ in it.
     #[inline(always)]
     pub(crate) fn block_bytes(&self) -> u64 {
         match self.key.collective {
             Collective::ReduceScatter => self.recv_counts.iter().sum::<u64>() / self.recv_counts.len() as u64,
+            collective if collective.has_counts() || collective.is_neighborhood() => 0,
             _ => self.key.bytes,
         }
+    }
+
+    /// The collective that the program has called. A gather that has a reducer collects the operands of a reduction, which
+    /// its caller then combines.
+    #[inline(always)]
+    pub fn called(&self) -> Collective {
+        match self.key.collective {
+            Collective::Allgather if self.reducer.is_some() => Collective::Allreduce,
+            Collective::Gather if self.reducer.is_some() => Collective::Reduce,
+            collective => collective,
+        }
+    }
+
+    pub(super) fn without_counts(&self) -> Operation<'static> {
+        let Operation { key, send, recv, reducer, .. } = self.clone();
+        Operation { key, send_counts: &[], recv_counts: &[], send, recv, reducer }
     }
 
     /// What all ranks must agree on.
@@ -69,11 +86,12 @@ impl Operation<'_> {
             Some(Reducer::User(_)) if !between_groups => Some(None),
             _ => None,
         };
-        Signature::new(key.collective, bytes, root, op, origin == Origin::Library)
+        Signature::new(self.called(), bytes, root, op, origin == Origin::Library)
     }
 
     /// The bytes that the caller contributes.
-    fn input(&self, ranks: &RankMap) -> Region {
+    #[inline]
+    pub(super) fn input(&self, ranks: &RankMap) -> Region {
         let (Self { key, send, recv, recv_counts, .. }, rank) = (self, ranks.rank as usize);
         let is_root = key.root == Root::Here || key.root == Root::Rank(ranks.rank) && ranks.remote_size().is_none();
         match key.collective {
@@ -87,6 +105,23 @@ impl Operation<'_> {
             _ => recv.clone(),
         }
     }
+}
+
+/// The collective with which a reduction by a user's function collects its operands, if it is short enough for a rank to
+/// combine them all. That takes one round of shared memory, and the function runs after it, outside the device.
+#[inline(always)]
+pub fn gather_for_operands(key: &Key, nodes: &NodeMap) -> Option<Collective> {
+    /// The most bytes that a rank combines, between two ranks. Among more, a tree saves more of that work.
+    const MOST_COMBINED: u64 = 32 << 10;
+    let collective = match key.collective {
+        _ if key.builtin_op || key.form != Form::Blocking => return None,
+        Collective::Allreduce => Collective::Allgather,
+        Collective::Reduce => Collective::Gather,
+        _ => return None,
+    };
+    let others = u64::from(nodes.size()) - 1;
+    let is_short = others > 0 && key.bytes <= MOST_COMBINED / others / u64::from(nodes.size().ilog2());
+    (is_short && nodes.node_count() == 1).then_some(collective)
 }
 
 /// What the caller contributes to a collective, for valgrind to check. Without the `memchecker` feature it is empty.

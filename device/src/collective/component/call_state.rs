@@ -9,9 +9,16 @@ pub(in crate::collective) struct CallState {
     pub(in crate::collective) signature: Signature,
     /// Once it is set, this rank's posts and messages carry the error flag.
     pub(in crate::collective) error: Option<Box<Error>>,
+    /// Whether a task has done all the work, so that the plan which was queued in case it could not is skipped.
+    pub(in crate::collective) is_served: bool,
 }
 
 impl CallState {
+    #[inline(always)]
+    pub(super) fn new(signature: Signature) -> Self {
+        Self { signature, error: None, is_served: false }
+    }
+
     /// Keeps the first error, unless a later one is the first that fails the communicator.
     #[cold]
     pub(in crate::collective) fn fail(&mut self, error: Box<Error>) {

@@ -25,7 +25,7 @@ pub(crate) use self::overrides::{Overrides, Shared};
 pub(super) use self::queue::Stage;
 pub(super) use self::registry::{Components, Task};
 pub(super) use self::set_up::{SetUpStep, Vote, Votes};
-use super::{Layers, Operation, Team};
+use super::{Layer, Layers, Operation, Team};
 use crate::peer::PeerId;
 use crate::settings::{Settings, Sizes};
 
@@ -110,12 +110,16 @@ pub(super) trait Component: Sized {
 /// A call that is offered to [`Component::start`]. It is not persistent, and its reduction, if any, is built in.
 pub(super) struct Call<'a> {
     pub(super) operation: &'a Operation<'a>,
-    pub(super) team: &'a Team,
+    pub(super) team: &'a mut Team,
+    /// Its number among the team's collectives.
+    pub(super) number: u32,
     pub(super) state: &'a mut CallState,
     /// The communicator's queue, to which the component appends.
     pub(super) stages: &'a mut VecDeque<Stage>,
     /// Whether the fast path returned [`Attempt::Started`].
     pub(super) is_started: bool,
+    /// Where the statistics count it. A component that only queues the generic plan changes this.
+    pub(super) layer: Layer,
 }
 
 /// How far [`Component::try_fast_path`] came.
@@ -124,6 +128,8 @@ pub(super) enum Attempt {
     NotStarted,
     /// Peers can see the call, so the component's `start` must accept it and continue it.
     Started,
+    /// The ranks have found out together that the generic layer must do it.
+    Declined,
     /// With the override's name in the statistics.
     Done(&'static str),
 }

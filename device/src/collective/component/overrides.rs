@@ -44,7 +44,7 @@ impl Shared {
 struct Deferred {
     /// Without its counts, which it only borrowed.
     operation: Operation<'static>,
-    recv_counts: Vec<u64>,
+    counts: [Vec<u64>; 2],
     id: CollectiveId,
     request: RequestId,
 }
@@ -122,7 +122,7 @@ impl Overrides {
         if candidates.is_empty()
             || self.declined[key.collective as usize].contains(operation.block_bytes())
             || key.form == Form::Persistent
-            || matches!(operation.reducer, Some(Reducer::User(_)))
+            || matches!(operation.reducer, Some(Reducer::User(_))) && key.collective.is_reduction()
         {
             return None;
         }
@@ -130,14 +130,17 @@ impl Overrides {
             return self.try_start_early(team, operation, layers, shared);
         }
         let signature = team.signature_of(operation, false, Origin::Program);
-        let mut state = CallState { signature, error: None };
+        let mut state = CallState::new(signature);
         let attempt = if self.queue.is_empty() {
             self.components.try_fast_path(candidates, operation, &mut state, layers)
         } else {
             Attempt::NotStarted
         };
+        if matches!(attempt, Attempt::Declined) {
+            return None;
+        }
         let started = if let Attempt::Done(name) = attempt {
-            layers.counters.count(key.collective, Layer::Device, name);
+            layers.counters.count(operation.called(), Layer::Device, name);
             Started::Done(Completion::of(state.error))
         } else {
             self.enqueue(team, operation, state, matches!(attempt, Attempt::Started), layers, shared)?
@@ -149,16 +152,17 @@ impl Overrides {
     #[inline(never)]
     fn enqueue(
         &mut self,
-        team: &Team,
+        team: &mut Team,
         operation: &Operation,
         mut state: CallState,
         is_started: bool,
         layers: &mut Layers,
         shared: &mut Shared,
     ) -> Option<Started> {
-        self.queue_stages(team, operation, &mut state, is_started, layers)?;
+        let number = team.history.count() as u32;
+        self.queue_stages(team, number, operation, &mut state, is_started, layers)?;
         let request = layers.new_request();
-        self.queue.end_call(state, team.history.count() as u32, request);
+        self.queue.end_call(state, number, request);
         self.queue.advance(team.context, &mut self.components, &mut shared.states, layers);
         Some(layers.messaging.worker.requests.started(request))
     }
@@ -179,10 +183,9 @@ impl Overrides {
         self.calls += 1;
         (self.calls > FIRST_SERVED_CALL).then(|| {
             let id = team.record(operation.key.form, team.signature_of(operation, false, Origin::Program));
-            let Operation { key, send, recv, reducer, recv_counts, .. } = operation.clone();
-            let operation = Operation { key, send_counts: &[], recv_counts: &[], send, recv, reducer };
-            let request = layers.new_request();
-            self.deferred.push_back(Deferred { operation, recv_counts: recv_counts.to_vec(), id, request });
+            let (request, counts) =
+                (layers.new_request(), [operation.send_counts, operation.recv_counts].map(Vec::from));
+            self.deferred.push_back(Deferred { operation: operation.without_counts(), counts, id, request });
             Started::Pending(request)
         })
     }
@@ -190,16 +193,18 @@ impl Overrides {
     /// Queues the stages of the first component that accepts the call, if one does.
     fn queue_stages(
         &mut self,
-        team: &Team,
+        team: &mut Team,
+        number: u32,
         operation: &Operation,
         state: &mut CallState,
         is_started: bool,
         layers: &mut Layers,
     ) -> Option<()> {
         let collective = operation.key.collective;
-        let mut call = Call { operation, team, state, stages: &mut self.queue.stages, is_started };
+        let mut call =
+            Call { operation, team, number, state, stages: &mut self.queue.stages, is_started, layer: Layer::Device };
         let name = self.components.start(self.candidates[collective as usize], &mut call, layers)?;
-        layers.counters.count(collective, Layer::Device, name);
+        layers.counters.count(operation.called(), call.layer, name);
         Some(())
     }
 
@@ -219,10 +224,10 @@ impl Overrides {
             return busy;
         }
         self.set_up = None;
-        while let Some(Deferred { operation, recv_counts, id, request }) = self.deferred.pop_front() {
-            let operation = Operation { recv_counts: &recv_counts, ..operation };
-            let mut state = CallState { signature: id.signature, error: None };
-            if self.queue_stages(team, &operation, &mut state, false, layers).is_none() {
+        while let Some(Deferred { operation, counts, id, request }) = self.deferred.pop_front() {
+            let operation = Operation { send_counts: &counts[0], recv_counts: &counts[1], ..operation };
+            let mut state = CallState::new(id.signature);
+            if self.queue_stages(team, id.number, &operation, &mut state, false, layers).is_none() {
                 state.error = self.queue_generic(team, id, &operation, layers).err().map(Box::new);
             }
             self.queue.end_call(state, id.number, request);
@@ -240,7 +245,7 @@ impl Overrides {
         layers: &mut Layers,
     ) -> Result<(), Error> {
         let (schedule, algorithm) = team.schedule(id, operation, Origin::Program)?;
-        layers.counters.count(operation.key.collective, Layer::Generic, algorithm);
+        layers.counters.count(operation.called(), Layer::Generic, algorithm);
         let buffers = (operation.send.clone(), operation.recv.clone());
         self.queue.stages.extend([Stage::Launch(schedule, buffers), Stage::Await]);
         Ok(())

@@ -106,6 +106,7 @@ impl Queue {
             }
             let progress = match stage {
                 Stage::Task(task) => components.progress(task, state, shared, layers),
+                Stage::Launch(..) if state.is_served => Progress::Done,
                 Stage::Launch(schedule, buffers) => launch(schedule, buffers, state, &mut self.launched, layers),
                 Stage::Await => await_oldest(state, &mut self.launched, layers),
                 Stage::Release(block) => {

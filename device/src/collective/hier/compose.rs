@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rankwise_algorithms::{Collective, Key, Root};
 
-use super::LocalCopy;
+use super::local::{Action, LocalWork};
 use crate::collective::component::{CallState, Stage, Task};
 use crate::collective::rdma::RdmaTask;
 use crate::collective::shm::{Data, Merge, Pipeline, Shape, ShmResources};
@@ -93,7 +93,7 @@ impl Composer<'_> {
     }
 
     /// The root's node, and the root's local rank if the caller is on that node.
-    fn root(&self) -> (Root, Option<usize>) {
+    pub(super) fn root(&self) -> (Root, Option<usize>) {
         let (Root::Rank(root), nodes) = (self.operation.key.root, &self.ranks.nodes) else {
             return (Root::None, None);
         };
@@ -101,7 +101,7 @@ impl Composer<'_> {
         (Root::Rank(node), (node == nodes.node_of(self.ranks.rank)).then(|| nodes.local_rank(root) as usize))
     }
 
-    fn is_root(&self) -> bool {
+    pub(super) fn is_root(&self) -> bool {
         self.operation.key.root == Root::Rank(self.ranks.rank)
     }
 
@@ -150,7 +150,7 @@ impl Composer<'_> {
                 (Region::EMPTY, segment.scratch.clone())
             }
         };
-        self.launch(leaders_key, &counts, buffers);
+        self.launch(leaders_key, [&[], &counts], buffers);
     }
 
     /// The node's work once the leaders' plan has ended.
@@ -161,13 +161,7 @@ impl Composer<'_> {
             (Collective::Reduce, Some(_)) => self.bcast(0, self.is_root(), self.result_buffer(segment)),
             (Collective::Allgather, _) => {
                 self.bcast(0, true, segment.scratch.clone());
-                let (to, from, ranks) = (recv.clone(), segment.scratch.clone(), self.ranks.clone());
-                self.stages.push_back(Stage::Task(Task::Hier(LocalCopy::ToRankOrder {
-                    to,
-                    from,
-                    offset: segment.offset,
-                    ranks,
-                })));
+                self.work_if(true, recv, &segment.scratch, Action::ToRankOrder(self.ranks.clone(), segment.offset));
             }
             _ => self.bcast(0, true, segment.of(recv)),
         }
@@ -183,40 +177,44 @@ impl Composer<'_> {
         }
     }
 
-    fn bcast(&mut self, root: usize, reads: bool, buffer: Region) {
+    pub(super) fn bcast(&mut self, root: usize, reads: bool, buffer: Region) {
         let data = Data { bytes: buffer.len(), input: buffer.clone(), output: buffer, starts: None, in_place: false };
         let pipeline = |&ShmResources { local, .. }: &ShmResources| {
             Pipeline::flat(local, Shape::bcast(local, root, reads), data, None)
         };
-        self.stages.extend(self.shm.map(pipeline).map(Task::Shm).map(Stage::Task));
+        self.stages.extend(self.shm.map(pipeline).map(Stage::from));
     }
 
-    fn gather(&mut self, input: Region, output: Region) {
+    pub(super) fn gather(&mut self, input: Region, output: Region) {
         let data = Data { bytes: input.len(), input, output, starts: None, in_place: false };
-        self.fan_in_to_leader(data, |&ShmResources { local, .. }, data| {
+        self.on_node(data, |&ShmResources { local, .. }, data| {
             Pipeline::flat(local, Shape::fan_in(local, Some(0), Merge::Concatenate), data, None)
         });
     }
 
-    fn reduce(&mut self, input: Region, output: Region, in_place: bool) {
+    pub(super) fn reduce(&mut self, input: Region, output: Region, in_place: bool) {
         let (data, operation) = (Data { bytes: input.len(), input, output, starts: None, in_place }, self.operation);
-        self.fan_in_to_leader(data, |shm, data| Pipeline::reduce(shm.local, Some(0), data, shm.combiner(operation)));
+        self.on_node(data, |shm, data| Pipeline::reduce(shm.local, Some(0), data, shm.combiner(operation)));
     }
 
-    fn fan_in_to_leader(&mut self, data: Data, pipeline: impl FnOnce(&ShmResources, Data) -> Pipeline) {
+    /// A rank that is alone on its node only copies.
+    pub(super) fn on_node(&mut self, data: Data, pipeline: impl FnOnce(&ShmResources, Data) -> Pipeline) {
         match self.shm {
-            Some(shm) => self.stages.push_back(Stage::Task(Task::Shm(pipeline(shm, data)))),
-            None if data.in_place => {}
-            None => {
-                self.stages.push_back(Stage::Task(Task::Hier(LocalCopy::Plain { to: data.output, from: data.input })))
-            }
+            Some(shm) => self.stages.push_back(pipeline(shm, data).into()),
+            None => self.work_if(!data.in_place, &data.output, &data.input, Action::Copy),
         }
     }
 
-    fn launch(&mut self, key: Key, recv_counts: &[u64], (send, recv): (Region, Region)) {
+    pub(super) fn work_if(&mut self, is_needed: bool, to: &Region, from: &Region, action: Action) {
+        self.stages.extend(
+            is_needed.then(|| Stage::Task(Task::Hier(LocalWork { to: to.clone(), from: from.clone(), action }))),
+        );
+    }
+
+    pub(super) fn launch(&mut self, key: Key, [send_counts, recv_counts]: [&[u64]; 2], (send, recv): (Region, Region)) {
         let Some(leaders) = self.leaders.as_deref_mut() else { return };
         let operation =
-            Operation { key, send_counts: &[], recv_counts, send, recv, reducer: self.operation.reducer.clone() };
+            Operation { key, send_counts, recv_counts, send, recv, reducer: self.operation.reducer.clone() };
         if self.uses_rdma {
             return self.stages.push_back(Stage::Task(Task::Rdma(RdmaTask::new(&operation))));
         }

@@ -4,6 +4,8 @@
 //! again. It has no resources of its own.
 
 mod compose;
+mod local;
+pub(super) mod short;
 
 use std::sync::Arc;
 
@@ -11,36 +13,16 @@ use rankwise_algorithms::{Collective, Level, NodeMap};
 
 use self::compose::Composer;
 pub(super) use self::compose::{name, segments};
+use self::local::LocalWork;
 use super::component::{Call, CallState, Component, Components, Progress, SetUpStep, Votes};
 use super::{Edges, Layers, RankMap, Team, shm};
-use crate::memory::Region;
 
 pub(super) struct HierComponent {
     /// The team of the nodes' leaders, if the caller is one. It is made at the first call.
     leaders: Option<Box<Team>>,
-}
-
-/// A copy within the caller's own memory.
-pub(super) enum LocalCopy {
-    Plain {
-        to: Region,
-        from: Region,
-    },
-    /// Copies equal pieces that lie node by node in `from` to `offset` in their ranks' blocks of `to`.
-    ToRankOrder {
-        to: Region,
-        from: Region,
-        offset: usize,
-        ranks: Arc<RankMap>,
-    },
-}
-
-fn copy_to_rank_order(to: &Region, from: &Region, offset: usize, nodes: &NodeMap) {
-    let size = nodes.size() as usize;
-    let (block, piece) = (to.len() / size, from.len() / size);
-    for (index, &rank) in (0..nodes.node_count()).flat_map(|node| nodes.ranks_on(node)).enumerate() {
-        to.slice(rank as usize * block + offset, piece).copy_from(&from.slice(index * piece, piece));
-    }
+    layout: short::Layout,
+    /// Memory for the counts of the leaders' plans.
+    counts: Vec<u64>,
 }
 
 /// The team of the nodes' leaders, if the caller is one of them.
@@ -61,16 +43,20 @@ pub(super) fn serves(collective: Collective) -> bool {
 
 impl Component for HierComponent {
     type Shared = ();
-    type Task = LocalCopy;
+    type Task = LocalWork;
 
     const SETS_UP_WORLD: bool = true;
 
     fn new(team: &Team, (): &(), _: &mut Layers) -> Option<Self> {
-        (team.ranks.nodes.is_hierarchical() && shm::fits(&team.ranks.nodes)).then_some(Self { leaders: None })
+        (team.ranks.nodes.is_hierarchical() && shm::fits(&team.ranks.nodes)).then(|| Self {
+            leaders: None,
+            layout: short::Layout::of(&team.ranks.nodes),
+            counts: Vec::new(),
+        })
     }
 
     fn supports(&self, collective: Collective) -> bool {
-        serves(collective)
+        serves(collective) || short::serves(collective)
     }
 
     fn set_up(&mut self, _: Option<Votes>, _: &Team, (): &mut (), _: &mut Layers) -> SetUpStep {
@@ -80,7 +66,11 @@ impl Component for HierComponent {
     #[inline(never)]
     fn start(components: &mut Components, call: &mut Call, layers: &mut Layers) -> Option<&'static str> {
         let shm = components.shm.as_ref().filter(|shm| shm.is_ready())?;
-        let leaders = &mut components.hier.as_mut()?.leaders;
+        let (Self { leaders, layout, counts }, is_short) =
+            (components.hier.as_mut()?, short::serves(call.operation.key.collective));
+        if is_short && !layout.accepts(&call.operation.key) {
+            return None;
+        }
         if leaders.is_none() {
             *leaders = leaders_of(call.team);
         }
@@ -93,18 +83,16 @@ impl Component for HierComponent {
             stages: call.stages,
             state: call.state,
         };
-        Some(composer.compose(layers).unwrap_or_else(|error| {
+        let composed = if is_short { composer.compose_short(counts, layers) } else { composer.compose(layers) };
+        Some(composed.unwrap_or_else(|error| {
             call.state.error = Some(Box::new(error));
             "hier"
         }))
     }
 
     #[inline(never)]
-    fn progress(&mut self, task: &mut LocalCopy, _: &mut CallState, (): &mut (), _: &mut Layers) -> Progress {
-        match task {
-            LocalCopy::Plain { to, from } => to.copy_from(from),
-            LocalCopy::ToRankOrder { to, from, offset, ranks } => copy_to_rank_order(to, from, *offset, &ranks.nodes),
-        }
+    fn progress(&mut self, task: &mut LocalWork, _: &mut CallState, (): &mut (), _: &mut Layers) -> Progress {
+        task.run();
         Progress::Done
     }
 

@@ -3,7 +3,9 @@
 use rankwise_algorithms::{Collective, Key, Root};
 
 use super::ShmResources;
+use super::listed::{self, Blocks};
 use super::pipeline::{Data, FastPath, LocalRank, Merge, Pipeline, Shape};
+use super::team::ShmTeam;
 use crate::collective::Operation;
 use crate::collective::component::{Attempt, CallState};
 use crate::memory::{Reducer, Region};
@@ -59,6 +61,29 @@ pub(super) fn try_fast_path(
         }
         _ => Attempt::NotStarted,
     }
+}
+
+/// As [`try_fast_path`], for a call with lists.
+#[inline(never)]
+pub(super) fn try_listed(
+    blocks: Blocks,
+    team: &mut ShmTeam,
+    shm: &mut Shm,
+    state: &mut CallState,
+    spin_count: u32,
+) -> Attempt {
+    let (width, mut next) = (blocks.width(), 0);
+    if !blocks.try_post(width, team, shm, state) {
+        return Attempt::NotStarted;
+    }
+    for _ in (0..=spin_count).take_while(|_| width > 0) {
+        if blocks.try_finish((width, &mut next), team, shm, state) {
+            return if state.is_served { Attempt::Done(listed::NAME) } else { Attempt::Declined };
+        }
+        std::hint::spin_loop();
+    }
+    team.wake_waiters(shm);
+    Attempt::Started
 }
 
 /// The pipeline for a call whose operation, if it has one, is built in.

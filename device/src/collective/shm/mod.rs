@@ -6,25 +6,32 @@
 //! |---|---|
 //! | `call` | Turns a call into the fast path or a pipeline. |
 //! | `pipeline/` | The algorithms, as rounds of posts and reads. |
+//! | `listed` | The calls whose blocks differ in length, or follow a topology's edges. |
 //! | `team` | The slot rings of a communicator's ranks on this host, and the layout of a post. |
 //! | `ring_pool` | Which of this process's slot rings are in use. |
 //! | `resources` | A team, and the private memory of its reductions. |
 
 mod call;
+pub(super) mod listed;
 mod pipeline;
 mod resources;
 mod ring_pool;
 mod team;
 
+use std::sync::Arc;
+
 use rankwise_algorithms::{Collective, NodeMap};
 
+use self::listed::{Blocks, ListedTask, Skips, Steps};
 pub(super) use self::pipeline::{Data, Merge, Pipeline, Shape, name_for};
 pub(super) use self::resources::ShmResources;
 use self::ring_pool::RingPool;
 use super::component::{
     Attempt, Call, CallState, Component, Components, Progress, SetUpStep, Stage, Task, Vote, Votes,
 };
-use super::{Layers, Operation, Team};
+use super::team::CollectiveId;
+use super::{Layer, Layers, Operation, Origin, RankMap, Team};
+use crate::context::Channel;
 use crate::peer::PeerId;
 use crate::settings::Sizes;
 
@@ -38,7 +45,23 @@ pub(super) fn serves(collective: Collective) -> bool {
     matches!(collective, Barrier | Bcast | Scatter | Gather | Allgather | Alltoall) || collective.is_reduction()
 }
 
+pub(super) enum ShmTask {
+    Pipeline(Pipeline),
+    Listed(ListedTask),
+}
+
+impl From<Pipeline> for Stage {
+    #[inline(always)]
+    fn from(pipeline: Pipeline) -> Self {
+        Self::Task(Task::Shm(ShmTask::Pipeline(pipeline)))
+    }
+}
+
 pub(super) struct ShmComponent {
+    ranks: Arc<RankMap>,
+    /// The memory of finished tasks' counts.
+    spare_counts: Vec<Vec<u64>>,
+    skips: Skips,
     is_one_node: bool,
     /// The slot ring that this rank has reserved, during the vote.
     reserved: Option<u8>,
@@ -56,11 +79,46 @@ impl ShmComponent {
     pub(super) fn resources(&self) -> Option<&ShmResources> {
         self.resources.as_ref()
     }
+
+    /// Queues the round, and the generic plan in case some member's blocks do not fit.
+    #[inline(never)]
+    fn start_listed(&mut self, call: &mut Call) -> &'static str {
+        let (operation, width) = (call.operation, Blocks::new(call.operation, &self.ranks).width());
+        let mut task = |steps| {
+            let counts = self.spare_counts.pop().unwrap_or_default();
+            Stage::Task(Task::Shm(ShmTask::Listed(ListedTask::new(
+                operation,
+                self.ranks.clone(),
+                steps,
+                width,
+                counts,
+            ))))
+        };
+        let before = match (call.is_started, width > 0) {
+            (true, fits) => fits.then_some(Steps::Finish),
+            (false, fits) => Some(if fits { Steps::PostAndFinish } else { Steps::Post }),
+        };
+        call.stages.extend(before.map(&mut task));
+        let (channel, mut name) = (call.team.context.channel(Channel::Collective), listed::NAME);
+        let id = CollectiveId { channel, number: call.number, signature: call.state.signature };
+        match call.team.schedule(id, operation, Origin::Program) {
+            Ok((schedule, algorithm)) => {
+                call.stages
+                    .extend([Stage::Launch(schedule, (operation.send.clone(), operation.recv.clone())), Stage::Await]);
+                if width == 0 {
+                    (call.layer, name) = (Layer::Generic, algorithm);
+                }
+            }
+            Err(error) => call.state.fail(Box::new(error)),
+        }
+        call.stages.extend((width == 0).then(|| task(Steps::Finish)));
+        name
+    }
 }
 
 impl Component for ShmComponent {
     type Shared = RingPool;
-    type Task = Pipeline;
+    type Task = ShmTask;
 
     const SETS_UP_WORLD: bool = true;
 
@@ -68,11 +126,20 @@ impl Component for ShmComponent {
         let nodes = &team.ranks.nodes;
         let is_one_node = nodes.node_count() == 1;
         let applies = (is_one_node || nodes.is_hierarchical()) && fits(nodes);
-        applies.then_some(Self { is_one_node, reserved: None, is_ready: false, resources: None })
+        applies.then(|| Self {
+            ranks: team.ranks.clone(),
+            spare_counts: Vec::new(),
+            skips: Skips::default(),
+            is_one_node,
+            reserved: None,
+            is_ready: false,
+            resources: None,
+        })
     }
 
     fn supports(&self, collective: Collective) -> bool {
-        self.is_one_node && serves(collective)
+        let is_listed = listed::serves(collective, self.ranks.processes.len(), self.ranks.edges.cartesian);
+        self.is_one_node && (serves(collective) || is_listed)
     }
 
     /// On an oversubscribed host a long message is copied once, by its receiver. A block with a single reader would be
@@ -122,33 +189,68 @@ impl Component for ShmComponent {
         let (Some(resources), Some(shm)) = (&mut self.resources, &mut layers.messaging.transport.shm) else {
             return Attempt::NotStarted;
         };
+        if listed::is_listed(operation.key.collective) {
+            if self.skips.is_due(&operation.key) {
+                return Attempt::NotStarted;
+            }
+            let attempt = call::try_listed(
+                Blocks::new(operation, &self.ranks),
+                &mut resources.team,
+                shm,
+                state,
+                layers.spin_count,
+            );
+            if matches!(attempt, Attempt::Declined) {
+                self.skips.note_unfit(&operation.key);
+            }
+            return attempt;
+        }
         call::try_fast_path(resources, shm, operation, state, layers.spin_count)
     }
 
     #[inline]
     fn start(components: &mut Components, call: &mut Call, _: &mut Layers) -> Option<&'static str> {
+        if listed::is_listed(call.operation.key.collective) {
+            let this = components.shm.as_mut().filter(|this| this.resources.is_some())?;
+            return (!this.skips.take(&call.operation.key)).then(|| this.start_listed(call));
+        }
         let resources = components.shm.as_ref()?.resources()?;
         let pipeline = call::pipeline(resources, call.operation).after_fast_path(call.is_started);
         let name = name_for(&call.operation.key, resources.local.members);
-        call.stages.push_back(Stage::Task(Task::Shm(pipeline)));
+        call.stages.push_back(pipeline.into());
         Some(name)
     }
 
     #[inline(always)]
     fn progress(
         &mut self,
-        task: &mut Pipeline,
+        task: &mut ShmTask,
         state: &mut CallState,
         _: &mut RingPool,
         layers: &mut Layers,
     ) -> Progress {
         let both = self.resources.as_mut().zip(layers.messaging.transport.shm.as_mut());
         let (resources, shm) = both.expect("a pipeline is queued only where there is a shared-memory team");
-        task.advance(&mut resources.team, shm, state)
+        match task {
+            ShmTask::Pipeline(pipeline) => pipeline.advance(&mut resources.team, shm, state),
+            ShmTask::Listed(task) => {
+                let progress = task.advance(&mut resources.team, shm, state);
+                if progress == Progress::Done {
+                    self.spare_counts.push(std::mem::take(&mut task.counts));
+                    if !state.is_served {
+                        self.skips.note_unfit(&task.operation.key);
+                    }
+                }
+                progress
+            }
+        }
     }
 
-    fn awaited(&self, task: &Pipeline) -> Vec<PeerId> {
-        self.resources().map(|resources| task.awaited(&resources.team)).unwrap_or_default()
+    fn awaited(&self, task: &ShmTask) -> Vec<PeerId> {
+        self.resources().map_or_else(Vec::new, |resources| match task {
+            ShmTask::Pipeline(pipeline) => pipeline.awaited(&resources.team),
+            ShmTask::Listed(task) => task.awaited(&resources.team),
+        })
     }
 
     fn release(self, pool: &mut RingPool, _: &mut Layers) {

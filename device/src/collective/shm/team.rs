@@ -17,7 +17,9 @@ use crate::transport::shm::{BufferId, EXCHANGE_LENGTHS, ExchangeBuffers, SLOT_BY
 struct PostHeader {
     signature: Signature,
     /// The error flag: the collective has failed on the poster, so the data is not valid.
-    has_error: u32,
+    has_error: u16,
+    /// The length of the data.
+    width: u16,
     /// The exchange buffer that holds the data, unless the slot does.
     buffer: BufferId,
 }
@@ -25,6 +27,7 @@ struct PostHeader {
 /// Data follows the header if it fits in the slot's first cache line, and otherwise begins at the second line.
 const SHORT_START: usize = size_of::<PostHeader>();
 const LONG_START: usize = SLOT_HEAD_BYTES;
+const _: () = assert!(SLOT_BYTES <= u16::MAX as usize);
 
 #[inline(always)]
 fn data_range(width: usize) -> Range<usize> {
@@ -158,7 +161,12 @@ impl ShmTeam {
         assert!(self.base + round < self.free_until, "a post waits for its slot");
         let taken = if self.uses_exchange_buffers(width) { shm.take_exchange_buffer(width) } else { None };
         let (uses_buffer, (buffer, is_warm)) = (taken.is_some(), taken.unwrap_or((BufferId::NONE, false)));
-        let header = PostHeader { signature: state.signature, has_error: state.error.is_some().into(), buffer };
+        let header = PostHeader {
+            signature: state.signature,
+            has_error: state.error.is_some().into(),
+            width: width as u16,
+            buffer,
+        };
         let data = data_range(if uses_buffer { 0 } else { width });
         // SAFETY: this process owns the ring and holds the exchange buffer, and the assertion above shows that all
         // members have finished the slot's previous round.
@@ -198,6 +206,16 @@ impl ShmTeam {
     #[inline(always)]
     pub(super) fn posts(&self, round: u64, width: usize) -> Posts<'_> {
         Posts { team: self, round: self.base + round, width }
+    }
+
+    /// What `member` has posted in the first round, where posts differ in length.
+    ///
+    /// # Safety
+    /// [`is_waiting_for`](Self::is_waiting_for) has returned `false` for `member` in that round.
+    #[inline(always)]
+    pub(super) unsafe fn whole_post(&self, member: usize) -> &[u8] {
+        // SAFETY: the round is posted, and this member has not finished it.
+        unsafe { self.posts(0, self.members[member].header(self.base).width.into()).of(member) }
     }
 
     /// Finishes a round of posts of `width` bytes, once, and keeps the exchange buffer that the other member has sent.

@@ -212,7 +212,7 @@ impl Pipeline {
         Self::flat(local, Shape::fan_in(local, root, Merge::Reduce), data, Some(combiner))
     }
 
-    pub(super) fn scan(local: LocalRank, inclusive: bool, data: Data, combiner: Combiner) -> Self {
+    pub(in crate::collective) fn scan(local: LocalRank, inclusive: bool, data: Data, combiner: Combiner) -> Self {
         if is_long(local.members, data.bytes) {
             return Self::new(local, Chain::plan(local, inclusive, data, combiner));
         }
