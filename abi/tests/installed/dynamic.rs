@@ -118,3 +118,16 @@ fn sessions_open_alone_again_on_some_ranks_and_beside_the_world() {
         assert_passes(command("mpiexec.hydra").args(["-iface", "lo", "-n", "3"]).arg(&program.path).arg(way), 3);
     }
 }
+
+#[test]
+fn parents_and_children_end_in_any_order() {
+    let program = Program::build("spawn_endings");
+    for settings in [&[], OVER_TCP] {
+        for (way, status) in [("atexit", 0), ("partitions", 0), ("cancel", 0), ("session", 0), ("window", 3)] {
+            let ended = program.job(1, settings).arg(way).output().unwrap();
+            assert_eq!((ended.status.code(), &*ended.stdout), (Some(status), &b"done\n"[..]), "{way}: {ended:?}");
+        }
+    }
+    let ended = program.job(1, OVER_TCP).arg("crash").output().unwrap();
+    assert_eq!((ended.status.code(), ended.stdout.len()), (Some(3), 0), "{ended:?}");
+}

@@ -1,16 +1,19 @@
 //! The requests that the monitors of a job make of each other, each on a TCP connection of its own.
 //!
 //! Each registers with the monitor of host 0, and gets all the addresses from it. An address may lead to another machine from
-//! where the caller is, so the one that is called speaks first, and the caller sends the secret only if that is the right one.
+//! where the caller is, so the one that is called speaks first, and the caller goes on only if that is the right one.
+//! Each then proves that it has the job's secret, which itself is never sent.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::io;
+use std::io::ErrorKind::{HostUnreachable, NetworkDown, NetworkUnreachable, TimedOut};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 
+use hmac_sha256::HMAC;
 use rankwise_pmi::mapping;
 use rankwise_pmi::monitor::JobFacts;
 use serde::de::DeserializeOwned;
@@ -23,6 +26,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Ranks;
 use super::watch::HostWatch;
+use crate::handshake::random;
 use crate::protocol::{Decoder, encode};
 use crate::status::{self, Activity};
 
@@ -32,7 +36,7 @@ pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(20);
 /// How many hosts are asked for their status at once.
 const MOST_ASKED: usize = 256;
-/// How many callers may have yet to send the secret, beyond one for each host.
+/// How many callers may have yet to prove themselves, beyond one for each host.
 const SPARE_CALLERS: usize = 256;
 
 type Directory = Vec<Vec<SocketAddr>>;
@@ -87,6 +91,10 @@ async fn connect(address: SocketAddr, greeting: u64) -> Result<TcpStream, NoAnsw
     let mut stream = match timeout(REQUEST_TIMEOUT, TcpStream::connect(address)).await {
         Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => return Err(NoAnswer::Refused),
         Ok(Ok(stream)) => stream,
+        // This host's own lack of descriptors or ports says nothing of the other.
+        Ok(Err(error)) if ![HostUnreachable, NetworkUnreachable, NetworkDown, TimedOut].contains(&error.kind()) => {
+            return Err(NoAnswer::Silent);
+        }
         Ok(Err(_)) | Err(_) => return Err(NoAnswer::Unreachable),
     };
     match timeout(REQUEST_TIMEOUT, stream.read_u64()).await {
@@ -112,6 +120,15 @@ impl Hosts {
         self.facts.id.wrapping_add(host.into())
     }
 
+    /// What one side of a connection to `called` sends for the other's `nonce`. The address keeps a third from passing it on.
+    fn proof(&self, side: &str, nonce: u128, called: SocketAddr) -> u128 {
+        let mac = HMAC::mac(
+            &*encode(&(side, nonce, called.ip().to_canonical(), called.port())),
+            self.facts.secret.to_be_bytes(),
+        );
+        u128::from_be_bytes(mac.as_chunks().0[0])
+    }
+
     /// Tries all the addresses of `host` at once.
     async fn call(&self, host: u32) -> Result<TcpStream, NoAnswer> {
         let attempt = |&address: &SocketAddr| connect(address, self.greeting(host));
@@ -131,8 +148,12 @@ impl Hosts {
         let limit = if let Request::Register(..) = request { 2 * REGISTRATION_TIMEOUT } else { REQUEST_TIMEOUT };
         let mut stream = self.call(host).await?;
         let exchange = async {
-            stream.write_all(&[&self.facts.secret.to_be_bytes()[..], &encode(&request)].concat()).await?;
-            receive(&mut stream).await
+            let (ours, theirs, called) =
+                (u128::from_be_bytes(random()?), stream.read_u128().await?, stream.peer_addr()?);
+            let opening = [ours, self.proof("caller", theirs, called)].map(u128::to_be_bytes);
+            stream.write_all(&[opening.as_flattened(), &encode(&request)].concat()).await?;
+            let is_known = stream.read_u128().await? == self.proof("called", ours, called);
+            if is_known { receive(&mut stream).await } else { Err(io::ErrorKind::PermissionDenied.into()) }
         };
         timeout(limit, exchange).await.ok().and_then(Result::ok).ok_or(NoAnswer::Silent)
     }
@@ -175,18 +196,25 @@ impl Hosts {
 
     async fn answer(&self, mut stream: TcpStream, registration_deadline: Instant) -> io::Result<()> {
         let request = async {
-            stream.write_u64(self.greeting(self.facts.host)).await?;
-            let is_known = stream.read_u64().await? == self.facts.secret;
-            if is_known { receive(&mut stream).await } else { Err(io::ErrorKind::PermissionDenied.into()) }
+            let (ours, called) = (random::<16>()?, stream.local_addr()?);
+            stream.write_all(&[&self.greeting(self.facts.host).to_be_bytes()[..], &ours].concat()).await?;
+            let theirs = stream.read_u128().await?;
+            if stream.read_u128().await? != self.proof("caller", u128::from_be_bytes(ours), called) {
+                return Err(io::Error::from(io::ErrorKind::PermissionDenied));
+            }
+            Ok((receive(&mut stream).await?, self.proof("called", theirs, called)))
         };
-        let answer = match timeout(REQUEST_TIMEOUT, request).await?? {
+        let (request, proof) = timeout(REQUEST_TIMEOUT, request).await??;
+        let answer = match request {
             Request::Probe => encode(&self.ranks.dead()),
             Request::Status => encode(&self.ranks.activities().await),
             Request::Register(host, _) if host as usize >= self.watches.borrow().len() => return Ok(()),
             Request::Register(host, addresses) => {
-                self.unregistered.update(|count| count.saturating_sub(1));
                 self.directory.send_modify(|directory| directory[host as usize] = addresses);
                 let is_open = self.call(host).await.is_ok();
+                self.unregistered.update(|count| count.saturating_sub(1));
+                // Nobody probes a host behind a firewall.
+                self.directory.send_modify(|directory| directory[host as usize].retain(|_| is_open));
                 self.is_network_open.send_modify(|is_any_open| *is_any_open |= is_open);
                 let mut changes = self.directory.subscribe();
                 let all_registered = changes.wait_for(|_| self.unregistered.get() == 0);
@@ -194,7 +222,7 @@ impl Hosts {
                 encode(&(is_open, &*self.directory.borrow()))
             }
         };
-        stream.write_all(&answer).await
+        stream.write_all(&[&proof.to_be_bytes()[..], &answer].concat()).await
     }
 
     pub(super) fn ranks_of(&self, host: u32) -> Vec<u32> {

@@ -77,7 +77,12 @@ impl Monitor {
 
     async fn serve_rank(self: Rc<Self>, socket: Rc<AsyncFd<OwnedFd>>, connection: Rc<()>) {
         let mut own = None;
-        while let Ok((message, file)) = socket.async_io(Interest::READABLE, |socket| monitor::receive(socket)).await {
+        // A rank that closes with a message unread causes one reset, which comes before its own last messages.
+        let receive = |socket: &OwnedFd| match monitor::receive(socket) {
+            Err(error) if error.kind() == io::ErrorKind::ConnectionReset => monitor::receive(socket),
+            received => received,
+        };
+        while let Ok((message, file)) = socket.async_io(Interest::READABLE, receive).await {
             match (message, own) {
                 (ToMonitor::Job(facts), _) => self.hosts.replace(self.serve_job(facts, file)).map_or((), drop),
                 (ToMonitor::Hello { rank, offset, calls }, _) => {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep};
 
-use super::hosts::{Hosts, NoAnswer, Request};
+use super::hosts::{Hosts, NoAnswer, REQUEST_TIMEOUT, Request};
 
 /// The most hosts that a monitor probes at a time.
 const MOST_PROBED: usize = 8;
@@ -22,6 +22,8 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 pub(super) struct HostWatch {
     last_probe: Option<Instant>,
     is_probed: bool,
+    /// Whether its monitor has stopped answering. Probes then fill its queue, after which it would seem unreachable.
+    is_silent: bool,
     /// Its ranks that this host's have been told of.
     reported: BTreeSet<u32>,
 }
@@ -59,21 +61,30 @@ impl Hosts {
 
     /// The ranks of `host` that are lost, and the cause.
     async fn probe(&self, host: u32) -> (Vec<u32>, String) {
-        let (since, ended) = (Instant::now(), "its process has ended".to_owned());
+        let (mut unreachable_for, ended) = (Duration::ZERO, "its process has ended".to_owned());
         if host == self.facts.host {
             return (self.ranks.dead(), ended);
         }
-        while *self.is_network_open.borrow() {
-            match self.ask(host, Request::Probe).await {
+        while *self.is_network_open.borrow() && !self.directory.borrow()[host as usize].is_empty() {
+            let (since, answer) = (Instant::now(), self.ask(host, Request::Probe).await);
+            // A longer time has been spent suspended.
+            unreachable_for += since.elapsed().min(REQUEST_TIMEOUT);
+            let is_silent = {
+                let is_silent = &mut self.watches.borrow_mut()[host as usize].is_silent;
+                *is_silent = answer.is_err() && (*is_silent || answer == Err(NoAnswer::Silent));
+                *is_silent
+            };
+            match answer {
                 Ok(dead) => return (dead, ended),
                 Err(NoAnswer::Refused) => return (self.ranks_of(host), ended),
-                Err(NoAnswer::Silent) => break,
-                Err(NoAnswer::Unreachable) if since.elapsed() < self.facts.host_timeout => {
-                    sleep(PROBE_INTERVAL / 4).await
+                Err(_) if is_silent => break,
+                Err(_) if unreachable_for < self.facts.host_timeout => {
+                    sleep(PROBE_INTERVAL / 4).await;
+                    unreachable_for += PROBE_INTERVAL / 4;
                 }
-                Err(NoAnswer::Unreachable) => {
+                Err(_) => {
                     let (address, seconds) =
-                        (self.directory.borrow()[host as usize][0].ip(), since.elapsed().as_secs());
+                        (self.directory.borrow()[host as usize][0].ip(), unreachable_for.as_secs());
                     return (
                         self.ranks_of(host),
                         format!("its host, at {address}, has been unreachable for {seconds} s"),

@@ -239,6 +239,8 @@ pub(in crate::collective) struct ListedTask {
     /// Those of the send side, of which there are `sends`, and then those of the receive side.
     pub(super) counts: Vec<u64>,
     sends: usize,
+    /// Why there is no generic plan, which is an error only if one is needed.
+    pub(super) lack_of_plan: Option<Box<Error>>,
     ranks: Arc<RankMap>,
     steps: Steps,
     width: usize,
@@ -250,7 +252,16 @@ impl ListedTask {
     pub(super) fn new(call: &Operation, ranks: Arc<RankMap>, steps: Steps, width: usize, mut counts: Vec<u64>) -> Self {
         counts.clear();
         counts.extend(call.send_counts.iter().chain(call.recv_counts));
-        Self { operation: call.without_counts(), counts, sends: call.send_counts.len(), ranks, steps, width, next: 0 }
+        Self {
+            operation: call.without_counts(),
+            counts,
+            sends: call.send_counts.len(),
+            lack_of_plan: None,
+            ranks,
+            steps,
+            width,
+            next: 0,
+        }
     }
 
     pub(super) fn advance(&mut self, team: &mut ShmTeam, shm: &mut Shm, state: &mut CallState) -> Progress {

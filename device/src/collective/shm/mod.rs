@@ -84,34 +84,34 @@ impl ShmComponent {
     #[inline(never)]
     fn start_listed(&mut self, call: &mut Call) -> &'static str {
         let (operation, width) = (call.operation, Blocks::new(call.operation, &self.ranks).width());
+        let (channel, mut name) = (call.team.context.channel(Channel::Collective), listed::NAME);
+        let id = CollectiveId { channel, number: call.number, signature: call.state.signature };
+        let planned = call.team.schedule(id, operation, Origin::Program);
         let mut task = |steps| {
-            let counts = self.spare_counts.pop().unwrap_or_default();
-            Stage::Task(Task::Shm(ShmTask::Listed(ListedTask::new(
+            let mut task = ListedTask::new(
                 operation,
                 self.ranks.clone(),
                 steps,
                 width,
-                counts,
-            ))))
+                self.spare_counts.pop().unwrap_or_default(),
+            );
+            task.lack_of_plan = planned.as_ref().err().cloned().map(Box::new);
+            Stage::Task(Task::Shm(ShmTask::Listed(task)))
         };
         let before = match (call.is_started, width > 0) {
             (true, fits) => fits.then_some(Steps::Finish),
             (false, fits) => Some(if fits { Steps::PostAndFinish } else { Steps::Post }),
         };
         call.stages.extend(before.map(&mut task));
-        let (channel, mut name) = (call.team.context.channel(Channel::Collective), listed::NAME);
-        let id = CollectiveId { channel, number: call.number, signature: call.state.signature };
-        match call.team.schedule(id, operation, Origin::Program) {
-            Ok((schedule, algorithm)) => {
-                call.stages
-                    .extend([Stage::Launch(schedule, (operation.send.clone(), operation.recv.clone())), Stage::Await]);
-                if width == 0 {
-                    (call.layer, name) = (Layer::Generic, algorithm);
-                }
+        let after = (width == 0).then(|| task(Steps::Finish));
+        if let Ok((schedule, algorithm)) = planned {
+            call.stages
+                .extend([Stage::Launch(schedule, (operation.send.clone(), operation.recv.clone())), Stage::Await]);
+            if width == 0 {
+                (call.layer, name) = (Layer::Generic, algorithm);
             }
-            Err(error) => call.state.fail(Box::new(error)),
         }
-        call.stages.extend((width == 0).then(|| task(Steps::Finish)));
+        call.stages.extend(after);
         name
     }
 }
@@ -239,6 +239,7 @@ impl Component for ShmComponent {
                     self.spare_counts.push(std::mem::take(&mut task.counts));
                     if !state.is_served {
                         self.skips.note_unfit(&task.operation.key);
+                        task.lack_of_plan.take().into_iter().for_each(|error| state.fail(error));
                     }
                 }
                 progress
