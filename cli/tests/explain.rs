@@ -41,7 +41,7 @@ fn it_follows_variables_and_tuning_files() {
     let tuned = [("MPIR_CVAR_COLL_SELECTION_TUNING_JSON_FILE", file.path().to_str().unwrap())];
     let text = explain("bcast -n 4 --layout 0,0,0,1", &tuned).unwrap();
     assert!(
-        text.contains("chosen  ring chunk_size=1k") && text.contains("the tuning file, line 1: comm_avg_ppn<3"),
+        text.contains("generic ring chunk_size=1k") && text.contains("the tuning file, line 1: comm_avg_ppn<3"),
         "{text}"
     );
     assert!(explain("bcast -n 4 --hosts 1", &tuned).unwrap().contains("the built-in selection"));

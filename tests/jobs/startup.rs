@@ -10,7 +10,10 @@ fn one_host_loads_no_libfabric_and_its_nameless_memory_grows_linearly() {
         let ended = job(ranks, "footprint").succeed();
         ended.lines()[0].strip_suffix(" none").expect("libfabric was loaded").parse::<u64>().unwrap()
     };
-    assert_eq!((bytes(1), bytes(16)), (0, 8 * bytes(2)));
+    // A rank shares one page with its monitor.
+    let page = bytes(1);
+    assert!(page <= 64 << 10);
+    assert_eq!(bytes(16) - page, 8 * (bytes(2) - page));
 }
 
 #[test]

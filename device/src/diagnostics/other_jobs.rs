@@ -18,11 +18,16 @@ const REFUSAL_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a connection stays open for the answer to a goodbye, which nothing acknowledges.
 const ANSWER_GRACE: Duration = Duration::from_millis(500);
 
+/// How long the launcher of a spawned job has to report a death, with its status and cause, before calls fail for it.
+const DEATH_GRACE: Duration = Duration::from_secs(3);
+
 #[derive(Default)]
 struct Contact {
     /// How many communicators with it have been made and not disconnected.
     connections: u32,
     has_said_goodbye: bool,
+    /// When it was first seen to have died.
+    died_at: Option<Instant>,
     /// When its goodbye was answered over a network.
     answered_at: Option<Instant>,
     /// Whether this process's own goodbye needs no answer any more.
@@ -91,7 +96,10 @@ impl Contacts {
             let has_died = || {
                 transport.other_jobs.has_ended(peer) && transport.shm.as_ref().is_some_and(|shm| shm.has_received_all())
             };
-            let has_ended = has_left || worker.is_shut(peer) && !transport.other_jobs.reaches(peer) || has_died();
+            let is_dead = has_died()
+                && (contact.connections == 0
+                    || contact.died_at.get_or_insert_with(Instant::now).elapsed() > DEATH_GRACE);
+            let has_ended = has_left || worker.is_shut(peer) && !transport.other_jobs.reaches(peer) || is_dead;
             if has_ended {
                 Self::forget(peer, messaging);
                 messaging.free_peer(peer);

@@ -20,8 +20,9 @@ use crate::settings::Settings;
 use crate::transport::shm::{AreaAddress, Doorbell, Shm};
 use crate::transport::{Discovered, JobKey, Opening, Placement, Proposal};
 
-/// How many peers a network that is opened for other jobs is sized for, at least.
-const LEAST_PEERS: u32 = 256;
+/// How many peers a network that is opened for other jobs is sized for, at least. rxm asks for 256 entries of a
+/// completion queue for each, and some adapters have only 32,767.
+const LEAST_PEERS: u32 = 32;
 
 /// What start-up leaves for transports that are opened later.
 pub(super) struct LateSetup {

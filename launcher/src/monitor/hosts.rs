@@ -7,7 +7,6 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::io;
-use std::io::ErrorKind::{HostUnreachable, NetworkDown, NetworkUnreachable, TimedOut};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
@@ -16,6 +15,7 @@ use std::time::Duration;
 use hmac_sha256::HMAC;
 use rankwise_pmi::mapping;
 use rankwise_pmi::monitor::JobFacts;
+use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -91,8 +91,13 @@ async fn connect(address: SocketAddr, greeting: u64) -> Result<TcpStream, NoAnsw
     let mut stream = match timeout(REQUEST_TIMEOUT, TcpStream::connect(address)).await {
         Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => return Err(NoAnswer::Refused),
         Ok(Ok(stream)) => stream,
-        // This host's own lack of descriptors or ports says nothing of the other.
-        Ok(Err(error)) if ![HostUnreachable, NetworkUnreachable, NetworkDown, TimedOut].contains(&error.kind()) => {
+        // This host's own lack of descriptors or memory says nothing of the other.
+        Ok(Err(error))
+            if matches!(
+                Errno::from_io_error(&error),
+                Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM)
+            ) =>
+        {
             return Err(NoAnswer::Silent);
         }
         Ok(Err(_)) | Err(_) => return Err(NoAnswer::Unreachable),

@@ -25,7 +25,7 @@ pub(crate) use self::overrides::{Overrides, Shared};
 pub(super) use self::queue::Stage;
 pub(super) use self::registry::{Components, Task};
 pub(super) use self::set_up::{SetUpStep, Vote, Votes};
-use super::{Layer, Layers, Operation, Team};
+use super::{Layers, Operation, Team};
 use crate::peer::PeerId;
 use crate::settings::{Settings, Sizes};
 
@@ -118,8 +118,8 @@ pub(super) struct Call<'a> {
     pub(super) stages: &'a mut VecDeque<Stage>,
     /// Whether the fast path returned [`Attempt::Started`].
     pub(super) is_started: bool,
-    /// Where the statistics count it. A component that only queues the generic plan changes this.
-    pub(super) layer: Layer,
+    /// A component clears it if its task is to count the call in the statistics.
+    pub(super) is_counted: bool,
 }
 
 /// How far [`Component::try_fast_path`] came.

@@ -202,9 +202,11 @@ impl Overrides {
     ) -> Option<()> {
         let collective = operation.key.collective;
         let mut call =
-            Call { operation, team, number, state, stages: &mut self.queue.stages, is_started, layer: Layer::Device };
+            Call { operation, team, number, state, stages: &mut self.queue.stages, is_started, is_counted: true };
         let name = self.components.start(self.candidates[collective as usize], &mut call, layers)?;
-        layers.counters.count(operation.called(), call.layer, name);
+        if call.is_counted {
+            layers.counters.count(operation.called(), Layer::Device, name);
+        }
         Some(())
     }
 

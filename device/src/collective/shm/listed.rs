@@ -239,10 +239,10 @@ pub(in crate::collective) struct ListedTask {
     /// Those of the send side, of which there are `sends`, and then those of the receive side.
     pub(super) counts: Vec<u64>,
     sends: usize,
-    /// Why there is no generic plan, which is an error only if one is needed.
-    pub(super) lack_of_plan: Option<Box<Error>>,
+    /// The algorithm of the generic plan, or why there is none, which is an error only if one is needed.
+    pub(super) fallback: Result<&'static str, Box<Error>>,
     ranks: Arc<RankMap>,
-    steps: Steps,
+    pub(super) steps: Steps,
     width: usize,
     next: usize,
 }
@@ -256,7 +256,7 @@ impl ListedTask {
             operation: call.without_counts(),
             counts,
             sends: call.send_counts.len(),
-            lack_of_plan: None,
+            fallback: Ok(NAME),
             ranks,
             steps,
             width,

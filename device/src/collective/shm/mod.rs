@@ -80,11 +80,24 @@ impl ShmComponent {
         self.resources.as_ref()
     }
 
+    /// Only now is it known which layer has done the call.
+    fn end_listed(&mut self, task: &ListedTask, state: &mut CallState, layers: &mut Layers) {
+        let key = &task.operation.key;
+        if state.is_served {
+            return layers.counters.count(key.collective, Layer::Device, listed::NAME);
+        }
+        self.skips.note_unfit(key);
+        match &task.fallback {
+            Ok(algorithm) => layers.counters.count(key.collective, Layer::Generic, algorithm),
+            Err(error) => state.fail(error.clone()),
+        }
+    }
+
     /// Queues the round, and the generic plan in case some member's blocks do not fit.
     #[inline(never)]
     fn start_listed(&mut self, call: &mut Call) -> &'static str {
         let (operation, width) = (call.operation, Blocks::new(call.operation, &self.ranks).width());
-        let (channel, mut name) = (call.team.context.channel(Channel::Collective), listed::NAME);
+        let channel = call.team.context.channel(Channel::Collective);
         let id = CollectiveId { channel, number: call.number, signature: call.state.signature };
         let planned = call.team.schedule(id, operation, Origin::Program);
         let mut task = |steps| {
@@ -95,7 +108,7 @@ impl ShmComponent {
                 width,
                 self.spare_counts.pop().unwrap_or_default(),
             );
-            task.lack_of_plan = planned.as_ref().err().cloned().map(Box::new);
+            task.fallback = planned.as_ref().map(|&(_, algorithm)| algorithm).map_err(|error| Box::new(error.clone()));
             Stage::Task(Task::Shm(ShmTask::Listed(task)))
         };
         let before = match (call.is_started, width > 0) {
@@ -104,15 +117,13 @@ impl ShmComponent {
         };
         call.stages.extend(before.map(&mut task));
         let after = (width == 0).then(|| task(Steps::Finish));
-        if let Ok((schedule, algorithm)) = planned {
+        if let Ok((schedule, _)) = planned {
             call.stages
                 .extend([Stage::Launch(schedule, (operation.send.clone(), operation.recv.clone())), Stage::Await]);
-            if width == 0 {
-                (call.layer, name) = (Layer::Generic, algorithm);
-            }
         }
         call.stages.extend(after);
-        name
+        call.is_counted = false;
+        listed::NAME
     }
 }
 
@@ -234,13 +245,12 @@ impl Component for ShmComponent {
         match task {
             ShmTask::Pipeline(pipeline) => pipeline.advance(&mut resources.team, shm, state),
             ShmTask::Listed(task) => {
-                let progress = task.advance(&mut resources.team, shm, state);
+                let (finishes, progress) = (task.steps != Steps::Post, task.advance(&mut resources.team, shm, state));
                 if progress == Progress::Done {
                     self.spare_counts.push(std::mem::take(&mut task.counts));
-                    if !state.is_served {
-                        self.skips.note_unfit(&task.operation.key);
-                        task.lack_of_plan.take().into_iter().for_each(|error| state.fail(error));
-                    }
+                }
+                if progress == Progress::Done && finishes {
+                    self.end_listed(task, state, layers);
                 }
                 progress
             }
