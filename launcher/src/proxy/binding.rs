@@ -54,7 +54,7 @@ pub enum Unit {
 impl Unit {
     /// How many of them this process may use.
     pub fn count_here(self) -> usize {
-        self.all_in(&allowed_cpus()).len()
+        self.all_in(&allowed_cpus(&[self])).len()
     }
 
     fn all_in(self, cpus: &[Cpu]) -> Vec<Vec<Cpu>> {
@@ -71,6 +71,11 @@ impl Unit {
 }
 
 impl Binding {
+    /// The hardware threads that it may assign.
+    pub(super) fn cpus_here(&self) -> Vec<Cpu> {
+        if let Self::Units { each, domain, .. } = self { allowed_cpus(&[each.0, domain.0]) } else { allowed_cpus(&[]) }
+    }
+
     /// The sets of hardware threads to assign to a host's `ranks`, round robin. There are none if ranks stay unbound.
     pub(super) fn cpu_sets(&self, cpus: &[Cpu], ranks: usize) -> Vec<Vec<usize>> {
         let cores = group_by(cpus, |cpu| (cpu.numa_node, cpu.socket, cpu.core));

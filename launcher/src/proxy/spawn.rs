@@ -15,7 +15,6 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, set_parent_proce
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::MemoryPolicy;
-use super::topology::allowed_cpus;
 use crate::failure::{Failure, RankOnHost};
 use crate::protocol::{Invocation, Setup, malformed_message};
 use crate::signal_relay;
@@ -52,7 +51,7 @@ impl<'a> Spawner<'a> {
             return Err(Failure::FileLimit { host: setup.host.clone(), ranks, needed, limit });
         }
         setrlimit(Resource::Nofile, Rlimit { current: file_limit.maximum, ..file_limit })?;
-        let allowed = allowed_cpus();
+        let allowed = setup.binding.cpus_here();
         let processors = setup.binding.cpu_sets(&allowed, ranks);
         if let Some(&missing) =
             processors.iter().take(ranks).flatten().find(|&&id| allowed.iter().all(|cpu| cpu.id != id))

@@ -5,6 +5,8 @@ use std::fs;
 use rankwise_pmi::mapping::number_distinct;
 use rustix::thread::{CpuSet, sched_getaffinity};
 
+use super::Unit;
+
 /// A hardware thread. Those that share a core, a cache, a socket or a NUMA node have the same number for it.
 #[derive(Clone, Copy)]
 pub(super) struct Cpu {
@@ -18,7 +20,8 @@ pub(super) struct Cpu {
 }
 
 /// Those in this process's affinity mask. Where sysfs is silent, each is a core and all share the caches, a socket and a NUMA node.
-pub(super) fn allowed_cpus() -> Vec<Cpu> {
+/// Caches take many more files to read, so they are told apart only if one of `units` is a cache.
+pub(super) fn allowed_cpus(units: &[Unit]) -> Vec<Cpu> {
     let allowed = sched_getaffinity(None).unwrap_or_default();
     let ids: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&id| allowed.is_set(id)).collect();
     let folder = |id| format!("/sys/devices/system/cpu/cpu{id}");
@@ -30,13 +33,14 @@ pub(super) fn allowed_cpus() -> Vec<Cpu> {
     let cores = number_distinct(ids.iter().map(|&id| read(id, "thread_siblings_list").ok_or(id)));
     let sockets = number_distinct(ids.iter().map(|&id| read(id, "physical_package_id")));
     let nodes = number_distinct(ids.iter().map(|&id| node_link(id)));
+    let needs_caches = units.iter().any(|unit| matches!(unit, Unit::Cache(_)));
     let caches = ["1\n", "2\n", "3\n"].map(|level| {
         let sharers = |id| {
             let read = |index, file| fs::read_to_string(format!("{}/cache/index{index}/{file}", folder(id))).ok();
             let levels = (0..).map_while(|index| Some((index, read(index, "level")?)));
             levels.filter(|(_, found)| found == level).find_map(|(index, _)| read(index, "shared_cpu_list"))
         };
-        number_distinct(ids.iter().map(|&id| sharers(id)))
+        number_distinct(ids.iter().map(|&id| needs_caches.then(|| sharers(id))))
     });
     let cpu = |i: usize| Cpu {
         id: ids[i],
