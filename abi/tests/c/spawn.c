@@ -105,9 +105,10 @@ static void loop(MPI_Comm parent) {
         long now[] = {lines_or_entries("/proc/self/fd"), lines_or_entries("/proc/self/maps"), mallinfo2().uordblks};
         if (round == 4)
             memcpy(before, now, sizeof now);
-        /* The last few children may not have been let go of yet. Each that has keeps its place in the table of peers. */
+        /* The last few children may not have been let go of yet. Each that has keeps its place in the table of peers,
+         * and on a network in the provider's address vector. */
         printf("grown by %ld descriptors, %ld mappings and %ld bytes\n", now[0] - before[0], now[1] - before[1], now[2] - before[2]);
-        CHECK(now[0] <= before[0] + 4 && now[1] <= before[1] + 4 && now[2] <= before[2] + 16384 + 256 * round);
+        CHECK(now[0] <= before[0] + 4 && now[1] <= before[1] + 4 && now[2] <= before[2] + 16384 + atol(getenv("BYTES_EACH")) * round);
     }
 }
 

@@ -81,8 +81,9 @@ fn a_child_that_aborts_ends_its_parents() {
 #[test]
 fn spawning_in_a_loop_leaves_nothing_behind() {
     let program = Program::build("spawn");
-    for (settings, rounds) in [(&[][..], "100"), (OVER_TCP, if is_full() { "100" } else { "15" })] {
-        assert_passes(program.job(1, settings).arg("loop").env("ROUNDS", rounds), 1);
+    for (settings, rounds, bytes) in [(&[][..], "100", "256"), (OVER_TCP, if is_full() { "100" } else { "15" }, "1024")]
+    {
+        assert_passes(program.job(1, settings).arg("loop").envs([("ROUNDS", rounds), ("BYTES_EACH", bytes)]), 1);
     }
 }
 

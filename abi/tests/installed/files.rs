@@ -9,10 +9,10 @@ use crate::support::{OVER_TCP, Program, TWO_HOSTS, WRAPPERS, assert_passes, comm
 #[test]
 fn random_views_agree_with_a_model() {
     let (program, folder) = (Program::build("random_views"), TempDir::new().unwrap());
-    let trials = if is_full() { "1000" } else { "60" };
-    for (seed, (ranks, settings)) in
-        [(1, &[][..]), (2, &[]), (5, &[]), (3, OVER_TCP), (4, TWO_HOSTS)].iter().enumerate()
-    {
+    // Many trials go in several jobs, so that each keeps to its time limit on a busy machine.
+    let (jobs, trials) = if is_full() { (5, "200") } else { (1, "60") };
+    let layouts = [(1, &[][..]), (2, &[]), (5, &[]), (3, OVER_TCP), (4, TWO_HOSTS)];
+    for (seed, (ranks, settings)) in layouts.repeat(jobs).iter().enumerate() {
         assert_passes(program.job(*ranks, settings).args([&seed.to_string(), trials]).current_dir(&folder), *ranks);
     }
 }
