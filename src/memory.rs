@@ -10,8 +10,8 @@ use crate::{Element, Result, element};
 
 /// A slice of elements that is cheap to register with an RDMA adapter, as from `MPI_Alloc_mem`.
 ///
-/// Any slice can be sent. A long one of these has pages of its own, huge where the kernel grants them, so it registers
-/// sooner, and nothing that the allocator does ends its registration.
+/// Any slice can be sent. A long one of these has pages of its own, so nothing that the allocator does ends its
+/// registration. The host's other ranks can map those pages, or else they are huge where the kernel grants that.
 ///
 #[doc = example!(
     "let mut field = rankwise::Memory::<f64>::zeroed(1 << 20)?;"

@@ -5,6 +5,8 @@ use std::mem::{self, MaybeUninit};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
 
+use rankwise_core::Bias;
+
 use crate::abi::{Kind, PREDEFINED_SLOTS};
 use crate::handle::Object;
 
@@ -56,6 +58,7 @@ pub struct Table<T> {
     unused: AtomicUsize,
     /// Guards `vacant` and `unused` once tables are shared. Until then MPI lets only one thread in at a time.
     lock: Mutex<()>,
+    bias: Bias,
 }
 
 struct Slot<T> {
@@ -123,6 +126,7 @@ impl<T: Object> Table<T> {
             vacant: UnsafeCell::new(Vec::new()),
             unused: AtomicUsize::new(PREDEFINED_SLOTS),
             lock: Mutex::new(()),
+            bias: Bias::new(),
         }
     }
 
@@ -259,7 +263,7 @@ impl<T: Object> Table<T> {
 
     #[inline(never)]
     fn locked<R>(&self, work: impl FnOnce() -> R) -> R {
-        let _guard = self.lock.lock();
+        let _held = self.bias.enter().ok_or_else(|| self.lock.lock());
         work()
     }
 }

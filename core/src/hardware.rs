@@ -1,9 +1,9 @@
 //! The parts of a host that a process is bound to, and splitting a communicator by them.
 
 use std::collections::HashSet;
-use std::fs;
 use std::path::Path;
 
+use rankwise_device::{CPU_FOLDER, parts_around};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::comm::Comm;
@@ -56,28 +56,16 @@ impl Resource {
     }
 }
 
-/// The place of one hardware thread, whose `folder` is in sysfs. What that does not describe counts as several.
-fn place_of_cpu(folder: &Path, cpu: usize) -> Place {
-    // A list of the hardware threads that share something goes by its first.
-    let number = |text: &str| text.split(|it: char| !it.is_ascii_digit()).next()?.parse::<i64>().ok();
-    let read = |path: &Path| number(&fs::read_to_string(path).ok()?);
-    let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
-    let node = entries(folder).find_map(|entry| number(entry.file_name().to_str()?.strip_prefix("node")?));
-    let cache = |level| {
-        let mut caches = entries(&folder.join("cache")).map(|entry| entry.path());
-        read(&caches.find(|cache| read(&cache.join("level")) == Some(level))?.join("shared_cpu_list"))
-    };
-    let [package, core] =
-        ["core_siblings_list", "thread_siblings_list"].map(|it| read(&folder.join("topology").join(it)));
-    // A kernel without NUMA has one node.
-    [Some(0), package, node.or(Some(0)), cache(3), cache(2), cache(1), core, Some(cpu as i64)]
-        .map(|it| it.unwrap_or(SEVERAL))
+/// The place of one hardware thread. What sysfs does not describe counts as several.
+fn place_of_cpu(root: &Path, cpu: usize) -> Place {
+    let [package, node, l3, l2, l1, core] = parts_around(root, cpu);
+    [Some(0), package, node, l3, l2, l1, core, Some(cpu as i64)].map(|it| it.unwrap_or(SEVERAL))
 }
 
 fn place_among(root: &Path, cpus: impl Iterator<Item = usize>, host: u32) -> Place {
     let common =
         |one: Place, other: Place| std::array::from_fn(|at| if one[at] == other[at] { one[at] } else { SEVERAL });
-    let places = cpus.map(|cpu| place_of_cpu(&root.join(format!("cpu{cpu}")), cpu));
+    let places = cpus.map(|cpu| place_of_cpu(root, cpu));
     let mut place = places.reduce(common).unwrap_or([SEVERAL; _]);
     place[0] = host.into();
     place
@@ -85,7 +73,7 @@ fn place_among(root: &Path, cpus: impl Iterator<Item = usize>, host: u32) -> Pla
 
 fn own_place(host: u32) -> Place {
     let allowed = sched_getaffinity(None).unwrap_or_default();
-    place_among(Path::new("/sys/devices/system/cpu"), (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)), host)
+    place_among(Path::new(CPU_FOLDER), (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)), host)
 }
 
 /// What a process shares `resource` with, if it is bound within one instance.
@@ -147,6 +135,8 @@ impl Comm {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     /// Two packages, each of two NUMA nodes with an L3 cache, two cores and four hardware threads.

@@ -28,6 +28,16 @@ impl InFlight {
         if let Started::Pending(request) = self.started { requests.is_complete(request) } else { true }
     }
 
+    /// Takes its result if it has completed, so that [`wait`](Self::wait) need not take the device's lock again.
+    #[inline(always)]
+    pub(crate) fn take_result(&mut self, requests: &mut Requests) {
+        if let Started::Pending(request) = self.started
+            && let Some(completion) = requests.take(request)
+        {
+            self.started = Started::Done(completion);
+        }
+    }
+
     /// Whether it is a send or a receive that works on a host copy of a GPU buffer.
     pub(crate) fn is_staged_message(&self) -> bool {
         self.staging.as_ref().is_some_and(|staging| staging.is_message)

@@ -62,7 +62,7 @@ pub use memory_type::{Section, SectionHold};
 pub use op::{Op, UserFunction, reduce_local};
 pub use point_to_point::{Matched, Mode, PlainMessage, TAG_UB};
 pub use rankwise_algorithms::{Collective, Root};
-pub use rankwise_device::{Attendance, LockMode, PeerId, Threads, UpdateKind};
+pub use rankwise_device::{Attendance, Bias, LockMode, PeerId, Threads, UpdateKind};
 pub use request::{CompletionMessage, GeneralizedCallbacks, Parked, Request};
 pub use session::ProcessSets;
 pub use status::{Source, Status};

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use std::slice;
 
 use memmap2::{Advice, MmapMut};
-use rankwise_device::StableMemory;
+use rankwise_device::{ShareableMemory, StableMemory};
 
 use crate::error::{Class, Error, Result};
 
@@ -19,9 +19,11 @@ const OWN_MAPPING: usize = 64 << 10;
 enum Backing {
     Heap(Layout),
     Mapping { _unmapped_on_drop: MmapMut },
+    Shareable { _unmapped_on_drop: ShareableMemory },
 }
 
-/// Bytes that start as zeros. A long allocation has pages of its own, which are huge where the kernel grants them.
+/// Bytes that start as zeros. A long allocation has pages of its own. The host's other ranks can map those, or else they are
+/// huge where the kernel grants that.
 pub struct Allocation {
     start: NonNull<u8>,
     len: usize,
@@ -38,8 +40,19 @@ unsafe impl Sync for Allocation {}
 impl Allocation {
     /// Room for `count` values of `T`, aligned for them. The error is [`Class::NoMem`].
     pub fn zeroed<T>(count: usize) -> Result<Self> {
+        Self::new::<T>(count, true)
+    }
+
+    /// As [`zeroed`](Self::zeroed), in memory that no other process can map.
+    pub(crate) fn private(len: usize) -> Result<Self> {
+        Self::new::<u8>(len, false)
+    }
+
+    fn new<T>(count: usize, may_share: bool) -> Result<Self> {
         let allocate = |len| {
-            let (start, backing) = if len < OWN_MAPPING { on_heap } else { in_mapping }(len, align_of::<T>())?;
+            let shared = if may_share { in_shared_memory(len, align_of::<T>()) } else { None };
+            let (start, backing) =
+                shared.or_else(|| if len < OWN_MAPPING { on_heap } else { in_mapping }(len, align_of::<T>()))?;
             // SAFETY: the bytes are this allocation's alone, which drops this before it frees them.
             let stable = (len >= PAGE).then(|| unsafe { StableMemory::new(start.as_ptr(), len) });
             Some(Self { start, len, backing, stable })
@@ -61,8 +74,17 @@ fn on_heap(bytes: usize, align: usize) -> Option<(NonNull<u8>, Backing)> {
     Some((NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?, Backing::Heap(layout)))
 }
 
+fn alignment_of_mapping(bytes: usize, least: usize) -> usize {
+    least.max(if bytes < HUGE_PAGE { PAGE } else { HUGE_PAGE })
+}
+
+fn in_shared_memory(bytes: usize, align: usize) -> Option<(NonNull<u8>, Backing)> {
+    let memory = ShareableMemory::new(bytes, alignment_of_mapping(bytes, align))?;
+    Some((memory.start(), Backing::Shareable { _unmapped_on_drop: memory }))
+}
+
 fn in_mapping(bytes: usize, align: usize) -> Option<(NonNull<u8>, Backing)> {
-    let align = align.max(if bytes < HUGE_PAGE { PAGE } else { HUGE_PAGE });
+    let align = alignment_of_mapping(bytes, align);
     // The slack is never touched, so it takes only addresses.
     let mut mapping = MmapMut::map_anon(bytes.checked_add(align - PAGE)?).ok()?;
     let offset = mapping.as_ptr().addr().wrapping_neg() % align;

@@ -34,19 +34,20 @@ mod transport;
 
 pub use agreement::Vote;
 pub use collective::{
-    CommunicatorId, Edges, Layer, Operation, Origin, Prediction, Prepared, RankMap, Usage, gather_for_operands,
-    predict_overrides,
+    CommunicatorId, Edges, Layer, Operation, Origin, PersistentId, Prediction, Prepared, RankMap, Usage,
+    gather_for_operands, predict_overrides,
 };
 pub use context::{ContextId, GlobalContextId, Signature};
 pub use diagnostics::Decided;
 pub use error::Error;
 pub use instance::{
     Attendance, Collectives, Device, HostReport, LinkFault, LinkReport, LinkSpeed, Requests, Threads, Traffic,
-    check_hosts, spawn_io_thread, spawn_without_signals,
+    check_hosts, spawn_io_thread,
 };
-pub use memory::{CacheCounters, Reducer, Region, StableMemory, UserReduction};
+pub use memory::{CacheCounters, Reducer, Region, ShareableMemory, StableMemory, UserReduction};
 pub use os::{
-    Launcher, Link, MeetingPort, PortName, SpawnedJob, SpawnedProgram, call_names, name_calls, note_call, pause,
+    Bias, Biased, CPU_FOLDER, Launcher, Link, MeetingPort, PortName, SpawnedJob, SpawnedProgram, call_names,
+    name_calls, note_call, parts_around, pause, spawn_without_signals,
 };
 pub use peer::{GlobalName, PeerId};
 #[cfg(feature = "fuzzing")]

@@ -21,6 +21,25 @@ fn long_messages_take_frames_where_reading_another_process_is_forbidden() {
 }
 
 #[test]
+fn allocated_memory_is_copied_once_with_no_system_call() {
+    let forbidden = format!("--forbid {} allocated-messages", libc::SYS_process_vm_readv);
+    let sent = |choice| job(2, &forbidden).set("RANKWISE_SHM_SINGLE_COPY", choice).succeed().sent_bytes("shm");
+    assert!(sent("on") < 100_000 && sent("off") > 10 << 20);
+    job(2, "allocated-messages").with("RANKWISE_SHM_SINGLE_COPY=on").succeed();
+    job(2, "allocated-messages").succeed();
+}
+
+#[test]
+fn a_receiver_reads_the_pieces_that_its_sender_may_not_write() {
+    job(2, &format!("--forbid {} messages", libc::SYS_process_vm_writev)).with("RANKWISE_SHM_SINGLE_COPY=on").succeed();
+}
+
+#[test]
+fn a_child_gets_its_own_copy_of_allocated_memory() {
+    job(2, "fork-with-allocation").succeed();
+}
+
+#[test]
 fn messages_cross_tcp_by_every_rendezvous_method() {
     for libfabric in LIBFABRICS {
         for (ranks, method) in [(3, "send"), (2, "read"), (2, "copy")] {

@@ -18,7 +18,11 @@ const SHM: [&str; 12] = [
 ];
 const HIER: [&str; 5] = ["barrier", "bcast", "reduce", "allreduce", "allgather"];
 /// These pay only while they are short. The scans also need each host's ranks to be consecutive.
-const HIER_SHORT: [&str; 6] = ["scatter", "gather", "alltoall", "reduce_scatter_block", "scan", "exscan"];
+const HIER_SHORT: [&str; 7] =
+    ["scatter", "gather", "alltoall", "reduce_scatter", "reduce_scatter_block", "scan", "exscan"];
+const VECTORS: [&str; 5] = ["gatherv", "scatterv", "allgatherv", "alltoallv", "alltoallw"];
+const NEIGHBORS: [&str; 5] =
+    ["neighbor_allgather", "neighbor_allgatherv", "neighbor_alltoall", "neighbor_alltoallv", "neighbor_alltoallw"];
 const OFFLOAD: [&str; 5] = ["barrier", "bcast", "allreduce", "allgather", "scatter"];
 
 const SHORT: &str = "collectives --forms blocking,nonblocking --counts 0,1,3,5,1000,9001";
@@ -43,18 +47,102 @@ fn shared_memory_serves_one_host() {
     job(5, &format!("{SHORT} --on split")).succeed();
 }
 
+#[track_caller]
+fn assert_all_served(ended: &Ended, family: &str, collectives: &[&str]) {
+    for collective in collectives {
+        assert!(ended.overridden(collective, family) > 0, "{collective} in {}: {:?}", ended.command, ended.calls(0));
+    }
+}
+
+/// One host, two with ranks in turn, and three of unequal sizes with consecutive ranks.
+const LAYOUTS: [(u32, &str, &str); 4] = [
+    (2, "", "shm"),
+    (4, "", "shm"),
+    (6, "MPIR_CVAR_NUM_CLIQUES=2", "hier"),
+    (8, "MPIR_CVAR_NUM_CLIQUES=3 MPIR_CVAR_CLIQUES_BY_BLOCK=1", "hier"),
+];
+
 #[test]
-fn shared_memory_serves_short_calls_with_lists_and_leaves_long_ones() {
-    for ranks in [2, 3, 5] {
-        let ended = job(ranks, SHORT).succeed();
-        for collective in ["allgatherv", "alltoallv", "alltoallw"] {
-            assert!(ended.overridden(collective, "shm_listed") > 0, "{collective}: {:?}", ended.calls(0));
+fn short_vector_collectives_are_served_and_long_ones_left() {
+    // Without it, four ranks on fewer cores would leave the neighbourhood calls to the generic layer.
+    let (tuning, all_sizes) =
+        (tempfile::NamedTempFile::new().unwrap(), NEIGHBORS.map(|name| format!(r#""{name}": []"#)));
+    let shape = format!(r#"{{"ranks": 4, "hosts": 1, "collectives": {{{}}}}}"#, all_sizes.join(","));
+    std::fs::write(&tuning, format!(r#"{{"format": 1, "communicators": [{shape}]}}"#)).unwrap();
+    for (ranks, layout, family) in LAYOUTS {
+        let run = |arguments: &str| {
+            let job = job(ranks, &format!("collectives --builtin {arguments}")).with(layout);
+            job.set("RANKWISE_DEVICE_TUNING_FILE", tuning.path()).succeed()
+        };
+        let ended = run("--forms blocking,nonblocking --on world,grid,graph --counts 1,0,3,20,100,1000,9001");
+        assert_all_served(&ended, family, &[VECTORS, NEIGHBORS].concat());
+        assert_eq!(run("--forms blocking --counts 150001 --sample 2").overridden("alltoallv", family), 0);
+    }
+}
+
+#[test]
+fn a_gathervs_counts_only_give_the_room() {
+    for (ranks, layout, family) in LAYOUTS {
+        assert_eq!(job(ranks, "unequal-gatherv").with(layout).succeed().overridden("gatherv", family), 49);
+    }
+}
+
+#[test]
+fn too_little_room_in_a_long_allgatherv_fails_one_rank() {
+    assert_eq!(job(3, "unequal-allgatherv").succeed().overridden("allgatherv", "shm_vector"), 2);
+}
+
+#[test]
+fn elements_of_different_sizes_are_a_mismatch() {
+    job(2, "unequal-elements").succeed();
+}
+
+#[test]
+fn users_operations_are_served_where_their_order_can_be_kept() {
+    let calls = |ended: Ended, family| ["reduce", "allreduce", "scan"].map(|name| ended.overridden(name, family));
+    for (ranks, layout, family) in LAYOUTS {
+        let run = |more: &str| {
+            let job = job(ranks, &format!("collectives --forms nonblocking --counts 3,1001,70001 {more}"));
+            calls(job.with(layout).succeed(), family)
+        };
+        // Each count has four calls with a user's operation. Only the shortest scans are served, and none with ranks in turn.
+        let (is_in_turn, ordered) = (ranks == 6, run(""));
+        assert_eq!(ordered[..2], [if is_in_turn { 12 } else { 24 }; 2], "{layout}");
+        assert!(if is_in_turn { ordered[2] == 0 } else { ordered[2] > 8 }, "{layout}: {ordered:?}");
+        if is_in_turn {
+            assert_eq!(run("--commutative"), [24, 24, 0]);
         }
     }
-    assert_eq!(
-        job(2, "collectives --forms blocking --counts 150001").succeed().overridden("allgatherv", "shm_listed"),
-        0
-    );
+}
+
+#[test]
+fn persistent_collectives_are_served_from_their_fifth_start_in_any_order() {
+    for (ranks, layout, family) in LAYOUTS {
+        let ended = job(ranks, "collectives --forms persistent --starts 7 --on world,grid --counts 3,1000 --sample 2");
+        let ended = ended.with(layout).succeed();
+        assert_all_served(&ended, family, &[&HIER[..], &VECTORS].concat());
+        assert_eq!(
+            job(ranks, "persistent-in-any-order 5 9").with(layout).succeed().overridden("allreduce", family),
+            5 * 5
+        );
+    }
+    // Half of the 32 slot rings are kept for communicators, and the job's own has one of the rest.
+    assert!((1..=15 * 2).contains(&job(3, "persistent-in-any-order 40 6").succeed().overridden("allreduce", "shm")));
+}
+
+#[test]
+fn many_ranks_on_a_host_take_trees() {
+    let arguments = "collectives --forms blocking --builtin --counts 1,40";
+    for ranks in full_or_sample(&[36, 64, 128][..], &[36]) {
+        assert_served(
+            &job(*ranks, arguments).succeed(),
+            "shm_tree",
+            &["barrier", "allgather", "reduce", "allreduce", "scan", "exscan"],
+        );
+    }
+    if crate::harness::full() {
+        job(60, arguments).with("MPIR_CVAR_NUM_CLIQUES=2 MPIR_CVAR_CLIQUES_BY_BLOCK=1").succeed();
+    }
 }
 
 #[test]
@@ -71,7 +159,7 @@ fn hierarchies_serve_even_uneven_and_round_robin_layouts() {
     for (ranks, cliques, by_block) in full_or_sample(&whole[..], &[(3, 2, 0), (7, 2, 0), (8, 3, 1)]) {
         let layout = format!("MPIR_CVAR_NUM_CLIQUES={cliques} MPIR_CVAR_CLIQUES_BY_BLOCK={by_block}");
         let ended = job(*ranks, SHORT).with(&layout).succeed();
-        assert_served(&ended, "hier", &[&HIER, &HIER_SHORT[..if *by_block == 1 { 6 } else { 4 }]].concat());
+        assert_served(&ended, "hier", &[&HIER, &HIER_SHORT[..if *by_block == 1 { 7 } else { 5 }]].concat());
         assert!(ended.sent_bytes("shm") > 0 && ended.sent_bytes("ofi") > 0);
         assert_served(&job(*ranks, LONG).with(&layout).succeed(), "hier_pipelined", &HIER[1..]);
     }
@@ -125,7 +213,7 @@ fn the_provider_is_never_asked_for_more_groups_than_it_has() {
 
 #[test]
 fn the_gate_decides_for_every_family() {
-    let hier = [&HIER, &HIER_SHORT[..4]].concat();
+    let hier = [&HIER, &HIER_SHORT[..5]].concat();
     let mut families = vec![
         ("shm", &SHM[..], "", None),
         ("hier", &hier, "MPIR_CVAR_NUM_CLIQUES=2", None),

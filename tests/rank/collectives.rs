@@ -42,9 +42,15 @@ pub(crate) struct Options {
     /// Take a call that a forced algorithm refuses as not made.
     #[arg(long)]
     may_refuse: bool,
-    /// Leave out the operation that does not commute.
+    /// Leave out the user's operation.
     #[arg(long)]
     builtin: bool,
+    /// How often a persistent collective is started. Its overrides serve it from the fifth time.
+    #[arg(long, default_value = "2")]
+    starts: usize,
+    /// Have the operation that does not commute replaced by a user's sum, which does.
+    #[arg(long)]
+    commutative: bool,
     /// Run one in this many of the cases.
     #[arg(long, default_value = "1")]
     sample: u64,
@@ -95,10 +101,19 @@ impl Options {
                 {
                     for variant in 0..if collective.is_reduction() && !self.builtin { 8 } else { 4 } {
                         salt += 1;
-                        let [in_place, gaps, ordered] = [1, 2, 4].map(|bit| variant & bit != 0);
-                        let case = Case { collective, form, count, in_place, gaps, ordered, salt };
+                        let [in_place, gaps, is_users] = [1, 2, 4].map(|bit| variant & bit != 0);
+                        let case = Case {
+                            collective,
+                            form,
+                            count,
+                            in_place,
+                            gaps,
+                            is_users,
+                            ordered: is_users && !self.commutative,
+                            salt,
+                        };
                         if (words([salt, 0, 0], 1)[0] >> 40).is_multiple_of(self.sample) {
-                            match case.run(&comm) {
+                            match case.run(&comm, self.starts) {
                                 Err(error) if self.may_refuse && error.class() == Class::Other => {}
                                 result => result.unwrap_or_else(|error| panic!("{case:?} on {shape:?}: {error}")),
                             }
@@ -116,17 +131,17 @@ fn compose(first: u64, second: u64) -> u64 {
     u64::from(a.wrapping_mul(c)) << 32 | u64::from(a.wrapping_mul(d).wrapping_add(b))
 }
 
-fn composition(gaps: bool) -> Op {
+fn users_operation(gaps: bool, ordered: bool) -> Op {
     let function = move |input: *const u8, inout: *mut u8, count| {
         for index in (0..count).map(|index: usize| index << usize::from(gaps)) {
             // SAFETY: both hold `count` elements of the call's layout.
             unsafe {
                 let (left, right) = (input.cast::<u64>().add(index), inout.cast::<u64>().add(index));
-                *right = compose(*left, *right);
+                *right = if ordered { compose } else { u64::wrapping_add }(*left, *right);
             }
         }
     };
-    Op::User { function: Arc::new(function), commutative: false }
+    Op::User { function: Arc::new(function), commutative: !ordered }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -137,7 +152,8 @@ struct Case {
     in_place: bool,
     /// Whether datatypes have gaps, and lists of blocks are out of order.
     gaps: bool,
-    /// Whether the operation is the one that does not commute.
+    /// Whether the operation is a user's, and whether it is the one that does not commute.
+    is_users: bool,
     ordered: bool,
     salt: u64,
 }
@@ -254,7 +270,7 @@ impl Case {
         (given.take(if gathers { 1 } else { usize::MAX }).collect(), taken.collect())
     }
 
-    fn run(&self, comm: &Comm) -> Result<()> {
+    fn run(&self, comm: &Comm, starts: usize) -> Result<()> {
         use Collective::*;
         let (collective, rank) = (self.collective, comm.rank() as usize);
         let (root, root_process) = if collective.is_rooted() { self.root(comm) } else { (Root::None, 0) };
@@ -302,7 +318,7 @@ impl Case {
                     () => Argument::Buffer(Buffer { base, count, layout: layout(gaps[index]) }),
                 }
             });
-        let op = if self.ordered { composition(self.gaps) } else { SUM };
+        let op = if self.is_users { users_operation(self.gaps, self.ordered) } else { SUM };
         let arguments = Arguments { collective, root, send, recv, op: Some(&op) };
 
         // SAFETY: both sides outlive the call, and are left alone during it.
@@ -312,15 +328,11 @@ impl Case {
                 Form::Nonblocking => drop(comm.icollective(&arguments)?.wait().result()?),
                 Form::Persistent => {
                     let persistent = comm.collective_init(&arguments)?;
-                    persistent.start_run()?.wait().result().map(drop)?;
-                    output
-                        .vector
-                        .buffer()
-                        .base
-                        .cast::<u64>()
-                        .cast_mut()
-                        .copy_from(blank.memory.as_ptr(), blank.memory.len());
-                    persistent.start_run()?.wait().result().map(drop)?;
+                    for _ in 0..starts {
+                        let base = output.vector.buffer().base.cast::<u64>().cast_mut();
+                        base.copy_from(blank.memory.as_ptr(), blank.memory.len());
+                        persistent.start_run()?.wait().result().map(drop)?;
+                    }
                 }
             }
         }

@@ -85,7 +85,7 @@ impl Vector {
         InFlight(unsafe { comm.irecv(self.buffer(), source, tag) }.unwrap(), self)
     }
 
-    fn arguments<'a>(&mut self, collective: Collective, root: Root, op: &'a Op) -> Arguments<'a> {
+    pub(crate) fn arguments<'a>(&mut self, collective: Collective, root: Root, op: &'a Op) -> Arguments<'a> {
         let buffer = self.buffer();
         let recv = Argument::Buffer(Buffer { base: buffer.base, count: buffer.count, layout: buffer.layout });
         Arguments { collective, root, send: Argument::InPlace, recv, op: Some(op) }

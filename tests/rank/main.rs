@@ -11,8 +11,10 @@ mod long_messages;
 mod memcheck;
 mod messages;
 mod mismatch;
+mod overrides;
 mod rank_failure;
 mod resources;
+mod single_copy;
 
 use std::num::NonZeroU32;
 use std::os::unix::process::CommandExt;
@@ -68,6 +70,10 @@ enum Scenario {
     Resources(resources::Scenario),
     #[command(flatten)]
     CornerCases(corner_cases::Scenario),
+    #[command(flatten)]
+    Overrides(overrides::Scenario),
+    #[command(flatten)]
+    SingleCopy(single_copy::Scenario),
 }
 
 fn forbid(call: libc::c_long) {
@@ -138,6 +144,8 @@ fn main() -> ExitCode {
         Scenario::Messages(scenario) => scenario.run(world),
         Scenario::Resources(scenario) => scenario.run(world),
         Scenario::CornerCases(scenario) => scenario.run(world),
+        Scenario::Overrides(scenario) => scenario.run(world),
+        Scenario::SingleCopy(scenario) => scenario.run(world),
     }
     job.instance.finalize().map_or_else(
         |error| {

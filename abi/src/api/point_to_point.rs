@@ -37,6 +37,12 @@ fn outlined(call: impl FnOnce() -> Result) -> Result {
     call()
 }
 
+/// The communicator of a plain message. Only a blocking one needs it once it has started, when another thread may free it.
+#[inline(always)]
+fn plain_comm<'call, A: Abi>(comm: Handle<A, Comm>, form: &Form<A>) -> Option<&'call rankwise_core::Comm> {
+    if matches!(form, Form::Nonblocking(_)) { Some(comm.find()?) } else { comm.unheld() }
+}
+
 #[inline(always)]
 fn send_in_mode<A: Abi>(
     mode: Mode,
@@ -69,7 +75,7 @@ pub fn send<A: Abi>(
     form: Form<A>,
 ) -> Result {
     // A negative rank or tag is out of range as an unsigned number.
-    let plain = if let Some(core) = comm.unheld()
+    let plain = if let Some(core) = plain_comm(comm, &form)
         && let Some(data) = buf.plain(count, datatype)
     {
         // SAFETY: MPI forbids the program to change or free the buffer until the send has completed.
@@ -84,7 +90,8 @@ pub fn send<A: Abi>(
     match (plain, form) {
         (Some(message), Form::Blocking(_)) => Ok(message.complete().result().map(drop)?),
         (Some(message), Form::Nonblocking(out)) => {
-            NewRequest::reserve(out, ErrorTarget::of(comm))?.publish(message.start())
+            let instance = lifecycle::instance()?;
+            NewRequest::reserve(out, ErrorTarget::of(comm))?.publish(message.start(instance))
         }
         (None, Form::Blocking(status)) => outlined(move || general(Form::Blocking(status))),
         (None, Form::Nonblocking(out)) => outlined(move || general(Form::Nonblocking(out))),
@@ -121,7 +128,7 @@ pub fn recv<A: Abi>(
 ) -> Result {
     // Any other negative source or tag is out of range as an unsigned number.
     let unless = |value: c_int, wildcard| (value != wildcard).then_some(value.cast_unsigned());
-    let plain = if let Some(core) = comm.unheld()
+    let plain = if let Some(core) = plain_comm(comm, &form)
         && let Some(into) = buf.plain(count, datatype)
     {
         // SAFETY: MPI forbids the program to touch the buffer until the receive has completed.
@@ -133,7 +140,8 @@ pub fn recv<A: Abi>(
     match (plain, form) {
         (Some(message), Form::Blocking(status)) => status.report(message.complete()),
         (Some(message), Form::Nonblocking(out)) => {
-            NewRequest::reserve(out, ErrorTarget::of(comm))?.publish(message.start())
+            let instance = lifecycle::instance()?;
+            NewRequest::reserve(out, ErrorTarget::of(comm))?.publish(message.start(instance))
         }
         (None, Form::Blocking(status)) => outlined(move || general(Form::Blocking(status))),
         (None, Form::Nonblocking(out)) => outlined(move || general(Form::Nonblocking(out))),

@@ -312,11 +312,13 @@ pub fn request_get_status_some<A: Abi>(
 }
 
 pub fn start<A: Abi>(request: &Slot<A>) -> Result {
-    request.get().get()?.start()
+    request.get().get()?.start(false)
 }
 
 pub fn startall<A: Abi>(count: c_int, requests: ArrayOut<Handle<A, Request>>) -> Result {
-    checked(count, &requests)?.0.iter().try_for_each(start)
+    let started = checked(count, &requests)?.0.iter().try_for_each(|request| request.get().get()?.start(true));
+    lifecycle::instance()?.end_batch();
+    started
 }
 
 pub fn cancel<A: Abi>(request: &Slot<A>) -> Result {

@@ -30,10 +30,11 @@ fn remover<A: Abi>(handle: &Cell<Handle<A, Request>>) -> impl FnOnce() -> core::
 }
 
 impl Request {
-    pub(crate) fn start(&self) -> Result {
+    pub(crate) fn start(&self, is_in_batch: bool) -> Result {
         // SAFETY: the table keeps the request in place, MPI lets only its owner start it, and MPI requires the program to
         // leave the buffers alone until it has completed.
-        unsafe { self.core.start(lifecycle::instance()?) }.map_err(|error| Error::from(error).raised_on(self.target))
+        unsafe { self.core.start(lifecycle::instance()?, is_in_batch) }
+            .map_err(|error| Error::from(error).raised_on(self.target))
     }
 
     /// Runs a call whose error goes to the request's communicator.

@@ -78,9 +78,8 @@ impl<'a> Argument<'a> {
                 Side { region, block: Some(block), layout: Some(buffer.layout) }
             }
             Self::Blocks(list) => {
-                let len = list.measure(blocks, counts)?;
-                // SAFETY: the caller keeps these blocks valid until the operation has ended, and `len` is their sum.
-                Side { region: unsafe { list.region(comm, blocks, len) }?, ..NOTHING }
+                // SAFETY: the caller keeps these blocks valid until the operation has ended.
+                Side { region: unsafe { list.region(comm, blocks, counts) }?, ..NOTHING }
             }
         })
     }

@@ -32,35 +32,42 @@ pub struct Blocks<'a> {
 impl Blocks<'_> {
     /// Appends the packed size of each of the first `blocks` blocks to `counts`, and returns their sum.
     pub(super) fn measure(&self, blocks: usize, counts: &mut Vec<u64>) -> Result<usize> {
+        self.measure_with(blocks, counts, |_, _| {})
+    }
+
+    /// Shows `visit` each block that is not empty, with the sum of those before it.
+    #[inline(always)]
+    fn measure_with(&self, blocks: usize, counts: &mut Vec<u64>, mut visit: impl FnMut(Block, usize)) -> Result<usize> {
         (0..blocks).try_fold(0usize, |total, index| {
-            let Block { count, layout, .. } = (self.block)(index)?;
-            let bytes = product(count, layout.size())?;
+            let block = (self.block)(index)?;
+            let bytes = product(block.count, block.layout.size())?;
             counts.push(bytes as u64);
+            if bytes > 0 {
+                visit(block, total);
+            }
             product(total.checked_add(bytes).ok_or_else(too_long)?, 1)
         })
     }
 
-    /// The first `blocks` blocks, of `len` bytes in all, as one stream. Without memory to describe that, the
-    /// collectives of `comm` fail.
+    /// [Measures](Self::measure) the first `blocks` blocks, and returns them as one stream. Without memory to describe that,
+    /// the collectives of `comm` fail.
     ///
     /// # Safety
     /// The buffer contract.
-    pub(super) unsafe fn region(&self, comm: &Comm, blocks: usize, len: usize) -> Result<Region> {
-        let mut run = None;
-        for index in 0..blocks {
-            let Block { count, displacement, layout } = (self.block)(index)?;
-            let bytes = count * layout.size();
+    pub(super) unsafe fn region(&self, comm: &Comm, blocks: usize, counts: &mut Vec<u64>) -> Result<Region> {
+        let (mut first, mut is_one_run) = (None, true);
+        let len = self.measure_with(blocks, counts, |Block { displacement, layout, .. }, before| {
             let start = layout.dense().and_then(|start| start.checked_add(displacement));
-            run = match (run, start) {
-                _ if bytes == 0 => continue,
-                (None, Some(start)) => Some((start, start.wrapping_add_unsigned(bytes))),
-                (Some((first, end)), Some(start)) if start == end => Some((first, end.wrapping_add_unsigned(bytes))),
-                // SAFETY: these are the same blocks, which the caller keeps until the operation has ended.
-                _ => return unsafe { self.scattered(comm, blocks, len) },
-            };
+            is_one_run &= start.is_some_and(|start| start == first.get_or_insert(start).wrapping_add_unsigned(before));
+        })?;
+        // SAFETY: these are the blocks' bytes, which the caller keeps until the operation has ended.
+        unsafe {
+            if is_one_run {
+                Ok(Region::bytes(self.base.wrapping_offset(first.unwrap_or(0)), len))
+            } else {
+                self.scattered(comm, blocks, len)
+            }
         }
-        // SAFETY: the blocks follow one another, so these are their bytes.
-        Ok(unsafe { Region::bytes(self.base.wrapping_offset(run.map_or(0, |(start, _)| start)), len) })
     }
 
     /// # Safety

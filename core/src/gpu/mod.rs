@@ -62,7 +62,7 @@ impl Pinned {
             pool.iter().rposition(|unused| unused.len() == len).map(|place| pool.remove(place))
         };
         let fresh = || {
-            let mut memory = Allocation::zeroed::<u8>(len)?;
+            let mut memory = Allocation::private(len)?;
             driver.pin(&mut memory);
             Ok(memory)
         };

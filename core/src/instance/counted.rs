@@ -1,4 +1,4 @@
-//! A reference count that is atomic only if the program has threads.
+//! A reference count that is atomic only if several threads use it.
 //!
 //! Every request in flight refers to its instance. With an `Arc`, that would put two locked instructions into each
 //! `MPI_Irecv` and `MPI_Wait` of a program that has one thread.
@@ -8,6 +8,8 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicUsize, fence};
 
+use rankwise_device::Bias;
+
 /// A shared pointer, like an `Arc`.
 pub(super) struct Counted<T>(NonNull<Block<T>>);
 
@@ -16,6 +18,7 @@ struct Block<T> {
     value: T,
     count: AtomicUsize,
     is_threaded: bool,
+    bias: Bias,
 }
 
 // SAFETY: the bounds are `Arc`'s, and the count is atomic unless the caller of `new` keeps threads apart.
@@ -27,7 +30,8 @@ impl<T> Counted<T> {
     /// # Safety
     /// Unless `is_threaded`, no two threads clone or drop pointers to this value at once.
     pub(super) unsafe fn new(value: T, is_threaded: bool) -> Self {
-        Self(NonNull::from(Box::leak(Box::new(Block { value, count: AtomicUsize::new(1), is_threaded }))))
+        let block = Block { value, count: AtomicUsize::new(1), is_threaded, bias: Bias::new() };
+        Self(NonNull::from(Box::leak(Box::new(block))))
     }
 
     #[inline(always)]
@@ -44,10 +48,20 @@ impl<T> Counted<T> {
     /// Adds `change` to the count, and returns what that was before. A count of 64 bits cannot overflow.
     #[inline(always)]
     fn add(&self, change: isize) -> usize {
-        let count = &self.block().count;
-        if self.is_threaded() {
-            return count.fetch_add(change.cast_unsigned(), Release);
+        if self.is_threaded() { self.add_among_threads(change) } else { self.add_alone(change) }
+    }
+
+    #[inline(never)]
+    fn add_among_threads(&self, change: isize) -> usize {
+        match self.block().bias.enter() {
+            Some(_biased) => self.add_alone(change),
+            None => self.block().count.fetch_add(change.cast_unsigned(), Release),
         }
+    }
+
+    #[inline(always)]
+    fn add_alone(&self, change: isize) -> usize {
+        let count = &self.block().count;
         let before = count.load(Relaxed);
         count.store(before.wrapping_add_signed(change), Relaxed);
         before

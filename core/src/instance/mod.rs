@@ -206,13 +206,13 @@ impl Instance {
 
     /// Runs `work` under the device's lock as soon as `is_ready`, and makes progress only until then. Threads that sleep
     /// in a wait then check their conditions again.
-    pub(crate) fn lock_when<R>(&self, is_ready: impl Fn(&Poll) -> bool, work: impl FnOnce(&Poll) -> R) -> R {
+    #[inline(always)]
+    pub(crate) fn lock_when<R>(&self, is_ready: impl Fn(&Poll) -> bool, work: impl FnOnce(&mut Requests) -> R) -> R {
         let mut work = Some(work);
-        let mut attempt = |requests: &mut Requests| {
-            let poll = Poll(requests);
-            Some(work.take_if(|_| is_ready(&poll))?(&poll))
-        };
-        self.device().with_requests(&mut attempt).unwrap_or_else(|| self.device().wait_until(attempt))
+        self.device().as_soon_as(
+            #[inline(always)]
+            |requests| Some(work.take_if(|_| is_ready(&Poll(requests)))?(requests)),
+        )
     }
 
     /// Waits for an operation that this instance has started.
@@ -226,6 +226,12 @@ impl Instance {
     #[inline]
     pub fn advance_others(&self) {
         self.device().advance_others();
+    }
+
+    /// Sends what the requests that were started in a batch have held back.
+    #[inline]
+    pub fn end_batch(&self) {
+        self.device().end_batch();
     }
 
     /// Makes progress for a call that is about to look at each of this many `requests`, for a time in proportion to that.

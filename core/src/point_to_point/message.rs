@@ -126,10 +126,10 @@ impl PlainMessage<'_> {
         self.0.complete_in_host_memory(self.1)
     }
 
-    /// Starts it.
+    /// Starts it on its communicator's `instance`. The communicator may be freed meanwhile.
     #[inline(always)]
-    pub fn start(self) -> Request {
-        self.0.start_in_host_memory(self.1, None)
+    pub fn start(self, instance: &Instance) -> Request {
+        self.0.start_in_host_memory(instance, None)
     }
 }
 
@@ -141,5 +141,16 @@ struct PersistentMessage {
 impl Persistent for PersistentMessage {
     unsafe fn start(&self) -> Result<Request> {
         Ok(self.message.clone().start(&self.instance))
+    }
+
+    unsafe fn start_in_batch(&self) -> Result<Request> {
+        let Self { message, instance } = self;
+        Ok(match message.clone() {
+            Message::Send { to, data, mode } if !memory_type::may_need_staging() => {
+                let started = instance.device().start_send_in_batch(to, data, mode == Mode::Synchronous);
+                Request::new(instance, started, StatusKind::Other, None)
+            }
+            other => other.start(instance),
+        })
     }
 }

@@ -20,6 +20,9 @@ use crate::{ensure, memory_type};
 /// The greatest tag.
 pub const TAG_UB: u32 = i32::MAX as u32;
 
+/// Up to this length, a sendrecv starts its send first and then takes the fast path of a blocking receive.
+const LONGEST_RECEIVED_LATE: usize = 64 << 10;
+
 /// When a send may end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -192,8 +195,16 @@ impl Comm {
         // SAFETY: the caller keeps both buffers until the call returns, and both halves end before that.
         let (send, receive) =
             unsafe { (self.outgoing(data, to, send_tag, Mode::Standard)?, self.incoming(into, source, recv_tag)?) };
-        let send = send.start(self.instance());
-        let (received, sent) = (receive.complete(self.instance()), send.wait());
+        let instance = self.instance();
+        // A long message would be copied once more if it came during the send, before its receive was posted.
+        let (received, sent) = if matches!(&receive, Message::Receive { into, .. } if into.len() > LONGEST_RECEIVED_LATE)
+        {
+            let (receive, send) = (receive.start(instance), send.start(instance));
+            (receive.wait_and_advance(instance), send.wait())
+        } else {
+            let send = send.start(instance);
+            (receive.complete(instance), send.wait())
+        };
         Ok(Status { error: received.error.or(sent.error), ..received })
     }
 

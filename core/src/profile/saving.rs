@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io, thread};
 
-use rankwise_device::{Device, call_names};
+use rankwise_device::{Device, call_names, spawn_without_signals};
 
 use super::counters::{Key, ticks};
 use super::{COUNTERS, CallTotals, FORMAT, IS_ON, JOB_SIZE, NAMES, Profile, lock, on_late_peers};
@@ -51,8 +51,8 @@ pub(crate) fn start(folder: &Path, device: &Device) -> Result<()> {
     // An earlier instance of this process has begun it.
     if current.is_none() {
         *current = Some(recording);
-        let saver = thread::Builder::new().name("rankwise-save".into());
-        saver.spawn(move || save_periodically(since)).map_err(|cause| cannot_write(&path, cause))?;
+        spawn_without_signals("rankwise-save", move || save_periodically(since))
+            .map_err(|cause| cannot_write(&path, cause))?;
     }
     JOB_SIZE.store(ranks, Relaxed);
     device.report_late_peers(on_late_peers);
@@ -61,13 +61,6 @@ pub(crate) fn start(folder: &Path, device: &Device) -> Result<()> {
 }
 
 fn save_periodically(since: Instant) {
-    // Signals are for the program's own threads.
-    let mut all = std::mem::MaybeUninit::uninit();
-    // SAFETY: `sigfillset` initializes the set before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), std::ptr::null_mut());
-    }
     loop {
         thread::sleep((since.elapsed() / 8).clamp(PERIODS.0, PERIODS.1));
         save();

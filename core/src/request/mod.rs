@@ -64,6 +64,15 @@ pub(crate) trait Persistent: Send + Sync {
     /// The buffer contract, for the buffers that it was set up with. Its previous run has ended.
     unsafe fn start(&self) -> Result<Request>;
 
+    /// As [`start`](Self::start), among others. The caller then [ends the batch](Instance::end_batch).
+    ///
+    /// # Safety
+    /// As for `start`.
+    unsafe fn start_in_batch(&self) -> Result<Request> {
+        // SAFETY: the caller keeps the buffers, and the previous run has ended.
+        unsafe { self.start() }
+    }
+
     /// Itself, if it is partitioned.
     fn partitions(&self) -> Option<&dyn std::any::Any> {
         None

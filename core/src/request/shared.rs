@@ -19,6 +19,8 @@ use std::mem;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 
+use rankwise_device::Requests;
+
 use super::state::State;
 use super::{Form, Request};
 use crate::ensure;
@@ -41,15 +43,16 @@ impl Request {
         self.borrowers.load(Relaxed) > 0
     }
 
-    /// `MPI_Start`.
+    /// `MPI_Start`. If it `is_in_batch`, as in `MPI_Startall`, the caller then [ends that](Instance::end_batch).
     ///
     /// # Safety
     /// The table contract, on the owner's thread, and the buffer contract for the buffers that it was set up with.
-    pub unsafe fn start(&self, instance: &Instance) -> Result<()> {
+    pub unsafe fn start(&self, instance: &Instance, is_in_batch: bool) -> Result<()> {
         let operation = self.as_persistent()?;
         ensure!(!self.is_active(), Request, "the request is still active; wait for it before starting it again");
         // SAFETY: the caller keeps the buffers, and the previous run has ended, since the request is inactive.
-        let run = unsafe { operation.start() }?.state.into_inner();
+        let run =
+            unsafe { if is_in_batch { operation.start_in_batch() } else { operation.start() } }?.state.into_inner();
         // SAFETY: `exclusively` keeps other threads away, and this one has no reference to the state.
         exclusively(instance, || self.is_borrowed(), || unsafe { self.replace_state(run) });
         Ok(())
@@ -90,10 +93,16 @@ impl Request {
     ) -> Result<Status> {
         // SAFETY: the request is in its table until `remove` is called, and no reference is made or used after that.
         let this = || unsafe { request.as_ref() };
-        let take = |_: &Poll| match this().form.as_deref() {
-            // SAFETY: this thread holds the device's lock, and the request is not borrowed.
-            Some(Form::Persistent(_)) => Ok(Self::from_state(unsafe { this().replace_state(State::Inactive) }, None)),
-            _ => remove(),
+        let take = |requests: &mut Requests| {
+            let mut request = match this().form.as_deref() {
+                // SAFETY: this thread holds the device's lock, and the request is not borrowed.
+                Some(Form::Persistent(_)) => Self::from_state(unsafe { this().replace_state(State::Inactive) }, None),
+                _ => remove()?,
+            };
+            if let State::Active(active) = request.state.get_mut() {
+                active.operation_mut().take_result(requests);
+            }
+            Ok::<_, Error>(request)
         };
         Ok(instance.lock_when(|poll| this().is_complete(poll) && !this().is_borrowed(), take)?.wait())
     }
@@ -170,7 +179,9 @@ impl Request {
             // SAFETY: it is called under the device's lock, and this thread is the request's one borrower.
             let store = |status| unsafe { this.replace_state(State::Complete(status)) };
             // A thread that sees the placeholder waits for this borrow to end before it reports anything.
-            let take = |poll: &Poll| (this.is_active() && this.is_complete(poll)).then(|| store(Status::EMPTY));
+            let take = |requests: &mut Requests| {
+                (this.is_active() && this.is_complete(&Poll(requests))).then(|| store(Status::EMPTY))
+            };
             let mut status = instance.lock_when(|_| true, take)?.wait();
             this.form.iter().for_each(|form| form.run_callback(&mut status));
             instance.lock_when(|_| true, |_| store(status.clone()));

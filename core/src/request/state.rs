@@ -88,6 +88,11 @@ impl Active {
     }
 
     #[inline(always)]
+    pub(super) fn operation_mut(&mut self) -> &mut InFlight {
+        &mut self.0.1
+    }
+
+    #[inline(always)]
     pub(super) fn into_parts(self) -> (Instance, InFlight) {
         // SAFETY: `self` is neither dropped nor used again.
         unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) }

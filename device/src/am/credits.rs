@@ -112,6 +112,11 @@ impl Credits {
         cost(len) <= self.eager_credits
     }
 
+    /// Whether all of the peer's eager credits would suffice for `len` bytes.
+    pub(crate) fn grants(&self, len: usize) -> bool {
+        units(len) <= self.granted.into()
+    }
+
     #[inline]
     pub(crate) fn spend_eager(&mut self, len: usize) {
         self.eager_credits -= cost(len);

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::hint::cold_path;
 
-use super::header::{CONTROL, CREDITS, FIRST_PROTOCOL_ID, Header, ONE_SIDED, OTHER_JOB, Reader};
+use super::header::{BUNDLE, CONTROL, CREDITS, FIRST_PROTOCOL_ID, Header, ONE_SIDED, OTHER_JOB, Reader};
 use super::send::LAST_PIECE;
 use super::{Endpoint, Worker};
 use crate::memory::memcheck;
@@ -109,7 +109,7 @@ impl Worker {
     }
 
     #[inline(never)]
-    fn on_frame(&mut self, protocol: &mut impl Protocol, capabilities: &Capabilities, bytes: &[u8]) -> bool {
+    pub(super) fn on_frame(&mut self, protocol: &mut impl Protocol, capabilities: &Capabilities, bytes: &[u8]) -> bool {
         memcheck::arrived(bytes.as_ptr(), bytes.len());
         let Some((header, message)) = self.parse(bytes) else {
             tracing::warn!(len = bytes.len(), "dropped a frame that names no process of this job");
@@ -148,8 +148,10 @@ impl Worker {
     ) -> Result<(), Fault> {
         let endpoint = self.endpoint(message.from);
         endpoint.credits.refill(header);
-        if header.id == CREDITS || endpoint.is_down() {
-            return Ok(());
+        const { assert!(BUNDLE < CREDITS) };
+        if header.id <= CREDITS || endpoint.is_down() {
+            let capabilities = endpoint.capabilities;
+            return if header.id == BUNDLE { self.on_bundle(protocol, &capabilities, message.body) } else { Ok(()) };
         }
         if header.sequence != endpoint.credits.expected() {
             return self.keep_for_later(message.from, header.sequence, frame);

@@ -19,6 +19,8 @@ pub(super) enum Blocker {
     /// The process is finalizing or knows of a revoked communicator, so some messages must be refused.
     Restricted = 8,
     Closed = 16,
+    /// Frames wait in a bundle.
+    Bundled = 32,
 }
 
 /// A packet without payload that has been encoded, and waits for a credit or for room.
@@ -60,6 +62,8 @@ pub(crate) struct Endpoint {
     blockers: u8,
     pub(super) is_in_backlog: bool,
     pub(super) replies: VecDeque<Reply>,
+    /// The frames that wait to leave together, each after its length.
+    pub(super) bundle: Vec<u8>,
     /// The control messages that have yet to leave, each with the bytes of it that have.
     pub(super) control_out: VecDeque<(Vec<u8>, usize)>,
     /// The part of a control message that has arrived.
@@ -72,7 +76,7 @@ impl Endpoint {
     pub(super) fn new(&capabilities: &Capabilities, eager_credits: u16, blockers: u8) -> Self {
         let short_bytes = capabilities.fragment_bytes.min(capabilities.eager_bytes).min(capabilities.copied_bytes);
         let (credits, is_in_backlog) = (Credits::new(capabilities.credits, eager_credits), false);
-        let (replies, control_out, control_in, out_of_order) = Default::default();
+        let (replies, bundle, control_out, control_in, out_of_order) = Default::default();
         Self {
             capabilities,
             short_bytes,
@@ -80,6 +84,7 @@ impl Endpoint {
             blockers,
             is_in_backlog,
             replies,
+            bundle,
             control_out,
             control_in,
             out_of_order,
@@ -108,19 +113,32 @@ impl Endpoint {
         self.blockers & (Blocker::Failed as u8 | Blocker::Closed as u8 | Blocker::Restricted as u8) == 0
     }
 
-    /// Whether an eager message of `len` bytes may leave now, in one frame.
+    /// Whether an eager message of `len` bytes may be injected now.
     #[inline(always)]
-    pub(crate) fn is_clear_for(&self, len: usize) -> bool {
-        len <= self.short_bytes && self.blockers == 0 && self.credits.may_send_data() && self.credits.has_eager(len)
+    pub(super) fn is_clear_for_inject(&self, len: usize) -> bool {
+        self.blockers == 0 && self.has_room_for(len)
+    }
+
+    /// Whether it may leave now in one frame, which can join a bundle.
+    #[inline(always)]
+    pub(crate) fn is_clear_for_frame(&self, len: usize) -> bool {
+        self.blockers & !(Blocker::Bundled as u8) == 0 && self.has_room_for(len)
+    }
+
+    #[inline(always)]
+    fn has_room_for(&self, len: usize) -> bool {
+        len <= self.short_bytes && self.credits.may_send_data() && self.credits.has_eager(len)
     }
 
     /// Forgets all that waits to be sent or has arrived in part.
     pub(super) fn fail(&mut self) {
         self.set(Blocker::Failed, true);
-        (self.replies, self.control_out, self.control_in, self.out_of_order) = Default::default();
+        self.set(Blocker::Bundled, false);
+        (self.replies, self.bundle, self.control_out, self.control_in, self.out_of_order) = Default::default();
     }
 
     pub(super) fn has_output(&self) -> bool {
-        !self.is_down() && (self.credits.is_update_due() || !self.replies.is_empty() || !self.control_out.is_empty())
+        let has_queued = !(self.replies.is_empty() && self.bundle.is_empty() && self.control_out.is_empty());
+        !self.is_down() && (self.credits.is_update_due() || has_queued)
     }
 }

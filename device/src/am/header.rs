@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+/// The id of a [bundle](super::bundle) of frames. It has no sequence number, and takes no credit.
+pub(super) const BUNDLE: u8 = 0;
 /// The id of a frame that only returns credits. It has no sequence number, and takes no credit.
 pub(super) const CREDITS: u8 = 1;
 /// The id of a piece of a control message.

@@ -4,6 +4,7 @@
 //! message to the [`Protocol`] above it. It has no I/O and no clock of its own, so tests drive it through a simulated
 //! network.
 
+mod bundle;
 mod credits;
 mod dispatch;
 mod endpoint;
@@ -40,6 +41,8 @@ pub(crate) struct Worker {
     backlog: Vec<PeerId>,
     /// Whether this layer or a protocol has something queued. It is one flag, so that the fast path tests one.
     pub(crate) needs_flush: bool,
+    /// Set while the caller knows that more frames follow.
+    pub(crate) is_bundling: bool,
     pub(crate) one_sided: Option<Box<dyn OneSidedHandlers>>,
     /// Whether those have something queued.
     pub(crate) has_one_sided_work: bool,
@@ -65,6 +68,7 @@ impl Worker {
             budget,
             backlog,
             needs_flush: false,
+            is_bundling: false,
             one_sided: None,
             has_one_sided_work: false,
             failures,

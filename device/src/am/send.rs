@@ -28,7 +28,7 @@ impl Worker {
     ) -> bool {
         let Some(endpoint) = self.endpoints.get_mut(peer) else { return false };
         let endpoint: &mut Endpoint = endpoint;
-        if !endpoint.is_clear_for(payload.len()) {
+        if !endpoint.is_clear_for_inject(payload.len()) {
             return false;
         }
         let sent = transport.inject(
@@ -70,6 +70,7 @@ impl Worker {
         if !self.may_send_data(transport, peer) {
             return Posted::NoRoom;
         }
+        self.send_bundle(transport, peer);
         let ((header, job), mut room) = (self.next_header(peer, packet), [0; HEADER_BYTES]);
         let unused = write_headers(header, job, packet, &mut room).len();
         match transport.send_zero_copy(peer, &room[..HEADER_BYTES - unused], payload, token) {
@@ -122,10 +123,11 @@ impl Worker {
         busy
     }
 
-    /// Sends the queued replies to `peer`, as far as there is room. Returns whether any left.
+    /// Sends the queued replies to `peer` and its bundle, as far as there is room. Returns whether any left.
     #[inline(never)]
     pub(crate) fn send_replies(&mut self, transport: &mut impl Transport, peer: PeerId) -> bool {
-        let mut busy = false;
+        let has_several = self.endpoint(peer).replies.len() > 1;
+        let (was_bundling, mut busy) = (std::mem::replace(&mut self.is_bundling, has_several), false);
         while let endpoint = self.endpoint(peer)
             && let Some(&reply) = endpoint.replies.front().filter(|_| endpoint.credits.may_reply())
             && self.send_frame(transport, peer, &reply, 0, |_, _| {})
@@ -133,7 +135,8 @@ impl Worker {
             self.endpoint(peer).replies.pop_front();
             busy = true;
         }
-        busy
+        self.is_bundling = was_bundling;
+        busy | self.send_bundle(transport, peer)
     }
 
     /// Sends replies, then control messages, and then the credits that none of them has carried.
@@ -187,9 +190,17 @@ impl Worker {
         fill: impl FnOnce(&mut [u8], Stores),
     ) -> bool {
         let (header, job) = self.next_header(peer, packet);
+        let len = size_of::<Header>() + job.map_or(0, |job| size_of_val(&job)) + packet.len() + len;
+        if (self.is_bundling || self.endpoint(peer).is(Blocker::Bundled)) && self.may_bundle(transport, peer, len) {
+            self.add_to_bundle(transport, peer, len, |frame| {
+                fill(write_headers(header, job, packet, frame), Stores::Cached)
+            });
+            self.endpoint(peer).credits.sent(header.id != CREDITS);
+            return true;
+        }
         let sent = transport.send(
             peer,
-            size_of::<Header>() + job.map_or(0, |job| size_of_val(&job)) + packet.len() + len,
+            len,
             #[inline(always)]
             |frame, stores| fill(write_headers(header, job, packet, frame), stores),
         );

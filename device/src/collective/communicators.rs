@@ -1,6 +1,9 @@
 //! The table of communicators, through which collectives are started and overrides are advanced.
+//!
+//! Ranks may start persistent collectives in any order, while one queue of overrides keeps to one. So each persistent
+//! collective has overrides of its own, in an entry like a communicator's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rankwise_algorithms::{Collective, Controls, Level};
@@ -8,6 +11,7 @@ use slab::Slab;
 
 use super::component::{Overrides, Shared};
 use super::operation::CheckedInput;
+use super::team::CollectiveId;
 use super::{Failure, Layer, Layers, Operation, Origin, RankMap, Schedule, Team};
 use crate::context::ContextId;
 use crate::error::Error;
@@ -22,6 +26,13 @@ const MOST_POLLED: usize = 8;
 /// A communicator's place in the device's table.
 #[derive(Clone, Copy, Debug)]
 pub struct CommunicatorId(pub(crate) usize);
+
+/// The place of a persistent collective's overrides.
+#[derive(Clone, Copy, Debug)]
+pub struct PersistentId(usize);
+
+/// Marks the id of a persistent collective's entry, as against a communicator's.
+const PERSISTENT: usize = 1 << (usize::BITS - 1);
 
 /// A collective with its plan and number, ready to start. A persistent one starts a clone each time.
 #[derive(Clone)]
@@ -41,10 +52,33 @@ pub(crate) struct Communicator {
     pub(crate) is_freed: bool,
     /// Whether the consistency check has finished with it.
     pub(crate) is_checked: bool,
+    /// The entries of its persistent collectives, for whose sake it stays in the table.
+    persistent: BTreeSet<usize>,
+}
+
+impl Communicator {
+    fn new(team: Team, overrides: Overrides) -> Box<Self> {
+        Box::new(Self {
+            team,
+            overrides,
+            is_active: false,
+            is_freed: false,
+            is_checked: false,
+            persistent: BTreeSet::new(),
+        })
+    }
+}
+
+type Table = Slab<Box<Communicator>>;
+
+#[inline(always)]
+fn entry<'a>(table: &'a mut Table, persistent: &'a mut Table, id: usize) -> &'a mut Communicator {
+    if id < PERSISTENT { &mut table[id] } else { &mut persistent[id - PERSISTENT] }
 }
 
 pub(crate) struct Communicators {
-    pub(crate) table: Slab<Box<Communicator>>,
+    pub(crate) table: Table,
+    persistent: Table,
     ids: BTreeMap<ContextId, usize>,
     /// The active communicators that each pass advances.
     polled: Vec<usize>,
@@ -60,9 +94,9 @@ pub(crate) struct Communicators {
 
 impl Communicators {
     pub(crate) fn new(settings: &Settings, controls: Arc<Controls>, layers: &Layers) -> Self {
-        let (table, ids, polled, detached_failures) = Default::default();
+        let (table, persistent, ids, polled, detached_failures) = Default::default();
         let shared = Shared::new(settings, layers);
-        Self { table, ids, polled, active: 0, detached_failures, has_failures: false, controls, shared }
+        Self { table, persistent, ids, polled, active: 0, detached_failures, has_failures: false, controls, shared }
     }
 
     pub(crate) fn id_of(&self, context: ContextId) -> Option<usize> {
@@ -77,24 +111,67 @@ impl Communicators {
         let mut team = Team::new(context, ranks, Level::Whole, self.controls.clone());
         team.failure = self.detached_failures.remove(&context);
         let overrides = Overrides::new(&team, layers, &mut self.shared);
-        let id = self.table.insert(Box::new(Communicator {
-            team,
-            overrides,
-            is_active: false,
-            is_freed: false,
-            is_checked: false,
-        }));
+        let id = self.table.insert(Communicator::new(team, overrides));
         self.ids.insert(context, id);
         id
     }
 
-    /// Lets go of as much of a freed communicator as is no longer needed.
+    /// Gives a persistent collective of the communicator `id` overrides of its own, if any might take it.
+    pub(crate) fn add_persistent(
+        &mut self,
+        id: usize,
+        prepared: &Prepared,
+        operation: &Operation,
+        layers: &mut Layers,
+    ) -> Option<PersistentId> {
+        let (parent, Schedule { channel, number, signature, .. }) = (&mut self.table[id], prepared.schedule.clone());
+        parent.overrides.is_offered(operation).then(|| {
+            let team = parent.team.derive(
+                parent.team.ranks.clone(),
+                Level::Whole,
+                Some(CollectiveId { channel, number, signature }),
+            );
+            let overrides = parent.overrides.for_persistent(&team, layers, &mut self.shared);
+            let place = self.persistent.insert(Communicator::new(team, overrides));
+            parent.persistent.insert(place);
+            PersistentId(PERSISTENT + place)
+        })
+    }
+
+    pub(crate) fn free_persistent(&mut self, PersistentId(id): PersistentId, layers: &mut Layers) {
+        self.persistent[id - PERSISTENT].is_freed = true;
+        self.release_if_unused(id, layers);
+    }
+
+    /// The overrides of the communicator `id`, and those of its persistent collectives, each with its team.
+    pub(crate) fn overrides_of(&self, id: usize) -> impl Iterator<Item = (&Team, &Overrides)> {
+        let persistent = self.table[id].persistent.iter().map(|&place| &self.persistent[place]);
+        std::iter::once(&self.table[id]).chain(persistent).map(|each| (&each.team, &each.overrides))
+    }
+
+    /// Ends the calls of all [those](Self::overrides_of) with `error`.
+    pub(crate) fn fail_overrides(&mut self, id: usize, error: &Error, layers: &mut Layers) {
+        self.table[id].overrides.fail(error, layers);
+        for &place in &self.table[id].persistent {
+            let Communicator { team, overrides, .. } = &mut *self.persistent[place];
+            team.failure = Some(Failure { error: error.clone(), is_reported: true });
+            overrides.fail(error, layers);
+        }
+    }
+
+    /// Lets go of as much of a freed entry as is no longer needed.
     pub(crate) fn release_if_unused(&mut self, id: usize, layers: &mut Layers) {
-        let Communicator { overrides, is_active: false, is_freed: true, is_checked, .. } = &mut *self.table[id] else {
+        let Communicator { overrides, is_active: false, is_freed: true, is_checked, persistent, .. } =
+            entry(&mut self.table, &mut self.persistent, id)
+        else {
             return;
         };
         overrides.release(layers, &mut self.shared);
-        if *is_checked {
+        if let Some(place) = id.checked_sub(PERSISTENT) {
+            let parent = self.ids[&self.persistent.remove(place).team.context];
+            self.table[parent].persistent.remove(&place);
+            self.release_if_unused(parent, layers);
+        } else if *is_checked && persistent.is_empty() {
             let Team { context, failure, .. } = self.table.remove(id).team;
             self.ids.remove(&context);
             self.detached_failures.extend(failure.map(|failure| (context, failure)));
@@ -127,7 +204,28 @@ impl Communicators {
     /// Offers a collective to the overrides. All ranks get the same answer.
     #[inline(always)]
     pub(crate) fn try_override(&mut self, id: usize, operation: &Operation, layers: &mut Layers) -> Option<Started> {
-        let Communicator { team, overrides, is_active, .. } = &mut *self.table[id];
+        self.offer::<false>(id, operation, layers)
+    }
+
+    /// The same for a start of a persistent collective.
+    pub(crate) fn try_persistent(
+        &mut self,
+        PersistentId(id): PersistentId,
+        call: &Operation,
+        layers: &mut Layers,
+    ) -> Option<Started> {
+        self.offer::<true>(id, call, layers)
+    }
+
+    #[inline(always)]
+    fn offer<const IS_PERSISTENT: bool>(
+        &mut self,
+        id: usize,
+        operation: &Operation,
+        layers: &mut Layers,
+    ) -> Option<Started> {
+        let Communicator { team, overrides, is_active, .. } =
+            if IS_PERSISTENT { &mut *self.persistent[id - PERSISTENT] } else { &mut *self.table[id] };
         CheckedInput::of(operation, &team.ranks).check();
         let started = overrides.try_start(team, operation, layers, &mut self.shared);
         if !*is_active && !overrides.is_idle() {
@@ -194,7 +292,8 @@ impl Communicators {
 
     /// Whether some override waits for what wakes nobody.
     pub(crate) fn needs_polling(&self) -> bool {
-        self.polled.iter().any(|&id| self.table[id].overrides.needs_polling())
+        // Those of persistent collectives never do.
+        self.polled.iter().any(|&id| self.table.get(id).is_some_and(|each| each.overrides.needs_polling()))
     }
 
     /// Returns whether anything happened.
@@ -203,7 +302,7 @@ impl Communicators {
         let mut busy = false;
         for place in (0..self.polled.len()).rev() {
             let id = self.polled[place];
-            let Communicator { team, overrides, is_active, .. } = &mut *self.table[id];
+            let Communicator { team, overrides, is_active, .. } = entry(&mut self.table, &mut self.persistent, id);
             busy |= overrides.advance(team, layers, &mut self.shared);
             let requests = &mut layers.messaging.worker.requests;
             if overrides.is_idle() {

@@ -5,15 +5,16 @@
 //! run instead, and failure propagation tells those ranks.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use rankwise_algorithms::{Action, Buffer, Plan, Side, Span};
 use slab::Slab;
 
+use super::combination::{Callback, Called, Combination, Waiting};
+use super::team::CollectiveId;
 use crate::context::{Channel, ChannelId, ContextId, Signature};
 use crate::error::Error;
-use crate::memory::{Block, BufferPool, Fold, Reducer, Region, UserReduction};
+use crate::memory::{Block, BufferPool, Fold, Reducer, Region};
 use crate::peer::PeerId;
 use crate::pt2pt::{self, Envelope, Pattern, Receive, Step};
 use crate::request::{Completion, RequestId, Started, Work};
@@ -21,7 +22,8 @@ use crate::transport::{Router, Transport};
 
 type Messaging = pt2pt::Messaging<Router>;
 
-/// A longer copy that no step waits for is made in pieces between polls, so that it fills the waits for messages.
+/// A longer copy is left to a pass of progress, so that starting a call takes no time for it. If no step waits for it, it is
+/// made in pieces between polls, and fills the waits for messages.
 const COPY_PIECE: usize = 64 << 10;
 /// The most pieces of a copy, since each may take one of the program's tests.
 const COPY_PIECES: usize = 16;
@@ -42,10 +44,9 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    /// It depends on the history, so that ranks which have disagreed wait, and have their histories compared.
     #[inline]
     fn tag(&self, message: u32) -> u64 {
-        u64::from(self.number) << 32 | u64::from(message ^ u32::from(self.signature.history) << 16)
+        CollectiveId { channel: self.channel, number: self.number, signature: self.signature }.tag(message)
     }
 }
 
@@ -100,28 +101,6 @@ impl Run {
     fn region(&self, span: Span) -> Region {
         const { assert!(Buffer::Send as usize == 0 && Buffer::Recv as usize == 1 && Buffer::Scratch as usize == 2) };
         self.buffers[span.buffer as usize].slice(span.offset as usize, span.len as usize)
-    }
-}
-
-/// A reduction by the user's code, to be run with no lock held.
-pub(crate) struct Callback {
-    step: (usize, u32),
-    function: Arc<dyn UserReduction>,
-    /// `dst`, `left` and `right`.
-    operands: [Region; 3],
-}
-
-/// A [`Callback`] that has run.
-pub(crate) struct Called((usize, u32), Option<Box<Error>>);
-
-impl Callback {
-    pub(crate) fn run(self) -> Called {
-        let bytes = self.operands[0].len();
-        let [dst, left, right] = self.operands.each_ref().map(|operand| operand.at(0, bytes));
-        // SAFETY: the operands are of one length, `dst` is one of the others or apart from both, and no step that touches
-        // them starts before this one completes.
-        let ran = catch_unwind(AssertUnwindSafe(|| unsafe { self.function.apply(dst, left, right, bytes) }));
-        Called(self.step, ran.unwrap_or(Err(Error::Callback)).err().map(Box::new))
     }
 }
 
@@ -271,18 +250,20 @@ impl Executor {
     fn copy_piece(&mut self, messaging: &mut Messaging) -> bool {
         let Some(&mut (id, step, [ref dst, ref src], ref mut done)) = self.copies.front_mut() else { return false };
         let rest = src.len() - *done;
-        let len = if self.runs[id].left == 1 { rest } else { rest.min(COPY_PIECE.max(src.len() / COPY_PIECES)) };
+        let is_awaited = self.runs[id].left == 1 || !self.runs[id].schedule.plan.successors(step).is_empty();
+        let len = if is_awaited { rest } else { rest.min(COPY_PIECE.max(src.len() / COPY_PIECES)) };
         dst.slice(*done, len).copy_from(&src.slice(*done, len));
         *done += len;
         if len == rest {
             self.copies.pop_front();
             self.complete(messaging, id, step, None);
+            self.run_ready_steps(messaging);
         }
         true
     }
 
     #[inline(never)]
-    fn run_ready_steps(&mut self, messaging: &mut Messaging) -> bool {
+    pub(super) fn run_ready_steps(&mut self, messaging: &mut Messaging) -> bool {
         let mut busy = false;
         loop {
             if let Some((run, step)) = self.ready.pop_front() {
@@ -296,8 +277,14 @@ impl Executor {
         }
     }
 
-    pub(crate) fn on_callback_returned(&mut self, messaging: &mut Messaging, Called((run, step), error): Called) {
-        self.complete(messaging, run, step, error);
+    pub(crate) fn on_callback_returned(&mut self, messaging: &mut Messaging, Called(waiting, error): Called) {
+        let worker = &mut messaging.worker;
+        match waiting {
+            Waiting::Step(run, step) => self.complete(messaging, run, step, error),
+            Waiting::Request(request) => {
+                worker.requests.complete(request, Completion::of(error), false, &mut worker.events)
+            }
+        }
     }
 
     #[inline]
@@ -318,7 +305,15 @@ impl Executor {
                     has_error: run.error.is_some(),
                 };
                 let peer = run.schedule.peers[to as usize];
-                return match messaging.send_envelope(peer, envelope, &run.region(data), false, owner) {
+                let is_followed = self.ready.front().is_some_and(|&(next_id, next)| {
+                    next_id == id && matches!(run.schedule.plan.steps()[next as usize].action, Action::Send { to: next, .. } if next == to)
+                });
+                let sent = messaging.bundling(
+                    is_followed,
+                    #[inline(always)]
+                    |messaging| messaging.send_envelope(peer, envelope, &run.region(data), false, owner),
+                );
+                return match sent {
                     Started::Done(completion) => self.complete(messaging, id, step, completion.error),
                     Started::Pending(transfer) => run.waiting[step as usize] = transfer as u32,
                 };
@@ -343,7 +338,7 @@ impl Executor {
             }
             Action::Copy { dst, src } => {
                 let [dst, src] = [dst, src].map(|span| run.region(span));
-                if src.len() > COPY_PIECE && run.left > 1 && run.schedule.plan.successors(step).is_empty() {
+                if src.len() > COPY_PIECE {
                     return self.copies.push_back((id, step, [dst, src], 0));
                 }
                 dst.copy_from(&src);
@@ -393,7 +388,8 @@ impl Executor {
                 unsafe { kernel.apply(dst, left, right, bytes) }
             }
             Reducer::User(function) => {
-                return self.callbacks.push_back(Callback { step: (id, step), function: function.clone(), operands });
+                let (function, combination) = (function.clone(), Combination::of_two(operands));
+                return self.callbacks.push_back(Callback { waiting: Waiting::Step(id, step), function, combination });
             }
         }
         self.complete(messaging, id, step, None);

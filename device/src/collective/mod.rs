@@ -2,6 +2,7 @@
 //!
 //! `component` has the interface of an override. `shm`, `hier`, `rdma` and `offload` implement it.
 
+mod combination;
 mod communicators;
 mod component;
 mod counters;
@@ -15,15 +16,17 @@ mod prediction;
 mod rdma;
 mod shm;
 mod team;
+mod vector;
 
 pub(crate) use self::communicators::{Communicator, Communicators};
-pub use self::communicators::{CommunicatorId, Prepared};
+pub use self::communicators::{CommunicatorId, PersistentId, Prepared};
 use self::counters::Counters;
 pub use self::counters::{Layer, Usage};
 use self::executor::{Executor, Schedule};
 pub(crate) use self::history::{Discrepancy, Excerpt, History};
 pub use self::operation::{Operation, Origin, gather_for_operands};
 pub use self::prediction::{Prediction, predict_overrides};
+pub(crate) use self::shm::uses_trees;
 pub use self::team::{Edges, RankMap};
 pub(crate) use self::team::{Failure, Team};
 use crate::error::Error;
@@ -56,7 +59,7 @@ impl Layers {
         error: Option<Box<Error>>,
     ) -> Result<RequestId, Error> {
         let request = self.executor.start(&mut self.messaging, schedule, buffers, error)?;
-        self.executor.advance(&mut self.messaging);
+        self.executor.run_ready_steps(&mut self.messaging);
         Ok(request)
     }
 

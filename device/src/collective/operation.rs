@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 use rankwise_algorithms::{Collective, Form, Key, NodeMap, Root};
 
 use super::RankMap;
+use super::shm::is_short_for_user;
 use crate::context::Signature;
 use crate::memory::{Reducer, Region, memcheck};
 
@@ -111,17 +112,13 @@ impl Operation<'_> {
 /// combine them all. That takes one round of shared memory, and the function runs after it, outside the device.
 #[inline(always)]
 pub fn gather_for_operands(key: &Key, nodes: &NodeMap) -> Option<Collective> {
-    /// The most bytes that a rank combines, between two ranks. Among more, a tree saves more of that work.
-    const MOST_COMBINED: u64 = 32 << 10;
     let collective = match key.collective {
         _ if key.builtin_op || key.form != Form::Blocking => return None,
         Collective::Allreduce => Collective::Allgather,
         Collective::Reduce => Collective::Gather,
         _ => return None,
     };
-    let others = u64::from(nodes.size()) - 1;
-    let is_short = others > 0 && key.bytes <= MOST_COMBINED / others / u64::from(nodes.size().ilog2());
-    (is_short && nodes.node_count() == 1).then_some(collective)
+    (nodes.node_count() == 1 && is_short_for_user(nodes.size() as usize, key.bytes as usize)).then_some(collective)
 }
 
 /// What the caller contributes to a collective, for valgrind to check. Without the `memchecker` feature it is empty.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use rankwise_algorithms::{Call, Controls, Key, Plan, Planned, Selector};
+use rankwise_algorithms::{Call, Controls, Key, Level, Plan, Planned, Selector};
 use rankwise_cvars::{Env, Reader};
 
 use super::Origin;
@@ -55,9 +55,14 @@ impl PlanCache {
             let controls = Controls::read(&mut Reader::new(&Env::default()), |_| Ok(std::io::empty()));
             Arc::new(controls.expect("the defaults are valid"))
         });
+        let by_default = || Selector::new(DEFAULTS.clone()).plan(call);
         let planned = match origin {
+            // The counts are the override's own, and a forced algorithm may suit the program's call though not them.
+            Origin::Program if call.group.level == Level::Leaders && call.key.collective.has_counts() => {
+                self.selector.plan(call).or_else(|_| by_default())
+            }
             Origin::Program => self.selector.plan(call),
-            Origin::Library => Selector::new(DEFAULTS.clone()).plan(call),
+            Origin::Library => by_default(),
         };
         let Planned { plan, algorithm, notice } = planned.map_err(|fallback| {
             Error::Selection(format!("{fallback}; unset it, or set MPIR_CVAR_COLLECTIVE_FALLBACK=silent"))

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use rankwise_algorithms::{Call, Controls, Form, Group, Level, Neighbors, NodeMap};
+use rankwise_algorithms::{Call, Controls, Form, Group, Level, Neighbors, NodeMap, Plan};
 
 use super::plan_cache::PlanCache;
 use super::{History, Operation, Origin, Schedule};
 use crate::context::{Channel, ChannelId, ContextId, Signature};
 use crate::error::Error;
+use crate::memory::Reducer;
 use crate::peer::PeerId;
 
 /// What a collective and its messages are known by.
@@ -17,6 +18,18 @@ pub(crate) struct CollectiveId {
     pub(crate) number: u32,
     pub(crate) signature: Signature,
 }
+
+impl CollectiveId {
+    /// The tag of one of its messages. It depends on the history, so that ranks which have disagreed wait, and have their
+    /// histories compared.
+    #[inline]
+    pub(super) fn tag(&self, message: u32) -> u64 {
+        u64::from(self.number) << 32 | u64::from(message ^ u32::from(self.signature.history) << 16)
+    }
+}
+
+/// A persistent collective has this many numbers: one for its plan, two that its leaders' plans use in turn, and one unused.
+const NUMBERS_OF_PERSISTENT: u32 = 4;
 
 /// A rank's edges in a topology, in the order of its blocks. `None` is `MPI_PROC_NULL`.
 #[derive(Clone, Debug, Default)]
@@ -67,6 +80,8 @@ pub(crate) struct Team {
     pub(crate) history: History,
     /// The next number on each [`Channel`] but that of collectives, which the history counts.
     numbers: [u32; 5],
+    /// Set if it serves one persistent collective, whose starts all go by this id.
+    pub(crate) persistent: Option<CollectiveId>,
     /// Once it is set, the team's collectives all end with it.
     pub(crate) failure: Option<Failure>,
 }
@@ -87,8 +102,14 @@ impl Team {
             plan_cache: PlanCache::new(controls),
             history: History::default(),
             numbers: [0; 5],
+            persistent: None,
             failure: None,
         }
+    }
+
+    /// A team with the same context, settings and `persistent` collective, for these `ranks`.
+    pub(super) fn derive(&self, ranks: Arc<RankMap>, level: Level, persistent: Option<CollectiveId>) -> Self {
+        Self { persistent, ..Self::new(self.context, ranks, level, self.controls().clone()) }
     }
 
     pub(crate) fn set_controls(&mut self, controls: Arc<Controls>) {
@@ -104,12 +125,23 @@ impl Team {
     pub(crate) fn next(&mut self, channel: Channel, signature: Signature) -> CollectiveId {
         let number = self.numbers[channel as usize];
         self.numbers[channel as usize] = number.wrapping_add(1);
+        let (channel, number) = match (self.persistent, channel) {
+            (None, _) => (channel, number),
+            // The communicator's own votes are few, and never get as far.
+            (Some(own), Channel::Setup) => (channel, own.number | 1 << 31),
+            (Some(own), _) => (Channel::Persistent, own.number + 1 + number % 2),
+        };
         CollectiveId { channel: self.context.channel(channel), number, signature }
     }
 
     /// The signature that `operation` has if it is the next to be [recorded](Self::record).
     #[inline(always)]
     pub(crate) fn signature_of(&self, operation: &Operation, between_groups: bool, origin: Origin) -> Signature {
+        if operation.key.form == Form::Persistent
+            && let Some(own) = self.persistent
+        {
+            return own.signature;
+        }
         self.history.with_digest(operation.signature(between_groups, origin))
     }
 
@@ -117,10 +149,21 @@ impl Team {
     #[inline(always)]
     pub(crate) fn record(&mut self, form: Form, signature: Signature) -> CollectiveId {
         let number = self.history.record(signature) as u32;
-        if form == Form::Persistent {
-            return self.next(Channel::Persistent, signature);
+        if form == Form::Persistent && self.persistent.is_none() {
+            let id = self.next(Channel::Persistent, signature);
+            return CollectiveId { number: id.number.wrapping_mul(NUMBERS_OF_PERSISTENT), ..id };
         }
-        CollectiveId { channel: self.context.channel(Channel::Collective), number, signature }
+        self.id_of(number, signature)
+    }
+
+    /// The id of the call that has this number in the history.
+    #[inline(always)]
+    pub(super) fn id_of(&self, number: u32, signature: Signature) -> CollectiveId {
+        self.persistent.unwrap_or(CollectiveId {
+            channel: self.context.channel(Channel::Collective),
+            number,
+            signature,
+        })
     }
 
     /// The number of processes, in both groups if there are two.
@@ -145,16 +188,29 @@ impl Team {
     #[inline]
     pub(super) fn schedule(
         &mut self,
-        CollectiveId { channel, number, signature }: CollectiveId,
+        id: CollectiveId,
         operation: &Operation,
         origin: Origin,
     ) -> Result<(Schedule, &'static str), Error> {
-        let Operation { key, send_counts, recv_counts, ref reducer, .. } = *operation;
-        let ranks = &*self.ranks;
-        let (plan, name) =
-            self.plan_cache.plan(&Call { key, group: ranks.group(self.level), send_counts, recv_counts }, origin)?;
+        let Operation { key, send_counts, recv_counts, .. } = *operation;
+        let (plan, name) = self
+            .plan_cache
+            .plan(&Call { key, group: self.ranks.group(self.level), send_counts, recv_counts }, origin)?;
+        Ok((self.bind(id, plan, operation.reducer.clone()), name))
+    }
 
-        let (peers, rank, reducer) = (ranks.processes.clone(), ranks.rank, reducer.clone());
-        Ok((Schedule { plan, peers, rank, channel, number, signature, reducer }, name))
+    /// Binds a plan to the team's members.
+    #[inline]
+    pub(super) fn bind(&self, id: CollectiveId, plan: Arc<Plan>, reducer: Option<Reducer>) -> Schedule {
+        let CollectiveId { channel, number, signature } = id;
+        Schedule {
+            plan,
+            peers: self.ranks.processes.clone(),
+            rank: self.ranks.rank,
+            channel,
+            number,
+            signature,
+            reducer,
+        }
     }
 }

@@ -21,6 +21,8 @@ pub struct Signature {
 
 const NO_OP: u8 = u8::MAX;
 const USER_OP: u8 = u8::MAX - 1;
+/// The values from here up to [`USER_OP`] are a user's operation with a digest of its element's size.
+const FIRST_SIZED_OP: u8 = 127;
 /// Marks a collective that the library makes for itself.
 const INTERNAL: u8 = 0x40;
 
@@ -40,6 +42,11 @@ impl Signature {
     ) -> Self {
         let collective = collective as u8 | if is_internal { INTERNAL } else { 0 };
         Self { bytes, root, collective, op: op.map_or(NO_OP, |op| op.map_or(USER_OP, |op| op as u8)), history: 0 }
+    }
+
+    /// That of the same call with a user's operation, where ranks must also agree on the size of its elements.
+    pub(crate) fn with_element_bytes(self, bytes: u64) -> Self {
+        Self { op: FIRST_SIZED_OP + (bytes % u64::from(USER_OP - FIRST_SIZED_OP)) as u8, ..self }
     }
 
     /// As `==`, in one comparison.
@@ -85,6 +92,12 @@ impl Signature {
     pub(crate) fn describe_difference(self, there: Self, place: &str, [me, peer]: [PeerId; 2]) -> Option<String> {
         if self.collective != there.collective {
             return Some(format!("{place} is {} on rank {me}, but {} on rank {peer}", self.name(), there.name()));
+        }
+        if self.facts() == there.facts() && self.op != there.op {
+            return Some(format!(
+                "{} ({place}) has datatypes of different sizes on ranks {me} and {peer}",
+                self.name()
+            ));
         }
         let (here, there) = self.facts().into_iter().zip(there.facts()).find(|(here, there)| here != there)?;
         Some(format!("{} ({place}) has {here} on rank {me}, but {there} on rank {peer}", self.name()))

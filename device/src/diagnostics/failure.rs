@@ -110,7 +110,9 @@ impl FailurePropagation {
             }
             let (plans, id) = (halted.get(&context), communicators.id_of(context));
             let is_reported = plans.is_some_and(|plans| plans.is_reported)
-                || id.is_some_and(|id| communicators.table[id].overrides.oldest().is_some());
+                || id.is_some_and(|id| {
+                    communicators.overrides_of(id).any(|(_, overrides)| overrides.oldest().is_some())
+                });
             communicators.set_failure(context, Failure { error: error.clone(), is_reported });
             match (id, plans) {
                 (Some(id), _) => stop_communicator(id, &error, communicators, layers),
@@ -140,8 +142,8 @@ impl FailurePropagation {
 
 /// Ends the overrides and the consistency check of a communicator that has failed, and tells its other members.
 fn stop_communicator(id: usize, error: &Error, communicators: &mut Communicators, layers: &mut Layers) {
+    communicators.fail_overrides(id, error, layers);
     let communicator = &mut *communicators.table[id];
-    communicator.overrides.fail(error, layers);
     communicator.is_checked = true;
     let team = &communicator.team;
     FailurePropagation::tell_members(team.context, error, (&team.ranks.processes, team.ranks.rank), layers);

@@ -132,13 +132,17 @@ impl HangReports {
                     layers.awaited_by(request),
                 )
             }
-            Work::Override => communicators.table.iter().find_map(|(_, each)| {
-                let (number, signature) = each.overrides.call_of(request)?;
-                Some((
-                    collective(signature, each.team.context, Some(number), communicators, layers),
-                    each.overrides.awaited(layers),
-                ))
-            })?,
+            Work::Override => {
+                let mut all = communicators.table.iter().flat_map(|(id, _)| communicators.overrides_of(id));
+                all.find_map(|(team, overrides)| {
+                    let (number, signature) = overrides.call_of(request)?;
+                    let number = Some(number).filter(|_| team.persistent.is_none());
+                    Some((
+                        collective(signature, team.context, number, communicators, layers),
+                        overrides.awaited(layers),
+                    ))
+                })?
+            }
         })
     }
 }

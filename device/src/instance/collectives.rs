@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rankwise_algorithms::Controls;
 
 use super::{Device, State};
-use crate::collective::{CommunicatorId, Operation, Origin, Prepared, RankMap};
+use crate::collective::{CommunicatorId, Operation, Origin, PersistentId, Prepared, RankMap};
 use crate::context::ContextId;
 use crate::diagnostics::FailurePropagation;
 use crate::error::Error;
@@ -31,6 +31,22 @@ impl Collectives<'_> {
         origin: Origin,
     ) -> Result<Prepared, Error> {
         self.0.communicators.prepare(id, operation, origin)
+    }
+
+    /// Gives a persistent collective overrides of its own, if any might take it. They are [freed](Device::free_persistent).
+    pub fn add_persistent(
+        &mut self,
+        CommunicatorId(id): CommunicatorId,
+        prepared: &Prepared,
+        call: &Operation,
+    ) -> Option<PersistentId> {
+        self.0.communicators.add_persistent(id, prepared, call, &mut self.0.layers)
+    }
+
+    /// Offers them one start. All ranks get the same answer; on `None`, go on to [`start`](Self::start).
+    #[inline(never)]
+    pub fn try_persistent(&mut self, id: PersistentId, operation: &Operation) -> Option<Started> {
+        self.0.communicators.try_persistent(id, operation, &mut self.0.layers)
     }
 
     /// Starts a prepared collective on buffers of the shape that it was prepared for.
@@ -74,6 +90,11 @@ impl Device {
             // A program that only makes and frees communicators may never wait, and so never read its control messages.
             state.progress();
         });
+    }
+
+    /// Releases the overrides of a persistent collective, once they are idle.
+    pub fn free_persistent(&self, id: PersistentId) {
+        self.start(|state| state.communicators.free_persistent(id, &mut state.layers));
     }
 
     /// Has a communicator's overrides take all that they can, or nothing, and `controls` choose its plans. All its ranks

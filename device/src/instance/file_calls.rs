@@ -8,7 +8,8 @@ use std::time::Instant;
 
 use rankwise_pmi::WaitState;
 
-use super::{Device, spawn_without_signals};
+use super::Device;
+use crate::os::spawn_without_signals;
 
 thread_local!(static IS_IO_THREAD: Cell<bool> = const { Cell::new(false) });
 

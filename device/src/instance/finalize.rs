@@ -155,8 +155,8 @@ impl State {
         if self.has_one_sided() {
             self.one_sided(|rma| rma.fail_unfinished(have_met));
         }
-        for (_, communicator) in &mut self.communicators.table {
-            communicator.overrides.fail(&Error::Finalized, &mut self.layers);
+        for id in Vec::from_iter(self.communicators.table.iter().map(|(id, _)| id)) {
+            self.communicators.fail_overrides(id, &Error::Finalized, &mut self.layers);
         }
         while self.progress() {}
     }

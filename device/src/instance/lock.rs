@@ -1,4 +1,4 @@
-//! The one lock around the device's state. It is skipped while only one thread can be in the device.
+//! The one lock around the device's state. It is skipped while only one thread can be in the device, or has ever been.
 
 use std::cell::UnsafeCell;
 use std::mem::ManuallyDrop;
@@ -11,33 +11,36 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
+use rustix::thread::sched_getcpu;
 
 use super::{Device, State};
 use crate::error::Error;
-use crate::os::Launcher;
+use crate::os::{Bias, Biased, Launcher};
 
 /// How many threads use a device at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Threads {
     /// One, so it needs no lock unless the device starts a thread of its own.
     One,
-    /// Any number. The lock is still skipped for as long as the process has one thread.
+    /// Any number. The lock is still skipped until a second thread uses the device.
     Many,
 }
 
 struct Guarded {
     state: State,
-    /// Set while a guard exists, to catch a call from inside the device.
-    is_entered: bool,
     /// Whether a thread sleeps on the transports' wait objects.
     has_poller: bool,
     /// The other threads that sleep, on the condition variable.
     waiters: usize,
+    /// The core of the thread that has last woken the sleepers.
+    waker_core: Option<usize>,
 }
 
 pub(super) struct Lock {
     guarded: UnsafeCell<Guarded>,
     mutex: Mutex<()>,
+    /// Every entry without the mutex is made through this, which catches a call from inside the device.
+    bias: Bias,
     /// Not zero while the mutex can be skipped.
     is_single_threaded: *const AtomicU8,
     /// What that points to with [`Threads::One`].
@@ -73,16 +76,27 @@ impl Lock {
         let wake_fd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(|errno| {
             Error::Setup(format!("cannot open an eventfd: {errno}; raise the limit with `ulimit -n`"))
         })?;
-        let guarded = UnsafeCell::new(Guarded { state, is_entered: false, has_poller: false, waiters: 0 });
+        let guarded = UnsafeCell::new(Guarded { state, has_poller: false, waiters: 0, waker_core: None });
         let has_no_own_thread = Arc::new(AtomicU8::new(1));
         let is_single_threaded =
             ptr::from_ref(if threads == Threads::One { &*has_no_own_thread } else { has_one_thread() });
         let (mutex, entries, state_changed) = Default::default();
-        Ok(Self { guarded, mutex, is_single_threaded, has_no_own_thread, entries, state_changed, wake_fd })
+        Ok(Self {
+            guarded,
+            mutex,
+            bias: Bias::new(),
+            is_single_threaded,
+            has_no_own_thread,
+            entries,
+            state_changed,
+            wake_fd,
+        })
     }
 
     /// Says whether the device has a thread of its own. Call it outside the lock, before that starts or after it has ended.
     pub(super) fn set_has_own_thread(&self, has_own_thread: bool) {
+        // That thread watches the count of entries.
+        self.bias.revoke();
         self.has_no_own_thread.store((!has_own_thread).into(), Relaxed);
     }
 
@@ -99,18 +113,18 @@ impl Lock {
 
     #[inline(always)]
     pub(super) fn acquire(&self) -> Guard<'_> {
-        let held = self.is_needed().then(|| {
+        let access =
+            if self.is_needed() { self.access_among_threads() } else { Access::Alone(self.bias.enter_alone()) };
+        Guard { lock: self, access, wakes_sleepers: true }
+    }
+
+    #[inline(always)]
+    fn access_among_threads(&self) -> Access<'_> {
+        self.bias.enter().map(Access::Alone).unwrap_or_else(|| {
             let held = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
             self.entries.store(self.entries().wrapping_add(1), Relaxed);
-            held
-        });
-        // SAFETY: no other thread is here, and only this field is touched until it shows that this thread is not either.
-        let is_reentered = unsafe { (&raw mut (*self.guarded.get()).is_entered).replace(true) };
-        assert!(
-            !is_reentered,
-            "Rankwise was called from inside itself, or from two threads without MPI_THREAD_MULTIPLE"
-        );
-        Guard { lock: self, held, wakes_sleepers: true }
+            Access::Shared(Some(held))
+        })
     }
 
     pub(super) fn wake_fd(&self) -> BorrowedFd<'_> {
@@ -118,10 +132,17 @@ impl Lock {
     }
 }
 
+/// What keeps other threads out.
+enum Access<'a> {
+    Alone(#[expect(dead_code, reason = "it is kept for its destructor")] Biased<'a>),
+    /// It is `None` only during a wait on the condition variable.
+    Shared(Option<MutexGuard<'a, ()>>),
+}
+
 /// Exclusive access to the state.
 pub(super) struct Guard<'a> {
     lock: &'a Lock,
-    held: Option<MutexGuard<'a, ()>>,
+    access: Access<'a>,
     /// Whether sleeping threads may have something new to look at, so that releasing the lock wakes them.
     pub(super) wakes_sleepers: bool,
 }
@@ -129,18 +150,19 @@ pub(super) struct Guard<'a> {
 impl Guard<'_> {
     #[inline(always)]
     fn guarded(&mut self) -> &mut Guarded {
-        // SAFETY: `is_entered` makes this the only guard, and the result borrows it exclusively.
+        // SAFETY: `access` makes this the only guard, and the result borrows it exclusively.
         unsafe { &mut *self.lock.guarded.get() }
     }
 
     /// Whether it holds the mutex, so that other threads wait while it lasts.
     #[inline(always)]
     pub(super) fn is_shared(&self) -> bool {
-        self.held.is_some()
+        matches!(self.access, Access::Shared(_))
     }
 
     #[cold]
     pub(super) fn wake_sleepers(&mut self) {
+        *self.waker_core() = Some(sched_getcpu());
         self.lock.state_changed.notify_all();
         if self.guarded().has_poller {
             // It fails only if the counter is full, and then the sleeper is awake already.
@@ -153,13 +175,16 @@ impl Guard<'_> {
         &mut self.guarded().has_poller
     }
 
+    pub(super) fn waker_core(&mut self) -> &mut Option<usize> {
+        &mut self.guarded().waker_core
+    }
+
     /// Releases the lock until another thread wakes the sleepers, or for `longest`.
     pub(super) fn wait_for_change(&mut self, longest: Duration) {
-        let held = self.held.take().expect("a second thread means that the lock is in use");
-        self.guarded().is_entered = false;
         self.guarded().waiters += 1;
-        self.held = Some(self.lock.state_changed.wait_timeout(held, longest).unwrap_or_else(PoisonError::into_inner).0);
-        self.guarded().is_entered = true;
+        let Access::Shared(held) = &mut self.access else { panic!("a second thread means that the mutex is in use") };
+        let wait = |held| self.lock.state_changed.wait_timeout(held, longest).unwrap_or_else(PoisonError::into_inner).0;
+        *held = held.take().map(wait);
         self.guarded().waiters -= 1;
     }
 }
@@ -169,7 +194,7 @@ impl Deref for Guard<'_> {
 
     #[inline(always)]
     fn deref(&self) -> &State {
-        // SAFETY: `is_entered` makes this the only guard, and the result borrows it.
+        // SAFETY: `access` makes this the only guard, and the result borrows it.
         unsafe { &(*self.lock.guarded.get()).state }
     }
 }
@@ -187,7 +212,6 @@ impl Drop for Guard<'_> {
         if self.is_shared() && self.wakes_sleepers && (self.guarded().has_poller || self.guarded().waiters > 0) {
             self.wake_sleepers();
         }
-        self.guarded().is_entered = false;
     }
 }
 
@@ -222,19 +246,15 @@ impl Device {
     /// `None`, and the caller takes the lock.
     #[inline(always)]
     pub(super) fn if_lock_is_unneeded<R>(&self, body: impl FnOnce(&mut State) -> Option<R>) -> Option<R> {
-        let guarded = self.lock.guarded.get();
-        // SAFETY: no other thread is here, and only `is_entered` is touched until it shows that this thread is not either.
-        unsafe {
-            if self.lock.is_needed() || (*guarded).is_entered {
-                return None;
-            }
-            (*guarded).is_entered = true;
-            let result = self.without_unwinding(
-                #[inline(always)]
-                || body(&mut (*guarded).state),
-            );
-            (*guarded).is_entered = false;
-            result
+        if self.lock.is_needed() {
+            return None;
         }
+        let _alone = self.lock.bias.try_enter_alone()?;
+        // SAFETY: no other thread is here, and neither was this one.
+        let state = unsafe { &mut (*self.lock.guarded.get()).state };
+        self.without_unwinding(
+            #[inline(always)]
+            || body(state),
+        )
     }
 }

@@ -97,6 +97,25 @@ impl Device {
         }
     }
 
+    /// As [`start_send`](Self::start_send), where more follow. It may not leave before [`end_batch`](Self::end_batch).
+    #[inline]
+    pub fn start_send_in_batch(&self, to: Destination, data: Region, is_synchronous: bool) -> Started {
+        memcheck::check(&data);
+        self.start(|state| {
+            if !state.layers.messaging.worker.bundles_for(to.peer) && state.inject(to, &data, is_synchronous) {
+                return Started::Done(Completion::default());
+            }
+            let is_bundled = state.layers.messaging.worker.bundles_for(to.peer);
+            state.layers.messaging.bundling(is_bundled, |messaging| messaging.send(to, &data, is_synchronous))
+        })
+    }
+
+    /// Sends what a batch has held back.
+    #[inline]
+    pub fn end_batch(&self) {
+        self.start(|state| state.layers.messaging.flush());
+    }
+
     fn start_send_with_lock(&self, to: Destination, data: &Region, is_synchronous: bool) -> Started {
         self.start(|state| self.send_holding(state, to, data, is_synchronous))
     }
@@ -124,8 +143,9 @@ impl Device {
 
     fn receive_with_lock(&self, pattern: Pattern, into: Region) -> Completion {
         self.complete(|state| {
-            // Spinning with the lock would hold up the other threads.
-            let received = if state.is_shared() { state.poll_receive(pattern, &into, || 0) } else { None };
+            // Spinning with the mutex would hold up the other threads.
+            let spins = if state.is_shared() { 0 } else { self.contention.spin_count() };
+            let received = if self.lock.is_needed() { state.poll_receive(pattern, &into, || spins) } else { None };
             received.map_or_else(|| state.receive(pattern, into), Started::Done)
         })
     }

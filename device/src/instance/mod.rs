@@ -37,7 +37,6 @@ use self::lock::Lock;
 pub use self::lock::Threads;
 use self::other_jobs::LateSetup;
 use self::passive_target::PassiveTarget;
-pub use self::passive_target::spawn_without_signals;
 pub use self::requests::Requests;
 pub use self::startup::Attendance;
 use self::startup::Startup;

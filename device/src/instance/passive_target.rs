@@ -5,17 +5,17 @@
 //! objects, and never spins. While the program itself calls the device often, being woken by every message would only slow
 //! that down, so the thread then leaves the transports alone and looks again a little later.
 
-use std::mem::MaybeUninit;
+use std::ptr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
-use std::{io, ptr};
 
 use super::Device;
 use super::periodic::Caller;
 use crate::error::Error;
+use crate::os::spawn_without_signals;
 
 /// The program counts as making progress itself if it takes the device's lock this often within this time. So a peer
 /// waits for at most twice this time after the program has left MPI.
@@ -30,19 +30,6 @@ struct Users {
     windows: usize,
     /// The thread, and the flag that stops it.
     thread: Option<(JoinHandle<()>, Arc<AtomicBool>)>,
-}
-
-/// Starts a thread that takes none of the program's signals.
-pub fn spawn_without_signals(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is filled by one call before another reads it. The new thread inherits the mask.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), before.as_mut_ptr());
-        let spawned = thread::Builder::new().name(name.into()).spawn(body);
-        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
-        spawned
-    }
 }
 
 impl Device {
@@ -128,7 +115,7 @@ impl Device {
                     drop(guard);
                     guard = self.lock.acquire();
                 } else {
-                    (guard, owes_wake_up) = self.sleep(guard);
+                    (guard, owes_wake_up) = self.sleep(guard, true);
                 }
                 // That entry was this thread's own, unless it waited for another thread that sleeps on the transports.
                 entries = entries.wrapping_add(u32::from(entries != self.lock.entries()));

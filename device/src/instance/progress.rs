@@ -217,7 +217,7 @@ impl Device {
     }
 
     #[inline(always)]
-    fn wait_holding<'a, R>(
+    pub(super) fn wait_holding<'a, R>(
         &'a self,
         mut guard: Guard<'a>,
         mut caller: Caller,
@@ -246,7 +246,7 @@ impl Device {
                 if has_checked {
                     continue;
                 }
-                (guard, has_work) = self.sleep(guard);
+                (guard, has_work) = self.sleep(guard, matches!(caller, Caller::Background));
                 if has_work {
                     backoff.reset();
                 }

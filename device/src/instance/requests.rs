@@ -1,9 +1,10 @@
 //! Looking at requests, cancelling them, and waiting for any condition on them.
 
+use super::lock::Guard;
 use super::periodic::Caller;
 use super::{Device, State};
 use crate::diagnostics::Awaiting;
-use crate::request::{RequestId, Waiter, Work};
+use crate::request::{Completion, RequestId, Waiter, Work};
 
 impl State {
     /// Whether `request` has completed. If not, it is what a hang report will say that this process waits for.
@@ -25,6 +26,12 @@ impl Requests<'_> {
     #[inline]
     pub fn is_complete(&self, request: RequestId) -> bool {
         self.0.is_complete(request)
+    }
+
+    /// Frees a request that has completed, and returns its result.
+    #[inline]
+    pub fn take(&mut self, request: RequestId) -> Option<Completion> {
+        self.0.layers.messaging.take(request)
     }
 
     /// Why the communicator of `context` has failed, if it has.
@@ -104,6 +111,19 @@ impl Device {
     #[inline]
     pub fn wait_until<R>(&self, mut ready: impl FnMut(&mut Requests) -> Option<R>) -> R {
         self.wait_for_state(Caller::Waits(None), |state| ready(&mut Requests(state)))
+    }
+
+    /// As [`wait_until`](Self::wait_until), but makes no progress if `ready` has an answer at once.
+    #[inline(always)]
+    pub fn as_soon_as<R>(&self, mut ready: impl FnMut(&mut Requests) -> Option<R>) -> R {
+        #[inline(never)]
+        fn wait<'a, R>(device: &'a Device, guard: Guard<'a>, mut ready: impl FnMut(&mut Requests) -> Option<R>) -> R {
+            device.wait_holding(guard, Caller::Waits(None), |state| ready(&mut Requests(state)))
+        }
+        self.locked(
+            #[inline(always)]
+            |mut guard| ready(&mut Requests(&mut guard)).unwrap_or_else(|| wait(self, guard, ready)),
+        )
     }
 
     /// As [`wait_until`](Self::wait_until), for a progress thread. It does not count as a call of the program's in reports,

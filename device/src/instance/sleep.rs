@@ -4,6 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::thread::sched_getcpu;
 
 use super::lock::Guard;
 use super::periodic::PERIOD;
@@ -12,6 +13,8 @@ use crate::transport::WaitObject;
 
 /// How long a sleep may last while work can come that wakes nobody.
 const POLLING_PERIOD: Duration = Duration::from_millis(1);
+/// About what a call needs to return after it has released the lock. The timer's slack adds 50 µs.
+const TIME_TO_RETURN: Duration = Duration::from_micros(20);
 
 impl State {
     /// Makes a last pass in which every wait asks to be woken. Returns what to sleep on, or `None` if there is work.
@@ -30,15 +33,18 @@ impl State {
 impl Device {
     /// Returns whether there was work at once.
     #[cold]
-    pub(super) fn sleep<'a>(&'a self, mut guard: Guard<'a>) -> (Guard<'a>, bool) {
+    pub(super) fn sleep<'a>(&'a self, mut guard: Guard<'a>, is_background: bool) -> (Guard<'a>, bool) {
         if guard.wakes_sleepers && guard.is_shared() {
             guard.wake_sleepers();
         }
         guard.wakes_sleepers = false;
+        if is_background {
+            *guard.waker_core() = None;
+        }
         if *guard.has_poller() {
             let longest = if guard.shared_memory_waits > 0 { POLLING_PERIOD } else { PERIOD };
             guard.wait_for_change(longest);
-            return (guard, false);
+            return (self.let_waker_return(guard, is_background), false);
         }
         let Some(objects) = guard.arm() else {
             guard.wakes_sleepers = true;
@@ -47,7 +53,7 @@ impl Device {
         *guard.has_poller() = true;
         drop(guard);
         let has_launcher_spoken = self.block(objects);
-        let mut guard = self.lock.acquire();
+        let mut guard = self.let_waker_return(self.lock.acquire(), is_background);
         if has_launcher_spoken {
             guard.periodic.make_due();
         }
@@ -55,6 +61,20 @@ impl Device {
         guard.layers.messaging.transport.disarm();
         (*guard.has_poller(), guard.wakes_sleepers) = (false, false);
         (guard, false)
+    }
+
+    /// A progress thread that wakes on its waker's core has preempted it, before that has returned from its call. A yield would
+    /// not help, since the scheduler owes time to the thread that has slept.
+    fn let_waker_return<'a>(&'a self, mut guard: Guard<'a>, is_background: bool) -> Guard<'a> {
+        if !is_background || *guard.waker_core() != Some(sched_getcpu()) {
+            return guard;
+        }
+        guard.wakes_sleepers = false;
+        drop(guard);
+        std::thread::sleep(TIME_TO_RETURN);
+        let mut guard = self.lock.acquire();
+        guard.wakes_sleepers = false;
+        guard
     }
 
     /// Returns whether the launcher has something to say.

@@ -10,7 +10,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use serde::{Deserialize, Serialize};
 
+use crate::collective::uses_trees;
 use crate::error::Error;
+use crate::os::cache_domain;
 use crate::os::{
     CpuContention, Deadline, Launcher, Monitor, PreferredCpu, StartingMonitor, affinity, affinity_of, publish_affinity,
     usable_cores,
@@ -73,7 +75,8 @@ pub(super) fn start(
     let mut locals: Vec<u32> = (0..launcher.size).filter(|&process| nodes[process as usize] == nodes[me]).collect();
 
     // Whatever the settings, which may yet turn out to differ between ranks.
-    let doorbell = (here > 1).then(|| Doorbell::open(launcher)).transpose()?;
+    let domain = if uses_trees(here) { cache_domain() } else { 0 };
+    let doorbell = (here > 1).then(|| Doorbell::open(launcher, domain)).transpose()?;
     if here > 1 {
         publish_affinity(launcher, locals.len() < nodes.len())?;
     }

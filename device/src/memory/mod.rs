@@ -9,6 +9,7 @@ mod pool;
 mod reduction;
 mod region;
 mod registration;
+mod shareable;
 mod table;
 
 pub(crate) use copy::{Stores, copy};
@@ -21,4 +22,6 @@ pub use reduction::{Reducer, UserReduction};
 pub use region::Region;
 pub(crate) use registration::{Access, Lease, Policy, RegistrationCache, Request, can_watch_memory};
 pub use registration::{CacheCounters, StableMemory};
+pub(crate) use shareable::ShareKey;
+pub use shareable::ShareableMemory;
 pub(crate) use table::Table;

@@ -46,7 +46,7 @@ pub(super) fn share() -> rustix::io::Result<(OwnedFd, u32)> {
     if page > LARGEST_PAGE {
         return Err(rustix::io::Errno::INVAL);
     }
-    let (file, word) = (anonymous_file(page)?, WORDS.as_ptr().wrapping_add(WORD).cast_mut());
+    let (file, word) = (anonymous_file("rankwise", page)?, WORDS.as_ptr().wrapping_add(WORD).cast_mut());
     let (offset, protection) = (word.addr() % page, ProtFlags::READ | ProtFlags::WRITE);
     // SAFETY: the page lies within the array, of which any bytes are valid and only this word is used.
     unsafe { mm::mmap(word.byte_sub(offset).cast(), page, protection, MapFlags::SHARED | MapFlags::FIXED, &file, 0) }?;

@@ -22,12 +22,12 @@ fn unbound() -> Result<OwnedFd> {
 }
 
 /// Makes a file of `len` zeros in memory. It has no name, and is gone with the last process that has it.
-pub(crate) fn anonymous_file(len: usize) -> Result<OwnedFd> {
+pub(crate) fn anonymous_file(name: &str, len: usize) -> Result<OwnedFd> {
     // The kernel kills a process that sizes a file past the limit.
     if process::getrlimit(process::Resource::Fsize).current.is_some_and(|limit| limit < len as u64) {
         return Err(Errno::FBIG);
     }
-    let file = fs::memfd_create("rankwise", fs::MemfdFlags::CLOEXEC)?;
+    let file = fs::memfd_create(name, fs::MemfdFlags::CLOEXEC)?;
     fs::fchmod(&file, fs::Mode::RUSR | fs::Mode::WUSR)?;
     fs::ftruncate(&file, len as u64).map(|()| file)
 }

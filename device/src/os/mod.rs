@@ -2,8 +2,10 @@
 
 mod abort;
 mod backoff;
+mod bias;
 mod cores;
 mod deadline;
+mod hardware;
 mod installation;
 mod last_call;
 mod launcher;
@@ -13,10 +15,14 @@ mod monitor;
 mod port;
 mod preferred_cpu;
 mod spawned;
+mod threads;
 
 pub(crate) use backoff::{Backoff, CpuContention};
+pub use bias::{Bias, Biased};
 pub(crate) use cores::{affinity, affinity_of, publish_affinity, usable_cores};
 pub(crate) use deadline::Deadline;
+pub(crate) use hardware::cache_domain;
+pub use hardware::{CPU_FOLDER, parts_around};
 pub(crate) use installation::rankwise_command;
 pub(crate) use last_call::renew_call;
 pub use last_call::{call_names, name_calls, note_call};
@@ -28,3 +34,4 @@ pub(crate) use port::host_id;
 pub use port::{Link, MeetingPort, PortName, pause};
 pub(crate) use preferred_cpu::PreferredCpu;
 pub use spawned::{SpawnedJob, SpawnedProgram};
+pub use threads::spawn_without_signals;

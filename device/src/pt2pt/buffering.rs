@@ -47,18 +47,25 @@ impl Pt2pt {
             let (key, arrival) = self.unexpected.messages.get(place);
             let (peer, len) = (key.peer, arrival.content.len());
             let Some(room) = self.unexpected.room().checked_sub(ENTRY_BYTES.saturating_add(len)) else { return };
-            let Ok(mut block) = self.unexpected.pool.take(len) else { return };
-            // SAFETY: the transfer owns the block, and reads it only once it has ended.
-            let region = unsafe { block.region() };
-            let envelope = Envelope { channel: ContextId::WORLD.channel(Channel::Internal), ..Envelope::default() };
-            let (id, ()) = self.begin(worker, (), || Transfer::new(peer, region, envelope));
-            let transfer = &mut self.transfers[id];
-            (transfer.completion.bytes, transfer.forward) = (len, Some(Forward::Queue(place)));
-            transfer.own_buffer = Some(Box::new(block));
+            let Some(id) = self.begin_buffering(worker, peer, len) else { return };
+            self.transfers[id].forward = Some(Forward::Queue(place));
             let rts = self.unexpected.replace(place, Content::Arriving { transfer: id, len });
             self.accept_rts(worker, id, rts.expect("only an RTS is held back"));
             worker.endpoint(peer).credits.return_withheld(room);
         }
+    }
+
+    /// Makes a receive of `len` bytes from `peer` into memory of the queue's, unless there is none. The caller says where
+    /// it [forwards](Forward) them.
+    pub(super) fn begin_buffering(&mut self, worker: &mut Worker, peer: PeerId, len: usize) -> Option<usize> {
+        let mut block = self.spare_boxes.pop().unwrap_or_default();
+        *block = self.unexpected.pool.take(len).ok()?;
+        // SAFETY: the transfer owns the block, and reads it only once it has ended.
+        let region = unsafe { block.region() };
+        let envelope = Envelope { channel: ContextId::WORLD.channel(Channel::Internal), ..Envelope::default() };
+        let (id, ()) = self.begin(worker, (), || Transfer::new(peer, region, envelope));
+        (self.transfers[id].completion.bytes, self.transfers[id].own_buffer) = (len, Some(block));
+        Some(id)
     }
 
     /// Passes on the data of a transfer that has ended, or its failure.
@@ -79,15 +86,16 @@ impl Pt2pt {
             // Its sender has failed, which a receive that names it will be told.
             Forward::Queue(place) if error.is_some() => drop(self.dequeue(worker, place)),
             Forward::Queue(place) => {
-                let payload = match buffer.take_if(|_| region.len() > INLINE_BYTES) {
-                    Some(block) => Payload::Block(*block),
+                let payload = match buffer.as_deref_mut().filter(|_| region.len() > INLINE_BYTES) {
+                    Some(block) => Payload::Block(std::mem::take(block)),
                     None => self.keep_payload(&region),
                 };
                 self.unexpected.replace(place, Content::Here(payload));
             }
         }
-        if let Some(block) = buffer {
-            self.unexpected.pool.give(*block);
+        if let Some(mut block) = buffer {
+            self.unexpected.pool.give(std::mem::take(&mut block));
+            self.spare_boxes.push(block);
         }
     }
 

@@ -29,6 +29,14 @@ impl<T: Transport> Messaging<T> {
         self.pt2pt.finish(&mut self.worker, id);
     }
 
+    /// Cancels the oldest posted receive that a message with this `key` would match.
+    pub(crate) fn cancel_posted(&mut self, key: &Pattern) {
+        if let Some(id) = self.pt2pt.posted.take(key) {
+            self.pt2pt.transfers[id].completion.ending = Ending::Cancelled;
+            self.pt2pt.finish(&mut self.worker, id);
+        }
+    }
+
     /// Drops the data that has arrived for the collectives of failed communicators. An RTS is its sender's to cancel.
     pub(crate) fn discard_collective_data(&mut self, has_failed: impl Fn(ContextId) -> bool) {
         self.discard_unexpected(|key, arrival| {

@@ -45,7 +45,7 @@ impl Transport for NullTransport {
         Ok(Posted::InFlight)
     }
 
-    fn tagged_receive(&mut self, _: PeerId, _: &Registration, token: Token) -> Option<u64> {
+    fn tagged_receive(&mut self, _: PeerId, _: &Registration, _: Option<u64>, token: Token) -> Option<u64> {
         self.in_flight.push(token);
         Some(0)
     }
@@ -69,7 +69,13 @@ fn progress(messaging: &mut Messaging<NullTransport>) {
 #[cfg_attr(not(feature = "fuzzing"), expect(unreachable_pub))]
 pub fn frames(mut input: &[u8]) {
     let zero_copy = if input.len().is_multiple_of(2) { ZeroCopy::Get } else { ZeroCopy::Tagged };
-    let capabilities = Capabilities { eager_bytes: 2000, credits: 16, zero_copy, ..Capabilities::in_memory(960) };
+    let capabilities = Capabilities {
+        eager_bytes: 2000,
+        zero_copy_eager_bytes: 4000,
+        credits: 16,
+        zero_copy,
+        ..Capabilities::in_memory(960)
+    };
     let peers = PeerTable::new(GlobalName { job: JobId::MAX, rank: 0 }, 2);
     let mut messaging = Messaging::new(NullTransport { capabilities, in_flight: Vec::new() }, peers, 1000);
     let mut buffers = [LENGTHS, LENGTHS].map(|lengths| lengths.map(|len| vec![GUARD; len + 64]));

@@ -47,6 +47,10 @@ impl Pt2pt {
                 self.on_eager_first(worker, peer, envelope, len, payload)?;
             }
             Packet::EagerRest => self.on_eager_rest(worker, peer, payload)?,
+            Packet::EagerTagged { envelope, len, tag } => {
+                let envelope = to_local(worker, envelope)?;
+                self.on_eager_tagged(worker, peer, &envelope, len, tag)?;
+            }
             Packet::Rts(envelope, rts) => {
                 let envelope = to_local(worker, envelope)?;
                 self.on_rts(worker, peer, envelope, rts, payload)?;

@@ -21,7 +21,7 @@ impl<T> Messaging<T> {
         Some(match stage {
             Stage::Done => return None,
             Stage::Posted(place) => Awaited::Message(self.pt2pt.posted.pattern(place)),
-            Stage::Queued { .. } | Stage::RtsSent { .. } | Stage::Streaming { .. } => {
+            Stage::Queued { .. } | Stage::RtsSent { .. } | Stage::Streaming { .. } | Stage::Bundled => {
                 Awaited::Receiver(Pattern::of_message(peer, &envelope))
             }
             Stage::Matched(_) | Stage::Filling { .. } | Stage::Following(_) | Stage::ZeroCopy => Awaited::Data(peer),

@@ -7,6 +7,7 @@
 mod buffering;
 mod cancel;
 mod eager;
+mod eager_zero_copy;
 mod failure;
 mod finalize;
 #[cfg(any(test, feature = "fuzzing"))]
@@ -53,7 +54,7 @@ use self::zero_copy::ZeroCopyTable;
 use crate::am::{Dispatcher, Worker};
 use crate::context::ChannelId;
 use crate::error::Error;
-use crate::memory::Table;
+use crate::memory::{Block, Table};
 use crate::peer::{PeerId, PeerTable, PerPeer};
 use crate::request::{Completion, Event, RequestId, Work};
 use crate::transport::Transport;
@@ -77,9 +78,14 @@ struct Pt2pt {
     unfinished: usize,
     posted: PostedQueue,
     unexpected: UnexpectedQueue,
+    /// Emptied boxes of transfers' own buffers, so that buffering a message allocates nothing.
+    #[expect(clippy::vec_box, reason = "the boxes are what is kept")]
+    spare_boxes: Vec<Box<Block>>,
     queues: PerPeer<Box<PeerQueues>>,
     /// The peers for which sends wait in those queues.
     backlog: Vec<PeerId>,
+    /// The sends that wait for their bundles to leave.
+    bundled: Vec<usize>,
     zero_copy: ZeroCopyTable,
     pending: VecDeque<PendingOperation>,
     /// How many messages have been taken by matched probes.
@@ -110,8 +116,10 @@ impl<T: Transport> Messaging<T> {
             unfinished: 0,
             posted,
             unexpected: UnexpectedQueue::new(unexpected_bytes),
+            spare_boxes: Vec::new(),
             queues,
             backlog,
+            bundled: Vec::new(),
             zero_copy,
             pending,
             matched_probes: 0,
@@ -148,6 +156,11 @@ impl<T: Transport> Messaging<T> {
         let mut busy = self.retry_zero_copy() | self.run_pending_operations();
         busy |= self.send_backlog();
         busy |= self.worker.flush(&mut self.transport);
+        let before = self.pt2pt.bundled.len();
+        if before > 0 {
+            self.finish_bundled();
+            busy |= self.pt2pt.bundled.len() < before;
+        }
         let Pt2pt { pending, backlog, zero_copy, .. } = &self.pt2pt;
         self.worker.needs_flush =
             !(pending.is_empty() && backlog.is_empty() && !zero_copy.has_retries() && self.worker.backlog().is_empty());

@@ -287,7 +287,10 @@ impl Pt2pt {
             Content::AtSender { .. } => {
                 self.accept_rts(worker, id, rts.expect("an RTS leaves the queue with its message"))
             }
-            Content::Arriving { transfer, .. } => {
+            Content::Arriving { transfer, len } => {
+                if !arrival.is_restored {
+                    worker.release_queued_eager(key.peer, len);
+                }
                 self.transfers[id].stage = Stage::Following(transfer);
                 self.transfers[transfer].forward = Some(Forward::Receive(id));
             }

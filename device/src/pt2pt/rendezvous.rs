@@ -69,6 +69,10 @@ impl Pt2pt {
         }
         let key = Pattern::of_message(peer, &envelope);
         if let Some(id) = self.posted.take(&key) {
+            let endpoint = worker.endpoint(peer);
+            if rts.len <= endpoint.capabilities.zero_copy_eager_bytes && !endpoint.credits.grants(2 * rts.len) {
+                worker.grow_eager_grant(peer);
+            }
             self.transfers[id].on_match(peer, &envelope, rts.len, self.unexpected.messages.next_sequence());
             self.accept_rts(worker, id, rts);
             return Ok(());
@@ -221,7 +225,7 @@ impl<T: Transport> Messaging<T> {
             let stripes = self.plan_read(peer, destination, remote, &others);
             self.pt2pt.begin_zero_copy(receive, Kind::Get { send }, stripes);
             self.advance_zero_copy(receive);
-        } else if let Some(tag) = self.transport.tagged_receive(peer, &destination, token(receive, 0)) {
+        } else if let Some(tag) = self.transport.tagged_receive(peer, &destination, None, token(receive, 0)) {
             let stripes = smallvec![Stripe::new(Some(destination), 0..0)];
             self.pt2pt.begin_zero_copy(receive, Kind::TaggedReceive, stripes).set_in_flight();
             self.worker.reply(peer, &Packet::Cts { send, receive: receive as u32, len, tag: Some(tag) });

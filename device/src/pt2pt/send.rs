@@ -2,7 +2,7 @@
 //!
 //! 1. The fast path: short, contiguous, and injected with a header of fixed size.
 //! 2. One frame that is packed in place, for a type with gaps or a collective's message.
-//! 3. The peer's send queue, from which it leaves as eager fragments or as the RTS of a rendezvous.
+//! 3. The peer's send queue, from which it leaves as eager fragments, as an eager tagged send, or as the RTS of a rendezvous.
 //!
 //! The first two complete within the call, and make neither a transfer nor a request.
 
@@ -14,7 +14,10 @@ use crate::error::Error;
 use crate::memory::{FRAGMENT_ALIGN, IoVec, Region};
 use crate::peer::PeerId;
 use crate::request::{Completion, Started};
-use crate::transport::{Capabilities, Posted, Transport};
+use crate::transport::{Capabilities, Posted, Transport, ZeroCopy};
+
+/// So many long transfers can be under way before the next one's RTS waits for a bundle.
+const UNBUNDLED_RENDEZVOUS: usize = 2;
 
 /// Where one of the program's messages goes, and what it is matched by.
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +35,9 @@ pub struct Destination {
 /// The length of the next frame of a message of `len` bytes, of which `moved` have left. Fragments hold whole elements.
 fn fragment_len(capabilities: &Capabilities, len: usize, moved: usize) -> usize {
     let most = (len / 4).clamp(capabilities.fragment_bytes, capabilities.frame_bytes);
-    if len - moved <= most { len - moved } else { most - most % FRAGMENT_ALIGN }
+    let (left, whole_elements) = (len - moved, most - most % FRAGMENT_ALIGN);
+    // Equal fragments overlap better than long ones and a short one.
+    if left <= most { left } else { left.div_ceil(left.div_ceil(whole_elements)).next_multiple_of(FRAGMENT_ALIGN) }
 }
 
 impl<T: Transport> Messaging<T> {
@@ -65,6 +70,16 @@ impl<T: Transport> Messaging<T> {
         self.send_envelope(to.peer, envelope, data, is_synchronous, Caller)
     }
 
+    /// Runs `body`. If `more_follow`, the short frames that it sends may wait for the next send or flush, to leave in a bundle.
+    #[inline(always)]
+    pub(crate) fn bundling<R>(&mut self, more_follow: bool, body: impl FnOnce(&mut Self) -> R) -> R {
+        let was_bundling = self.worker.is_bundling;
+        self.worker.is_bundling |= more_follow;
+        let result = body(self);
+        self.worker.is_bundling = was_bundling;
+        result
+    }
+
     /// Starts a send with any envelope.
     #[inline(always)]
     pub(crate) fn send_envelope<S: Starter>(
@@ -76,7 +91,7 @@ impl<T: Transport> Messaging<T> {
         starter: S,
     ) -> Started<S::Id> {
         let len = data.len();
-        if self.worker.open(peer, || self.transport.capabilities(peer)).is_clear_for(len)
+        if self.worker.open(peer, || self.transport.capabilities(peer)).is_clear_for_frame(len)
             && !is_synchronous
             && self.worker.try_send(
                 &mut self.transport,
@@ -87,10 +102,45 @@ impl<T: Transport> Messaging<T> {
                 |out, stores| data.read_with(0, out, stores),
             )
         {
-            self.worker.endpoint(peer).credits.spend_eager(len);
-            return Started::Done(Completion::default());
+            let endpoint = self.worker.endpoint(peer);
+            endpoint.credits.spend_eager(len);
+            return if endpoint.has_bundle() {
+                self.begin_bundled(peer, envelope, starter)
+            } else {
+                Started::Done(Completion::default())
+            };
         }
         self.enqueue(peer, envelope, data.clone(), is_synchronous, starter)
+    }
+
+    /// A send whose frame has joined a bundle completes when that has left, or its caller might never be back for it.
+    #[inline(never)]
+    fn begin_bundled<S: Starter>(&mut self, peer: PeerId, envelope: Envelope, starter: S) -> Started<S::Id> {
+        let (id, known_as) =
+            self.pt2pt.begin(&mut self.worker, starter, || Transfer::new(peer, Region::EMPTY, envelope));
+        self.finish_once_sent(id);
+        Started::Pending(known_as)
+    }
+
+    /// Completes a send that has no frames left to make, now or when its peer's bundle has left.
+    fn finish_once_sent(&mut self, send: usize) {
+        if self.worker.endpoint(self.pt2pt.transfers[send].peer).has_bundle() {
+            self.pt2pt.transfers[send].stage = Stage::Bundled;
+            self.pt2pt.bundled.push(send);
+        } else {
+            self.pt2pt.finish(&mut self.worker, send);
+        }
+    }
+
+    /// Completes the sends whose bundles have left. Those of a peer that has failed are left to fail.
+    pub(super) fn finish_bundled(&mut self) {
+        for place in (0..self.pt2pt.bundled.len()).rev() {
+            let send = self.pt2pt.bundled.swap_remove(place);
+            let transfer = self.pt2pt.transfers.get(send).filter(|transfer| matches!(transfer.stage, Stage::Bundled));
+            if transfer.is_some_and(|transfer| !self.worker.is_shut(transfer.peer)) {
+                self.finish_once_sent(send);
+            }
+        }
     }
 
     #[inline(never)]
@@ -113,9 +163,18 @@ impl<T: Transport> Messaging<T> {
         let (id, known_as) = self.pt2pt.begin(&mut self.worker, starter, || Transfer::new(peer, data, envelope));
         let position = self.pt2pt.push_send(&mut self.worker, peer, id);
         self.pt2pt.transfers[id].stage = Stage::Queued { is_synchronous, position };
-        self.flush();
-        if self.pt2pt.queues(peer).sends.front().is_some() {
-            // A poll may free the room that it lacks, and the caller may not be back for a while.
+        // On sockets its data will wait for a later call anyway. While earlier messages keep the link busy, so can its RTS.
+        let capabilities = &self.worker.endpoint(peer).capabilities;
+        let is_one_of_many = capabilities.zero_copy == ZeroCopy::Tagged
+            && self.pt2pt.transfers[id].region.len() > capabilities.eager_bytes
+            && self.pt2pt.zero_copy.len() >= UNBUNDLED_RENDEZVOUS;
+        if self.worker.is_bundling || is_one_of_many {
+            self.bundling(true, Self::send_backlog);
+        } else {
+            self.flush();
+        }
+        if self.pt2pt.queues(peer).sends.front().is_some() || !self.pt2pt.pending.is_empty() {
+            // A poll may free the room that it lacks or precede its tagged send, and the caller may not be back for a while.
             self.progress();
         }
         Started::Pending(known_as)
@@ -155,7 +214,8 @@ impl<T: Transport> Messaging<T> {
             Stage::Queued { is_synchronous, .. }
                 if is_synchronous || len > capabilities.eager_bytes || !endpoint.credits.has_eager(len) =>
             {
-                return self.send_rts(send, is_synchronous);
+                let sent = if is_synchronous { None } else { self.send_eager_tagged(send) };
+                return sent.unwrap_or_else(|| self.send_rts(send, is_synchronous));
             }
             _ if len > capabilities.fragment_bytes => (Packet::EagerFirst(envelope, len), None, 0, len),
             _ => (Packet::Eager(envelope), None, 0, len),
@@ -180,7 +240,7 @@ impl<T: Transport> Messaging<T> {
                 None => self.pt2pt.remove_send(&mut self.worker, peer, None),
                 Some(_) => _ = self.pt2pt.queues(peer).streams.pop_front(),
             }
-            self.pt2pt.finish(&mut self.worker, send);
+            self.finish_once_sent(send);
         }
         true
     }

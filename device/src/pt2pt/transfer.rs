@@ -79,6 +79,8 @@ pub(super) enum Stage {
         moved: usize,
         len: usize,
     },
+    /// A send whose last frame waits in a bundle.
+    Bundled,
     /// A receive at this place in the posted queue.
     Posted(u32),
     /// A receive that has matched an RTS, and has yet to act on it.

@@ -116,6 +116,12 @@ pub(super) enum Packet {
     EagerFirst(WireEnvelope, usize),
     /// Its next fragment.
     EagerRest,
+    /// An eager message of `len` bytes, whose data follows in a tagged send.
+    EagerTagged {
+        envelope: WireEnvelope,
+        len: usize,
+        tag: u64,
+    },
     Rts(WireEnvelope, Rts),
     /// Clear to send: the receiver wants `len` bytes, in its tagged receive or else in `Data` packets.
     Cts {
@@ -161,6 +167,7 @@ const CANCEL: u8 = EAGER + 7;
 const CANCELLED: u8 = EAGER + 8;
 const FINALIZING: u8 = EAGER + 9;
 const REFUSED: u8 = EAGER + 10;
+const EAGER_TAGGED: u8 = EAGER + 11;
 
 const HAS_SIGNATURE: u8 = 1;
 const HAS_ERROR: u8 = 2;
@@ -190,6 +197,7 @@ impl am::Packet for Packet {
             Self::Eager(envelope) => (EAGER, envelope.flags()),
             Self::EagerFirst(envelope, _) => (EAGER_FIRST, envelope.flags()),
             Self::EagerRest => (EAGER_REST, 0),
+            Self::EagerTagged { envelope, .. } => (EAGER_TAGGED, envelope.flags()),
             Self::Rts(envelope, rts) => {
                 (RTS, envelope.flags() | flag(rts.remote.is_some(), ZERO_COPY) | flag(rts.lacks_credits, LACKS_CREDITS))
             }
@@ -208,6 +216,7 @@ impl am::Packet for Packet {
         match self {
             Self::Eager(envelope) => envelope.len(),
             Self::EagerFirst(envelope, _) => envelope.len() + 8,
+            Self::EagerTagged { envelope, .. } => envelope.len() + 16,
             Self::Rts(envelope, _) => envelope.len() + 28,
             Self::Cts { .. } => 24,
             Self::Fin { .. } => 5,
@@ -221,6 +230,7 @@ impl am::Packet for Packet {
         match *self {
             Self::Eager(ref envelope) => envelope.write(out),
             Self::EagerFirst(ref envelope, len) => envelope.write(out).put(len as u64),
+            Self::EagerTagged { ref envelope, len, tag } => envelope.write(out).put(len as u64).put(tag),
             Self::Rts(ref envelope, Rts { len, send, remote, .. }) => {
                 let RemoteAddress { address, rkey } = remote.unwrap_or_default();
                 envelope.write(out).put(len as u64).put(send).put(address).put(rkey)
@@ -245,6 +255,10 @@ impl Packet {
             EAGER => Self::Eager(WireEnvelope::read(&mut input, flags)?),
             EAGER_FIRST => Self::EagerFirst(WireEnvelope::read(&mut input, flags)?, length(&mut input)?),
             EAGER_REST => Self::EagerRest,
+            EAGER_TAGGED => {
+                let envelope = WireEnvelope::read(&mut input, flags)?;
+                Self::EagerTagged { envelope, len: length(&mut input)?, tag: input.get()? }
+            }
             RTS => {
                 let (envelope, len, send) = (WireEnvelope::read(&mut input, flags)?, length(&mut input)?, input.get()?);
                 let remote = Some(RemoteAddress { address: input.get()?, rkey: input.get()? }).filter(|_| is_zero_copy);
@@ -277,11 +291,12 @@ mod tests {
     proptest! {
         /// Any bytes are refused, or mean a packet that is written and read back unchanged.
         #[test]
-        fn packets_survive_a_round_trip(id in 0..=REFUSED + 1, flags in 0u8..32, body in prop::collection::vec(any::<u8>(), 0..120)) {
+        fn packets_survive_a_round_trip(id in 0..=EAGER_TAGGED + 1, flags in 0u8..32, body in prop::collection::vec(any::<u8>(), 0..120)) {
             let from = PeerId::default();
             let Some((packet, payload)) = Packet::parse(Message { from, id, flags, body: &body }) else { return Ok(()) };
-            // An RTS has little payload, so it may use some of the room for that. The 16 bytes are a job's key and id.
-            prop_assert!(16 + size_of::<Header>() + packet.len() <= HEADER_BYTES || matches!(packet, Packet::Rts(..)));
+            // These have little payload, so they may use some of the room for that. The 16 bytes are a job's key and id.
+            let has_room = matches!(packet, Packet::Rts(..) | Packet::EagerTagged { .. });
+            prop_assert!(16 + size_of::<Header>() + packet.len() <= HEADER_BYTES || has_room);
             prop_assert_eq!(packet.len() + payload.len(), body.len());
 
             let mut again = vec![0; body.len()];

@@ -16,7 +16,7 @@ use crate::am::{MALFORMED, Worker};
 use crate::memory::memcheck;
 use crate::peer::{Cause, PeerId};
 use crate::settings::MOST_RAILS;
-use crate::transport::{Posted, Registration, RemoteAddress, Token, Transport};
+use crate::transport::{Posted, Registration, RemoteAddress, Token, Transport, Usage};
 
 /// A flush tries no more refused operations than this. They go to the back, so all get their turn, and a flush takes no
 /// longer for their number.
@@ -44,6 +44,10 @@ pub(super) enum Kind {
         tag: u64,
     },
     TaggedReceive,
+    /// A receive of the tagged send that the peer has started [without a rendezvous](super::eager_zero_copy).
+    EagerReceive {
+        tag: u64,
+    },
     /// An eager message whose payload the transport reads in place.
     Frame,
 }
@@ -87,6 +91,11 @@ impl Progress {
         self.in_flight = 1;
     }
 
+    /// Notes that the caller puts it among the pending operations.
+    pub(super) fn set_scheduled(&mut self) {
+        self.is_scheduled = true;
+    }
+
     fn is_posted(&self) -> bool {
         self.stripes.iter().all(|stripe| stripe.unposted.is_empty())
     }
@@ -103,6 +112,11 @@ pub(super) struct ZeroCopyTable {
 }
 
 impl ZeroCopyTable {
+    /// How many transfers it has.
+    pub(super) fn len(&self) -> usize {
+        self.transfers.len()
+    }
+
     pub(super) fn has_retries(&self) -> bool {
         !self.retries.is_empty()
     }
@@ -183,6 +197,12 @@ impl<T: Transport> Messaging<T> {
         if let Kind::Unrouted(_) = progress.kind {
             return transport.path_speeds(peer).is_some();
         }
+        if let (Kind::EagerReceive { .. }, [Stripe { registration: unregistered @ None, .. }]) =
+            (progress.kind, &mut progress.stripes[..])
+        {
+            let buffer = pt2pt.transfers[id].region.slice(0, pt2pt.transfers[id].completion.bytes).iovec();
+            *unregistered = buffer.and_then(|buffer| transport.register(peer, buffer, Usage::Destination));
+        }
         let (largest, mut has_room) = (worker.endpoint(peer).capabilities.largest_operation, true);
         for path in 0..progress.stripes.len() {
             while let Stripe { unposted, is_diverted, .. } = &progress.stripes[path]
@@ -198,6 +218,12 @@ impl<T: Transport> Messaging<T> {
                     }
                     (Kind::TaggedSend { tag }, Some(local)) if len == unposted.len() => {
                         transport.tagged_send(peer, (local, len), tag, token(id, slot))
+                    }
+                    (Kind::EagerReceive { tag }, local) => {
+                        let tag = local
+                            .as_ref()
+                            .and_then(|it| transport.tagged_receive(peer, it, Some(tag), token(id, slot)));
+                        Ok(tag.map_or(Posted::NoRoom, |_| Posted::InFlight))
                     }
                     _ => Ok(Posted::Unsupported),
                 };

@@ -56,7 +56,7 @@ impl Mapping {
 
     /// Makes memory that can be shared, and sends it to the owners of `sockets`.
     pub fn share(len: usize, alignment: usize, sockets: impl IntoIterator<Item = SocketId>) -> Result<Self, Error> {
-        let shared = anonymous_file(len).and_then(|file| {
+        let shared = anonymous_file("rankwise", len).and_then(|file| {
             let mapping = Self::new(Some(&file), len, alignment)?;
             sockets.into_iter().try_for_each(|socket| LocalSocket::send_file(&file, socket)).map(|()| mapping)
         });

@@ -103,7 +103,7 @@ impl Settings {
             "RANKWISE_SHM_SINGLE_COPY",
             Switch::Auto,
             &SWITCH,
-            "Read long messages straight from a sender on the same host; auto does so while waking ranks outnumber cores.",
+            "Read long messages straight from a sender on the same host; auto does so where that is quicker.",
         );
         let rdma_collectives = Setting::choice(
             "RANKWISE_RDMA_COLLECTIVES",

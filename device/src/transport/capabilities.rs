@@ -32,6 +32,10 @@ pub(crate) struct Capabilities {
     pub(crate) fragment_bytes: usize,
     /// The eager limit: the longest message that is sent without waiting for its receive.
     pub(crate) eager_bytes: usize,
+    /// A longer message of up to this many bytes may be eager too. Its data then follows its header in a tagged send.
+    pub(crate) zero_copy_eager_bytes: usize,
+    /// Frames of up to this many bytes are worth holding back, to leave in one bundle with the next.
+    pub(crate) bundled_bytes: usize,
     /// The longest payload that is worth copying into a frame. A longer one goes by
     /// [`send_zero_copy`](super::Transport::send_zero_copy).
     pub(crate) copied_bytes: usize,
@@ -52,6 +56,8 @@ impl Capabilities {
             frame_bytes,
             fragment_bytes: frame_bytes,
             eager_bytes: 64 << 10,
+            zero_copy_eager_bytes: 0,
+            bundled_bytes: 0,
             copied_bytes: usize::MAX,
             credits: 1024,
             zero_copy: ZeroCopy::Get,

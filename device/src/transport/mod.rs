@@ -35,7 +35,7 @@ pub(crate) use self::rails::{LocalMemory, PinnedId};
 pub(crate) use self::router::Router;
 pub use self::selection::Discovered;
 pub(crate) use self::selection::{Opening, Placement, Proposal};
-use crate::memory::{IoVec, Lease, Stores};
+use crate::memory::{IoVec, Lease, ShareKey, Stores};
 use crate::peer::{Cause, PeerId};
 
 /// The caller's name for an operation, by which its completion is reported. It has one operation in flight at a time.
@@ -99,6 +99,13 @@ impl Registration {
     pub(crate) fn by_address(buffer: IoVec) -> Self {
         let remote = RemoteAddress { address: buffer.start().expose_provenance() as u64, rkey: 0 };
         Self { buffer, remote, lease: None, path: 0, rail: 0 }
+    }
+
+    /// The same, with the key by which the host's other processes can map the memory, if they can.
+    fn shareable(buffer: IoVec) -> Self {
+        let mut registration = Self::by_address(buffer);
+        registration.remote.rkey = ShareKey::of(buffer).map_or(0, ShareKey::bits);
+        registration
     }
 }
 
@@ -205,8 +212,15 @@ pub(crate) trait Transport: Sized {
         token: Token,
     ) -> Result<Posted, Cause>;
 
-    /// Posts a receive into all of `local`, and returns a tag that only it matches. On `None`, nothing has been posted.
-    fn tagged_receive(&mut self, _: PeerId, _local: &Registration, _: Token) -> Option<u64> {
+    /// A tag for a tagged send that does not wait for its receive. Until that is posted, the transport keeps the data or
+    /// takes nothing more from the sender.
+    fn eager_tag(&mut self, _: PeerId) -> Option<u64> {
+        None
+    }
+
+    /// Posts a receive into all of `local`, for the peer's [eager `tag`](Self::eager_tag) or else for a new one, and returns
+    /// the tag. On `None`, nothing has been posted.
+    fn tagged_receive(&mut self, _: PeerId, _local: &Registration, _tag: Option<u64>, _: Token) -> Option<u64> {
         None
     }
 

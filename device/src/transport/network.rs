@@ -231,8 +231,12 @@ impl Transport for Network {
         either!(self, transport => transport.get(peer, local, remote, token))
     }
 
-    fn tagged_receive(&mut self, peer: PeerId, local: &Registration, token: Token) -> Option<u64> {
-        either!(self, transport => transport.tagged_receive(peer, local, token))
+    fn eager_tag(&mut self, peer: PeerId) -> Option<u64> {
+        either!(self, transport => transport.eager_tag(peer))
+    }
+
+    fn tagged_receive(&mut self, peer: PeerId, local: &Registration, tag: Option<u64>, token: Token) -> Option<u64> {
+        either!(self, transport => transport.tagged_receive(peer, local, tag, token))
     }
 
     fn tagged_send(

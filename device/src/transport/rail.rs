@@ -95,7 +95,11 @@ pub(crate) trait Rail: Sized {
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<bool, Cause>;
 
-    fn tagged_receive(&mut self, _: PeerId, _into: Local<Self::Region>, _: Token) -> Option<u64> {
+    fn eager_tag(&mut self) -> Option<u64> {
+        None
+    }
+
+    fn tagged_receive(&mut self, _: PeerId, _into: Local<Self::Region>, _tag: Option<u64>, _: Token) -> Option<u64> {
         None
     }
 

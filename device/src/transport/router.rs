@@ -150,8 +150,12 @@ impl Transport for Router {
         route!(self, peer, get(local, remote, token))
     }
 
-    fn tagged_receive(&mut self, peer: PeerId, local: &Registration, token: Token) -> Option<u64> {
-        route!(self, peer, tagged_receive(local, token))
+    fn eager_tag(&mut self, peer: PeerId) -> Option<u64> {
+        route!(self, peer, eager_tag())
+    }
+
+    fn tagged_receive(&mut self, peer: PeerId, local: &Registration, tag: Option<u64>, token: Token) -> Option<u64> {
+        route!(self, peer, tagged_receive(local, tag, token))
     }
 
     fn tagged_send(

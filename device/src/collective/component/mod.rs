@@ -25,6 +25,7 @@ pub(crate) use self::overrides::{Overrides, Shared};
 pub(super) use self::queue::Stage;
 pub(super) use self::registry::{Components, Task};
 pub(super) use self::set_up::{SetUpStep, Vote, Votes};
+use super::team::CollectiveId;
 use super::{Layers, Operation, Team};
 use crate::peer::PeerId;
 use crate::settings::{Settings, Sizes};
@@ -107,12 +108,12 @@ pub(super) trait Component: Sized {
     fn release(self, shared: &mut Self::Shared, layers: &mut Layers);
 }
 
-/// A call that is offered to [`Component::start`]. It is not persistent, and its reduction, if any, is built in.
+/// A call that is offered to [`Component::start`].
 pub(super) struct Call<'a> {
     pub(super) operation: &'a Operation<'a>,
     pub(super) team: &'a mut Team,
-    /// Its number among the team's collectives.
-    pub(super) number: u32,
+    /// What its messages go by, if it has any.
+    pub(super) id: CollectiveId,
     pub(super) state: &'a mut CallState,
     /// The communicator's queue, to which the component appends.
     pub(super) stages: &'a mut VecDeque<Stage>,

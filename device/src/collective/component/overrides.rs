@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use rankwise_algorithms::{Collective, Form};
+use rankwise_algorithms::Collective;
 
 use super::queue::Queue;
 use super::registry::{ComponentSet, SharedStates};
@@ -16,7 +16,6 @@ use crate::collective::team::CollectiveId;
 use crate::collective::{Layer, Layers, Operation, Origin, Team};
 use crate::context::{ContextId, Signature};
 use crate::error::Error;
-use crate::memory::Reducer;
 use crate::peer::PeerId;
 use crate::request::{Completion, RequestId, Started};
 use crate::settings::{Settings, Sizes, TuningTable};
@@ -106,10 +105,19 @@ impl Overrides {
         self.queue.is_empty() && self.set_up.is_none()
     }
 
+    /// Whether some component may take the call.
+    #[inline(always)]
+    pub(crate) fn is_offered(&self, operation: &Operation) -> bool {
+        let collective = operation.key.collective as usize;
+        !self.candidates[collective].is_empty() && !self.declined[collective].contains(operation.block_bytes())
+    }
+
+    /// The overrides of one of this communicator's persistent collectives, which has this `team`.
+    pub(crate) fn for_persistent(&self, team: &Team, layers: &mut Layers, shared: &mut Shared) -> Self {
+        Self { declined: self.declined, ..Self::new(team, layers, shared) }
+    }
+
     /// Starts a call, or returns `None` to leave it to the generic layer.
-    ///
-    /// Persistent calls may start in any order, and a user's operation must run outside the device's lock and may not
-    /// commute, so both are always left to the generic layer.
     #[inline(always)]
     pub(crate) fn try_start(
         &mut self,
@@ -119,11 +127,7 @@ impl Overrides {
         shared: &mut Shared,
     ) -> Option<Started> {
         let (key, candidates) = (&operation.key, self.candidates[operation.key.collective as usize]);
-        if candidates.is_empty()
-            || self.declined[key.collective as usize].contains(operation.block_bytes())
-            || key.form == Form::Persistent
-            || matches!(operation.reducer, Some(Reducer::User(_))) && key.collective.is_reduction()
-        {
+        if !self.is_offered(operation) {
             return None;
         }
         if self.calls < FIRST_SERVED_CALL || self.set_up.is_some() {
@@ -160,7 +164,7 @@ impl Overrides {
         shared: &mut Shared,
     ) -> Option<Started> {
         let number = team.history.count() as u32;
-        self.queue_stages(team, number, operation, &mut state, is_started, layers)?;
+        self.queue_stages(team, team.id_of(number, state.signature), operation, &mut state, is_started, layers)?;
         let request = layers.new_request();
         self.queue.end_call(state, number, request);
         self.queue.advance(team.context, &mut self.components, &mut shared.states, layers);
@@ -194,7 +198,7 @@ impl Overrides {
     fn queue_stages(
         &mut self,
         team: &mut Team,
-        number: u32,
+        id: CollectiveId,
         operation: &Operation,
         state: &mut CallState,
         is_started: bool,
@@ -202,7 +206,7 @@ impl Overrides {
     ) -> Option<()> {
         let collective = operation.key.collective;
         let mut call =
-            Call { operation, team, number, state, stages: &mut self.queue.stages, is_started, is_counted: true };
+            Call { operation, team, id, state, stages: &mut self.queue.stages, is_started, is_counted: true };
         let name = self.components.start(self.candidates[collective as usize], &mut call, layers)?;
         if call.is_counted {
             layers.counters.count(operation.called(), Layer::Device, name);
@@ -229,7 +233,7 @@ impl Overrides {
         while let Some(Deferred { operation, counts, id, request }) = self.deferred.pop_front() {
             let operation = Operation { send_counts: &counts[0], recv_counts: &counts[1], ..operation };
             let mut state = CallState::new(id.signature);
-            if self.queue_stages(team, id.number, &operation, &mut state, false, layers).is_none() {
+            if self.queue_stages(team, id, &operation, &mut state, false, layers).is_none() {
                 state.error = self.queue_generic(team, id, &operation, layers).err().map(Box::new);
             }
             self.queue.end_call(state, id.number, request);

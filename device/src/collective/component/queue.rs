@@ -8,20 +8,26 @@ use std::collections::VecDeque;
 
 use super::registry::SharedStates;
 use super::{CallState, Components, Progress, Task};
+use crate::collective::combination::{Callback, Combination, Waiting};
 use crate::collective::{Layers, Schedule};
 use crate::context::{ContextId, Signature};
 use crate::error::Error;
-use crate::memory::{Block, Region};
+use crate::memory::{Block, Reducer, Region};
 use crate::peer::PeerId;
 use crate::request::{Completion, RequestId};
 
 pub(in crate::collective) enum Stage {
     /// Work that a component does.
     Task(Task),
+    /// Copies the second region into the first.
+    Copy(Region, Region),
+    Combine(Combination, Reducer),
     /// Starts a generic plan on these send and receive buffers.
     Launch(Schedule, (Region, Region)),
     /// Waits for the oldest launched plan.
     Await,
+    /// Waits for the latest, so that an older one can go on beside it.
+    AwaitLatest,
     /// Frees the scratch space of the stages before it.
     Release(Block),
     /// Completes a call. The queue adds it.
@@ -40,6 +46,8 @@ pub(super) struct Queue {
     /// One for each `End` among the stages.
     calls: VecDeque<QueuedCall>,
     launched: VecDeque<RequestId>,
+    /// The request of the user's function that the first stage waits for.
+    callback: Option<RequestId>,
     has_failed: bool,
 }
 
@@ -65,6 +73,7 @@ impl Queue {
     pub(super) fn fail(&mut self, error: &Error) {
         self.has_failed = true;
         self.stages.retain(|stage| matches!(stage, Stage::Release(_) | Stage::End));
+        self.launched.extend(self.callback.take());
         self.launched.iter().for_each(|_| self.stages.push_front(Stage::Await));
         self.calls.iter_mut().for_each(|call| call.state.error = Some(Box::new(error.clone())));
     }
@@ -81,9 +90,13 @@ impl Queue {
         }
     }
 
-    /// The plan that the first stage waits for, if that is an `Await`.
+    /// The plan that the first stage waits for, if any.
     pub(super) fn awaited_run(&self) -> Option<RequestId> {
-        self.launched.front().copied().filter(|_| matches!(self.stages.front(), Some(Stage::Await)))
+        match self.stages.front()? {
+            Stage::Await => self.launched.front().copied(),
+            Stage::AwaitLatest => self.launched.back().copied(),
+            _ => None,
+        }
     }
 
     /// Runs stages until one has to wait, or an error fails the communicator with `context`. Returns whether anything
@@ -106,9 +119,19 @@ impl Queue {
             }
             let progress = match stage {
                 Stage::Task(task) => components.progress(task, state, shared, layers),
+                Stage::Copy(to, from) => {
+                    to.copy_from(from);
+                    Progress::Done
+                }
+                Stage::Combine(combination, reducer) => {
+                    combine(combination, reducer, state, &mut self.callback, layers)
+                }
                 Stage::Launch(..) if state.is_served => Progress::Done,
                 Stage::Launch(schedule, buffers) => launch(schedule, buffers, state, &mut self.launched, layers),
-                Stage::Await => await_oldest(state, &mut self.launched, layers),
+                Stage::Await => await_launched(0, state, &mut self.launched, layers),
+                Stage::AwaitLatest => {
+                    await_launched(self.launched.len().saturating_sub(1), state, &mut self.launched, layers)
+                }
                 Stage::Release(block) => {
                     layers.executor.pool.give(std::mem::take(block));
                     Progress::Done
@@ -130,6 +153,35 @@ impl Queue {
 }
 
 #[inline(never)]
+fn combine(
+    combination: &Combination,
+    reducer: &Reducer,
+    state: &mut CallState,
+    callback: &mut Option<RequestId>,
+    layers: &mut Layers,
+) -> Progress {
+    match (reducer, *callback) {
+        (_, Some(request)) => {
+            let Some(completion) = layers.messaging.take(request) else { return Progress::Waiting };
+            *callback = None;
+            completion.error.into_iter().for_each(|error| state.fail(error));
+        }
+        _ if state.error.is_some() => {}
+        (Reducer::Builtin { kernel, .. }, None) => combination.run_kernel(*kernel),
+        (Reducer::User(function), None) => {
+            let waiting = Waiting::Request(*callback.insert(layers.new_request()));
+            layers.executor.callbacks.push_back(Callback {
+                waiting,
+                function: function.clone(),
+                combination: combination.clone(),
+            });
+            return Progress::Advanced;
+        }
+    }
+    Progress::Done
+}
+
+#[inline(never)]
 fn launch(
     schedule: &Schedule,
     buffers: &(Region, Region),
@@ -146,10 +198,15 @@ fn launch(
 
 /// Nothing is left to wait for if the launch failed.
 #[inline(never)]
-fn await_oldest(state: &mut CallState, launched: &mut VecDeque<RequestId>, layers: &mut Layers) -> Progress {
-    if let Some(&run) = launched.front() {
+fn await_launched(
+    place: usize,
+    state: &mut CallState,
+    launched: &mut VecDeque<RequestId>,
+    layers: &mut Layers,
+) -> Progress {
+    if let Some(&run) = launched.get(place) {
         let Some(completion) = layers.messaging.take(run) else { return Progress::Waiting };
-        launched.pop_front();
+        launched.remove(place);
         if let Some(error) = completion.error {
             state.fail(error);
         }

@@ -1,17 +1,18 @@
 //! The stages of one hierarchical call.
 //!
 //! A long vector goes in segments, so that one crosses the network while the hosts work on the segments before and
-//! after it. Each node's operands are combined first, wherever its ranks lie, which needs an operation that commutes.
+//! after it. Each node's operands are combined first, wherever its ranks lie, which needs an operation that commutes
+//! unless they are consecutive.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rankwise_algorithms::{Collective, Key, Root};
 
+use super::HierTask;
 use super::local::{Action, LocalWork};
 use crate::collective::component::{CallState, Stage, Task};
 use crate::collective::rdma::RdmaTask;
-use crate::collective::shm::{Data, Merge, Pipeline, Shape, ShmResources};
+use crate::collective::shm::{Data, OnNode};
 use crate::collective::{Layers, Operation, Origin, RankMap, Team};
 use crate::context::Channel;
 use crate::error::Error;
@@ -39,12 +40,10 @@ pub(in crate::collective) fn name(segments: usize, uses_rdma: bool) -> &'static 
 pub(super) struct Composer<'a> {
     pub(super) operation: &'a Operation<'a>,
     pub(super) ranks: &'a Arc<RankMap>,
-    /// `None` if the caller is alone on its node.
-    pub(super) shm: Option<&'a ShmResources>,
+    pub(super) node: OnNode<'a>,
     pub(super) leaders: Option<&'a mut Team>,
     /// Whether the leaders do this call by RDMA writes.
     pub(super) uses_rdma: bool,
-    pub(super) stages: &'a mut VecDeque<Stage>,
     pub(super) state: &'a mut CallState,
 }
 
@@ -84,11 +83,11 @@ impl Composer<'_> {
                 self.begin(&segment(index));
             }
             if let Some(earlier) = index.checked_sub(1) {
-                self.stages.extend((self.leaders.is_some() && !self.uses_rdma).then_some(Stage::Await));
+                self.node.stages.extend((self.leaders.is_some() && !self.uses_rdma).then_some(Stage::Await));
                 self.end(&segment(earlier));
             }
         }
-        self.stages.push_back(Stage::Release(block));
+        self.node.stages.push_back(Stage::Release(block));
         Ok(name(count, self.uses_rdma))
     }
 
@@ -119,7 +118,7 @@ impl Composer<'_> {
             }
             Collective::Bcast => {
                 if let Some(root) = local_root {
-                    self.bcast(root, true, segment.of(recv));
+                    self.node.bcast(root, true, segment.of(recv));
                 }
                 (Region::EMPTY, segment.of(recv))
             }
@@ -158,12 +157,12 @@ impl Composer<'_> {
         let recv = &self.operation.recv;
         match (self.operation.key.collective, self.root().1) {
             (Collective::Bcast, Some(_)) | (Collective::Reduce, None | Some(0)) => {}
-            (Collective::Reduce, Some(_)) => self.bcast(0, self.is_root(), self.result_buffer(segment)),
+            (Collective::Reduce, Some(_)) => self.node.bcast(0, self.is_root(), self.result_buffer(segment)),
             (Collective::Allgather, _) => {
-                self.bcast(0, true, segment.scratch.clone());
+                self.node.bcast(0, true, segment.scratch.clone());
                 self.work_if(true, recv, &segment.scratch, Action::ToRankOrder(self.ranks.clone(), segment.offset));
             }
-            _ => self.bcast(0, true, segment.of(recv)),
+            _ => self.node.bcast(0, true, segment.of(recv)),
         }
     }
 
@@ -177,38 +176,20 @@ impl Composer<'_> {
         }
     }
 
-    pub(super) fn bcast(&mut self, root: usize, reads: bool, buffer: Region) {
-        let data = Data { bytes: buffer.len(), input: buffer.clone(), output: buffer, starts: None, in_place: false };
-        let pipeline = |&ShmResources { local, .. }: &ShmResources| {
-            Pipeline::flat(local, Shape::bcast(local, root, reads), data, None)
-        };
-        self.stages.extend(self.shm.map(pipeline).map(Stage::from));
-    }
-
+    /// To the node's leader.
     pub(super) fn gather(&mut self, input: Region, output: Region) {
-        let data = Data { bytes: input.len(), input, output, starts: None, in_place: false };
-        self.on_node(data, |&ShmResources { local, .. }, data| {
-            Pipeline::flat(local, Shape::fan_in(local, Some(0), Merge::Concatenate), data, None)
-        });
+        self.node.gather(Some(0), Data::new(input, output, false));
     }
 
+    /// To the node's leader.
     pub(super) fn reduce(&mut self, input: Region, output: Region, in_place: bool) {
-        let (data, operation) = (Data { bytes: input.len(), input, output, starts: None, in_place }, self.operation);
-        self.on_node(data, |shm, data| Pipeline::reduce(shm.local, Some(0), data, shm.combiner(operation)));
-    }
-
-    /// A rank that is alone on its node only copies.
-    pub(super) fn on_node(&mut self, data: Data, pipeline: impl FnOnce(&ShmResources, Data) -> Pipeline) {
-        match self.shm {
-            Some(shm) => self.stages.push_back(pipeline(shm, data).into()),
-            None => self.work_if(!data.in_place, &data.output, &data.input, Action::Copy),
-        }
+        self.node.reduce(Some(0), Data::new(input, output, in_place));
     }
 
     pub(super) fn work_if(&mut self, is_needed: bool, to: &Region, from: &Region, action: Action) {
-        self.stages.extend(
-            is_needed.then(|| Stage::Task(Task::Hier(LocalWork { to: to.clone(), from: from.clone(), action }))),
-        );
+        self.node.stages.extend(is_needed.then(|| {
+            Stage::Task(Task::Hier(HierTask::Reorder(LocalWork { to: to.clone(), from: from.clone(), action })))
+        }));
     }
 
     pub(super) fn launch(&mut self, key: Key, [send_counts, recv_counts]: [&[u64]; 2], (send, recv): (Region, Region)) {
@@ -216,13 +197,13 @@ impl Composer<'_> {
         let operation =
             Operation { key, send_counts, recv_counts, send, recv, reducer: self.operation.reducer.clone() };
         if self.uses_rdma {
-            return self.stages.push_back(Stage::Task(Task::Rdma(RdmaTask::new(&operation))));
+            return self.node.stages.push_back(Stage::Task(Task::Rdma(RdmaTask::new(&operation))));
         }
         let id = leaders.next(Channel::Leaders, self.state.signature);
         match leaders.schedule(id, &operation, Origin::Program) {
             Ok((mut schedule, _)) => {
                 schedule.rank = self.ranks.rank;
-                self.stages.push_back(Stage::Launch(schedule, (operation.send, operation.recv)));
+                self.node.stages.push_back(Stage::Launch(schedule, (operation.send, operation.recv)));
             }
             Err(error) => self.state.error = Some(Box::new(error)),
         }

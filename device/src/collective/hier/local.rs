@@ -1,9 +1,8 @@
-//! The work that a rank does in its own memory between the other stages.
+//! The reordering that a rank does in its own memory between the other stages.
 
 use std::sync::Arc;
 
 use rankwise_algorithms::NodeMap;
-use rankwise_datatype::Kernel;
 
 use crate::collective::RankMap;
 use crate::memory::Region;
@@ -16,13 +15,10 @@ pub(in crate::collective) struct LocalWork {
 }
 
 pub(super) enum Action {
-    Copy,
-    /// `to = from op to`.
-    Combine(Kernel),
     /// Equal pieces that lie node by node go to this offset in their ranks' blocks.
     ToRankOrder(Arc<RankMap>, usize),
-    /// The ranks' blocks go node by node.
-    ToNodeOrder(Arc<RankMap>),
+    /// The ranks' blocks go node by node. They have these lengths, or are equal if there are none.
+    ToNodeOrder(Arc<RankMap>, Vec<u64>),
     /// The alltoall inputs of a node's ranks go in the order of the receiver's node, the sender, and the receiver.
     ByReceivingNode(Arc<RankMap>),
     /// What the nodes have sent in that order goes in the order of the receiver, and the sender's rank.
@@ -42,19 +38,23 @@ impl LocalWork {
         let shape =
             |ranks: &RankMap| (ranks.processes.len(), ranks.nodes.ranks_on(ranks.nodes.node_of(ranks.rank)).len());
         match action {
-            Action::Copy => to.copy_from(from),
-            Action::Combine(kernel) => {
-                let (result, left) = (to.at(0, from.len()), from.at(0, from.len()));
-                // SAFETY: `at` has checked both ranges, and the result is exactly the right operand.
-                unsafe { kernel.apply(result, left, result, from.len()) }
-            }
             Action::ToRankOrder(ranks, offset) => {
                 let (block, piece) = (to.len() / ranks.processes.len(), from.len() / ranks.processes.len());
                 for (index, rank) in in_node_order(&ranks.nodes).enumerate() {
                     to.slice(rank * block + offset, piece).copy_from(&from.slice(index * piece, piece));
                 }
             }
-            Action::ToNodeOrder(ranks) => {
+            Action::ToNodeOrder(ranks, lengths) if !lengths.is_empty() => {
+                let starts = Vec::from_iter(
+                    lengths.iter().scan(0, |end, &len| Some(std::mem::replace(end, *end + len as usize))),
+                );
+                in_node_order(&ranks.nodes).fold(0, |start, rank| {
+                    let len = lengths[rank] as usize;
+                    to.slice(start, len).copy_from(&from.slice(starts[rank], len));
+                    start + len
+                });
+            }
+            Action::ToNodeOrder(ranks, _) => {
                 in_node_order(&ranks.nodes)
                     .enumerate()
                     .for_each(|(index, rank)| copy(index, rank, from.len() / ranks.processes.len()));

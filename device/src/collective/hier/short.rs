@@ -7,10 +7,10 @@ use rankwise_algorithms::{Collective, Key, NodeMap};
 use super::compose::Composer;
 use super::local::Action;
 use crate::collective::component::Stage;
-use crate::collective::shm::{Data, Pipeline, Shape};
+use crate::collective::shm::Data;
 use crate::collective::{Layers, Operation};
 use crate::error::Error;
-use crate::memory::{Reducer, Region};
+use crate::memory::Region;
 
 /// The longest block of a rank's.
 const BLOCK_BYTES: u64 = 64 << 10;
@@ -21,14 +21,14 @@ const LEADER_BYTES: u64 = 4 << 20;
 
 pub(in crate::collective) fn serves(collective: Collective) -> bool {
     use Collective::*;
-    matches!(collective, Gather | Scatter | Alltoall | ReduceScatterBlock | Scan | Exscan)
+    matches!(collective, Gather | Scatter | Alltoall | ReduceScatter | ReduceScatterBlock | Scan | Exscan)
 }
 
 /// What the choice depends on, of a communicator's nodes.
 #[derive(Clone, Copy)]
 pub(in crate::collective) struct Layout {
-    size: u64,
-    most_on_a_node: u64,
+    pub(super) size: u64,
+    pub(in crate::collective) most_on_a_node: u64,
     /// Whether each node's ranks are consecutive, so that a prefix is some whole nodes and a part of the next.
     is_consecutive: bool,
 }
@@ -36,13 +36,15 @@ pub(in crate::collective) struct Layout {
 impl Layout {
     pub(in crate::collective) fn of(nodes: &NodeMap) -> Self {
         let most_on_a_node = (0..nodes.node_count()).map(|node| nodes.ranks_on(node).len() as u64).max().unwrap_or(0);
-        Self {
-            size: nodes.size().into(),
-            most_on_a_node,
-            is_consecutive: (0..nodes.size()).map(|rank| nodes.node_of(rank)).is_sorted(),
-        }
+        Self { size: nodes.size().into(), most_on_a_node, is_consecutive: nodes.is_consecutive() }
     }
 
+    /// Whether a node's operands can be combined before the nodes' are.
+    pub(in crate::collective) fn keeps_order(self, key: &Key) -> bool {
+        key.commutative || self.is_consecutive
+    }
+
+    /// The `bytes` of a reduce_scatter's key are those of its average block.
     pub(in crate::collective) fn accepts(self, key: &Key) -> bool {
         let (blocks, applies) = match key.collective {
             Collective::Scan | Collective::Exscan => (1, self.is_consecutive),
@@ -60,16 +62,18 @@ impl Composer<'_> {
         let (Operation { key, send, recv, .. }, ranks, is_leader) =
             (self.operation, self.ranks, self.leaders.is_some());
         let (bytes, size, nodes) = (key.bytes as usize, ranks.processes.len(), &ranks.nodes);
-        let locals = nodes.ranks_on(nodes.node_of(ranks.rank)).len();
-        let (whole, unit) = match key.collective {
+        let own_node = nodes.ranks_on(nodes.node_of(ranks.rank));
+        let locals = own_node.len();
+        let shares = self.operation.recv_counts;
+        let share = |&rank: &u32| shares.get(rank as usize).map_or(bytes, |&count| count as usize);
+        let (whole, copies) = match key.collective {
             Collective::Scan | Collective::Exscan => (bytes, 0),
-            Collective::Alltoall => (if is_leader { locals * size * bytes } else { 0 }, locals * bytes),
-            _ => (size * bytes, bytes),
+            Collective::Alltoall => (if is_leader { locals * size * bytes } else { 0 }, locals),
+            _ => ((0..size as u32).map(|rank| share(&rank)).sum(), 1),
         };
+        let of_node = |node| (nodes.ranks_on(node).iter().map(share).sum::<usize>() * copies) as u64;
         counts.clear();
-        counts.extend(
-            (0..nodes.node_count()).filter(|_| is_leader).map(|node| (nodes.ranks_on(node).len() * unit) as u64),
-        );
+        counts.extend((0..nodes.node_count()).filter(|_| is_leader).map(of_node));
         let mut block = layers.executor.scratch(layers.messaging.worker.peers.me(), 2 * whole)?;
         // SAFETY: the `Release` stage owns the block, and runs after all stages that use the region.
         let scratch = unsafe { block.region() };
@@ -85,20 +89,21 @@ impl Composer<'_> {
                 self.work_if(is_leader, &second, &first, Action::ByReceiver(ranks.clone()));
                 self.scatter(second, recv.clone());
             }
-            Collective::ReduceScatterBlock => {
-                let part = first.slice(0, locals * bytes);
+            Collective::ReduceScatter | Collective::ReduceScatterBlock => {
+                let part = first.slice(0, own_node.iter().map(share).sum());
                 self.reduce(input, first.clone(), false);
-                self.work_if(is_leader, &second, &first, Action::ToNodeOrder(ranks.clone()));
+                self.work_if(is_leader, &second, &first, Action::ToNodeOrder(ranks.clone(), shares.to_vec()));
                 self.exchange(
                     Key { collective: Collective::ReduceScatter, bytes: 0, ..*key },
                     [&[], counts],
                     (second, part.clone()),
                 );
-                self.scatter(part, recv.slice(0, bytes));
+                let data = Data { bytes, ..Data::new(part, recv.slice(0, share(&ranks.rank)), false) };
+                self.node.scatter(if shares.is_empty() { data } else { data.with_shares(own_node.iter().map(share)) });
             }
             _ => self.short_scan(input, first, second),
         }
-        self.stages.push_back(Stage::Release(block));
+        self.node.stages.push_back(Stage::Release(block));
         Ok(super::name(1, false))
     }
 
@@ -112,16 +117,16 @@ impl Composer<'_> {
         let (counts, output) = if local_root.is_some() { (counts, whole.clone()) } else { (&[][..], Region::EMPTY) };
         self.exchange(Key { root, ..Key::new(Collective::Gatherv, part.len() as u64) }, [&[], counts], (part, output));
         if local_root.is_some_and(|root| root != 0) {
-            self.bcast(0, self.is_root(), whole.clone());
+            self.node.bcast(0, self.is_root(), whole.clone());
         }
         self.work_if(self.is_root(), recv, &whole, Action::ToRankOrder(self.ranks.clone(), 0));
     }
 
     fn short_scatter(&mut self, counts: &[u64], whole: Region, part: Region) {
         let (Operation { key, send, recv, .. }, (root, local_root)) = (self.operation, self.root());
-        self.work_if(self.is_root(), &whole, send, Action::ToNodeOrder(self.ranks.clone()));
+        self.work_if(self.is_root(), &whole, send, Action::ToNodeOrder(self.ranks.clone(), Vec::new()));
         if let Some(root @ 1..) = local_root {
-            self.bcast(root, self.leaders.is_some(), whole.clone());
+            self.node.bcast(root, self.leaders.is_some(), whole.clone());
         }
         let (counts, input) = if local_root.is_some() { (counts, whole.clone()) } else { (&[][..], Region::EMPTY) };
         self.exchange(
@@ -135,8 +140,7 @@ impl Composer<'_> {
 
     /// The leaders find the prefix of the nodes before each, while each node finds its ranks' own.
     fn short_scan(&mut self, input: Region, total: Region, prefix: Region) {
-        let (operation @ Operation { key, recv, reducer, .. }, ranks) = (self.operation, self.ranks);
-        let Some(Reducer::Builtin { kernel, .. }) = reducer else { unreachable!("overrides decline user operations") };
+        let (Operation { key, recv, .. }, ranks) = (self.operation, self.ranks);
         let (is_inclusive, is_first_here) =
             (key.collective == Collective::Scan, ranks.nodes.local_rank(ranks.rank) == 0);
         self.reduce(input.clone(), total.clone(), false);
@@ -145,31 +149,26 @@ impl Composer<'_> {
             [&[], &[]],
             (total, prefix.clone()),
         );
-        if is_inclusive || self.shm.is_some() {
-            let data = Data { bytes: input.len(), input, output: recv.clone(), starts: None, in_place: key.in_place };
-            self.on_node(data, |shm, data| Pipeline::scan(shm.local, is_inclusive, data, shm.combiner(operation)));
-        }
-        self.stages.extend(self.leaders.is_some().then_some(Stage::Await));
+        self.node.scan(is_inclusive, Data::new(input, recv.clone(), key.in_place));
+        self.node.stages.extend(self.leaders.is_some().then_some(Stage::Await));
         if ranks.nodes.node_of(ranks.rank) > 0 {
-            self.bcast(0, true, prefix.clone());
-            self.work_if(
-                true,
-                recv,
-                &prefix,
-                if is_first_here && !is_inclusive { Action::Copy } else { Action::Combine(*kernel) },
-            );
+            self.node.bcast(0, true, prefix.clone());
+            if is_first_here && !is_inclusive {
+                self.node.stages.push_back(Stage::Copy(recv.clone(), prefix));
+            } else {
+                self.node.combine_into(recv, &prefix);
+            }
         }
     }
 
     /// The leaders' plan, to its end.
     fn exchange(&mut self, key: Key, counts: [&[u64]; 2], buffers: (Region, Region)) {
         self.launch(Key { form: self.operation.key.form, in_place: false, ..key }, counts, buffers);
-        self.stages.extend(self.leaders.is_some().then_some(Stage::Await));
+        self.node.stages.extend(self.leaders.is_some().then_some(Stage::AwaitLatest));
     }
 
     /// From the leader to the ranks of its node.
     fn scatter(&mut self, input: Region, output: Region) {
-        let data = Data { bytes: output.len(), input, output, starts: None, in_place: false };
-        self.on_node(data, |shm, data| Pipeline::flat(shm.local, Shape::scatter(shm.local, 0), data, None));
+        self.node.scatter(Data { bytes: output.len(), ..Data::new(input, output, false) });
     }
 }

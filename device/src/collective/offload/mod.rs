@@ -86,7 +86,9 @@ impl Component for OffloadComponent {
     type Task = OffloadTask;
 
     fn new(team: &Team, _: &Groups, layers: &mut Layers) -> Option<Self> {
-        (team.ranks.nodes.node_count() > 1 && layers.messaging.transport.offloader().is_some()).then_some(Self::NoGroup)
+        // Ranks must join groups in one order, which those of persistent collectives would not.
+        let applies = team.ranks.nodes.node_count() > 1 && team.persistent.is_none();
+        (applies && layers.messaging.transport.offloader().is_some()).then_some(Self::NoGroup)
     }
 
     fn supports(&self, collective: Collective) -> bool {

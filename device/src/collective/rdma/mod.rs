@@ -57,7 +57,7 @@ impl RdmaTask {
 }
 
 pub(super) fn serves(key: &Key) -> bool {
-    is_implemented(key.collective) && key.bytes <= links::DATA_BYTES as u64
+    is_implemented(key.collective) && key.builtin_op && key.bytes <= links::DATA_BYTES as u64
 }
 
 fn is_implemented(collective: Collective) -> bool {
@@ -95,7 +95,7 @@ impl Component for RdmaComponent {
 
     fn new(team: &Team, shared: &RdmaShared, _: &mut Layers) -> Option<Self> {
         let nodes = &team.ranks.nodes;
-        let applies = shared.is_enabled && nodes.node_count() > 1 && shm::fits(nodes);
+        let applies = shared.is_enabled && team.persistent.is_none() && nodes.node_count() > 1 && shm::fits(nodes);
         applies.then(|| Self {
             is_one_per_node: !nodes.is_hierarchical(),
             reserved: None,

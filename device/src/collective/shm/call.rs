@@ -1,13 +1,11 @@
-//! Turns a call on one host into the fast path or a pipeline.
+//! Turns a call on one host into the fast path or into stages.
 
 use rankwise_algorithms::{Collective, Key, Root};
 
-use super::ShmResources;
-use super::listed::{self, Blocks};
 use super::pipeline::{Data, FastPath, LocalRank, Merge, Pipeline, Shape};
-use super::team::ShmTeam;
+use super::{OnNode, ShmResources};
 use crate::collective::Operation;
-use crate::collective::component::{Attempt, CallState};
+use crate::collective::component::{Attempt, Call, CallState};
 use crate::memory::{Reducer, Region};
 use crate::transport::shm::Shm;
 
@@ -56,56 +54,34 @@ pub(super) fn try_fast_path(
     let (Operation { key, recv, reducer, .. }, local) = (operation, resources.local);
     let kernel = if let Some(Reducer::Builtin { kernel, .. }) = reducer { Some(*kernel) } else { None };
     match FastPath::new(local, shape(local, key), input(local, operation), recv, key.bytes as usize, key.in_place) {
-        Some(fast_path) if !key.collective.has_counts() => {
+        Some(fast_path) if !key.collective.has_counts() && key.builtin_op => {
             fast_path.run(kernel, (&mut resources.team, shm), state, spin_count)
         }
         _ => Attempt::NotStarted,
     }
 }
 
-/// As [`try_fast_path`], for a call with lists.
-#[inline(never)]
-pub(super) fn try_listed(
-    blocks: Blocks,
-    team: &mut ShmTeam,
-    shm: &mut Shm,
-    state: &mut CallState,
-    spin_count: u32,
-) -> Attempt {
-    let (width, mut next) = (blocks.width(), 0);
-    if !blocks.try_post(width, team, shm, state) {
-        return Attempt::NotStarted;
-    }
-    for _ in (0..=spin_count).take_while(|_| width > 0) {
-        if blocks.try_finish((width, &mut next), team, shm, state) {
-            return if state.is_served { Attempt::Done(listed::NAME) } else { Attempt::Declined };
-        }
-        std::hint::spin_loop();
-    }
-    team.wake_waiters(shm);
-    Attempt::Started
-}
-
-/// The pipeline for a call whose operation, if it has one, is built in.
-pub(super) fn pipeline(resources: &ShmResources, operation: &Operation) -> Pipeline {
-    let (key, local) = (&operation.key, resources.local);
+/// Queues the stages of a call whose operation, if it has one, is [accepted](super::accepts_operation).
+pub(super) fn queue(resources: &ShmResources, call: &mut Call) {
+    use Collective::*;
+    let (operation @ Operation { key, recv, .. }, local) = (call.operation, resources.local);
     let (input, skip) = input(local, operation);
-    let (input, output) = (input.slice(skip, input.len() - skip), operation.recv.clone());
+    let (input, output) = (input.slice(skip, input.len() - skip), recv.clone());
     let mut data = Data { input, output, bytes: key.bytes as usize, starts: None, in_place: key.in_place };
-    match key.collective {
-        Collective::Reduce | Collective::Allreduce => {
-            return Pipeline::reduce(local, root(key), data, resources.combiner(operation));
-        }
-        Collective::Scan | Collective::Exscan => {
-            return Pipeline::scan(local, key.collective == Collective::Scan, data, resources.combiner(operation));
-        }
-        Collective::ReduceScatter => {
-            let counts = operation.recv_counts.iter().map(|&count| count as usize);
-            let starts =
-                counts.clone().chain([0]).scan(0, |start, count| Some(std::mem::replace(start, *start + count)));
-            (data.bytes, data.starts) = (counts.max().unwrap_or(0), Some(starts.collect()));
-        }
-        _ => {}
+    if key.collective == ReduceScatter {
+        data = data.with_shares(operation.recv_counts.iter().map(|&count| count as usize));
     }
-    Pipeline::flat(local, shape(local, key), data, key.collective.is_reduction().then(|| resources.combiner(operation)))
+    let mut node = OnNode { shm: Some(resources), operation, stages: call.stages };
+    match key.collective {
+        Reduce | Allreduce if !call.is_started => node.reduce(root(key), data),
+        Scan | Exscan if !call.is_started => node.scan(key.collective == Scan, data),
+        Barrier | Allgather if !call.is_started => node.gather(None, data),
+        ReduceScatter | ReduceScatterBlock if !key.builtin_op => node.reduce_scatter_by_user(data),
+        collective => {
+            let combiner = collective.is_reduction().then(|| resources.combiner(operation));
+            call.stages.push_back(
+                Pipeline::flat(local, shape(local, key), data, combiner).after_fast_path(call.is_started).into(),
+            );
+        }
+    }
 }

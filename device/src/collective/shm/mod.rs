@@ -6,32 +6,36 @@
 //! |---|---|
 //! | `call` | Turns a call into the fast path or a pipeline. |
 //! | `pipeline/` | The algorithms, as rounds of posts and reads. |
-//! | `listed` | The calls whose blocks differ in length, or follow a topology's edges. |
+//! | `on_node` | One host's part in a call as stages, for `hier` and for a user's operations. |
+//! | `vector` | The calls whose blocks differ in length, or follow a topology's edges. |
 //! | `team` | The slot rings of a communicator's ranks on this host, and the layout of a post. |
 //! | `ring_pool` | Which of this process's slot rings are in use. |
 //! | `resources` | A team, and the private memory of its reductions. |
 
 mod call;
-pub(super) mod listed;
+mod on_node;
 mod pipeline;
 mod resources;
 mod ring_pool;
 mod team;
+pub(super) mod vector;
 
 use std::sync::Arc;
 
 use rankwise_algorithms::{Collective, NodeMap};
 
-use self::listed::{Blocks, ListedTask, Skips, Steps};
-pub(super) use self::pipeline::{Data, Merge, Pipeline, Shape, name_for};
+pub(super) use self::on_node::{OnNode, accepts_operation, check_elements};
+pub(crate) use self::pipeline::uses_trees;
+pub(super) use self::pipeline::{Data, UnequalBlocks, is_short_for_user, name_for};
+use self::pipeline::{Pipeline, Tree};
 pub(super) use self::resources::ShmResources;
 use self::ring_pool::RingPool;
+use self::vector::{VectorTask, Vectors};
 use super::component::{
     Attempt, Call, CallState, Component, Components, Progress, SetUpStep, Stage, Task, Vote, Votes,
 };
-use super::team::CollectiveId;
-use super::{Layer, Layers, Operation, Origin, RankMap, Team};
-use crate::context::Channel;
+use super::vector::is_vector;
+use super::{Layers, Operation, RankMap, Team};
 use crate::peer::PeerId;
 use crate::settings::Sizes;
 
@@ -47,7 +51,8 @@ pub(super) fn serves(collective: Collective) -> bool {
 
 pub(super) enum ShmTask {
     Pipeline(Pipeline),
-    Listed(ListedTask),
+    Tree(Tree),
+    Vector(VectorTask),
 }
 
 impl From<Pipeline> for Stage {
@@ -59,9 +64,7 @@ impl From<Pipeline> for Stage {
 
 pub(super) struct ShmComponent {
     ranks: Arc<RankMap>,
-    /// The memory of finished tasks' counts.
-    spare_counts: Vec<Vec<u64>>,
-    skips: Skips,
+    vectors: Vectors,
     is_one_node: bool,
     /// The slot ring that this rank has reserved, during the vote.
     reserved: Option<u8>,
@@ -79,52 +82,6 @@ impl ShmComponent {
     pub(super) fn resources(&self) -> Option<&ShmResources> {
         self.resources.as_ref()
     }
-
-    /// Only now is it known which layer has done the call.
-    fn end_listed(&mut self, task: &ListedTask, state: &mut CallState, layers: &mut Layers) {
-        let key = &task.operation.key;
-        if state.is_served {
-            return layers.counters.count(key.collective, Layer::Device, listed::NAME);
-        }
-        self.skips.note_unfit(key);
-        match &task.fallback {
-            Ok(algorithm) => layers.counters.count(key.collective, Layer::Generic, algorithm),
-            Err(error) => state.fail(error.clone()),
-        }
-    }
-
-    /// Queues the round, and the generic plan in case some member's blocks do not fit.
-    #[inline(never)]
-    fn start_listed(&mut self, call: &mut Call) -> &'static str {
-        let (operation, width) = (call.operation, Blocks::new(call.operation, &self.ranks).width());
-        let channel = call.team.context.channel(Channel::Collective);
-        let id = CollectiveId { channel, number: call.number, signature: call.state.signature };
-        let planned = call.team.schedule(id, operation, Origin::Program);
-        let mut task = |steps| {
-            let mut task = ListedTask::new(
-                operation,
-                self.ranks.clone(),
-                steps,
-                width,
-                self.spare_counts.pop().unwrap_or_default(),
-            );
-            task.fallback = planned.as_ref().map(|&(_, algorithm)| algorithm).map_err(|error| Box::new(error.clone()));
-            Stage::Task(Task::Shm(ShmTask::Listed(task)))
-        };
-        let before = match (call.is_started, width > 0) {
-            (true, fits) => fits.then_some(Steps::Finish),
-            (false, fits) => Some(if fits { Steps::PostAndFinish } else { Steps::Post }),
-        };
-        call.stages.extend(before.map(&mut task));
-        let after = (width == 0).then(|| task(Steps::Finish));
-        if let Ok((schedule, _)) = planned {
-            call.stages
-                .extend([Stage::Launch(schedule, (operation.send.clone(), operation.recv.clone())), Stage::Await]);
-        }
-        call.stages.extend(after);
-        call.is_counted = false;
-        listed::NAME
-    }
 }
 
 impl Component for ShmComponent {
@@ -139,8 +96,7 @@ impl Component for ShmComponent {
         let applies = (is_one_node || nodes.is_hierarchical()) && fits(nodes);
         applies.then(|| Self {
             ranks: team.ranks.clone(),
-            spare_counts: Vec::new(),
-            skips: Skips::default(),
+            vectors: Vectors::default(),
             is_one_node,
             reserved: None,
             is_ready: false,
@@ -149,19 +105,20 @@ impl Component for ShmComponent {
     }
 
     fn supports(&self, collective: Collective) -> bool {
-        let is_listed = listed::serves(collective, self.ranks.processes.len(), self.ranks.edges.cartesian);
-        self.is_one_node && (serves(collective) || is_listed)
+        let is_vector = vector::serves(collective, self.ranks.processes.len(), self.ranks.edges.cartesian);
+        self.is_one_node && (serves(collective) || is_vector)
     }
 
-    /// On an oversubscribed host a long message is copied once, by its receiver. A block with a single reader would be
-    /// copied both into a slot and out of it, so messages are quicker.
+    /// On an oversubscribed host, blocks with a single reader are quicker as messages. A slot holds a piece of each and waits for
+    /// all readers to have had a core, while a FIFO takes a whole block and waits for one.
     fn declined_sizes(&self, collective: Collective, layers: &Layers) -> Sizes {
         let shm = layers.messaging.transport.shm.as_ref();
         let is_oversubscribed = shm.is_some_and(|shm| shm.oversubscribed_cores().is_some());
         match collective {
-            Collective::Scatter | Collective::Gather | Collective::Alltoall if is_oversubscribed => {
-                Sizes::above(64 << 10)
-            }
+            Collective::Scatter if is_oversubscribed => Sizes::above(16 << 10),
+            Collective::Gather | Collective::Alltoall if is_oversubscribed => Sizes::above(64 << 10),
+            // Among so many, it would wait for ranks that are no neighbours.
+            _ if is_oversubscribed && collective.is_neighborhood() && self.ranks.processes.len() > 3 => Sizes::ALL,
             _ => Sizes::NONE,
         }
     }
@@ -173,7 +130,7 @@ impl Component for ShmComponent {
             let has_neighbors = ranks.nodes.ranks_on(ranks.nodes.node_of(ranks.rank)).len() > 1;
             // A rank that is alone on its node needs no ring, and nobody reads its value.
             let Some(shm) = shm.filter(|_| has_neighbors) else { return SetUpStep::Vote(Vote::new(Some(0u8))) };
-            self.reserved = pool.reserve(shm);
+            self.reserved = if team.persistent.is_some() && pool.is_half_full(shm) { None } else { pool.reserve(shm) };
             return SetUpStep::Vote(Vote::new(self.reserved));
         };
         self.is_ready = votes.is_unanimous();
@@ -200,36 +157,30 @@ impl Component for ShmComponent {
         let (Some(resources), Some(shm)) = (&mut self.resources, &mut layers.messaging.transport.shm) else {
             return Attempt::NotStarted;
         };
-        if listed::is_listed(operation.key.collective) {
-            if self.skips.is_due(&operation.key) {
-                return Attempt::NotStarted;
-            }
-            let attempt = call::try_listed(
-                Blocks::new(operation, &self.ranks),
-                &mut resources.team,
-                shm,
+        if is_vector(operation.key.collective) {
+            return self.vectors.try_fast_path(
+                (operation, &self.ranks),
+                (&mut resources.team, shm),
                 state,
                 layers.spin_count,
             );
-            if matches!(attempt, Attempt::Declined) {
-                self.skips.note_unfit(&operation.key);
-            }
-            return attempt;
         }
         call::try_fast_path(resources, shm, operation, state, layers.spin_count)
     }
 
     #[inline]
     fn start(components: &mut Components, call: &mut Call, _: &mut Layers) -> Option<&'static str> {
-        if listed::is_listed(call.operation.key.collective) {
-            let this = components.shm.as_mut().filter(|this| this.resources.is_some())?;
-            return (!this.skips.take(&call.operation.key)).then(|| this.start_listed(call));
+        let Self { resources: Some(resources), vectors, .. } = components.shm.as_mut()? else { return None };
+        let (operation, members) = (call.operation, resources.local.members);
+        if is_vector(operation.key.collective) {
+            return vectors.start(call);
         }
-        let resources = components.shm.as_ref()?.resources()?;
-        let pipeline = call::pipeline(resources, call.operation).after_fast_path(call.is_started);
-        let name = name_for(&call.operation.key, resources.local.members);
-        call.stages.push_back(pipeline.into());
-        Some(name)
+        if !accepts_operation(operation, members) {
+            return None;
+        }
+        check_elements(call, members);
+        call::queue(resources, call);
+        Some(name_for(&operation.key, members))
     }
 
     #[inline(always)]
@@ -240,27 +191,20 @@ impl Component for ShmComponent {
         _: &mut RingPool,
         layers: &mut Layers,
     ) -> Progress {
-        let both = self.resources.as_mut().zip(layers.messaging.transport.shm.as_mut());
-        let (resources, shm) = both.expect("a pipeline is queued only where there is a shared-memory team");
+        const NO_TEAM: &str = "a task is queued only where there is a shared-memory team";
+        let (resources, shm) = (self.resources.as_mut().expect(NO_TEAM), &mut layers.messaging.transport.shm);
         match task {
-            ShmTask::Pipeline(pipeline) => pipeline.advance(&mut resources.team, shm, state),
-            ShmTask::Listed(task) => {
-                let (finishes, progress) = (task.steps != Steps::Post, task.advance(&mut resources.team, shm, state));
-                if progress == Progress::Done {
-                    self.spare_counts.push(std::mem::take(&mut task.counts));
-                }
-                if progress == Progress::Done && finishes {
-                    self.end_listed(task, state, layers);
-                }
-                progress
-            }
+            ShmTask::Pipeline(pipeline) => pipeline.advance(&mut resources.team, shm.as_mut().expect(NO_TEAM), state),
+            ShmTask::Tree(tree) => tree.advance(&mut resources.team, shm.as_mut().expect(NO_TEAM), state),
+            ShmTask::Vector(task) => self.vectors.advance(task, resources, state, layers),
         }
     }
 
     fn awaited(&self, task: &ShmTask) -> Vec<PeerId> {
         self.resources().map_or_else(Vec::new, |resources| match task {
             ShmTask::Pipeline(pipeline) => pipeline.awaited(&resources.team),
-            ShmTask::Listed(task) => task.awaited(&resources.team),
+            ShmTask::Tree(tree) => tree.awaited(&resources.team),
+            ShmTask::Vector(task) => task.awaited(&resources.team),
         })
     }
 

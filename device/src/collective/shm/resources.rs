@@ -9,7 +9,7 @@ use crate::transport::shm::Shm;
 pub(in crate::collective) struct ShmResources {
     pub(super) team: ShmTeam,
     pub(in crate::collective) local: LocalRank,
-    temporary: Region,
+    pub(super) temporary: Region,
     /// The memory that `temporary` points into. Pipelines run one at a time, so they share it.
     _memory: Vec<u8>,
 }
@@ -20,7 +20,7 @@ impl ShmResources {
         let members = ranks.nodes.ranks_on(ranks.nodes.node_of(ranks.rank));
         let team = ShmTeam::new(shm, members.iter().map(|&rank| (ranks.processes[rank as usize], ring_of(rank))));
         let me = ranks.nodes.local_rank(ranks.rank) as usize;
-        let local = LocalRank { me, members: members.len(), uses_small_chunks: shm.uses_small_chunks() };
+        let local = LocalRank { me, members: members.len(), uses_small_chunks: shm.oversubscribed_cores().is_none() };
         let mut memory = vec![0; TEMPORARY_BYTES];
         // SAFETY: `_memory` is reached only through the region, and lives as long as the team on which pipelines run.
         Self { team, local, temporary: unsafe { Region::bytes(memory.as_mut_ptr(), memory.len()) }, _memory: memory }
@@ -29,7 +29,7 @@ impl ShmResources {
     #[inline(always)]
     pub(in crate::collective) fn combiner(&self, operation: &Operation) -> Combiner {
         let Some(Reducer::Builtin { kernel, element, .. }) = operation.reducer else {
-            unreachable!("overrides decline user operations")
+            unreachable!("a user's operation is combined outside the slots")
         };
         Combiner { kernel, element_bytes: element.size(), temporary: self.temporary.clone() }
     }

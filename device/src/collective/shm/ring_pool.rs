@@ -28,6 +28,12 @@ impl RingPool {
         Some(index as u8)
     }
 
+    /// Whether half the rings are in use. The rest are kept for communicators.
+    pub(super) fn is_half_full(&self, shm: &Shm) -> bool {
+        2 * self.0.iter().filter(|state| matches!(state, RingState::InUse)).count()
+            >= shm.slot_rings(shm.local_rank()).len()
+    }
+
     /// Frees a reserved ring that no team has used.
     pub(super) fn cancel(&mut self, ring: u8) {
         self.0[usize::from(ring)] = RingState::Free;

@@ -5,11 +5,14 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::RingPool;
+use super::pipeline::{groups, uses_trees};
 use crate::collective::component::CallState;
 use crate::context::Signature;
 use crate::memory::Stores;
 use crate::peer::PeerId;
-use crate::transport::shm::{BufferId, EXCHANGE_LENGTHS, ExchangeBuffers, SLOT_BYTES, SLOT_HEAD_BYTES, Shm, SlotRing};
+use crate::transport::shm::{
+    BufferId, EXCHANGE_LENGTHS, ExchangeBuffers, SLOT_BYTES, SLOT_HEAD_BYTES, SLOTS, Shm, SlotRing,
+};
 
 /// What every post begins with.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -20,7 +23,8 @@ struct PostHeader {
     has_error: u16,
     /// The length of the data.
     width: u16,
-    /// The exchange buffer that holds the data, unless the slot does.
+    /// The exchange buffer that holds the data, unless the slot does. In a post of several parts it is the first part's, and
+    /// the slot lists them all.
     buffer: BufferId,
 }
 
@@ -28,6 +32,9 @@ struct PostHeader {
 const SHORT_START: usize = size_of::<PostHeader>();
 const LONG_START: usize = SLOT_HEAD_BYTES;
 const _: () = assert!(SLOT_BYTES <= u16::MAX as usize);
+
+/// The most parts whose exchange buffers a slot's first line can list.
+const MOST_PARTS: usize = (LONG_START - SHORT_START) / size_of::<BufferId>();
 
 #[inline(always)]
 fn data_range(width: usize) -> Range<usize> {
@@ -50,6 +57,20 @@ impl Member {
         // SAFETY: the round is posted, and the owner does not reuse the slot before this member finishes the round.
         bytemuck::pod_read_unaligned(unsafe { self.ring.read(round, 0..SHORT_START) })
     }
+
+    /// The exchange buffer of one part of its post, if that has such parts.
+    ///
+    /// # Safety
+    /// As for [`header`](Self::header), in a team of three or more.
+    #[inline(always)]
+    unsafe fn buffer_of_part(&self, round: u64, part: usize) -> Option<BufferId> {
+        let start = SHORT_START + part * size_of::<BufferId>();
+        // SAFETY: the round is posted, and the owner does not reuse the slot before this member finishes the round.
+        unsafe {
+            let is_listed = self.header(round).buffer != BufferId::NONE;
+            is_listed.then(|| bytemuck::pod_read_unaligned(self.ring.read(round, start..start + size_of::<BufferId>())))
+        }
+    }
 }
 
 /// One member's view of the team. Its methods count rounds from the start of the collective under way.
@@ -57,6 +78,8 @@ pub(super) struct ShmTeam {
     buffers: ExchangeBuffers,
     members: Box<[Member]>,
     me: usize,
+    /// As [`groups`] gives them, where trees are used.
+    groups: Box<[usize]>,
     own_ring: u8,
     /// The number, on the rings, of the first round of the collective under way.
     base: u64,
@@ -91,6 +114,22 @@ impl<'a> Posts<'a> {
             }
         }
     }
+
+    /// The same from one of its parts on, which are `piece` bytes apart.
+    ///
+    /// # Safety
+    /// As for [`of`](Self::of), and the part is meant for the caller.
+    #[inline(always)]
+    pub(super) unsafe fn part(&self, member: usize, part: usize, piece: usize) -> &'a [u8] {
+        let members = &self.team.members;
+        // SAFETY: the round is posted, and cannot be finished while the slice lives.
+        unsafe {
+            match (members.len() > 2).then(|| members[member].buffer_of_part(self.round, part)).flatten() {
+                Some(buffer) => self.team.buffers.bytes(buffer).read(0..piece),
+                None => &self.of(member)[part * piece..],
+            }
+        }
+    }
 }
 
 impl ShmTeam {
@@ -106,9 +145,19 @@ impl ShmTeam {
             let rings = shm.slot_rings(local);
             Member { ring: &rings[usize::from(ring) % rings.len()], local, process }
         });
-        let members = members.collect();
+        let members: Box<[Member]> = members.collect();
+        let domains = members.iter().map(|member| shm.cache_domain(member.local));
+        let groups = if uses_trees(members.len()) { groups(&Vec::from_iter(domains)) } else { Box::default() };
         let (me, own_ring) = own.expect("this process is a member");
-        Self { buffers: shm.exchange_buffers(), members, me, own_ring, base: 0, free_until: 0 }
+        Self { buffers: shm.exchange_buffers(), members, me, groups, own_ring, base: 0, free_until: 0 }
+    }
+
+    pub(super) fn me(&self) -> usize {
+        self.me
+    }
+
+    pub(super) fn groups(&self) -> &[usize] {
+        &self.groups
     }
 
     /// Leaves the team. Each ring returns to its owner's pool once all members have left.
@@ -141,7 +190,8 @@ impl ShmTeam {
         round < self.free_until
     }
 
-    /// An exchange buffer passes to its reader, so it can carry only a post that has a single reader.
+    /// An exchange buffer passes to its reader, so it can carry only what has a single reader: a whole post if there is no other
+    /// member, or else a [part](Self::try_post_parts) of one.
     #[inline(always)]
     fn uses_exchange_buffers(&self, width: usize) -> bool {
         EXCHANGE_LENGTHS.contains(&width) && self.members.len() == 2
@@ -191,6 +241,63 @@ impl ShmTeam {
         }
     }
 
+    /// As [`post`](Self::post), of one part for each other member, each in an exchange buffer. `fill` gets the part's number and
+    /// `piece` bytes. Returns `false` if the caller lacks the buffers.
+    #[inline(never)]
+    pub(super) fn try_post_parts(
+        &self,
+        shm: &mut Shm,
+        round: u64,
+        piece: usize,
+        state: &CallState,
+        mut fill: impl FnMut(usize, &mut [u8], Stores),
+    ) -> bool {
+        let (parts, mut buffers) = (self.members.len() - 1, [BufferId::NONE; MOST_PARTS]);
+        if !(2..=MOST_PARTS).contains(&parts)
+            || !EXCHANGE_LENGTHS.contains(&piece)
+            || shm.exchange_buffers_held() < parts
+        {
+            return false;
+        }
+        assert!(self.base + round < self.free_until, "a post waits for its slot");
+        for (part, buffer) in buffers[..parts].iter_mut().enumerate() {
+            let is_warm;
+            (*buffer, is_warm) = shm.take_exchange_buffer(piece).expect("they have been counted");
+            // SAFETY: this process holds the buffer until the post below names it.
+            let out = unsafe { self.buffers.bytes(*buffer).write(0..piece) };
+            shm.tuned_write(piece, is_warm, |stores| fill(part, out, stores));
+        }
+        let header = PostHeader {
+            signature: state.signature,
+            has_error: state.error.is_some().into(),
+            width: 0,
+            buffer: buffers[0],
+        };
+        // SAFETY: this process owns the ring, and all members have finished the slot's previous round.
+        unsafe {
+            self.members[self.me].ring.post(self.base + round, LONG_START, |slot| {
+                slot[..SHORT_START].copy_from_slice(bytemuck::bytes_of(&header));
+                slot[SHORT_START..].copy_from_slice(bytemuck::cast_slice(&buffers));
+            });
+        }
+        true
+    }
+
+    /// Keeps the exchange buffer of the caller's `part` of a post, if it has one.
+    ///
+    /// # Safety
+    /// [`is_waiting_for`](Self::is_waiting_for) has returned `false` for `member` in this round. The caller has finished reading
+    /// the part, and keeps it once.
+    pub(super) unsafe fn keep_part(&self, shm: &mut Shm, round: u64, member: usize, part: usize, piece: usize) {
+        // SAFETY: the round is posted, and the member has passed this buffer to the caller alone.
+        unsafe {
+            self.members[member]
+                .buffer_of_part(self.base + round, part)
+                .into_iter()
+                .for_each(|it| shm.keep_exchange_buffer(it, piece));
+        }
+    }
+
     /// Whether `member` has yet to post in `round`. A post of another collective does not count, and fails the call.
     #[inline(always)]
     pub(super) fn is_waiting_for(&self, shm: &Shm, round: u64, member: usize, state: &mut CallState) -> bool {
@@ -233,9 +340,13 @@ impl ShmTeam {
         self.members[self.me].ring.finish_before(round + 1);
     }
 
-    /// Ends a collective of this many rounds.
+    /// Ends a collective of this many rounds. If the caller has learnt that `all_have_posted` in it, they have finished all
+    /// rounds before it, which spares it a look at each member's ring.
     #[inline(always)]
-    pub(super) fn end_collective(&mut self, rounds: u64) {
+    pub(super) fn end_collective(&mut self, rounds: u64, all_have_posted: bool) {
+        if all_have_posted {
+            self.free_until = self.free_until.max(self.base + SLOTS as u64);
+        }
         self.base += rounds;
     }
 

@@ -3,11 +3,11 @@
 //! A thread that unmaps watched memory waits until the report is read, perhaps with the allocator's lock held. So
 //! neither the monitor nor any other holder of the queue's lock may allocate or free.
 
-use std::mem::MaybeUninit;
+use std::io;
 use std::sync::{Barrier, Mutex, MutexGuard, PoisonError};
-use std::{io, ptr, thread};
 
 use super::userfaultfd::{Pages, Userfault};
+use crate::os::spawn_without_signals;
 
 /// How many reports are kept between two look-ups.
 pub(super) const QUEUE: usize = 512;
@@ -47,7 +47,7 @@ impl Monitor {
         let monitor =
             Self { kernel: Userfault::open()?, invalidated: Mutex::new(Invalidated::NONE), running: Barrier::new(2) };
         let monitor: &Self = Box::leak(Box::new(monitor));
-        without_signals(|| thread::Builder::new().name("rankwise-memory".into()).spawn(|| monitor.run()))?;
+        spawn_without_signals("rankwise-memory", || monitor.run())?;
         // A thread allocates as it starts, so nothing may be watched until then.
         monitor.running.wait();
         Ok(monitor)
@@ -73,18 +73,4 @@ impl Monitor {
         let mut invalidated = self.lock();
         (invalidated.len > 0).then(|| std::mem::replace(&mut *invalidated, Invalidated::NONE))
     }
-}
-
-/// A thread spawned in here inherits the mask, and so never runs the program's handlers.
-fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is written before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let spawned = spawn();
-    // SAFETY: the call above filled `before`.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
-    spawned
 }

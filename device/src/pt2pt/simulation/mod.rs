@@ -147,7 +147,7 @@ impl Process {
                     coverage.injected += 1;
                     Started::Done(Completion::default())
                 } else {
-                    messaging.send(to, &region, message.is_synchronous)
+                    messaging.bundling(index % 3 > 0, |messaging| messaging.send(to, &region, message.is_synchronous))
                 }
             }
             Call::Receive(pattern, room) => {
@@ -270,15 +270,19 @@ fn simulate(seed: u64, kill: bool, buffers: bool, coverage: &mut Coverage) {
     let size = random.usize(2..5);
     let split = if seed.is_multiple_of(3) { random.usize(1..size) } else { size };
     let frame_bytes = random.usize(960..3000);
+    let (zero_copy, largest_operation) =
+        (if random.bool() { ZeroCopy::Get } else { ZeroCopy::Tagged }, random.usize(2000..2 * LONGEST));
     let capabilities = Capabilities {
+        zero_copy_eager_bytes: if zero_copy == ZeroCopy::Tagged { random.usize(..largest_operation) } else { 0 },
+        bundled_bytes: random.usize(..frame_bytes),
         frame_bytes,
         fragment_bytes: random.usize(960..=frame_bytes),
         eager_bytes: [frame_bytes, random.usize(frame_bytes..8000)][random.usize(..2)],
         copied_bytes: random.usize(..frame_bytes),
         credits: random.u16(8..24),
-        zero_copy: if random.bool() { ZeroCopy::Get } else { ZeroCopy::Tagged },
+        zero_copy,
         prefers_zero_copy: true,
-        largest_operation: random.usize(2000..2 * LONGEST),
+        largest_operation,
         put: Put::Unsupported,
     };
     let messages: Vec<_> = (0..random.usize(1..300))
@@ -360,20 +364,22 @@ fn simulate(seed: u64, kill: bool, buffers: bool, coverage: &mut Coverage) {
         (sum.sent_in_place + hazards.sent_in_place, sum.later_parts + hazards.later_parts);
     (sum.striped, sum.overlapping) = (sum.striped + hazards.striped, sum.overlapping + hazards.overlapping);
     sum.unrouted += hazards.unrouted;
+    (sum.bundles, sum.eager_tagged) = (sum.bundles + hazards.bundles, sum.eager_tagged + hazards.eager_tagged);
     sum.ways = std::array::from_fn(|way| sum.ways[way] + hazards.ways[way]);
 }
 
 fn simulate_many(kill: bool, buffers: bool) -> Coverage {
     let mut coverage = Coverage::default();
-    for seed in 0..if std::env::var_os("RANKWISE_TEST_FULL").is_some() { 3000 } else { 300 } {
+    for seed in 0..if std::env::var_os("RANKWISE_TEST_FULL").is_some() { 3000 } else { 400 } {
         let run =
             std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| simulate(seed, kill, buffers, &mut coverage)));
         assert!(run.is_ok(), "with seed {seed}");
     }
     let Coverage { ref network, out_of_credits, out_of_eager_credits, truncated, injected, between_jobs, .. } =
         coverage;
-    let network::Hazards { reordered, refused, sent_in_place, later_parts, striped, overlapping, unrouted, ways } =
-        *network;
+    let network::Hazards {
+        reordered, refused, sent_in_place, later_parts, striped, overlapping, unrouted, ways, ..
+    } = *network;
     let hazards = [
         reordered,
         refused,
@@ -382,6 +388,8 @@ fn simulate_many(kill: bool, buffers: bool) -> Coverage {
         striped,
         overlapping,
         unrouted,
+        network.bundles,
+        network.eager_tagged,
         out_of_credits,
         out_of_eager_credits,
         truncated,

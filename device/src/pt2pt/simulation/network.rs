@@ -13,6 +13,8 @@ use crate::transport::{
 /// A process's number in the network, which is not what its peers call it.
 pub(super) type Process = usize;
 
+const FIRST_EAGER_TAG: u64 = 1 << 60;
+
 enum Event {
     Frame {
         from: Process,
@@ -43,6 +45,9 @@ pub(super) struct Hazards {
     pub(super) striped: u64,
     pub(super) overlapping: u64,
     pub(super) unrouted: u64,
+    /// Bundles of several frames, and eager tagged sends.
+    pub(super) bundles: u64,
+    pub(super) eager_tagged: u64,
 }
 
 pub(super) struct Network {
@@ -58,7 +63,12 @@ pub(super) struct Network {
     sent: u64,
     /// The buffers that each process has registered, each for one path, whose number is its key.
     registered: Vec<Vec<(IoVec, u64)>>,
-    tagged_receives: HashMap<(Process, Token), IoVec>,
+    /// By process and tag.
+    tagged_receives: HashMap<(Process, u64), (IoVec, Token)>,
+    /// The eager tagged sends that have come before their receives, by receiver and tag.
+    early_sends: HashMap<(Process, u64), (Process, RemoteAddress, Option<Token>)>,
+    /// The eager tags that no frame has carried.
+    unannounced: Vec<u64>,
     dead: Option<Process>,
 }
 
@@ -77,6 +87,8 @@ impl Network {
             sent: 0,
             registered,
             tagged_receives,
+            early_sends: HashMap::new(),
+            unannounced: Vec::new(),
             dead: None,
         }
     }
@@ -151,6 +163,8 @@ impl Transport for Port {
             return Ok(false);
         }
         network.sent += 1;
+        network.unannounced.retain(|tag| !bytes.ends_with(&tag.to_ne_bytes()));
+        network.hazards.bundles += u64::from(bytes[0] == 0);
         let events = &mut network.events[peer];
         events.push(Event::Frame { from: self.me, number: network.sent, bytes });
         // A frame whose id is 1 only returns credits, and takes none.
@@ -273,12 +287,21 @@ impl Transport for Port {
         }
     }
 
-    fn tagged_receive(&mut self, _: PeerId, local: &Registration, token: Token) -> Option<u64> {
+    fn eager_tag(&mut self, _: PeerId) -> Option<u64> {
         let network = &mut *self.network.borrow_mut();
+        network.hazards.eager_tagged += 1;
+        Some(*network.unannounced.push_mut(FIRST_EAGER_TAG + network.hazards.eager_tagged))
+    }
+
+    fn tagged_receive(&mut self, _: PeerId, local: &Registration, tag: Option<u64>, token: Token) -> Option<u64> {
+        let (network, tag) = (&mut *self.network.borrow_mut(), tag.unwrap_or(token as u64));
         (!network.refuses()).then(|| {
             network.hazards.ways[2] += 1;
-            network.tagged_receives.insert((self.me, token), local.buffer);
-            token as u64
+            match network.early_sends.remove(&(self.me, tag)) {
+                Some(source) => network.events[self.me].push(Event::Copy { source, into: local.buffer, token }),
+                None => _ = network.tagged_receives.insert((self.me, tag), (local.buffer, token)),
+            }
+            tag
         })
     }
 
@@ -294,14 +317,15 @@ impl Transport for Port {
         if network.refuses() {
             return Ok(Posted::NoRoom);
         }
-        let into =
-            network.tagged_receives.remove(&(peer, tag as Token)).expect("data goes only to a receive that is posted");
-        assert_eq!(len, into.len());
-        network.events[peer].push(Event::Copy {
-            source: (self.me, local.remote, Some(token)),
-            into,
-            token: tag as Token,
-        });
+        assert!(network.dead == Some(peer) || !network.unannounced.contains(&tag), "data has left before its header");
+        let source = (self.me, local.remote, Some(token));
+        if let Some((into, token)) = network.tagged_receives.remove(&(peer, tag)) {
+            assert_eq!(len, into.len());
+            network.events[peer].push(Event::Copy { source, into, token });
+        } else {
+            assert!(tag >= FIRST_EAGER_TAG, "a rendezvous sends only to a receive that is posted");
+            network.early_sends.insert((peer, tag), source);
+        }
         Ok(Posted::InFlight)
     }
 
@@ -309,7 +333,8 @@ impl Transport for Port {
         let (peer, network) = (self.peers[peer.index()], &mut *self.network.borrow_mut());
         let is_its_send = |event: &mut Event| matches!(event, Event::Copy { source: (owner, _, send), .. } if (*owner, *send) == (self.me, Some(token)));
         if network.events[peer].extract_if(.., is_its_send).count() > 0
-            || network.tagged_receives.remove(&(self.me, token)).is_some()
+            || network.tagged_receives.extract_if(|key, receive| (key.0, receive.1) == (self.me, token)).count() > 0
+            || network.early_sends.extract_if(|_, source| (source.0, source.2) == (self.me, Some(token))).count() > 0
         {
             network.events[self.me].push(Event::Completed(token, Err("cancelled".into())));
         }

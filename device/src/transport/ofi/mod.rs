@@ -50,6 +50,8 @@ use crate::settings::{BulkMethod, Settings};
 const INJECT_BYTES: usize = 256;
 /// Copying more into a frame takes longer than waiting for the socket to take it from its owner.
 const COPIED_BYTES: usize = 8 << 10;
+/// Beyond this, a rendezvous's round trip costs less than the copy of a message that has come before its receive.
+const ZERO_COPY_EAGER_BYTES: usize = 512 << 10;
 
 /// How far the connection to a peer has come.
 #[derive(Clone, Copy)]
@@ -135,10 +137,15 @@ impl Ofi {
         };
         let eager_bytes = settings.eager_bytes.unwrap_or(if candidate.known.sockets { 64 << 10 } else { 16 << 10 });
         let fragment_bytes = frame_bytes.min(eager_bytes.max(FRAGMENT_ALIGN));
+        // rxm would start a rendezvous of its own for the tagged send.
+        let extends_eager =
+            gathers(candidate, &info) && zero_copy == ZeroCopy::Tagged && settings.eager_bytes.is_none();
         let capabilities = Capabilities {
             frame_bytes: fragment_bytes,
             fragment_bytes,
             eager_bytes,
+            zero_copy_eager_bytes: if extends_eager { ZERO_COPY_EAGER_BYTES.min(largest) } else { 0 },
+            bundled_bytes: if candidate.is_on_sockets() { COPIED_BYTES } else { INJECT_BYTES },
             copied_bytes: if gathers(candidate, &info) { COPIED_BYTES } else { usize::MAX },
             credits: 256,
             zero_copy,
@@ -529,8 +536,18 @@ impl Rail for Ofi {
         self.transmit(peer, Some(remote), len, fill)
     }
 
-    fn tagged_receive(&mut self, peer: PeerId, into: Local<MemoryRegion>, token: Token) -> Option<u64> {
-        let tag = self.operations.next_tag(&self.endpoint);
+    fn eager_tag(&mut self) -> Option<u64> {
+        Some(self.operations.next_eager_tag(&self.endpoint, self.me))
+    }
+
+    fn tagged_receive(
+        &mut self,
+        peer: PeerId,
+        into: Local<MemoryRegion>,
+        tag: Option<u64>,
+        token: Token,
+    ) -> Option<u64> {
+        let tag = tag.unwrap_or_else(|| self.operations.next_tag(&self.endpoint));
         (self.post(peer, Kind::Receive { tag }, into, token) == Ok(Posted::InFlight)).then_some(tag)
     }
 

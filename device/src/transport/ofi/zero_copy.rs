@@ -36,6 +36,8 @@ pub(super) struct Operations {
     operations: FxHashMap<Token, Operation>,
     /// How many tagged receives have been posted, so that no late send can match another than its own.
     receives: u64,
+    /// The same for eager tagged sends. It wraps, since those of one sender match in order.
+    eager_sends: u16,
     /// The operations in flight whose peers have failed, and since when.
     aborted: FxHashMap<Token, Instant>,
     /// The peers that have died, or whose connections the provider has reported broken.
@@ -54,6 +56,13 @@ impl Operations {
     pub(super) fn next_tag(&mut self, endpoint: &Endpoint) -> u64 {
         self.receives += 1;
         (self.receives ^ endpoint.key.derive(2)) & endpoint.info.tag_mask()
+    }
+
+    /// A tag that [`next_tag`](Self::next_tag) never gives, and that no other sender has.
+    pub(super) fn next_eager_tag(&mut self, endpoint: &Endpoint, me: PeerId) -> u64 {
+        self.eager_sends = self.eager_sends.wrapping_add(1);
+        let number = 1 << 47 | u64::from(me.number()) << 16 | u64::from(self.eager_sends);
+        (number ^ endpoint.key.derive(2)) & endpoint.info.tag_mask()
     }
 
     pub(super) fn post(

@@ -382,9 +382,13 @@ impl<R: Rail> Transport for Rails<R> {
         }
     }
 
-    fn tagged_receive(&mut self, peer: PeerId, local: &Registration, token: Token) -> Option<u64> {
+    fn eager_tag(&mut self, _: PeerId) -> Option<u64> {
+        self.first.eager_tag()
+    }
+
+    fn tagged_receive(&mut self, peer: PeerId, local: &Registration, tag: Option<u64>, token: Token) -> Option<u64> {
         let (rail, into) = self.resolve(local, 0, local.buffer.len());
-        rail.tagged_receive(peer, into, token)
+        rail.tagged_receive(peer, into, tag, token)
     }
 
     fn tagged_send(

@@ -11,20 +11,22 @@ use std::ops::RangeInclusive;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::SLOT_BYTES;
+use super::fifo::frame_range;
 use super::segment::Area;
 use super::sync::Bytes;
 
+/// Room for a slot's post, or for a message of 32 KiB in one frame.
+pub(super) const BUFFER_BYTES: usize = 36 << 10;
 /// How many each process starts with.
 pub(super) const BUFFERS_PER_PROCESS: usize = 8;
 /// The lengths that are sent in an exchange buffer. Shorter data travels with its cell or slot.
-pub(crate) const EXCHANGE_LENGTHS: RangeInclusive<usize> = 256..=SLOT_BYTES;
+pub(crate) const EXCHANGE_LENGTHS: RangeInclusive<usize> = 256..=BUFFER_BYTES;
 
 /// How far down its stack a writer looks for a buffer that last carried a similar length.
 const SEARCH_DEPTH: usize = 8;
 
 #[repr(C, align(4096))]
-pub(super) struct BufferMemory(Bytes<SLOT_BYTES>);
+pub(super) struct BufferMemory(Bytes<BUFFER_BYTES>);
 
 /// One of the host's exchange buffers, numbered from 1. Zero stands for none.
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
@@ -35,7 +37,7 @@ impl BufferId {
     pub(crate) const NONE: Self = Self(0);
 
     #[inline(always)]
-    pub(super) fn bytes(self, areas: &[Area]) -> &Bytes<SLOT_BYTES> {
+    pub(super) fn bytes(self, areas: &[Area]) -> &Bytes<BUFFER_BYTES> {
         let index = self.0 as usize - 1;
         &areas[index / BUFFERS_PER_PROCESS].buffers[index % BUFFERS_PER_PROCESS].0
     }
@@ -62,6 +64,10 @@ impl BufferStack {
                 .map(|index| FilledBuffer { id: BufferId((local * BUFFERS_PER_PROCESS + index) as u32), len: 0 })
                 .collect(),
         )
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
     }
 
     #[inline(always)]
@@ -92,7 +98,7 @@ impl BufferStack {
         self.keep(filled);
         // SAFETY: the writer passed the buffer on with this entry, and this process cannot reuse it while the stack is
         // borrowed.
-        unsafe { filled.id.bytes(areas).read(0..filled.len.into()) }
+        unsafe { filled.id.bytes(areas).read(frame_range(0, filled.len.into())) }
     }
 }
 

@@ -2,10 +2,10 @@
 //!
 //! The borrower decides who uses which ring and what a slot holds.
 
-use super::exchange_buffer::{BufferId, FilledBuffer};
+use super::exchange_buffer::{BUFFER_BYTES, BufferId, FilledBuffer};
 use super::segment::Area;
 use super::sync::Bytes;
-use super::{SLOT_BYTES, Shm, SlotRing};
+use super::{Shm, SlotRing};
 use crate::memory::Stores;
 
 /// The memory of all exchange buffers on the host.
@@ -14,7 +14,7 @@ pub(crate) struct ExchangeBuffers(&'static [Area]);
 
 impl ExchangeBuffers {
     #[inline(always)]
-    pub(crate) fn bytes(self, id: BufferId) -> &'static Bytes<SLOT_BYTES> {
+    pub(crate) fn bytes(self, id: BufferId) -> &'static Bytes<BUFFER_BYTES> {
         id.bytes(self.0)
     }
 }
@@ -31,6 +31,11 @@ impl Shm {
         &self.rings[local * count..][..count]
     }
 
+    /// The [cache domain](crate::os::cache_domain) of the process with this local rank. All processes get the same answer.
+    pub(crate) fn cache_domain(&self, local: usize) -> u64 {
+        self.areas[local].cache_domain.load(std::sync::atomic::Ordering::Relaxed)
+    }
+
     /// Whether the process is about to sleep, so that a wait on a slot ring must set the ring's wake-up flag.
     #[inline(always)]
     pub(crate) fn is_arming(&self) -> bool {
@@ -39,6 +44,10 @@ impl Shm {
 
     pub(crate) fn exchange_buffers(&self) -> ExchangeBuffers {
         ExchangeBuffers(self.areas)
+    }
+
+    pub(crate) fn exchange_buffers_held(&self) -> usize {
+        self.buffers.len()
     }
 
     /// Takes an exchange buffer for `len` bytes, if this process holds one, and says whether it is in this core's

@@ -4,14 +4,18 @@
 //! rings, exchange buffers and wake-ups to the shared-memory collectives (`lend`).
 
 mod copy_tuner;
+mod cost_estimate;
 mod exchange_buffer;
 mod fifo;
 mod lend;
 mod limits;
 mod other_jobs;
 mod peer_failure;
+mod peer_mappings;
 mod segment;
+mod shared_copy;
 mod single_copy;
+mod single_copy_tuner;
 mod slot_ring;
 mod sync;
 mod wake_flag;
@@ -28,15 +32,18 @@ pub(crate) use single_copy::Direction;
 
 use self::copy_tuner::CopyTuner;
 use self::exchange_buffer::{BufferStack, FilledBuffer};
-use self::fifo::{Position, Pushed, WriterCache};
+use self::fifo::{Position, Pushed, WriterCache, frame_range};
 use self::peer_failure::Reservation;
+use self::peer_mappings::PeerMappings;
 use self::segment::Area;
+use self::shared_copy::AwaitedCopy;
+use self::single_copy_tuner::SingleCopyTuner;
 use super::{
     Capabilities, HEADER_BYTES, Handler, Polled, Posted, Receiver, Registration, RemoteAddress, Token, Transport,
     Usage, WaitObject,
 };
 use crate::error::Error;
-use crate::memory::{FRAGMENT_ALIGN, IoVec, Stores};
+use crate::memory::{FRAGMENT_ALIGN, IoVec, ShareableMemory, Stores};
 use crate::os::{Deadline, Launcher};
 use crate::peer::{Cause, PeerId};
 use crate::settings::Switch;
@@ -45,21 +52,21 @@ const FIFO_CELLS: usize = 1024;
 const FIFO_HEAP: usize = 512 << 10;
 /// The slot rings of each process, unless a resource limit allows fewer.
 pub(crate) const MAX_SLOT_RINGS: usize = 32;
-const SLOTS: usize = 16;
+pub(crate) const SLOTS: usize = 16;
 /// The bytes of a slot that share a cache line with its sequence number.
 pub(crate) const SLOT_HEAD_BYTES: usize = 64 - 8;
-/// The bytes of a slot after its first cache line, and the size of an exchange buffer.
+/// The bytes of a slot after its first cache line.
 pub(crate) const SLOT_BYTES: usize = 32 << 10;
 
 pub(crate) type SlotRing = slot_ring::SlotRing<SLOTS, { SLOT_HEAD_BYTES + SLOT_BYTES }>;
 
+/// A frame costs about as much as copying 8 KiB more, so frames are long.
 const CAPABILITIES: Capabilities = Capabilities {
-    fragment_bytes: 16 * FRAGMENT_ALIGN,
+    fragment_bytes: 36 * FRAGMENT_ALIGN,
     prefers_zero_copy: false,
-    ..Capabilities::in_memory(32 * FRAGMENT_ALIGN)
+    ..Capabilities::in_memory(64 * FRAGMENT_ALIGN)
 };
-const _: () = assert!(CAPABILITIES.frame_bytes + HEADER_BYTES <= *EXCHANGE_LENGTHS.end());
-const SMALL_CHUNK_CAPABILITIES: Capabilities = Capabilities { fragment_bytes: 8 * FRAGMENT_ALIGN, ..CAPABILITIES };
+const _: () = assert!(CAPABILITIES.fragment_bytes + HEADER_BYTES <= *EXCHANGE_LENGTHS.end());
 /// The most frames taken in one poll, so that a busy sender cannot starve the other transports.
 const BATCH: usize = 64;
 
@@ -76,7 +83,6 @@ pub(crate) struct Shm {
     areas: &'static [Area],
     /// Equally many for each process, in the order of the areas.
     rings: &'static [SlotRing],
-    capabilities: Capabilities,
     me: usize,
     /// Each process's local rank on this host, or `REMOTE`.
     local_ranks: Vec<u32>,
@@ -89,9 +95,16 @@ pub(crate) struct Shm {
     is_arming: bool,
     /// Whether long messages are read straight from their senders, where the kernel allows that.
     single_copy: Switch,
+    single_copy_tuner: SingleCopyTuner,
+    mappings: PeerMappings,
+    /// How many long sends wait for their receivers to read them.
+    sources: usize,
+    awaited_copies: Vec<AwaitedCopy>,
     copy_tuner: CopyTuner,
     buffers: BufferStack,
     sent_bytes: u64,
+    /// Counts the frames of full polls, which are all that carry long messages.
+    received_bytes: u64,
 }
 
 impl Shm {
@@ -109,14 +122,12 @@ impl Shm {
         (0..).zip(locals).for_each(|(local, &process)| local_ranks[process as usize] = local);
         let me = local_ranks[launcher.rank as usize] as usize;
         let (areas, rings) = doorbell.share(launcher, locals, me, cores, deadline)?;
+        if locals.len() > 1 && single_copy != Switch::Off {
+            ShareableMemory::enable(areas[me].doorbell_id()[0]);
+        }
         Ok(Self {
             areas,
             rings,
-            capabilities: if areas[0].uses_small_chunks.load(Relaxed) == 0 {
-                CAPABILITIES
-            } else {
-                SMALL_CHUNK_CAPABILITIES
-            },
             me,
             local_ranks,
             peers: vec![Peer::default(); locals.len()],
@@ -125,9 +136,14 @@ impl Shm {
             pending_wakeups: Vec::new(),
             is_arming: false,
             single_copy,
+            single_copy_tuner: SingleCopyTuner::default(),
+            mappings: PeerMappings::default(),
+            sources: 0,
+            awaited_copies: Vec::new(),
             copy_tuner: CopyTuner::default(),
             buffers: BufferStack::initial(me),
             sent_bytes: 0,
+            received_bytes: 0,
         })
     }
 
@@ -148,7 +164,7 @@ impl Shm {
     }
 
     fn is_drained(&self) -> bool {
-        self.pending_wakeups.is_empty()
+        self.pending_wakeups.is_empty() && self.awaited_copies.is_empty()
     }
 
     /// Begins the last pass before a sleep. Returns `false` if a frame is on its way.
@@ -199,18 +215,12 @@ impl Shm {
     pub(crate) fn oversubscribed_cores(&self) -> Option<usize> {
         Some(self.areas[0].oversubscribed_cores.load(Relaxed) as usize).filter(|&cores| cores > 0)
     }
-
-    /// Whether data of a few pages is worth cutting up, so that its reader copies one piece while its writer copies the
-    /// next. All processes get the same answer.
-    pub(crate) fn uses_small_chunks(&self) -> bool {
-        self.areas[0].uses_small_chunks.load(Relaxed) != 0
-    }
 }
 
 impl Transport for Shm {
     #[inline]
     fn capabilities(&self, _: PeerId) -> Capabilities {
-        self.capabilities
+        CAPABILITIES
     }
 
     #[inline(always)]
@@ -235,7 +245,7 @@ impl Transport for Shm {
                     frame.copy_from_slice(bytemuck::bytes_of(&FilledBuffer { id: buffer, len: len as u16 }));
                     // SAFETY: the buffer came off this process's stack, so no other process uses it before this frame
                     // is published.
-                    frame = unsafe { buffer.bytes(areas).write(0..len) };
+                    frame = unsafe { buffer.bytes(areas).write(frame_range(0, len)) };
                 }
                 copy_tuner.write(
                     if is_warm { 0 } else { len },
@@ -264,19 +274,29 @@ impl Transport for Shm {
                 fifo.pop(
                     &mut self.head,
                     #[inline(always)]
-                    |entry| handler.on_frame(&self.capabilities, self.buffers.resolve(entry, self.areas)),
+                    |entry| {
+                        let frame = self.buffers.resolve(entry, self.areas);
+                        self.received_bytes += frame.len() as u64;
+                        handler.on_frame(&CAPABILITIES, frame)
+                    },
                 )
             } != Some(true)
             {
                 break;
             }
         }
-        let busy = self.head != before;
-        if busy && fifo.space_flag.take_waiters() {
-            self.wake_all();
+        let mut busy = self.head != before;
+        if busy {
+            self.single_copy_tuner.note_frames(self.received_bytes);
+            if fifo.space_flag.take_waiters() {
+                self.wake_all();
+            }
+        } else if self.sources > 0 && self.is_help_wanted() {
+            self.help_receiver();
         }
         if !self.is_drained() {
             std::mem::take(&mut self.pending_wakeups).into_iter().for_each(|local| self.ring(local));
+            busy |= self.poll_awaited_copies(handler);
         }
         busy
     }
@@ -294,7 +314,7 @@ impl Transport for Shm {
                     if receiver.try_receive(handler, frame) {
                         return Polled::Received;
                     }
-                    handler.on_frame(&self.capabilities, frame);
+                    handler.on_frame(&CAPABILITIES, frame);
                     Polled::Other
                 },
             )
@@ -307,7 +327,16 @@ impl Transport for Shm {
     }
 
     fn register(&mut self, _: PeerId, buffer: IoVec, usage: Usage) -> Option<Registration> {
-        (usage == Usage::Source || self.wants_single_copy()).then(|| Registration::by_address(buffer))
+        if usage == Usage::Source {
+            self.sources += 1;
+            return Some(Registration::shareable(buffer));
+        }
+        Some(Registration { remote: RemoteAddress::default(), ..Registration::by_address(buffer) })
+    }
+
+    /// Only a source has a remote address.
+    fn deregister(&mut self, _: PeerId, registration: Registration) {
+        self.sources -= usize::from(registration.remote != RemoteAddress::default());
     }
 
     fn get(
@@ -315,10 +344,13 @@ impl Transport for Shm {
         peer: PeerId,
         (local, offset, len): (&Registration, usize, usize),
         remote: RemoteAddress,
-        _: Token,
+        token: Token,
     ) -> Result<Posted, Cause> {
-        let is_done = self.copy_across(peer, Direction::FromPeer, remote.address, local.buffer.slice(offset, len));
-        Ok(if is_done { Posted::Completed } else { Posted::Unsupported })
+        Ok(self.read_if_quicker(peer, remote, local.buffer.slice(offset, len), token))
+    }
+
+    fn abort(&mut self, _: PeerId, token: Token) {
+        self.abort_copy(token);
     }
 
     fn flush(&mut self) -> bool {

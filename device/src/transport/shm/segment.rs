@@ -9,11 +9,13 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use bytemuck::{Pod, Zeroable};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::{fs, mm};
 
 use super::exchange_buffer::{BUFFERS_PER_PROCESS, BufferMemory};
+use super::shared_copy::SharedCopy;
 use super::{FIFO_CELLS, FIFO_HEAP, SlotRing, fifo::Fifo, limits, wake_flag::CachePadded};
 use crate::error::Error;
 use crate::os::{Deadline, Launcher, LocalSocket, SocketId, anonymous_file};
@@ -33,8 +35,8 @@ pub(super) struct Area {
     pub(super) pid: AtomicU32,
     /// In the first area only: the number of cores if the host is oversubscribed, and otherwise 0.
     pub(super) oversubscribed_cores: AtomicU32,
-    /// In the first area only: 1 if pipelines should use small chunks, and otherwise 0.
-    pub(super) uses_small_chunks: AtomicU32,
+    /// The [cache domain](crate::os::cache_domain) that the process is bound within.
+    pub(super) cache_domain: AtomicU64,
     /// The FIFO cell that the process last tried to reserve. If it dies while writing there, the reader uses this to
     /// skip the cell.
     pub(super) reservation: CachePadded<AtomicU64>,
@@ -44,6 +46,8 @@ pub(super) struct Area {
     pub(super) copy_target: CachePadded<AtomicU32>,
     /// 1 once peers may no longer copy to or from the process's windows.
     pub(super) refuses_copies: AtomicU32,
+    /// The copy of one of the process's messages that it can help with.
+    pub(super) shared_copy: CachePadded<SharedCopy>,
     pub(super) fifo: Fifo<FIFO_CELLS, FIFO_HEAP>,
     pub(super) buffers: [BufferMemory; BUFFERS_PER_PROCESS],
 }
@@ -65,8 +69,15 @@ fn failure(action: &str) -> impl Fn(Errno) -> Error {
     }
 }
 
-/// The doorbell that `process` has published.
-fn doorbell_id_of(launcher: &Launcher, process: u32) -> Result<SocketId, Error> {
+/// What the host's first process must know of each of the others.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Published {
+    doorbell_id: SocketId,
+    cache_domain: u64,
+}
+
+fn published_by(launcher: &Launcher, process: u32) -> Result<Published, Error> {
     bytemuck::try_pod_read_unaligned(&launcher.lock().get(process, DOORBELL_KEY)?)
         .map_err(|_| Error::Setup(format!("rank {process} runs another version of Rankwise")))
 }
@@ -76,19 +87,28 @@ pub(crate) struct Doorbell {
     socket: LocalSocket,
     /// It stays open, so that the processes of other jobs can map it.
     segment: Option<OwnedFd>,
+    cache_domain: u64,
 }
 
 impl Doorbell {
     /// Opens one and publishes its name, which the host's first process can read after the launcher's next barrier.
-    pub(crate) fn open(launcher: &Launcher) -> Result<Self, Error> {
-        let doorbell = Self::unpublished()?;
-        launcher.lock().put(DOORBELL_KEY, bytemuck::bytes_of(doorbell.socket.id()))?;
+    pub(crate) fn open(launcher: &Launcher, cache_domain: u64) -> Result<Self, Error> {
+        let doorbell = Self { cache_domain, ..Self::unpublished()? };
+        launcher.lock().put(DOORBELL_KEY, bytemuck::bytes_of(&doorbell.to_publish()))?;
         Ok(doorbell)
+    }
+
+    fn to_publish(&self) -> Published {
+        Published { doorbell_id: *self.socket.id(), cache_domain: self.cache_domain }
     }
 
     /// One for a process that is alone in its segment.
     pub(crate) fn unpublished() -> Result<Self, Error> {
-        Ok(Self { socket: LocalSocket::open().map_err(failure("open a local socket"))?, segment: None })
+        Ok(Self {
+            socket: LocalSocket::open().map_err(failure("open a local socket"))?,
+            segment: None,
+            cache_domain: 0,
+        })
     }
 
     pub(super) fn segment_fd(&self) -> RawFd {
@@ -108,7 +128,7 @@ impl Doorbell {
         let (areas_len, row_len) = (size_of::<Area>() * locals.len(), size_of::<SlotRing>() * locals.len());
         let file = if me == 0 {
             let len = areas_len + row_len * limits::slot_rings(areas_len, row_len)?;
-            anonymous_file(len).map_err(failure("make shared memory"))?
+            anonymous_file("rankwise", len).map_err(failure("make shared memory"))?
         } else {
             self.await_file(launcher, locals[0], deadline)?
         };
@@ -132,11 +152,11 @@ impl Doorbell {
         areas[me].doorbell_id_address.store(std::ptr::from_ref(self.socket.id()).expose_provenance() as u64, Relaxed);
         if me == 0 {
             areas[0].oversubscribed_cores.store(cores.unwrap_or(0) as u32, Relaxed);
-            areas[0].uses_small_chunks.store((cores.is_none() && !is_amd()).into(), Relaxed);
             for (area, &process) in areas.iter().zip(locals) {
-                let doorbell_id =
-                    if process == launcher.rank { *self.socket.id() } else { doorbell_id_of(launcher, process)? };
-                area.doorbell_id.iter().zip(doorbell_id).for_each(|(half, value)| half.store(value, Relaxed));
+                let published =
+                    if process == launcher.rank { self.to_publish() } else { published_by(launcher, process)? };
+                area.doorbell_id.iter().zip(published.doorbell_id).for_each(|(half, value)| half.store(value, Relaxed));
+                area.cache_domain.store(published.cache_domain, Relaxed);
             }
             for (area, process) in areas.iter().zip(locals).skip(1) {
                 LocalSocket::send_file(&file, area.doorbell_id())
@@ -160,7 +180,7 @@ impl Doorbell {
                 Err(Errno::AGAIN) => deadline.check(&format!("rank {first}"))?,
                 received => return received.map_err(failure(&action)),
             }
-            sender = Some(sender.map_or_else(|| doorbell_id_of(launcher, first), Ok)?);
+            sender = Some(sender.map_or_else(|| published_by(launcher, first).map(|it| it.doorbell_id), Ok)?);
         }
     }
 
@@ -182,13 +202,5 @@ impl Doorbell {
     /// Discards the wake-ups that have arrived.
     pub(super) fn drain(&self) {
         self.socket.drain();
-    }
-}
-
-/// An EPYC is quicker with fewer, longer pieces, and a Xeon with shorter ones. Only AMD's processors have SSE4a.
-fn is_amd() -> bool {
-    cfg_select! {
-        target_arch = "x86_64" => std::arch::is_x86_feature_detected!("sse4a"),
-        _ => false,
     }
 }

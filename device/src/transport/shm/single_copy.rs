@@ -1,12 +1,15 @@
-//! Copies between two address spaces, which the kernel makes where it allows them (cross-memory attach).
+//! Copies between two address spaces: through a mapping of the peer's memory, or by the kernel where it allows that
+//! (cross-memory attach).
 
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
+use super::single_copy_tuner::Circumstances;
 use super::{LocalProcess, Shm};
-use crate::memory::IoVec;
+use crate::memory::{IoVec, copy};
 use crate::os::SocketId;
 use crate::peer::PeerId;
 use crate::settings::Switch;
+use crate::transport::{Posted, RemoteAddress, Token};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Direction {
@@ -28,16 +31,46 @@ impl LocalProcess {
 }
 
 impl Shm {
-    /// Whether to read a long message with `process_vm_readv`. Two pipelined copies on two cores are quicker than the
-    /// kernel's single copy, but only while each process that is awake has a core.
-    pub(super) fn wants_single_copy(&self) -> bool {
-        let are_all_busy = |cores| self.areas.iter().filter(|area| !area.fifo.is_asleep()).nth(cores).is_some();
-        self.single_copy == Switch::On
-            || self.single_copy == Switch::Auto && self.oversubscribed_cores().is_some_and(are_all_busy)
+    /// Reads a long message straight from its sender, if that is allowed and is quicker than two copies.
+    pub(super) fn read_if_quicker(&mut self, peer: PeerId, source: RemoteAddress, into: IoVec, token: Token) -> Posted {
+        let local = self.local_ranks[peer.index()] as usize;
+        let message = Circumstances { len: into.len(), is_sending: self.sources > 0, is_mapped: source.rkey != 0 };
+        let choice = match (self.single_copy, self.oversubscribed_cores()) {
+            (Switch::Off, _) => None,
+            _ if !message.is_mapped && !self.is_readable(local) => None,
+            (Switch::On, _) => Some(None),
+            // Two copies overlap only while each process that is awake has a core.
+            (Switch::Auto, Some(cores))
+                if self.areas.iter().filter(|area| !area.fifo.is_asleep()).nth(cores).is_some() =>
+            {
+                self.single_copy_tuner.choose_by_work(&message, self.copy_tuner.cost_of_copy())
+            }
+            (Switch::Auto, Some(_)) => None,
+            (Switch::Auto, None) => self.single_copy_tuner.choose(message, self.received_bytes),
+        };
+        choice.map_or(Posted::Unsupported, |timing| self.read_message((local, source), into, timing, token))
+    }
+
+    /// Copies between `memory` and `remote` in the process with this local rank. Returns `false` where that is forbidden.
+    pub(super) fn copy_with(
+        &mut self,
+        local: usize,
+        direction: Direction,
+        remote: RemoteAddress,
+        memory: IoVec,
+    ) -> bool {
+        let Some(mapped) = self.mappings.find((local, &self.areas[local]), remote, memory.len()) else {
+            return self.is_readable(local) && self.copy(local, direction, remote.address, memory);
+        };
+        let (from, to) =
+            if direction == Direction::ToPeer { (memory.start(), mapped) } else { (mapped, memory.start()) };
+        // SAFETY: the mapping has these bytes, which are a buffer of the transfer's, as `memory` is.
+        unsafe { copy(from, to, memory.len()) };
+        true
     }
 
     /// Copies between `memory` and `address` in the process `peer`. Returns `false` where that is forbidden.
-    pub(crate) fn copy_across(&mut self, peer: PeerId, direction: Direction, address: u64, memory: IoVec) -> bool {
+    fn copy_across(&mut self, peer: PeerId, direction: Direction, address: u64, memory: IoVec) -> bool {
         self.local(peer).is_some_and(|local| {
             self.single_copy != Switch::Off && self.is_readable(local) && self.copy(local, direction, address, memory)
         })
@@ -78,7 +111,7 @@ impl Shm {
 
     /// Whether this process may read the memory of `local`. In another PID namespace its process id names some other
     /// process, so the first read fetches its doorbell id, whose value is known.
-    fn is_readable(&mut self, local: usize) -> bool {
+    pub(super) fn is_readable(&mut self, local: usize) -> bool {
         let readable = self.peers[local].readable.unwrap_or_else(|| {
             let (area, mut doorbell_id) = (&self.areas[local], SocketId::default());
             // SAFETY: `doorbell_id` outlives the read, which is over when `copy` returns.

@@ -99,6 +99,8 @@ impl Verbs {
                 frame_bytes,
                 fragment_bytes: frame_bytes,
                 eager_bytes,
+                zero_copy_eager_bytes: 0,
+                bundled_bytes: eager_ring::FRAME_BYTES,
                 copied_bytes: usize::MAX,
                 credits: 256,
                 zero_copy: ZeroCopy::Get,

@@ -7,7 +7,7 @@
 use rankwise_datatype::Kernel;
 
 use super::shape::{Merge, Shape};
-use super::{LocalRank, Pipeline, SHORTEST_POST, fold, is_long};
+use super::{FAST_PATH_POST, LocalRank, Pipeline, fold, is_long, uses_trees};
 use crate::collective::component::{Attempt, CallState};
 use crate::collective::shm::team::{Posts, ShmTeam};
 use crate::memory::{Region, Stores, copy};
@@ -33,9 +33,13 @@ impl FastPath {
         bytes: usize,
         in_place: bool,
     ) -> Option<Self> {
-        let one_round = bytes <= SHORTEST_POST && bytes * shape.parts(local) <= SHORTEST_POST;
+        let one_round = bytes <= FAST_PATH_POST && bytes * shape.parts(local) <= FAST_PATH_POST;
         let needs_copy = in_place && shape.overwrites_operand(local) && (shape.is_personalized || !shape.posts);
         if !one_round || needs_copy || shape.merge == Merge::Reduce && is_long(local.members, bytes) {
+            return None;
+        }
+        // Where a tree is no choice, among so many members the queue costs little.
+        if uses_trees(local.members) {
             return None;
         }
         let blocks = if shape.is_personalized { local.members } else { 1 };
@@ -85,7 +89,7 @@ impl FastPath {
         }
         self.read(kernel, team, width);
         team.finish(shm, 0, width);
-        team.end_collective(1);
+        team.end_collective(1, sources.len() == self.local.members);
         team.wake_waiters(shm);
         Attempt::Done(Pipeline::FLAT)
     }

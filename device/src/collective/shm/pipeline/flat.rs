@@ -2,15 +2,24 @@
 //!
 //! Cost: one flag's latency, and two copies of which the first is shared by all readers.
 
+use std::ops::Range;
+
 use super::shape::{Merge, Shape};
-use super::{Algorithm, Combiner, Data, Incoming, LocalRank, RoundLayout, piece_bytes, piece_of, rounds_for};
+use super::{
+    Algorithm, Combiner, Data, FAST_PATH_POST, Incoming, LocalRank, RoundLayout, piece_bytes, piece_of, rounds_for,
+};
+use crate::collective::component::CallState;
+use crate::collective::shm::team::ShmTeam;
 use crate::memory::Stores;
+use crate::transport::shm::Shm;
 
 pub(super) struct Flat {
     local: LocalRank,
     shape: Shape,
     data: Data,
     combiner: Option<Combiner>,
+    /// As in [`UnequalBlocks`](super::UnequalBlocks).
+    places: Option<Box<[Range<usize>]>>,
     piece: usize,
 }
 
@@ -20,6 +29,7 @@ impl Flat {
         shape: Shape,
         data: Data,
         combiner: Option<Combiner>,
+        places: Option<Box<[Range<usize>]>>,
     ) -> (Algorithm, RoundLayout) {
         let parts = shape.parts(local);
         let element_bytes = combiner.as_ref().map_or(1, |combiner| combiner.element_bytes);
@@ -35,14 +45,15 @@ impl Flat {
             sources: shape.sources.clone(),
             lead: rounds,
         };
-        (Algorithm::Flat(Self { local, shape, data, combiner, piece }), layout)
+        (Algorithm::Flat(Self { local, shape, data, combiner, places, piece }), layout)
     }
 
     /// For the piece that `member` gets in `round`: its offset in an input, its offset in the block, and its length.
     fn locate(&self, member: usize, round: u64) -> (usize, usize, usize) {
-        let (start, bytes) = match &self.data.starts {
-            Some(starts) => (starts[member], starts[member + 1] - starts[member]),
-            None => (if self.shape.is_personalized { member * self.data.bytes } else { 0 }, self.data.bytes),
+        let (start, bytes) = match self.places {
+            _ if self.shape.is_personalized => self.data.block_of(member),
+            None => (0, self.data.bytes),
+            Some(_) => (0, self.data.input.len()),
         };
         let (offset, len) = piece_of(bytes, self.piece, round);
         (start + offset, offset, len)
@@ -61,13 +72,47 @@ impl Flat {
         }
     }
 
+    /// Whether each part of a post may go in an exchange buffer of its own. A member then gets back as many as it gives.
+    #[inline(always)]
+    fn exchanges_parts(&self) -> bool {
+        let parts = self.shape.parts(self.local);
+        parts > 1 && self.shape.all_post && parts * self.data.bytes > FAST_PATH_POST
+    }
+
+    /// Posts in that way, if the caller has the buffers.
+    #[inline(always)]
+    pub(super) fn try_post_parts(&self, round: u64, team: &ShmTeam, shm: &mut Shm, state: &CallState) -> bool {
+        self.exchanges_parts()
+            && team.try_post_parts(shm, round, self.piece, state, |part, out, stores| {
+                let (from, _, len) = self.locate(part + usize::from(part >= self.local.me), round);
+                self.data.input.read_with(from, &mut out[..len], stores);
+            })
+    }
+
+    /// Keeps the exchange buffers that the caller has read in `round`.
+    #[inline(always)]
+    pub(super) fn keep_parts(&self, round: u64, team: &ShmTeam, shm: &mut Shm) {
+        for member in
+            self.shape.sources.clone().filter(|&member| member != self.local.me).take_while(|_| self.exchanges_parts())
+        {
+            // SAFETY: the pipeline has waited for all sources, and reads each round once.
+            unsafe { team.keep_part(shm, round, member, self.shape.part(member, self.local.me), self.piece) };
+        }
+    }
+
     pub(super) fn read(&self, round: u64, incoming: &Incoming) {
         let (Data { input, output, in_place, .. }, me) = (&self.data, self.local.me);
         let ((from, offset, len), sources) = (self.locate(me, round), self.shape.sources.clone());
+        if let Some(places) = &self.places {
+            return sources.filter(|&member| member != me).for_each(|member| {
+                let (offset, len) = piece_of(places[member].len(), self.piece, round);
+                output.write(places[member].start + offset, &incoming.of(member)[..len]);
+            });
+        }
         if len == 0 || sources.is_empty() {
             return;
         }
-        let posted = |member| &incoming.of(member)[self.shape.part(member, me) * self.piece..][..len];
+        let posted = |member| &incoming.part(member, self.shape.part(member, me), self.piece)[..len];
         if let Some(combiner) = &self.combiner {
             let needs_copy = *in_place && self.shape.overwrites_operand(self.local);
             let own = sources.contains(&me).then(|| combiner.own(&input.slice(from, len), needs_copy));
@@ -92,6 +137,7 @@ impl Flat {
 
     /// Where a member's block goes in the output.
     fn output_offset(&self, member: usize) -> usize {
-        if self.shape.merge == Merge::Concatenate { member * self.data.bytes } else { 0 }
+        let stride = if self.shape.merge == Merge::Concatenate { self.data.bytes } else { 0 };
+        self.places.as_ref().map_or(member * stride, |places| places[member].start)
     }
 }

@@ -6,19 +6,25 @@
 mod chain;
 mod fast_path;
 mod flat;
+mod model;
 mod shape;
 mod split;
+mod tree;
 
 use std::ops::Range;
 
-use rankwise_algorithms::{Collective, Key};
 use rankwise_datatype::Kernel;
 
 use self::chain::Chain;
 pub(super) use self::fast_path::FastPath;
 use self::flat::Flat;
+use self::model::is_long;
+pub(super) use self::model::prefers_tree;
+pub(crate) use self::model::uses_trees;
+pub(in crate::collective) use self::model::{is_short_for_user, name_for};
 pub(in crate::collective) use self::shape::{Merge, Shape};
 use self::split::Split;
+pub(super) use self::tree::{Output, Tree, groups};
 use super::team::{Posts, ShmTeam};
 use crate::collective::component::{CallState, Progress};
 use crate::memory::{Region, copy};
@@ -26,23 +32,25 @@ use crate::peer::PeerId;
 use crate::transport::shm::Shm;
 
 /// The size of the private memory that a pipeline may use.
-pub(super) const TEMPORARY_BYTES: usize = 2 * ShmTeam::POST_BYTES;
+pub(super) const TEMPORARY_BYTES: usize = 8 * ShmTeam::POST_BYTES;
 /// The most members whose pieces all fit in one post.
 pub(super) const MAX_MEMBERS: usize = ShmTeam::POST_BYTES / 64;
 
+/// The longest post of the fast path.
+const FAST_PATH_POST: usize = 8 << 10;
 /// Cutting a vector into shorter posts would spend more time on flags than pipelining saves.
-const SHORTEST_POST: usize = 8 << 10;
+const SHORTEST_POST: usize = 16 << 10;
+/// The most rounds in one pass of progress, so that starting a long call takes no longer than filling a ring.
+const ROUNDS_A_PASS: usize = 16;
 /// The rounds by which the copy of a member's own block may lag, and still find its input in the cache.
 const OWN_COPY_LAG: u64 = 4;
-/// Up to this many bytes from all members together, each member combines all operands itself.
-const SHORT_REDUCTION: usize = 16 << 10;
 
 /// The caller's rank in its shared-memory team, and what all members know of the team.
 #[derive(Clone, Copy)]
 pub(in crate::collective) struct LocalRank {
     pub(super) me: usize,
     pub(super) members: usize,
-    /// As [`Shm::uses_small_chunks`].
+    /// Whether each member has a core, so that a reader can copy one piece while its writer copies the next.
     pub(super) uses_small_chunks: bool,
 }
 
@@ -56,6 +64,33 @@ pub(in crate::collective) struct Data {
     pub(in crate::collective) starts: Option<Box<[usize]>>,
     /// Whether the input lies in the output buffer.
     pub(in crate::collective) in_place: bool,
+}
+
+impl Data {
+    /// With blocks as long as the input.
+    pub(in crate::collective) fn new(input: Region, output: Region, in_place: bool) -> Self {
+        Self { bytes: input.len(), input, output, starts: None, in_place }
+    }
+
+    /// With an input that has blocks of these lengths.
+    pub(in crate::collective) fn with_shares(self, shares: impl Iterator<Item = usize> + Clone) -> Self {
+        let starts = shares.clone().chain([0]).scan(0, |start, share| Some(std::mem::replace(start, *start + share)));
+        Self { bytes: shares.max().unwrap_or(0), starts: Some(starts.collect()), ..self }
+    }
+
+    /// The offset and the length of the block for `member`, in an input that has one for each.
+    pub(super) fn block_of(&self, member: usize) -> (usize, usize) {
+        self.starts
+            .as_ref()
+            .map_or((member * self.bytes, self.bytes), |starts| (starts[member], starts[member + 1] - starts[member]))
+    }
+}
+
+/// The blocks of an allgatherv. The input is the caller's own, and `bytes` is the length of the longest.
+pub(in crate::collective) struct UnequalBlocks {
+    pub(in crate::collective) data: Data,
+    /// The part of the output that each member's block fills.
+    pub(in crate::collective) places: Box<[Range<usize>]>,
 }
 
 /// The operation of a reduction.
@@ -140,6 +175,14 @@ impl<'a> Incoming<'a> {
         // SAFETY: `sources` holds only members whose posts in this round have been seen and accepted.
         unsafe { self.posts.of(member) }
     }
+
+    /// The post of `member` from one of its parts on, which are `piece` bytes apart.
+    #[inline(always)]
+    fn part(&self, member: usize, part: usize, piece: usize) -> &'a [u8] {
+        assert!(self.sources.contains(&member) && member != self.me, "an algorithm reads only from its sources");
+        // SAFETY: as for `of`, and the part is the caller's.
+        unsafe { self.posts.part(member, part, piece) }
+    }
 }
 
 /// When a member posts and reads. The rounds and their widths are the same on all members.
@@ -201,7 +244,11 @@ impl Pipeline {
 
     /// A shape that reduces needs a `combiner`.
     pub(in crate::collective) fn flat(local: LocalRank, shape: Shape, data: Data, combiner: Option<Combiner>) -> Self {
-        Self::new(local, Flat::plan(local, shape, data, combiner))
+        Self::new(local, Flat::plan(local, shape, data, combiner, None))
+    }
+
+    pub(super) fn allgatherv(local: LocalRank, UnequalBlocks { data, places }: UnequalBlocks) -> Self {
+        Self::new(local, Flat::plan(local, Shape::fan_in(local, None, Merge::Concatenate), data, None, Some(places)))
     }
 
     /// A reduction to `root`, or to all members.
@@ -255,11 +302,13 @@ impl Pipeline {
             if needs_sources && !self.have_sources_posted(team, shm, state) || !team.is_slot_free(shm, round) {
                 return false;
             }
-            team.post(shm, round, width, state, |slot, stores| match &self.algorithm {
-                Algorithm::Flat(flat) => flat.post(round, slot, stores),
-                Algorithm::Split(split) => split.post(round, slot, stores),
-                Algorithm::Chain(chain) => chain.post(round, slot, &self.incoming(team)),
-            });
+            if !matches!(&self.algorithm, Algorithm::Flat(flat) if flat.try_post_parts(round, team, shm, state)) {
+                team.post(shm, round, width, state, |slot, stores| match &self.algorithm {
+                    Algorithm::Flat(flat) => flat.post(round, slot, stores),
+                    Algorithm::Split(split) => split.post(round, slot, stores),
+                    Algorithm::Chain(chain) => chain.post(round, slot, &self.incoming(team)),
+                });
+            }
         }
         self.posted += 1;
         true
@@ -272,7 +321,10 @@ impl Pipeline {
         }
         let incoming = self.incoming(team);
         match &self.algorithm {
-            Algorithm::Flat(flat) => flat.read(self.finished, &incoming),
+            Algorithm::Flat(flat) => {
+                flat.read(self.finished, &incoming);
+                flat.keep_parts(self.finished, team, shm);
+            }
             Algorithm::Split(split) => split.read(self.finished, &incoming),
             Algorithm::Chain(chain) => chain.read(self.finished, &incoming),
         }
@@ -295,17 +347,17 @@ impl Pipeline {
     #[inline(always)]
     pub(super) fn advance(&mut self, team: &mut ShmTeam, shm: &mut Shm, state: &mut CallState) -> Progress {
         let mut moved = false;
-        while self.finished < self.layout.rounds {
+        for _ in 0..ROUNDS_A_PASS {
             let advanced = self.try_post(team, shm, state) | self.try_read(team, shm, state);
-            moved |= advanced;
             let has_copied = (!advanced || self.finished > self.own_copied + OWN_COPY_LAG) && self.try_copy_own();
-            if !(advanced || has_copied) {
+            moved |= advanced || has_copied;
+            if !(advanced || has_copied) || self.finished == self.layout.rounds {
                 break;
             }
         }
         let done = self.finished == self.layout.rounds;
         if done {
-            team.end_collective(self.layout.rounds);
+            team.end_collective(self.layout.rounds, false);
         }
         if moved {
             team.wake_waiters(shm);
@@ -323,19 +375,4 @@ impl Pipeline {
         let missing_posts = team.missing_posts(self.finished, self.layout.sources.clone());
         if missing_posts.is_empty() { team.slow_readers(self.posted) } else { missing_posts }
     }
-}
-
-/// The name that the statistics give a call's algorithm.
-pub(in crate::collective) fn name_for(key: &Key, members: usize) -> &'static str {
-    match key.collective {
-        Collective::Reduce | Collective::Allreduce if is_long(members, key.bytes as usize) => "shm_split",
-        Collective::Scan | Collective::Exscan if is_long(members, key.bytes as usize) => "shm_chain",
-        _ => Pipeline::FLAT,
-    }
-}
-
-/// Whether a reduction is worth dividing. Between two members there is nothing to divide.
-#[inline(always)]
-fn is_long(members: usize, bytes: usize) -> bool {
-    members > 2 && bytes.saturating_mul(members) > SHORT_REDUCTION
 }

@@ -71,6 +71,15 @@ impl Shape {
         }
     }
 
+    /// The same, with the sources' blocks side by side in the output.
+    pub(in crate::collective) fn concatenating(self) -> Self {
+        Self { merge: Merge::Concatenate, ..self }
+    }
+
+    pub(in crate::collective) fn is_personalized(&self) -> bool {
+        self.is_personalized
+    }
+
     /// How many blocks a post has a piece of. A member posts none for itself.
     #[inline(always)]
     pub(super) fn parts(&self, local: LocalRank) -> usize {
