@@ -13,6 +13,14 @@ pub enum Root {
     None,
 }
 
+impl Root {
+    /// The root's rank, if it is given as one.
+    #[inline(always)]
+    pub fn rank(self) -> Option<u32> {
+        if let Self::Rank(rank) = self { Some(rank) } else { None }
+    }
+}
+
 /// The fixed-size part of a [`Call`].
 ///
 /// On one communicator, calls with equal keys and equal counts have equal plans.

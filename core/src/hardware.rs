@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use rankwise_device::{CPU_FOLDER, parts_around};
+use rankwise_device::{CPU_FOLDER, topology_ids};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::comm::Comm;
@@ -58,7 +58,7 @@ impl Resource {
 
 /// The place of one hardware thread. What sysfs does not describe counts as several.
 fn place_of_cpu(root: &Path, cpu: usize) -> Place {
-    let [package, node, l3, l2, l1, core] = parts_around(root, cpu);
+    let [package, node, l3, l2, l1, core] = topology_ids(root, cpu);
     [Some(0), package, node, l3, l2, l1, core, Some(cpu as i64)].map(|it| it.unwrap_or(SEVERAL))
 }
 

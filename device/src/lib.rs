@@ -47,7 +47,7 @@ pub use instance::{
 pub use memory::{CacheCounters, Reducer, Region, ShareableMemory, StableMemory, UserReduction};
 pub use os::{
     Bias, Biased, CPU_FOLDER, Launcher, Link, MeetingPort, PortName, SpawnedJob, SpawnedProgram, call_names,
-    name_calls, note_call, parts_around, pause, spawn_without_signals,
+    name_calls, note_call, pause, spawn_without_signals, topology_ids,
 };
 pub use peer::{GlobalName, PeerId};
 #[cfg(feature = "fuzzing")]

@@ -102,10 +102,10 @@ impl Device {
     pub fn start_send_in_batch(&self, to: Destination, data: Region, is_synchronous: bool) -> Started {
         memcheck::check(&data);
         self.start(|state| {
-            if !state.layers.messaging.worker.bundles_for(to.peer) && state.inject(to, &data, is_synchronous) {
+            let is_bundled = state.layers.messaging.worker.bundles_for(to.peer);
+            if !is_bundled && state.inject(to, &data, is_synchronous) {
                 return Started::Done(Completion::default());
             }
-            let is_bundled = state.layers.messaging.worker.bundles_for(to.peer);
             state.layers.messaging.bundling(is_bundled, |messaging| messaging.send(to, &data, is_synchronous))
         })
     }

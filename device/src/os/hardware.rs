@@ -9,7 +9,7 @@ use super::affinity;
 pub const CPU_FOLDER: &str = "/sys/devices/system/cpu";
 
 /// A number for the package, the NUMA node, the level 3, 2 and 1 caches and the core of `cpu`, as far as `root` has them.
-pub fn parts_around(root: &Path, cpu: usize) -> [Option<i64>; 6] {
+pub fn topology_ids(root: &Path, cpu: usize) -> [Option<i64>; 6] {
     let folder = &root.join(format!("cpu{cpu}"));
     // A list of the hardware threads that share something goes by its first.
     let number = |text: &str| text.split(|it: char| !it.is_ascii_digit()).next()?.parse::<i64>().ok();
@@ -31,7 +31,7 @@ pub fn parts_around(root: &Path, cpu: usize) -> [Option<i64>; 6] {
 pub(crate) fn cache_domain() -> u64 {
     let domain_of = |cpu: &u16| {
         let [_, node, cache, ..] =
-            parts_around(Path::new(CPU_FOLDER), usize::from(*cpu)).map(|it| it.map_or(0, |it| it as u64 + 1));
+            topology_ids(Path::new(CPU_FOLDER), usize::from(*cpu)).map(|it| it.map_or(0, |it| it as u64 + 1));
         node << 32 | cache
     };
     let cpus = affinity(None);

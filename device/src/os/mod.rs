@@ -22,7 +22,7 @@ pub use bias::{Bias, Biased};
 pub(crate) use cores::{affinity, affinity_of, publish_affinity, usable_cores};
 pub(crate) use deadline::Deadline;
 pub(crate) use hardware::cache_domain;
-pub use hardware::{CPU_FOLDER, parts_around};
+pub use hardware::{CPU_FOLDER, topology_ids};
 pub(crate) use installation::rankwise_command;
 pub(crate) use last_call::renew_call;
 pub use last_call::{call_names, name_calls, note_call};

@@ -38,8 +38,8 @@ struct Header {
     messages: u32,
 }
 
-/// The collective that carries the cells of `collective`.
-fn carrier(collective: Collective) -> Collective {
+/// The collective with equal blocks that carries the cells of `collective`.
+fn regular_form(collective: Collective) -> Collective {
     match collective {
         Collective::Alltoallv | Collective::Alltoallw => Collective::Alltoall,
         Collective::Gatherv => Collective::Gather,
@@ -51,25 +51,25 @@ fn carrier(collective: Collective) -> Collective {
 /// Whether `collective` can have cells of this size.
 fn allows(layout: Layout, collective: Collective, cell: usize) -> bool {
     let all = cell * layout.size as usize;
-    match carrier(collective) {
+    match regular_form(collective) {
         // Every host gets all cells, though it needs few.
         _ if collective.is_neighborhood() => all <= 16 << 10,
         Collective::Allgather => cell <= 32 << 10 && all <= 512 << 10,
-        carrier => cell <= 2 << 10 && layout.accepts(&Key::new(carrier, cell as u64)),
+        regular => cell <= 2 << 10 && layout.accepts(&Key::new(regular, cell as u64)),
     }
 }
 
 /// Writes the caller's cells. In an allgather its one cell has its list, and otherwise each has one block.
 fn pack(operation: &Operation, ranks: &RankMap, cells: &mut [u8], cell: usize) {
     let (blocks, has_list) =
-        (Blocks::new(operation, ranks), carrier(operation.key.collective) == Collective::Allgather);
+        (Blocks::new(operation, ranks), regular_form(operation.key.collective) == Collective::Allgather);
     let len = |index| if has_list { blocks.list_len() } else { blocks.sent_len(index) };
     let lens = (0..cells.len() / cell).map(len);
-    let is_far = |rank: u32| ranks.nodes.node_of(rank) != ranks.nodes.node_of(ranks.rank);
+    let is_off_node = |rank: u32| ranks.nodes.node_of(rank) != ranks.nodes.node_of(ranks.rank);
     let messages = if has_list {
-        ranks.edges.destinations.iter().flatten().filter(|&&rank| is_far(rank)).count()
+        ranks.edges.destinations.iter().flatten().filter(|&&rank| is_off_node(rank)).count()
     } else {
-        (0..).zip(lens.clone()).filter(|&(rank, len)| len > 0 && is_far(rank)).count()
+        (0..).zip(lens.clone()).filter(|&(rank, len)| len > 0 && is_off_node(rank)).count()
     };
     let (needed, small) = (lens.clone().max().unwrap_or(0), |count: usize| u32::try_from(count).unwrap_or(u32::MAX));
     let header = Header { len: 0, needed: small(needed), bytes: small(lens.clone().sum()), messages: small(messages) };
@@ -84,7 +84,7 @@ fn pack(operation: &Operation, ranks: &RankMap, cells: &mut [u8], cell: usize) {
 }
 
 /// Whether calls like the one with these `headers` gain from cells of this `capacity`.
-fn pays(
+fn is_worth_padding(
     collective: Collective,
     nodes: &NodeMap,
     capacity: usize,
@@ -92,7 +92,7 @@ fn pays(
 ) -> bool {
     let (senders, hosts) = (headers.len(), nodes.node_count() as usize);
     let (bytes, messages) = headers.fold((0, 0), |sum, it| (sum.0 + it.bytes as usize, sum.1 + it.messages as usize));
-    let (cells, leaders_messages) = match carrier(collective) {
+    let (cells, leaders_messages) = match regular_form(collective) {
         Collective::Alltoall => (senders * senders, hosts * (hosts - 1)),
         _ if collective.is_neighborhood() => (senders, hosts * hosts.next_power_of_two().ilog2() as usize),
         _ => (nodes.size() as usize, 0),
@@ -133,7 +133,7 @@ impl HierComponent {
             return None;
         }
         let (size, is_root) = (self.layout.size as usize, key.root == Root::Rank(call.team.ranks.rank));
-        let [sent, received] = match carrier(key.collective) {
+        let [sent, received] = match regular_form(key.collective) {
             Collective::Alltoall => [size, size],
             Collective::Gather => [1, usize::from(is_root) * size],
             Collective::Scatter => [usize::from(is_root) * size, 1],
@@ -164,7 +164,7 @@ impl HierComponent {
             (None, Fallback::of(call))
         };
         let unpack = Unpack { call: vectors.counts.queue(call, &fallback), cells: recv.clone(), cell };
-        let key = Key { form: key.form, root: key.root, ..Key::new(carrier(key.collective), cell as u64) };
+        let key = Key { form: key.form, root: key.root, ..Key::new(regular_form(key.collective), cell as u64) };
         self.compose(
             &Operation { key, send_counts: &[], recv_counts: &[], send, recv, reducer: None },
             (shm, false),
@@ -197,7 +197,7 @@ impl HierComponent {
             state.is_served = HEADER + needed <= *cell;
             if state.is_served {
                 let content = |sender| &cell_of(sender)[HEADER..][..header(cell_of(sender)).len as usize];
-                let has_list = carrier(collective) == Collective::Allgather;
+                let has_list = regular_form(collective) == Collective::Allgather;
                 blocks.store(
                     |sender, index| if has_list { blocks.in_list(content(sender), index) } else { content(sender) },
                     state,
@@ -205,10 +205,10 @@ impl HierComponent {
             }
             // It shrinks slowly, so that a length which goes up and down keeps fitting.
             let capacity = (needed + needed / 8).max((cell - HEADER) / 8 * 7).next_multiple_of(16);
-            let has_paid = allows(self.layout, collective, HEADER + capacity)
-                && pays(collective, &call.ranks.nodes, capacity, headers);
-            vectors.capacities[collective as usize] = if has_paid { capacity } else { 0 };
-            vectors.backoffs[collective as usize].note(&operation.key, has_paid);
+            let is_worthwhile = allows(self.layout, collective, HEADER + capacity)
+                && is_worth_padding(collective, &call.ranks.nodes, capacity, headers);
+            vectors.capacities[collective as usize] = if is_worthwhile { capacity } else { 0 };
+            vectors.backoffs[collective as usize].note(&operation.key, is_worthwhile);
             call.count(super::name(1, false), state, layers);
         }
         vectors.counts.recycle(&mut task.call);

@@ -7,7 +7,7 @@
 mod links;
 mod pool;
 
-use rankwise_algorithms::{Collective, Hypercube, Key, Root};
+use rankwise_algorithms::{Collective, Hypercube, Key};
 use rankwise_datatype::Kernel;
 
 use self::links::Links;
@@ -49,7 +49,7 @@ pub(super) struct RdmaTask {
 impl RdmaTask {
     /// For an `operation` that the component [accepts](RdmaComponent::accepts), whose root is given as a node.
     pub(super) fn new(Operation { key, send, recv, reducer, .. }: &Operation) -> Self {
-        let root = if let Root::Rank(root) = key.root { Some(root) } else { None };
+        let root = key.root.rank();
         let kernel = if let Some(Reducer::Builtin { kernel, .. }) = reducer { Some(*kernel) } else { None };
         let input = if key.in_place || root.is_some() { recv } else { send };
         Self { root, kernel, input: input.clone(), output: recv.clone() }

@@ -1,6 +1,6 @@
 //! Turns a call on one host into the fast path or into stages.
 
-use rankwise_algorithms::{Collective, Key, Root};
+use rankwise_algorithms::{Collective, Key};
 
 use super::pipeline::{Data, FastPath, LocalRank, Merge, Pipeline, Shape};
 use super::{OnNode, ShmResources};
@@ -11,7 +11,7 @@ use crate::transport::shm::Shm;
 
 #[inline(always)]
 fn root(key: &Key) -> Option<usize> {
-    if let Root::Rank(root) = key.root { Some(root as usize) } else { None }
+    key.root.rank().map(|root| root as usize)
 }
 
 /// The caller's part in a collective that the component supports.

@@ -1,6 +1,6 @@
 //! The blocks that one rank sends and receives in a vector collective, and their *list*: where each ends, and then all of them.
 
-use rankwise_algorithms::{Collective, Root};
+use rankwise_algorithms::Collective;
 
 use crate::collective::component::CallState;
 use crate::collective::{Operation, RankMap};
@@ -28,13 +28,12 @@ impl<'a> Blocks<'a> {
         use Collective::*;
         let key = &operation.key;
         let is_personalized = !matches!(key.collective, Allgatherv | NeighborAllgather | NeighborAllgatherv);
-        let root = if let Root::Rank(root) = key.root { Some(root) } else { None };
         Self {
             operation,
             ranks,
             is_personalized,
             has_edges: key.collective.is_neighborhood(),
-            root,
+            root: key.root.rank(),
             input: operation.input(ranks),
         }
     }

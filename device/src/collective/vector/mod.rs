@@ -58,9 +58,9 @@ impl Backoff {
 
     /// The skipped calls double in number with each failure, from 16 to 1024.
     #[inline(always)]
-    pub(super) fn note(&mut self, key: &Key, has_paid: bool) {
+    pub(super) fn note(&mut self, key: &Key, is_worthwhile: bool) {
         if ends_before_next(key) {
-            *self = if has_paid {
+            *self = if is_worthwhile {
                 Self::default()
             } else {
                 Self { skips_left: 16 << self.failures, failures: (self.failures + 1).min(6) }

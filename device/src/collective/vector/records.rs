@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use rankwise_algorithms::{Buffer, Builder, Key, Plan, Root, Span};
+use rankwise_algorithms::{Buffer, Builder, Key, Plan, Span};
 
 use crate::collective::component::{Call, CallState, Stage};
 use crate::collective::shm::{Data, UnequalBlocks};
@@ -31,7 +31,7 @@ impl<'a> Records<'a> {
     /// For records of up to `record_bytes`.
     #[inline(always)]
     pub(in crate::collective) fn new(operation: &'a Operation<'a>, ranks: &'a RankMap, record_bytes: usize) -> Self {
-        let root = if let Root::Rank(root) = operation.key.root { Some(root) } else { None };
+        let root = operation.key.root.rank();
         Self { operation, ranks, root, input: operation.input(ranks), limit: record_bytes - LENGTH_BYTES }
     }
 

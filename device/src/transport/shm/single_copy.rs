@@ -3,7 +3,7 @@
 
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
-use super::single_copy_tuner::Circumstances;
+use super::single_copy_tuner::LongMessage;
 use super::{LocalProcess, Shm};
 use crate::memory::{IoVec, copy};
 use crate::os::SocketId;
@@ -34,7 +34,7 @@ impl Shm {
     /// Reads a long message straight from its sender, if that is allowed and is quicker than two copies.
     pub(super) fn read_if_quicker(&mut self, peer: PeerId, source: RemoteAddress, into: IoVec, token: Token) -> Posted {
         let local = self.local_ranks[peer.index()] as usize;
-        let message = Circumstances { len: into.len(), is_sending: self.sources > 0, is_mapped: source.rkey != 0 };
+        let message = LongMessage { len: into.len(), is_sending: self.sources > 0, is_mapped: source.rkey != 0 };
         let choice = match (self.single_copy, self.oversubscribed_cores()) {
             (Switch::Off, _) => None,
             _ if !message.is_mapped && !self.is_readable(local) => None,

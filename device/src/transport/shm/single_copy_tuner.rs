@@ -13,14 +13,14 @@ const LENGTH_CLASSES: usize = 5;
 const MARGIN: u32 = 5;
 
 /// What is known of a long message when its way is chosen.
-pub(super) struct Circumstances {
+pub(super) struct LongMessage {
     pub(super) len: usize,
     /// Whether this process is sending a long message too.
     pub(super) is_sending: bool,
     pub(super) is_mapped: bool,
 }
 
-impl Circumstances {
+impl LongMessage {
     fn case(&self) -> usize {
         let class = ((self.len >> 16).max(1).ilog2() as usize / 2).min(LENGTH_CLASSES - 1);
         4 * class + 2 * usize::from(self.is_sending) + usize::from(self.is_mapped)
@@ -55,7 +55,7 @@ impl Default for SingleCopyTuner {
 
 impl SingleCopyTuner {
     /// `Some` for a single copy, with what to [record](Self::record) of it. The transport has `received` so many bytes.
-    pub(super) fn choose(&mut self, message: Circumstances, received: u64) -> Option<Option<Timing>> {
+    pub(super) fn choose(&mut self, message: LongMessage, received: u64) -> Option<Option<Timing>> {
         let (len, case) = (message.len, message.case());
         if let Some(frames) = &mut self.frames {
             (frames.bytes, frames.end) = (frames.bytes + len, frames.end + len as u64);
@@ -71,7 +71,7 @@ impl SingleCopyTuner {
 
     /// The same among processes that wait for cores. The time of two copies would mostly be the scheduler's, so they count as
     /// twice the `cost_of_copy`.
-    pub(super) fn choose_by_work(&mut self, message: &Circumstances, cost_of_copy: u32) -> Option<Option<Timing>> {
+    pub(super) fn choose_by_work(&mut self, message: &LongMessage, cost_of_copy: u32) -> Option<Option<Timing>> {
         let case = message.case();
         self.estimates[case].set_usual_cost(cost_of_copy.saturating_mul(2));
         let (is_single, started) = self.estimates[case].choose();
@@ -106,7 +106,7 @@ mod tests {
     fn single_copies(tuner: &mut SingleCopyTuner, is_sending: bool, [one, two]: [u64; 2]) -> usize {
         let backdated = |timing: Timing, by| Timing { started: timing.started - Duration::from_millis(by), ..timing };
         let receive = |_: &u32| {
-            let choice = tuner.choose(Circumstances { len: LEN, is_sending, is_mapped: false }, 0);
+            let choice = tuner.choose(LongMessage { len: LEN, is_sending, is_mapped: false }, 0);
             choice.inspect(|timing| tuner.record(timing.map(|timing| backdated(timing, one)), LEN));
             tuner.frames.iter_mut().for_each(|it| it.timing = it.timing.map(|timing| backdated(timing, two)));
             tuner.note_frames(LEN as u64);
